@@ -1,0 +1,1 @@
+"""The tape, the backward walk over it, and `Tensor`."""

@@ -1,0 +1,64 @@
+"""The sum of the gradients that reach one value."""
+
+from sys import getrefcount
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Spec
+from ..ops.index import AddAt, Assign, Erased, Patch
+from ..ops.operands import cast
+
+
+def owns_alone(holder: object, attribute: str) -> bool:
+    """Whether nothing else can see the array in this attribute, so that it may be changed in place."""
+    if getrefcount(getattr(holder, attribute)) != 2:  # the attribute and the argument; a view would be a third
+        return False
+    array = getattr(holder, attribute)
+    return type(array) is np.ndarray and array.base is None and array.flags.writeable
+
+
+class Accumulator:
+    """Adds 16-bit floats in float32, and patches in time that is linear in their own size."""
+
+    __slots__ = ("shape", "dtype", "dense", "patches", "patched")
+
+    def __init__(self, like: Spec) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+        self.dense: Array = None
+        self.patches: list[Patch] = []
+        self.patched = 0  # elements in the patches, which wait until they are worth a pass over the whole
+
+    def add(self, gradient: Array) -> None:
+        if type(gradient) is Patch:
+            self.patches.append(gradient)
+            self.patched += gradient.values.size
+            if self.patched > Spec(self.shape, self.dtype).size:
+                self._apply_patches()
+        elif self.dense is None:
+            self.dense = gradient
+        else:
+            wide = dtypes.widened(self.dtype)
+            self.dense = cast(self.dense, wide) + cast(gradient, wide)
+
+    def total(self) -> Array:
+        if self.patches:
+            self._apply_patches()
+        if self.dense.dtype != self.dtype:
+            self.dense = cast(self.dense, self.dtype)
+        return np.asarray(self.dense) if isinstance(self.dense, np.generic) else self.dense
+
+    def erased(self, where: Erased) -> Array:
+        """Give up the total, with zeros at an index."""
+        erase = Assign(owns_alone(self, "dense"), where.key)
+        result, self.dense = erase(self.dense, self.dtype.type(0), *where.arrays), None
+        return result
+
+    def _apply_patches(self) -> None:
+        patches, wide = self.patches, dtypes.widened(self.dtype)
+        if self.dense is None:
+            self.dense = np.zeros_like(patches[0].values, wide, shape=self.shape)
+        self.dense = cast(self.dense, wide)
+        inputs = [part for patch in patches for part in (cast(patch.values, wide), *patch.arrays)]
+        add = AddAt(owns_alone(self, "dense"), tuple([patch.key for patch in patches]))
+        self.dense, self.patches, self.patched = add(self.dense, *inputs), [], 0

@@ -1,0 +1,220 @@
+"""A tensor's operators and function-like methods, each of which just calls the function."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, Self
+
+import numpy as np
+
+from ..op import Array, Operand
+from ..ops import arithmetic, index, logic, operands, order, product, reduce, scan, shape, transcendental
+from ..ops.axes import Axes, ShapeLike
+from ..ops.numpy_api import IMPLEMENTATIONS
+from ..ops.order import Selection
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+P = ParamSpec("P")
+Binary = Callable[[Array, Array], Array]
+
+
+def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[Any, P], "Tensor"]:
+    """The function itself; this only tells type checkers that a tensor comes out."""
+    return function
+
+
+def _selecting(function: Callable[Concatenate[Array, P], Any]) -> Callable[Concatenate[Any, P], Selection["Tensor"]]:
+    return function
+
+
+def _reflected(function: Binary) -> Callable[[Any, Any], "Tensor"]:
+    return lambda self, other: function(other, self)
+
+
+def _equality(function: Binary) -> Callable[[Any, object], Any]:
+    return lambda self, other: NotImplemented if other is None or type(other) is str else function(self, other)
+
+
+class _Instead:
+    """A spelling from PyTorch. Not `__getattr__`, whose presence slows every attribute."""
+
+    def __init__(self, ours: str) -> None:
+        self.ours = ours
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.message = f"a minigrad Tensor has no .{name}; use {self.ours}"
+
+    def __get__(self, instance: object, owner: object = None) -> NoReturn:
+        raise AttributeError(self.message)
+
+    def __set__(self, instance: object, value: object) -> NoReturn:
+        raise AttributeError(self.message)
+
+
+class Methods(Operand):
+    __slots__ = ()
+
+    def _update(self, function: Binary, other: Any) -> Self:
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise TypeError(
+                f"np.{ufunc.__name__} cannot write the result of a tensor into out=; "
+                "for `array += tensor`, write `array = array + tensor` or use tensor.numpy()"
+            )
+        if method != "__call__" or options:
+            raise TypeError(f"np.{ufunc.__name__} on tensors takes no options or methods; use tensor.numpy()")
+        return self.__array_function__(ufunc, (), inputs, {})
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function not in IMPLEMENTATIONS:
+            raise TypeError(
+                f"minigrad has no {function.__name__}; call it on tensor.numpy(), which drops the gradient, "
+                "or write it as an mg.Op"
+            )
+        return IMPLEMENTATIONS[function](*args, **kwargs)
+
+    __getitem__ = _method(index.getitem)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no len() and cannot be iterated; use .item()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(reduce.any(logic.equal(self, value)))
+
+    __add__, __radd__ = _method(arithmetic.add), _reflected(arithmetic.add)
+    __sub__, __rsub__ = _method(arithmetic.subtract), _reflected(arithmetic.subtract)
+    __mul__, __rmul__ = _method(arithmetic.multiply), _reflected(arithmetic.multiply)
+    __truediv__, __rtruediv__ = _method(arithmetic.divide), _reflected(arithmetic.divide)
+    __floordiv__, __rfloordiv__ = _method(arithmetic.floor_divide), _reflected(arithmetic.floor_divide)
+    __mod__, __rmod__ = _method(arithmetic.remainder), _reflected(arithmetic.remainder)
+    __pow__, __rpow__ = _method(arithmetic.power), _reflected(arithmetic.power)
+    __matmul__, __rmatmul__ = _method(product.matmul), _reflected(product.matmul)
+    __and__, __rand__ = _method(logic.bitwise_and), _reflected(logic.bitwise_and)
+    __or__, __ror__ = _method(logic.bitwise_or), _reflected(logic.bitwise_or)
+    __xor__, __rxor__ = _method(logic.bitwise_xor), _reflected(logic.bitwise_xor)
+    __lshift__, __rlshift__ = _method(logic.left_shift), _reflected(logic.left_shift)
+    __rshift__, __rrshift__ = _method(logic.right_shift), _reflected(logic.right_shift)
+    __lt__, __le__ = _method(logic.less), _method(logic.less_equal)
+    __gt__, __ge__ = _method(logic.greater), _method(logic.greater_equal)
+    __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)
+    __hash__ = object.__hash__
+    __neg__, __abs__, __invert__ = (_method(arithmetic.negative), _method(arithmetic.abs), _method(logic.invert))
+    __pos__ = _method(operands.copy)
+
+    def __iadd__(self, other: Any) -> Self:
+        return self._update(arithmetic.add, other)
+
+    def __isub__(self, other: Any) -> Self:
+        return self._update(arithmetic.subtract, other)
+
+    def __imul__(self, other: Any) -> Self:
+        return self._update(arithmetic.multiply, other)
+
+    def __itruediv__(self, other: Any) -> Self:
+        return self._update(arithmetic.divide, other)
+
+    def __ifloordiv__(self, other: Any) -> Self:
+        return self._update(arithmetic.floor_divide, other)
+
+    def __imod__(self, other: Any) -> Self:
+        return self._update(arithmetic.remainder, other)
+
+    def __ipow__(self, other: Any) -> Self:
+        return self._update(arithmetic.power, other)
+
+    def __imatmul__(self, other: Any) -> Self:
+        return self._update(product.matmul, other)
+
+    def __iand__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_and, other)
+
+    def __ior__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_or, other)
+
+    def __ixor__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_xor, other)
+
+    def __ilshift__(self, other: Any) -> Self:
+        return self._update(logic.left_shift, other)
+
+    def __irshift__(self, other: Any) -> Self:
+        return self._update(logic.right_shift, other)
+
+    astype = _method(operands.astype)
+    copy = _method(operands.copy)
+    abs = _method(arithmetic.abs)
+    sqrt = _method(arithmetic.sqrt)
+    square = _method(arithmetic.square)
+    sign = _method(arithmetic.sign)
+    relu = _method(arithmetic.relu)
+    clip = _method(arithmetic.clip)
+    exp = _method(transcendental.exp)
+    log = _method(transcendental.log)
+    tanh = _method(transcendental.tanh)
+    sigmoid = _method(transcendental.sigmoid)
+    sin = _method(transcendental.sin)
+    cos = _method(transcendental.cos)
+    ravel = flatten = _method(shape.ravel)
+    squeeze = _method(shape.squeeze)
+    swapaxes = _method(shape.swapaxes)
+    take = _method(index.take)
+    sum = _method(reduce.sum)
+    prod = _method(reduce.prod)
+    mean = _method(reduce.mean)
+    var = _method(reduce.var)
+    std = _method(reduce.std)
+    max = _method(reduce.max)
+    min = _method(reduce.min)
+    any = _method(reduce.any)
+    all = _method(reduce.all)
+    argmax = _method(reduce.argmax)
+    argmin = _method(reduce.argmin)
+    logsumexp = _method(reduce.logsumexp)
+    cumsum = _method(scan.cumsum)
+    cumprod = _method(scan.cumprod)
+    argsort = _method(order.argsort)
+    sort = _selecting(order.sort)
+    topk = _selecting(order.topk)
+
+    def reshape(self, *sizes: ShapeLike) -> "Tensor":
+        """The same elements in another shape, given as one tuple or as several sizes."""
+        result: Tensor = shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]
+        return result
+
+    def transpose(self, *axes: Axes) -> "Tensor":
+        """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
+        result: Tensor = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
+        return result
+
+    @property
+    def T(self) -> "Tensor":
+        """All axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        """The last two axes exchanged."""
+        return self.swapaxes(-2, -1)
+
+    if not TYPE_CHECKING:
+        data = _Instead(".detach() to read, and `with mg.no_grad(): x[...] = value` to write")
+        view = _Instead(".reshape()")
+        unsqueeze = _Instead("mg.expand_dims(x, axis) or x[None]")
+        permute = _Instead(".transpose()")
+        clone = _Instead(".copy()")
+        dim = _Instead(".ndim")
+        numel = _Instead(".size")
+        add_ = _Instead("x += value")
+        sub_ = _Instead("x -= value")
+        mul_ = _Instead("x *= value")
+        div_ = _Instead("x /= value")
+        copy_ = _Instead("x[...] = value")
+        fill_ = _Instead("x[...] = value")
+        zero_ = _Instead("x[...] = 0")

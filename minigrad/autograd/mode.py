@@ -1,0 +1,121 @@
+"""What happens to the ops of the current thread or asyncio task: are they recorded, are they traced?"""
+
+import functools
+import inspect
+from collections.abc import Callable, Generator, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, Protocol, TypeVar, cast
+
+from ..op import Array, Op
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Trace(Protocol):
+    """What tensors tell a tracer, while they compute as they always do."""
+
+    token: object  # marks the tensors made during this trace
+
+    def read(self, tensor: Any) -> Array:
+        """The array to compute with in place of the tensor's own."""
+
+    def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
+        """Note an op. Gives the result to go on with."""
+
+    def before_write(self, tensor: Any) -> None:
+        """The tensor is about to get a new value."""
+
+    def before_grad(self, tensor: Any, *, writing: bool) -> None:
+        """Its `.grad` is about to be read or replaced."""
+
+    def before_change(self, tensor: Any, what: str) -> None:
+        """Something other than its value or `.grad` is about to change."""
+
+    def before_backward(self, node: Any) -> None:
+        """The backward pass has reached this node of the tape."""
+
+    def escape(self, tensor: Any, how: str) -> None:
+        """Its value is leaving for Python, where a trace cannot follow."""
+
+    def pull(self, source: Callable[[], Array]) -> Any:
+        """A tensor whose value comes from calling `source`, now and on every run of the trace."""
+
+
+RECORDING: ContextVar[bool] = ContextVar("recording", default=True)
+TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_OUTER_MODES: ContextVar[tuple[bool, ...]] = ContextVar("outer_modes", default=())
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are being recorded for the backward pass."""
+    return RECORDING.get()
+
+
+class _GradMode:
+    # An instance has no state, so threads can share one and it can be entered within itself.
+    _recording: ClassVar[bool]
+
+    def __enter__(self) -> None:
+        _OUTER_MODES.set((*_OUTER_MODES.get(), RECORDING.get()))
+        RECORDING.set(self._recording)
+
+    def __exit__(self, *exception: object) -> None:
+        outer = _OUTER_MODES.get()
+        if outer:  # an abandoned generator may be closed in another context than it ran in
+            _OUTER_MODES.set(outer[:-1])
+            RECORDING.set(outer[-1])
+
+    def __call__(self, function: Function) -> Function:
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            return (yield from self._resuming(function(*args, **kwargs)))
+
+        wrapper: Callable[..., Any] = plain
+        if inspect.isgeneratorfunction(function):
+            wrapper = generator
+        elif inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """`generator`, in this mode while it runs but not while it is suspended."""
+        resume: Callable[[Any], Any] = generator.send
+        message = None
+        while True:
+            try:
+                with self:
+                    item = resume(message)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, message = generator.send, (yield item)
+            except BaseException as error:
+                resume, message = generator.throw, error
+
+
+class no_grad(_GradMode):
+    """A context manager and decorator under which nothing is recorded, and leaves can be written.
+
+    It holds for the current thread or asyncio task, and for tasks started inside it.
+
+    >>> w = mg.tensor(1.0, requires_grad=True)
+    >>> with mg.no_grad():
+    ...     w -= 0.25
+    >>> w
+    Tensor(0.75, requires_grad=True)
+    """
+
+    _recording = False
+
+
+class enable_grad(_GradMode):
+    """A context manager and decorator that records again inside `no_grad`."""
+
+    _recording = True

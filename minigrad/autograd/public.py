@@ -1,0 +1,42 @@
+"""Turns the functions of `ops`, which give arrays for arrays, into the public ones, which give tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from .. import tree
+from ..op import Array
+from ..ops.order import Selection
+from .tensor import Tensor, wrap
+
+P = ParamSpec("P")
+
+
+def _as_tensor(result: Array) -> Tensor:
+    if isinstance(result, Tensor):
+        return result
+    # A view may be of the caller's array, which the caller may change.
+    return wrap(result) if type(result) is np.ndarray and result.base is None else Tensor(result)
+
+
+def public_any(function: Callable[P, Any]) -> Callable[P, Any]:
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
+        result = function(*args, **kwargs)
+        if isinstance(result, Tensor):
+            return result
+        if any(result is given for given in (*args, *kwargs.values())):
+            return Tensor(result)
+        return tree.map_leaves(_as_tensor, result)
+
+    return wrapper
+
+
+def public(function: Callable[P, Array]) -> Callable[P, Tensor]:
+    return public_any(function)
+
+
+def public_selection(function: Callable[P, Any]) -> Callable[P, Selection[Tensor]]:
+    return public_any(function)

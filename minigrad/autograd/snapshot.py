@@ -1,0 +1,20 @@
+"""The tensors of a state dict."""
+
+from typing import Any
+
+from .tensor import Tensor
+
+
+class Snapshot(Tensor):
+    """Refuses writes, which in PyTorch would reach the model and here would not."""
+
+    __slots__ = ()
+
+    def _check_writable(self) -> None:
+        raise TypeError(
+            "a state dict is a snapshot, so a write to its tensors would reach nothing; "
+            "replace the entry and call load_state_dict, or take a .copy()"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, *super().__reduce__()[1:]

@@ -1,0 +1,457 @@
+"""`Tensor`: a value, and its place on the tape."""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import dtypes
+from ..devices import check_device
+from ..dtypes import DType, DTypeLike, as_dtype
+from ..errors import warn
+from ..op import Array, Op, Primitive, Shape, Spec, read_only
+from ..ops import index, operands
+from ..ops.operands import cast, operand
+from .accumulator import owns_alone
+from .custom import custom_argument
+from .methods import Binary, Methods
+from .mode import RECORDING, TRACE
+from .tape import Edge, Node, backpropagate
+
+
+class Tensor(Methods):
+    """An array that records the ops applied to it, so that gradients can flow back through them.
+
+    The constructor copies `data`. A tensor is a value: a write such as `x[0] = 1` gives `x` a new value,
+    and changes no other tensor, no array handed out earlier and nothing that the tape has saved.
+
+    >>> x = mg.Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    Tensor([2., 4., 6.])
+    """
+
+    __slots__ = ("_data", "_edge", "_grad", "_sources", "_born_in", "__weakref__")
+
+    _data: Array  # never changed while anything else can see it
+    _edge: Edge | None  # where its gradient goes; None if it requires none
+    _grad: "Tensor | None"
+    _sources: tuple["weakref.ref[Tensor]", ...]  # what a write would reach in NumPy
+    _born_in: object  # the token of the trace that made it, if any
+
+    def __init__(
+        self, data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, device: str | None = None
+    ) -> None:
+        check_device(device)
+        value = operand(data, None if dtype is None else as_dtype(dtype))
+        if isinstance(value, Tensor):
+            array = value._read()
+        else:
+            array = operands.keeping_broadcast(lambda part: np.array(part, order="C"), value)
+        self._start(array)
+        if requires_grad:
+            self.requires_grad = True
+
+    def _start(self, array: Array, edge: Edge | None = None) -> Self:
+        trace = TRACE.get()
+        self._data, self._edge, self._grad, self._sources = array, edge, None, ()
+        self._born_in = trace and trace.token
+        return self
+
+    def _read(self) -> Array:
+        trace = TRACE.get()
+        return self._data if trace is None else trace.read(self)
+
+    def _apply(self, op: Op, inputs: Sequence[Array]) -> Any:
+        """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
+        if not isinstance(op, Primitive):
+            inputs = [custom_argument(x) for x in inputs]
+        trace = TRACE.get()
+        arrays, parents = [], []
+        for x in inputs:
+            if isinstance(x, Tensor):
+                arrays.append(x._data if trace is None else trace.read(x))
+                parents.append(x._edge)
+            else:
+                arrays.append(x)
+                parents.append(None)
+        out = op(*arrays)
+        if trace is not None:
+            out = trace.record(op, arrays, out)
+        node = None
+        if op._differentiable and any(parents) and RECORDING.get():
+            saved = [_to_save(op, x, array, trace is None) for x, array in zip(inputs, arrays)]
+            node = Node(op, tuple(parents), saved, out if op._reads_output else _without_data(out))
+        if type(out) is tuple:
+            return tuple([_result(op, part, node, position) for position, part in enumerate(out)])
+        result = _result(op, out, node, 0)
+        if op._is_view:
+            result._sources = (weakref.ref(self), *[source for source in self._sources if source() is not None])
+        return result
+
+    # What it is
+
+    @property
+    def shape(self) -> Shape:
+        """The size along each axis."""
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._data.ndim  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._data.size  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements, a NumPy dtype."""
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> str:
+        """Where the elements are."""
+        return "cpu"
+
+    def to(self, device: str) -> Self:
+        """This tensor on `device`. For another type, use `astype`."""
+        check_device(device)
+        return self
+
+    def __repr__(self) -> str:
+        notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and self.size else f", dtype={self.dtype}"
+        notes = (f", shape={self.shape}" if not self.size and self.ndim > 1 else "") + notes
+        notes += ", requires_grad=True" if self._edge else ""
+        name = type(self).__name__
+        return f"{name}({np.array2string(self._data, separator=', ', prefix=name + '(')}{notes})"
+
+    def __format__(self, spec: str) -> str:
+        return (
+            format(self._data.item(), spec) if self.ndim == 0 or (spec and self.size == 1) else format(str(self), spec)
+        )
+
+    # Leaving minigrad
+
+    def _export(self, how: str) -> Array:
+        if trace := TRACE.get():
+            trace.escape(self, how)
+        return self._data
+
+    def _is_recorded(self) -> bool:
+        return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()
+
+    def _scalar(self, how: str) -> Any:
+        if self.size != 1:
+            hint = ".any() or .all()" if how.startswith("branch") else "a reduction or an index"
+            raise ValueError(f"{how} needs one element, but the shape is {self.shape}; use {hint}")
+        return self._export(how).item()
+
+    def numpy(self) -> NDArray[Any]:
+        """The value as a read-only array, without a copy."""
+        array: NDArray[Any] = read_only(self._export(".numpy()"))
+        return array
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self._scalar(".item()")
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._export(".tolist()").tolist()
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._is_recorded():
+            raise TypeError("converting this tensor to an array would drop its gradient; to do so, use t.numpy()")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar("branching on a tensor"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        if self._is_recorded():
+            warn("float() of this tensor drops its gradient; to do so, use .item()")
+        return float(self._scalar("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(float(self) if self._edge else self._scalar("complex()"))
+
+    def __index__(self) -> int:
+        if self.ndim or not dtypes.is_integer(self.dtype):
+            raise TypeError(f"only a 0-d integer tensor is an integer, not {self.dtype} of shape {self.shape}")
+        return int(self._scalar("using a tensor as a Python integer"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"requires_grad": self.requires_grad, "grad": self.grad, **getattr(self, "__dict__", {})}
+        return type(self), (self._export("pickling"),), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def __copy__(self) -> "Tensor":
+        return self.copy()
+
+    # Writes
+
+    def _rebind(self, value: "Tensor") -> None:
+        """Take the value, and unless under `no_grad` the history, of another tensor."""
+        array = value._read()
+        if trace := TRACE.get():
+            trace.before_write(self)
+        if RECORDING.get() and (self._edge or value._edge):
+            self._note_change("the history")
+            old, self._edge = self._edge, value._edge
+            if old and old[0].keepers and old[0].keepers.pop(old[1], None) and self._edge:
+                self.retain_grad()
+        self._data = array
+
+    def _check_writable(self) -> None:
+        if self._edge and self.is_leaf and RECORDING.get():
+            raise RuntimeError("a leaf that requires a gradient can be written only under mg.no_grad()")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._check_writable()
+        if any(source() is not None for source in self._sources):
+            raise TypeError(
+                "this tensor was sliced, reshaped or detached from another, which the write would not reach; "
+                "write to that one directly, as in x[0, 1] = v, or take a .copy() first"
+            )
+        parsed, values, arrays, shape = index.assignment(self, key, value)
+        if parsed is None:
+            result = values if isinstance(values, Tensor) else Tensor(values)
+            if self._edge and RECORDING.get():  # the old value stays connected, with a gradient of zero
+                result = index.Assign(False, ())(self, result) if shape == result.shape else result
+        elif shape != self.shape:
+            result = index.Assign(False, parsed)(self.reshape(shape), values, *arrays).reshape(self.shape)
+        else:
+            # Were `self` also the values or the index, NumPy would read what it has just written.
+            alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
+            result = index.Assign(alone and TRACE.get() is None, parsed)(self, values, *arrays)
+        self._rebind(result)
+
+    def _update(self, function: Binary, other: Any) -> Self:
+        self._check_writable()
+        result = function(self, other)
+        if result.shape != self.shape:
+            raise ValueError(f"an in-place {function.__name__} cannot turn shape {self.shape} into {result.shape}")
+        if dtypes.rank(result.dtype) > dtypes.rank(self.dtype):
+            raise TypeError(
+                f"an in-place {function.__name__} cannot store {result.dtype} in {self.dtype}; use .astype() first"
+            )
+        self._rebind(cast(result, self.dtype))
+        return self
+
+    # Gradients
+
+    def _note_change(self, what: str) -> None:
+        if trace := TRACE.get():
+            trace.before_change(self, what)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it has no recorded history."""
+        return self._edge is None or self._edge[0].op is None
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether ops on it are recorded. Can be assigned on a leaf."""
+        return self._edge is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        if bool(flag) == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise RuntimeError("requires_grad can be changed only on a leaf; use .detach() to make one")
+        if flag and not dtypes.is_float(self.dtype):
+            raise TypeError(f"only real floating-point tensors can require a gradient, not {self.dtype}")
+        self._note_change("requires_grad")
+        self._edge = (Node(), 0) if flag else None
+        if flag:
+            self.retain_grad()
+
+    def requires_grad_(self, flag: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = flag
+        return self
+
+    @property
+    def grad(self) -> "Tensor | None":
+        """The sum of the gradients that `backward` has brought here, or `None`."""
+        if trace := TRACE.get():
+            trace.before_grad(self, writing=False)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: "Tensor | None") -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f".grad must be a Tensor or None, not {type(grad).__name__}")
+            _check_gradient(".grad", grad, self)
+        if trace := TRACE.get():
+            trace.before_grad(self, writing=True)
+        self._grad = grad
+
+    def detach(self) -> "Tensor":
+        """The same value without its history."""
+        result: Tensor = operands.detach(self)
+        return result
+
+    def _recorded_at(self, name: str) -> Edge:
+        if self._edge is None:
+            raise RuntimeError(f"{name} needs a tensor that requires a gradient")
+        self._note_change("the hooks")
+        return self._edge
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill in `.grad` of this tensor, though it is not a leaf."""
+        node, position = self._recorded_at("retain_grad")
+        node.keepers = {**(node.keepers or {}), position: weakref.ref(self)}
+
+    def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> "HookHandle":
+        """Call `hook(grad)` when this tensor's gradient is complete. A result replaces the gradient."""
+        node, position = self._recorded_at("register_hook")
+        entry = position, _Hook(hook)
+        node.hooks = (*node.hooks, entry)
+        return HookHandle(weakref.ref(node), entry)
+
+    def backward(self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        """Add the gradient of this tensor into `.grad` of the leaves that it came from.
+
+        `grad` weights its elements, and is needed unless there is only one. The tape is freed on the way,
+        unless `retain_graph`. With `create_graph`, the gradients are recorded in turn, and the tape is kept.
+        """
+        found = differentiate([self], [grad], None, retain_graph, create_graph)
+        if self._edge is None:
+            warn("backward() did nothing: this result depends on no leaf that requires a gradient")
+        for edge, gradient in found.items():
+            tensor = edge[0].keepers[edge[1]]()  # type: ignore[index]
+            if tensor is not None and tensor._edge == edge:
+                earlier = tensor.grad
+                if earlier is not None:
+                    gradient = earlier + gradient if create_graph else (earlier.detach() + gradient)
+                tensor.grad = gradient
+
+
+def wrap(array: Array, edge: Edge | None = None) -> Tensor:
+    """A tensor that takes over an array which nobody will change."""
+    return _new(Tensor)._start(array, edge)
+
+
+_new = object.__new__
+
+
+def _result(op: Op, array: Array, node: Node | None, position: int) -> Tensor:
+    if node is not None and dtypes.is_float(array.dtype):
+        return _new(Tensor)._start(array, (node, position))
+    if node is not None and array.dtype.kind == "c":
+        raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
+    return _new(Tensor)._start(array)
+
+
+def _without_data(out: Any) -> Any:
+    return tuple(map(_without_data, out)) if type(out) is tuple else Spec(out.shape, out.dtype)
+
+
+def _to_save(op: Op, given: Any, array: Array, may_copy: bool) -> Any:
+    """What the tape keeps of one input."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if not op._reads_inputs and dtypes.is_float(array.dtype):
+        return Spec(array.shape, array.dtype)
+    # The user may change an array of theirs; and a small view would pin its source, and force a copy
+    # of all of it at the next write.
+    base = array.base
+    if given is array or (may_copy and type(base) is np.ndarray and base.size > 8 * array.size):
+        return operands.keeping_broadcast(lambda part: part.copy(order="K"), array)
+    return array
+
+
+def _check_gradient(name: str, gradient: Array, like: Array) -> None:
+    if gradient.shape != like.shape:
+        raise ValueError(f"{name} must have the tensor's shape {like.shape}, not {gradient.shape}")
+    if gradient.dtype != like.dtype:
+        raise TypeError(f"{name} must have the tensor's type {like.dtype}, not {gradient.dtype}")
+
+
+class _Hook:
+    """A user's hook, for a backward pass on tensors or on bare arrays."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor | None]) -> None:
+        self.function = function
+
+    def __call__(self, grad: Array) -> Array:
+        given = _own_tensor(grad)
+        result = self.function(given)
+        result = given if result is None else result if isinstance(result, Tensor) else Tensor(result)
+        _check_gradient("the result of a hook", result, grad)
+        return result if isinstance(grad, Tensor) else result._data
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, node: "weakref.ref[Node]", entry: object) -> None:
+        self._node, self._entry = node, entry
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        if node := self._node():
+            node.hooks = tuple(entry for entry in node.hooks if entry is not self._entry)
+
+
+def _own_tensor(value: Array) -> Tensor:
+    """A tensor that is nobody else's, so that a write to it reaches no one."""
+    return wrap(value._read(), value._edge) if isinstance(value, Tensor) else wrap(value)
+
+
+def _lift(saved: Any, edge: Edge | None) -> Any:
+    return wrap(saved, edge) if isinstance(saved, np.ndarray) else saved
+
+
+def _seed(output: Tensor, grad: Any) -> Tensor:
+    if grad is None:
+        if output.size != 1:
+            raise ValueError(
+                f"the gradient of a result of shape {output.shape} needs a `grad` of that shape; "
+                "or reduce the result first, with .sum() or .mean()"
+            )
+        return wrap(np.array(1, output.dtype, ndmin=output.ndim))
+    seed: Tensor = cast(grad, output.dtype) if isinstance(grad, Tensor) else Tensor(grad, output.dtype)
+    _check_gradient("grad", seed, output)
+    return seed
+
+
+def differentiate(
+    outputs: Sequence[Tensor],
+    grads: Iterable[Any],
+    targets: set[Edge] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> dict[Edge, Tensor]:
+    """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
+    on_tensors = create_graph or TRACE.get() is not None
+    retain = create_graph if retain_graph is None else retain_graph
+    restore = RECORDING.set(bool(create_graph))
+    try:
+        seeds = [(y._edge, _seed(y, grad)) for y, grad in zip(outputs, grads) if y._edge]
+        with np.errstate(all="ignore"):
+            found = backpropagate(
+                seeds if on_tensors else [(edge, seed._data) for edge, seed in seeds],
+                targets,
+                retain=retain,
+                lift=_lift if on_tensors else None,
+            )
+    finally:
+        RECORDING.reset(restore)
+    if on_tensors and not create_graph:
+        return {edge: wrap(gradient._read()) for edge, gradient in found.items()}
+    return {edge: _own_tensor(gradient) for edge, gradient in found.items()}

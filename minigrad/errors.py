@@ -1,0 +1,41 @@
+"""The exceptions and warnings that minigrad adds to Python's and NumPy's."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+import numpy as np
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class AxisError(np.exceptions.AxisError, AssertionError):
+    """An axis is out of range or repeated. Also a `ValueError`, an `IndexError` and an `AssertionError`."""
+
+
+class JitError(RuntimeError):
+    """`jit(fn, strict=True)` cannot compile `fn` without changing what it does."""
+
+
+class JitWarning(UserWarning):
+    """`jit` cannot compile a function without changing what it does, so the function runs eagerly."""
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside this package, and its distance from our caller."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> str:
+    """The `file:line` from which the user's code called into minigrad."""
+    frame, _ = _user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the user's line."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1])

@@ -1,0 +1,195 @@
+"""`Op`: the one definition of an operator that the tape, the tracer and the compiler all consume."""
+
+import contextvars
+import inspect
+import math
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform, get_origin
+
+import numpy as np
+
+from .dtypes import DType, as_dtype
+
+# What ops compute on: a NumPy array or scalar, or an `Operand`. No static type covers them all.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Spec(NamedTuple):
+    """An array without its contents. A size that depends on the data is `None`."""
+
+    shape: tuple[Any, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(math.prod(self.shape))
+
+
+class Operand:
+    """Something that takes over the ops applied to it: a tensor records them, a graph value adds a node."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def dtype(self) -> DType: ...
+
+    def _apply(self, op: "Op", inputs: tuple[Array, ...]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass_transform(eq_default=False)
+class Op:
+    """An operator: settings as annotated fields, `forward` on NumPy arrays, and its `backward`.
+
+    >>> class Scale(mg.Op):
+    ...     factor: float = 2.0
+    ...
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    ...
+    ...     def backward(self, grad, out, x):
+    ...         return self.factor * grad
+    >>> x = mg.tensor([1.0, 2.0], requires_grad=True)
+    >>> mg.gradients(Scale(factor=3.0)(x).sum(), x)
+    (Tensor([3., 3.]),)
+    """
+
+    _name: ClassVar[str]
+    _fields: ClassVar[tuple[str, ...]] = ()
+    # What `backward` reads, so that the tape keeps no more. In place of the rest it gets a `Spec`.
+    # Integer and boolean inputs are always kept.
+    _reads_inputs: ClassVar[bool] = True
+    _reads_output: ClassVar[bool] = True
+    _differentiable: ClassVar[bool] = True
+    _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
+
+    if TYPE_CHECKING:  # any signature may override these
+        forward: ClassVar[Callable[..., Any]]
+        backward: ClassVar[Callable[..., Any]]
+    else:
+
+        def forward(self, *inputs):
+            """The result, an array or a tuple of arrays."""
+            raise NotImplementedError(f"{self._name} defines no forward method")
+
+        def backward(self, grad, out, *inputs):
+            """The gradient of each input, `None` where there is none, given that of the result `out`."""
+            raise NotImplementedError(f"{self._name} defines no backward method, so it has no gradient")
+
+    def __init_subclass__(cls) -> None:
+        # Not `dataclasses`: generating code for every op would double the time of `import minigrad`.
+        own = [
+            name
+            for name, hint in inspect.get_annotations(cls).items()
+            if ClassVar not in (hint, get_origin(hint)) and not (type(hint) is str and "ClassVar" in hint)
+        ]
+        cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
+        cls._name = cls.__name__
+
+    def __init__(self, *values: Any, **settings: Any) -> None:
+        fields = self._fields
+        if len(values) != len(fields) or settings:
+            if len(values) > len(fields) or not settings.keys() <= set(fields[len(values) :]):
+                raise TypeError(f"{self._name} has the settings {fields}, but got {values} and {settings}")
+            if missing := [f for f in fields[len(values) :] if f not in settings and not hasattr(self, f)]:
+                raise TypeError(f"{self._name} needs a value for {', '.join(missing)}")
+        self.__dict__.update(zip(fields, values), **settings)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{field}={getattr(self, field, None)!r}" for field in self._fields)
+        return f"{self._name}({settings})"
+
+    def __call__(self, *inputs: Array) -> Any:
+        for x in inputs:
+            if isinstance(x, Operand):
+                return x._apply(self, inputs)
+        return self._run(*inputs)
+
+    def _run(self, *inputs: Array) -> Any:
+        """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
+        out = self._protected(self.forward, *inputs)
+        if isinstance(out, tuple):
+            return tuple([self._owned(part) for part in out])
+        return self._owned(out)
+
+    def _protected(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*map(read_only, arguments))
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+            raise ValueError(
+                f"{self._name}.{method.__name__} writes into one of its arguments; work on a .copy()"
+            ) from error
+
+    def _owned(self, result: Any) -> Array:
+        array = np.asarray(result)
+        if array.dtype.kind in "OSU":
+            raise TypeError(f"{self._name} must return an array or a tuple of arrays, not {result!r}")
+        return array.astype(as_dtype(array.dtype))
+
+
+def read_only(value: Any) -> Any:
+    """A view of an array, or of each array in a tuple, that refuses writes."""
+    if isinstance(value, tuple):
+        return tuple(map(read_only, value))
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+# NumPy keeps its error state in a context variable. Running in a copy of this context silences
+# warnings about inf and NaN, which native code cannot give, ten times faster than `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+class Primitive(Op):
+    """A built-in op. It knows its shapes, and its `backward` runs on arrays and on tensors alike.
+
+    In the tuple that `backward` returns, a gradient may be a function without arguments, called only if
+    that gradient is needed, and those of trailing integer inputs may be left out.
+    """
+
+    _reads_output = False
+
+    if TYPE_CHECKING:
+        # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
+        infer: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+
+    def _run(self, *inputs: Array) -> Any:
+        try:
+            out = QUIET.copy().run(self.forward, *inputs)
+        except (ValueError, IndexError, TypeError):
+            self._explain_failure(inputs)
+            raise
+        return np.asarray(out) if isinstance(out, np.generic) else out
+
+    def _explain_failure(self, inputs: tuple[Array, ...]) -> None:
+        # The shape rule has the clearer message, and consulting it only now keeps success cheap.
+        try:
+            self.infer(*inputs)
+        except (ValueError, IndexError, TypeError) as error:
+            raise error from None
+
+
+class Fused(Primitive):
+    """An op that exists for eager speed. `decompose` says the same in other ops, for the compiler."""
+
+    if TYPE_CHECKING:
+        decompose: ClassVar[Callable[..., Any]]

@@ -1,0 +1,20 @@
+"""The built-in ops, a family to a module, each with its function.
+
+The functions take arrays or tensors and return the same kind; backward rules are written with them.
+"""
+
+from . import arithmetic, elementwise, index, logic, operands, order, product, reduce, scan, shape, transcendental
+
+__all__ = [
+    "arithmetic",
+    "elementwise",
+    "index",
+    "logic",
+    "operands",
+    "order",
+    "product",
+    "reduce",
+    "scan",
+    "shape",
+    "transcendental",
+]

@@ -1,0 +1,240 @@
+"""Elementwise arithmetic, and the functions with kinks."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import DType
+from ..op import Array, Spec
+from .elementwise import Analytic, Elementwise, binary, unary, where
+from .numpy_api import implements
+from .operands import copy, operand, promote
+
+
+class Add(Elementwise):
+    """`a + b`."""
+
+    ufunc = np.add
+    singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+        return grad, grad
+
+
+class Subtract(Elementwise):
+    """`a - b`."""
+
+    ufunc = np.subtract
+    kinds = "uifc"
+    singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+        return grad, lambda: -grad
+
+
+class Negative(Elementwise):
+    """`-x`."""
+
+    ufunc = np.negative
+    kinds = "uifc"
+    singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return -grad
+
+
+class Multiply(Elementwise):
+    """`a * b`."""
+
+    ufunc = np.multiply
+
+    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+        return lambda: grad * b, lambda: grad * a
+
+
+class Divide(Analytic):
+    """`a / b`; of two integers, in float32."""
+
+    ufunc = np.divide
+
+    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+        return lambda: grad / b, lambda: -grad * (a / b / b)
+
+
+class Counting(Elementwise):
+    """Treats booleans as integers."""
+
+    def operand_type(self, common: DType) -> DType:
+        return super().operand_type(dtypes.int64 if common == dtypes.bool_ else common)
+
+
+class FloorDivide(Counting):
+    """`a // b`. The gradient is zero."""
+
+    ufunc = np.floor_divide
+    kinds = "uif"
+    singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+        return no_slope(grad), no_slope(grad)
+
+
+def no_slope(grad: Array) -> Array:
+    """The gradient of a step function: zero, which is not the null gradient of an integer."""
+    return where(False, grad, 0)
+
+
+class Remainder(Counting):
+    """`a % b`, with the sign of `b`."""
+
+    ufunc = np.remainder
+    kinds = "uif"
+
+    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+        return grad, lambda: -grad * (a // b)
+
+
+class Square(Counting):
+    """`x * x`."""
+
+    ufunc = np.square
+
+    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+        return grad * (x + x)
+
+
+class Sqrt(Analytic):
+    """The square root."""
+
+    ufunc = np.sqrt
+    _reads_inputs, _reads_output = False, True
+
+    def backward(self, grad: Array, out: Array, x: Spec) -> Array:
+        return grad / (out + out)
+
+
+class Power(Counting):
+    ufunc = np.power
+    _reads_output = True
+
+    def backward(self, grad: Array, out: Array, base: Array, exponent: Array) -> tuple[Any, ...]:
+        # x ** 0 and 0 ** y are flat, though the usual formulas give 0 * inf there.
+        def for_base() -> Array:
+            return grad * (exponent * _power(where((exponent == 0) & (base == 0), 1, base), exponent - 1))
+
+        def for_exponent() -> Array:
+            return grad * (out * np.log(where(base == 0, 1, base)))
+
+        return for_base, for_exponent
+
+
+_power = binary(Power())
+
+
+@implements(np.power)
+def power(base: Array, exponent: Array, /) -> Array:
+    """`base ** exponent`."""
+    if type(exponent) in (int, float) and exponent == 2:
+        return square(promote(base, exponent)[0])
+    return _power(base, exponent)
+
+
+class Sign(Elementwise):
+    """-1, 0 or 1; NaN stays NaN. The gradient is zero."""
+
+    ufunc = np.sign
+    kinds = "uifc"
+    singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return no_slope(grad)
+
+
+class Abs(Elementwise):
+    """The absolute value. Its slope at 0 is 0."""
+
+    ufunc = np.absolute
+
+    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+        return grad * sign(x)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        return Spec(x.shape, np.empty(0, x.dtype).real.dtype)
+
+
+class Extreme(Elementwise):
+    singular = False
+    _reads_output = True
+
+    def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
+        share = where(a == b, grad * 0.5, grad)
+        return lambda: where((a == out) | (a != a), share, 0), lambda: where((b == out) | (b != b), share, 0)
+
+
+class Maximum(Extreme):
+    """The larger of `a` and `b`; NaN if either is. Ties share the gradient equally."""
+
+    ufunc = np.maximum
+
+
+class Minimum(Extreme):
+    """The smaller of `a` and `b`; NaN if either is. Ties share the gradient equally."""
+
+    ufunc = np.minimum
+
+
+class Relu(Counting):
+    """`maximum(x, 0)`, with slope 0 at 0."""
+
+    kinds = "uif"
+    singular, _reads_inputs, _reads_output = False, False, True
+
+    def forward(self, x: Array) -> Array:
+        return np.maximum(x, x.dtype.type(0))
+
+    def backward(self, grad: Array, out: Array, x: Spec) -> Array:
+        return _where_positive(out, grad)
+
+
+class WherePositive(Elementwise):
+    """`where(gate > 0, x, 0)` without the branch on each element, which NumPy mispredicts."""
+
+    singular = False
+
+    def forward(self, gate: Array, x: Array) -> Array:
+        return (x.view(f"i{x.itemsize}") * (gate > 0)).view(x.dtype)
+
+    def backward(self, grad: Array, out: Spec, gate: Array, x: Array) -> tuple[Any, ...]:
+        return None, _where_positive(gate, grad)
+
+
+_where_positive = WherePositive()
+add = binary(Add())
+subtract = binary(Subtract())
+negative = unary(Negative())
+multiply = binary(Multiply())
+divide = binary(Divide())
+floor_divide = binary(FloorDivide())
+remainder = binary(Remainder())
+square = unary(Square())
+sqrt = unary(Sqrt())
+sign = unary(Sign())
+abs = unary(Abs())
+maximum = binary(Maximum())
+minimum = binary(Minimum())
+relu = unary(Relu())
+
+
+@implements(np.clip)
+def clip(x: Array, min: Array = None, max: Array = None) -> Array:
+    """`x` limited to the range from `min` to `max`; either may be `None`. The slope at the bounds is 1."""
+    x = operand(x)
+    if min is None and max is None:
+        return copy(x)
+    if min is not None:
+        x = where((x < min) | (min != min), min, x)
+    if max is not None:
+        x = where((x > max) | (max != max), max, x)
+    return x

@@ -1,0 +1,213 @@
+"""Reading, writing and adding at an index."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Primitive, Shape, Spec
+from . import keys
+from .axes import along, broadcasts_to, one_axis, with_size
+from .elementwise import where
+from .keys import ARRAY, Key
+from .numpy_api import implements
+from .operands import as_type, cast, copy, is_weak, operand
+from .shape import BroadcastTo, Reshape, ravel
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero but at an index. The tape adds many of them into one buffer."""
+
+    key: Key
+    values: Array
+    arrays: tuple[Array, ...]
+
+
+class Erased(NamedTuple):
+    """A gradient that is the op's own, with zeros at an index. The tape writes them in place if it can."""
+
+    key: Key
+    arrays: tuple[Array, ...]
+
+
+class Index(Primitive):
+    key: Key
+    _reads_inputs = False
+
+    def forward(self, x: Array, *arrays: Array) -> Array:
+        return x[keys.to_numpy(self.key, arrays)]
+
+    def backward(self, grad: Array, out: Spec, x: Spec, *arrays: Array) -> tuple[Patch]:
+        return (Patch(self.key, grad, arrays),)
+
+    def infer(self, x: Spec, *arrays: Spec) -> Spec:
+        return Spec(keys.selected_shape(self.key, x.shape, arrays), x.dtype)
+
+
+class Slice(Index):
+    """An index without arrays."""
+
+    _is_view = True
+
+
+def read(key: Key, x: Array, *arrays: Array) -> Array:
+    return (Index if arrays else Slice)(key)(x, *arrays)
+
+
+def getitem(x: Array, index: Any) -> Array:
+    """`x[index]`."""
+    key, arrays, shape = keys.parse(keys.as_entries(index), x.shape)
+    return read(key, x if shape == x.shape else Reshape(shape)(x), *arrays)
+
+
+class Update(Primitive):
+    """The family of ops that change part of their first input: in a copy, or with `in_place` in itself."""
+
+    in_place: bool
+    _reads_inputs = False
+
+    def forward(self, x: Array, *inputs: Array) -> Array:
+        out = x if self.in_place else np.array(x, order="C")
+        self.write(out, *inputs)
+        return out
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        raise NotImplementedError
+
+
+class Assign(Update):
+    key: Key
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        values, *arrays = inputs
+        if arrays:  # NumPy picks its order of writing by the strides, and the last write must win
+            values, *arrays = [np.asarray(array, order="C") for array in inputs]
+        out[keys.to_numpy(self.key, arrays)] = values
+
+    def backward(self, grad: Array, out: Spec, x: Spec, values: Spec, *arrays: Array) -> tuple[Any, ...]:
+        def for_values() -> Array:
+            picked = read(self.key, grad, *arrays)
+            if arrays:
+                return where(LastWrites(self.key, x.shape)(*arrays), picked, 0)
+            return copy(picked)  # a view would keep `grad` from being erased in place
+
+        return Erased(self.key, arrays), for_values
+
+    def infer(self, x: Spec, values: Spec, *arrays: Spec) -> Spec:
+        _check_fit(values.shape, keys.selected_shape(self.key, x.shape, arrays))
+        return Spec(x.shape, x.dtype)
+
+
+def _check_fit(shape: Shape, target: Shape) -> None:
+    if not broadcasts_to(shape, target):
+        raise ValueError(f"assign: values of shape {shape} do not broadcast to the selected shape {target}")
+
+
+class LastWrites(Primitive):
+    """For each element written at an index, whether no later one overwrites it."""
+
+    key: Key
+    shape: Shape
+
+    def forward(self, *arrays: Array) -> Array:
+        shape = self.infer(*arrays).shape
+        turns = np.arange(math.prod(shape)).reshape(shape)
+        written = np.empty(self.shape, turns.dtype)
+        Assign(True, self.key).write(written, turns, *arrays)
+        return written[keys.to_numpy(self.key, arrays)] == turns
+
+    def infer(self, *arrays: Spec) -> Spec:
+        return Spec(keys.selected_shape(self.key, self.shape, arrays), dtypes.bool_)
+
+
+def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, list[Array], Shape]:
+    """What `x[index] = values` comes to: a key, the values, index arrays and the shape that they apply to.
+
+    Without a key, the values are the whole new content of `x`.
+    """
+    entries = keys.as_entries(index)
+    values = as_type(values, x.dtype) if is_weak(values) else operand(values, x.dtype)
+    mask: Array = entries[0] if len(entries) == 1 else None
+    if keys.is_mask(mask) and not values.ndim and mask.shape == x.shape[: mask.ndim]:
+        # As a choice, this has no size that depends on the data.
+        return None, where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), values, x), [], x.shape
+    key, arrays, shape = keys.parse(entries, x.shape)
+    target = keys.selected_shape(key, shape, arrays)
+    surplus = values.ndim - len(target)
+    if surplus > 0 and math.prod(values.shape[:surplus]) == 1:
+        values = Reshape(values.shape[surplus:])(values)
+    _check_fit(values.shape, target)
+    if all(entry in (keys.REST, keys.WHOLE) for entry in key):
+        return None, values if values.shape == shape else BroadcastTo(shape)(values), [], shape
+    return key, values, arrays, shape
+
+
+class AddAt(Update):
+    """Adds values at several indices; repeats add up. After `x` come, for each key, its values and arrays."""
+
+    keys: tuple[Key, ...]
+
+    def patches(self, inputs: tuple[Array, ...]) -> Iterator[Patch]:
+        start = 0
+        for key in self.keys:
+            stop = start + 1 + key.count(ARRAY)
+            yield Patch(key, inputs[start], inputs[start + 1 : stop])
+            start = stop
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        for key, values, arrays in self.patches(inputs):
+            if not arrays:
+                out[keys.to_numpy(key, arrays)] += values
+            elif len(arrays) == len(key) == out.ndim and out.flags.c_contiguous and values.size:
+                # NumPy has a fast path for one flat index. The read has checked the range already.
+                offsets = np.ravel_multi_index(arrays, out.shape, mode="wrap")
+                np.add.at(out.reshape(-1), offsets.ravel(), values.ravel())
+            else:
+                np.add.at(out, keys.to_numpy(key, arrays), values)
+
+    def backward(self, grad: Array, out: Spec, x: Spec, *inputs: Array) -> tuple[Any, ...]:
+        grads = [grad]
+        for key, _, arrays in self.patches(inputs):
+            grads += [read(key, grad, *arrays), *[None] * len(arrays)]
+        return tuple(grads)
+
+    def infer(self, x: Spec, *inputs: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+
+def as_indices(name: str, indices: Any) -> Array:
+    array = operand(indices)
+    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(indices, "dtype")):
+        raise IndexError(f"{name}: indices must be integers, not {array.dtype}")
+    return array if array.size else cast(array, dtypes.int64)
+
+
+@implements(np.take)
+def take(x: Array, indices: Array, axis: int | None = None) -> Array:
+    """The elements at `indices` along `axis`, or of `x` flattened."""
+    x = operand(x)
+    if axis is None:
+        x, axis = ravel(x), 0
+    return getitem(x, along(one_axis("take", axis, x.ndim), as_indices("take", indices)))
+
+
+def index_along(name: str, shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The index that takes `indices` along `axis`, and each position in turn along the other axes."""
+    if indices.ndim != len(shape):
+        raise ValueError(f"{name}: indices of shape {indices.shape} need as many dimensions as shape {shape}")
+    ones = (1,) * len(shape)
+    return tuple(
+        indices if each == axis else np.arange(size).reshape(with_size(ones, each, size))
+        for each, size in enumerate(shape)
+    )
+
+
+@implements(np.take_along_axis)
+def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
+    """From each row along `axis`, the elements at that row's `indices`."""
+    x, name = operand(x), "take_along_axis"
+    if axis is None:
+        x, axis = ravel(x), 0
+    return getitem(x, index_along(name, x.shape, as_indices(name, indices), one_axis(name, axis, x.ndim)))

@@ -1,0 +1,137 @@
+"""NumPy's index expressions as plain data, and the shape that they select."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Primitive, Shape, Spec
+from .axes import broadcast_shapes
+from .operands import cast, operand
+
+ARRAY, NEW_AXIS, REST = "array", None, "..."
+
+# An entry is an integer, a slice as (start, stop, step), NEW_AXIS, REST, or ARRAY, which stands for the
+# next of the op's integer inputs. Masks have become integer arrays.
+Key: TypeAlias = tuple[Any, ...]
+WHOLE = (None, None, None)
+
+
+class Nonzero(Primitive):
+    """The coordinates of the true elements of a mask, an axis to a row."""
+
+    def forward(self, mask: Array) -> Array:
+        return np.stack(np.nonzero(mask)).astype(np.int64, copy=False)
+
+    def infer(self, mask: Spec) -> Spec:
+        return Spec((mask.ndim, None), dtypes.int64)
+
+
+def as_entries(index: Any) -> list[Any]:
+    """The parts of an index expression, with lists and the like turned into operands."""
+    return [_as_entry(part) for part in (index if type(index) is tuple else (index,))]
+
+
+def _as_entry(part: Any) -> Any:
+    if type(part) is int or part is None or part is Ellipsis or type(part) is slice:
+        return part
+    if isinstance(part, np.integer):
+        return int(part)
+    try:
+        array = operand(part)
+    except TypeError:
+        raise IndexError(f"{part!r} is no index: use integers, slices, None, ..., arrays or masks") from None
+    if array.dtype == dtypes.bool_:
+        return array
+    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(part, "dtype")):
+        raise IndexError(f"an index must hold integers or booleans, not {array.dtype}")
+    if array.dtype == dtypes.uint64:
+        array = np.minimum(array, np.iinfo(np.int64).max)  # stays out of range instead of wrapping
+    return cast(array, dtypes.int64)
+
+
+def is_mask(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and bool(entry.dtype == dtypes.bool_)
+
+
+def parse(entries: list[Any], shape: Shape) -> tuple[Key, list[Array], Shape]:
+    """The key, its integer arrays, and the shape to apply it to: a 0-d mask indexes an axis of its own."""
+    taken = [e.ndim if is_mask(e) else int(e is not None and e is not Ellipsis) for e in entries]
+    spare = len(shape) - sum(taken)
+    if spare < 0:
+        raise IndexError(f"too many indices: {sum(taken)} for shape {shape}")
+    key: list[Any] = []
+    arrays: list[Array] = []
+    axis = 0
+    for entry, count in zip(entries, taken):
+        if type(entry) is int or entry is None:
+            key.append(entry)
+        elif type(entry) is slice:
+            key.append(tuple([_bound(bound) for bound in (entry.start, entry.stop, entry.step)]))
+        elif entry is Ellipsis:
+            if REST in key:
+                raise IndexError("an index can have only one ellipsis (...)")
+            key.append(REST)
+            count = spare
+        elif is_mask(entry):
+            if not count:
+                entry, shape, count = entry.reshape(1), (*shape[:axis], 1, *shape[axis:]), 1
+            if entry.shape != shape[axis : axis + count]:
+                raise IndexError(f"a mask of shape {entry.shape} does not match shape {shape} at axis {axis}")
+            key += [ARRAY] * count
+            arrays += list(Nonzero()(entry))
+        else:
+            key.append(ARRAY)
+            arrays.append(entry)
+        axis += count
+    return tuple(key), arrays, shape
+
+
+def _bound(bound: Any) -> int | None:
+    try:
+        return None if bound is None else operator.index(bound)
+    except TypeError:
+        raise TypeError(f"slice bounds must be integers or None, not {bound!r}") from None
+
+
+def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
+    """The index that NumPy takes. It always has an ellipsis, so the result is an array, never a scalar."""
+    remaining = iter(arrays)
+    index = [slice(*e) if type(e) is tuple else next(remaining) if e == ARRAY else ... if e == REST else e for e in key]
+    return tuple(index) if REST in key else (*index, ...)
+
+
+def spelled_out(key: Key, ndim: int) -> Key:
+    """`key` with an entry for every axis, and no ellipsis."""
+    at = key.index(REST) if REST in key else len(key)
+    spare = ndim - sum(entry not in (NEW_AXIS, REST) for entry in key)
+    return (*key[:at], *[WHOLE] * spare, *key[at + 1 :])
+
+
+def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
+    """The shape of `x[key]`, by NumPy's rules."""
+    sizes: list[int] = []
+    axes = enumerate(shape)
+    first_picked = None
+    for entry in spelled_out(key, len(shape)):
+        if entry is NEW_AXIS:
+            sizes.append(1)
+            continue
+        axis, size = next(axes)
+        if type(entry) is tuple:
+            sizes.append(len(range(*slice(*entry).indices(size))))
+            continue
+        if type(entry) is int and not -size <= entry < size:
+            raise IndexError(f"index {entry} is out of range for axis {axis} of shape {shape}")
+        if first_picked is None:
+            first_picked = len(sizes)
+    try:
+        picked = broadcast_shapes("index", *[array.shape for array in arrays])
+    except ValueError as error:
+        raise IndexError(str(error)) from None
+    # Axes picked by arrays (and by integers, beside arrays) stay in place if adjacent, else go to the front.
+    places = [place for place, entry in enumerate(key) if entry == ARRAY or type(entry) is int]
+    at = first_picked if places and places[-1] - places[0] < len(places) else 0
+    return (*sizes[:at], *picked, *sizes[at:])

@@ -1,0 +1,173 @@
+"""Comparisons, logic and bit operations: elementwise ops without a gradient."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import DType
+from ..op import Array
+from .elementwise import Discrete, Predicate, binary, unary
+from .operands import as_type, is_weak, operand, result_type
+
+
+class Comparison(Predicate):
+    """Compares in a type that holds both sides: `uint8 [200] < 300`, and no integer is rounded to float32."""
+
+    def prepare(self, *values: Any) -> list[Array]:
+        operands = [x if is_weak(x) else operand(x) for x in values]
+        dtype = result_type(*operands)
+        if dtypes.is_float(dtype) and any(not is_weak(x) and dtypes.is_integer(x.dtype) for x in operands):
+            dtype = dtypes.float64
+        for wider in (dtype, dtypes.int64):
+            try:
+                return [as_type(x, wider) for x in operands]
+            except OverflowError:
+                continue
+        return [as_type(x, dtypes.float64) for x in operands]
+
+
+class Equal(Comparison):
+    """`a == b`."""
+
+    ufunc = np.equal
+
+
+class NotEqual(Comparison):
+    """`a != b`."""
+
+    ufunc = np.not_equal
+
+
+class Less(Comparison):
+    """`a < b`."""
+
+    ufunc = np.less
+
+
+class LessEqual(Comparison):
+    """`a <= b`."""
+
+    ufunc = np.less_equal
+
+
+class Greater(Comparison):
+    """`a > b`."""
+
+    ufunc = np.greater
+
+
+class GreaterEqual(Comparison):
+    """`a >= b`."""
+
+    ufunc = np.greater_equal
+
+
+class Isnan(Predicate):
+    """Whether each element is NaN."""
+
+    ufunc = np.isnan
+
+
+class Isinf(Predicate):
+    """Whether each element is plus or minus infinity."""
+
+    ufunc = np.isinf
+
+
+class Isfinite(Predicate):
+    """Whether each element is neither infinite nor NaN."""
+
+    ufunc = np.isfinite
+
+
+class Logical(Predicate):
+    def operand_type(self, common: DType) -> DType:
+        return dtypes.bool_
+
+
+class LogicalAnd(Logical):
+    """Whether both are true (not zero)."""
+
+    ufunc = np.logical_and
+
+
+class LogicalOr(Logical):
+    """Whether either is true (not zero)."""
+
+    ufunc = np.logical_or
+
+
+class LogicalXor(Logical):
+    """Whether just one is true (not zero)."""
+
+    ufunc = np.logical_xor
+
+
+class LogicalNot(Logical):
+    """Whether each element is false (zero)."""
+
+    ufunc = np.logical_not
+
+
+class Bitwise(Discrete):
+    kinds = "bui"
+
+
+class BitwiseAnd(Bitwise):
+    """`a & b`."""
+
+    ufunc = np.bitwise_and
+
+
+class BitwiseOr(Bitwise):
+    """`a | b`."""
+
+    ufunc = np.bitwise_or
+
+
+class BitwiseXor(Bitwise):
+    """`a ^ b`."""
+
+    ufunc = np.bitwise_xor
+
+
+class Invert(Bitwise):
+    """`~x`."""
+
+    ufunc = np.invert
+
+
+class LeftShift(Bitwise):
+    """`a << b`."""
+
+    ufunc = np.left_shift
+    kinds = "ui"
+
+
+class RightShift(Bitwise):
+    """`a >> b`."""
+
+    ufunc = np.right_shift
+    kinds = "ui"
+
+
+equal = binary(Equal())
+not_equal = binary(NotEqual())
+less = binary(Less())
+less_equal = binary(LessEqual())
+greater = binary(Greater())
+greater_equal = binary(GreaterEqual())
+isnan = unary(Isnan())
+isinf = unary(Isinf())
+isfinite = unary(Isfinite())
+logical_and = binary(LogicalAnd())
+logical_or = binary(LogicalOr())
+logical_xor = binary(LogicalXor())
+logical_not = unary(LogicalNot())
+bitwise_and = binary(BitwiseAnd())
+bitwise_or = binary(BitwiseOr())
+bitwise_xor = binary(BitwiseXor())
+invert = unary(Invert())
+left_shift = binary(LeftShift())
+right_shift = binary(RightShift())

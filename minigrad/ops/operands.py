@@ -1,0 +1,209 @@
+"""How arguments become operands: conversion of Python data, casts, and promotion to a common type."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
+from ..op import Array, Op, Operand, Primitive, Spec
+from .axes import along, one_axis
+from .numpy_api import implements
+
+# Below this many elements, computing on a broadcast in full is faster than collapsing it first.
+LARGE = 1 << 14
+
+
+class LateFloat:
+    """Stands for a Python float whose value comes with each run of a trace. As weak as the float."""
+
+    __slots__ = ("operand",)
+    operand: Array  # 0-d float64
+
+
+def collapsed(x: Array) -> Array:
+    """The elements that a broadcast repeats, as a view with size 1 along the repeated axes."""
+    if 0 not in x.strides:
+        return x
+    return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+
+
+def keeping_broadcast(function: Callable[[Array], Array], x: Array) -> Array:
+    """An elementwise `function` of `x`, computed once for each element that a large broadcast repeats."""
+    if x.size > LARGE and 0 in x.strides:
+        return np.broadcast_to(function(collapsed(x)), x.shape)
+    return function(x)
+
+
+class Cast(Primitive):
+    """A copy in another type. The tape casts gradients back, so the rule has nothing to do."""
+
+    dtype: DType
+    _reads_inputs = False
+
+    def forward(self, x: Array) -> Array:
+        return keeping_broadcast(lambda part: part.astype(self.dtype), x)
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return grad
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, self.dtype)
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    return x if x.dtype == dtype else Cast(dtype)(x)
+
+
+def widen(x: Array) -> Array:
+    """`x` in a float type that is fit for sums: integers and 16-bit floats become float32."""
+    return cast(x, dtypes.widened(dtypes.inexact(x.dtype)))
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: DTypeLike) -> Array:
+    """`x` converted to `dtype`. Between float types the gradient passes through."""
+    x, dtype = operand(x), as_dtype(dtype)
+    return Cast(dtype)(x)
+
+
+@implements(np.copy)
+def copy(x: Array) -> Array:
+    """An equal tensor with the same history, which can be written without regard to this one."""
+    x = operand(x)
+    return Cast(x.dtype)(x)
+
+
+class Stack(Primitive):
+    axis: int
+    _reads_inputs = False
+
+    def forward(self, *parts: Array) -> Array:
+        return np.stack(parts, self.axis)
+
+    def backward(self, grad: Array, out: Spec, *parts: Spec) -> tuple[Array, ...]:
+        return tuple([grad[along(self.axis, position)] for position in range(len(parts))])
+
+    def infer(self, *parts: Spec) -> Spec:
+        shape = parts[0].shape
+        if odd := [part.shape for part in parts if part.shape != shape]:
+            raise ValueError(f"stack: all parts must have one shape, but found {shape} and {odd[0]}")
+        return Spec((*shape[: self.axis], len(parts), *shape[self.axis :]), parts[0].dtype)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis."""
+    parts = promote(*arrays)
+    if not parts:
+        raise ValueError("stack: there must be at least one array")
+    return Stack(one_axis("stack", axis, parts[0].ndim + 1))(*parts)
+
+
+def operand(data: Any, dtype: DType | None = None) -> Array:
+    """`data` as something that ops take. An array's memory may be shared."""
+    if isinstance(data, Operand):
+        return data if dtype is None else cast(data, dtype)
+    if isinstance(data, LateFloat):
+        return cast(data.operand, dtype or dtypes.float32)
+    if isinstance(data, (list, tuple)):
+        held = _types_inside(data)
+        if any(issubclass(kind, (Operand, LateFloat)) for kind in held):
+            return stack(data if dtype is None else [operand(item, dtype) for item in data])
+        return _to_array(data, dtype, typed=any(issubclass(kind, (np.ndarray, np.floating)) for kind in held))
+    if not hasattr(data, "__array__") and hasattr(data, "__dlpack__"):
+        data = np.from_dlpack(data)
+    return _to_array(data, dtype, typed=type(data) not in PYTHON_DEFAULTS)
+
+
+def _types_inside(items: Sequence[Any]) -> set[type]:
+    found = set(map(type, items))
+    if any(issubclass(kind, (list, tuple)) for kind in found):
+        found.update(*[_types_inside(item) for item in items if isinstance(item, (list, tuple))])
+    return found
+
+
+def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a tensor cannot keep the mask of a masked array; use .filled(value) first")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"a tensor cannot be made of ragged data: {error}") from None
+    if array.dtype.kind in "OSU":
+        if array.size and all(type(item) is int for item in array.flat):
+            if dtype is not None:
+                return array.astype(dtype)
+            raise OverflowError("an integer is too large for int64; give a float dtype")
+        raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}")
+    if dtype is None:
+        dtype = as_dtype(array.dtype)
+        if not typed and dtype.kind in "fc":
+            dtype = PYTHON_DEFAULTS[float if dtype.kind == "f" else complex]
+    elif not typed and dtypes.is_integer(dtype):
+        return np.asarray(data, dtype)  # refuses a Python integer that does not fit
+    return cast(array, dtype)
+
+
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a scalar that adapts to the type of the other operands."""
+    if isinstance(x, Operand):
+        return False
+    return isinstance(x, (int, float, complex, np.generic, LateFloat)) or getattr(x, "shape", None) == ()
+
+
+def result_type(*values: Any) -> DType:
+    """The type in which operands and weak scalars meet."""
+    strong = [x.dtype for x in values if not is_weak(x)] or [x.dtype for x in values if hasattr(x, "dtype")]
+    result = reduce(dtypes.common, strong) if strong else dtypes.bool_
+    for x in values:
+        if is_weak(x):
+            default = _DEFAULT_BY_RANK[_rank(x)]
+            if dtypes.rank(default) > dtypes.rank(result):
+                result = dtypes.common(result, default)
+    return result
+
+
+_DEFAULT_BY_RANK = list(PYTHON_DEFAULTS.values())
+
+
+def _rank(scalar: Any) -> int:
+    if hasattr(scalar, "dtype"):
+        return dtypes.rank(as_dtype(scalar.dtype))
+    return 0 if type(scalar) is bool else 1 if isinstance(scalar, int) else 3 if type(scalar) is complex else 2
+
+
+def promote(*values: Any, rule: Callable[[DType], DType] | None = None) -> list[Array]:
+    """`values` as operands of their common type, or of the type that `rule` makes of it."""
+    operands = [x if is_weak(x) else operand(x) for x in values]
+    dtype = result_type(*operands)
+    if rule is not None:
+        dtype = rule(dtype)
+    return [as_type(x, dtype) for x in operands]
+
+
+def as_type(x: Any, dtype: DType) -> Array:
+    """An operand or weak scalar in `dtype`. Scalars become NumPy's, which arrays on any device accept."""
+    if isinstance(x, Operand) or not is_weak(x):
+        return cast(x, dtype)
+    if isinstance(x, LateFloat):
+        return cast(x.operand, dtype)
+    if dtypes.is_integer(dtype):
+        return dtype.type(int(x))  # from a Python integer, NumPy refuses what does not fit
+    return cast(np.asarray(x), dtype)[()]
+
+
+class Detach(Primitive):
+    _differentiable = False
+    _is_view = True
+
+    def forward(self, x: Array) -> Array:
+        return x
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+
+detach: Op = Detach()

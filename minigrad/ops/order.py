@@ -1,0 +1,196 @@
+"""Sorting and selection. The ops find indices; values are read at those, which gives them their gradient."""
+
+import math
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Primitive, Spec
+from .axes import Axes, along, as_integer, one_axis, several_axes, with_size
+from .elementwise import where
+from .index import getitem, index_along, take_along_axis
+from .logic import isnan
+from .numpy_api import implements
+from .operands import cast, operand, widen
+from .reduce import Sum
+from .shape import concatenate, moveaxis, ravel, squeeze
+
+T = TypeVar("T")
+
+
+class Selection(NamedTuple, Generic[T]):
+    """Chosen elements, and where they were."""
+
+    values: T
+    indices: T
+
+
+class FlatSelection(NamedTuple, Generic[T]):
+    """Chosen elements, where they were along the axis, and where in the source flattened."""
+
+    values: T
+    indices: T
+    flat_indices: T
+
+
+def _ranks(x: Array, descending: bool) -> Array:
+    """Unsigned integers in the order of `x`, with NaN highest and -0.0 equal to 0.0."""
+    kind = dtypes.kind(x.dtype)
+    if kind == "f":
+        x = np.add(x, 0, dtype=dtypes.widened(x.dtype), order="C")  # -0.0 + 0 is 0.0
+        x[x != x] = np.nan  # of one sign and payload
+    else:
+        x = x.astype(f"{'i' if kind == 'i' else 'u'}{max(x.itemsize, 4)}", order="C")
+    bits = 8 * x.itemsize
+    ranks = x.view(f"u{x.itemsize}")
+    if kind == "f":  # negative floats count backwards
+        ranks ^= (x.view(f"i{x.itemsize}") >> (bits - 1)).view(ranks.dtype) >> 1
+    if kind in "fi":
+        ranks ^= 1 << (bits - 1)
+    return np.invert(ranks, out=ranks) if descending else ranks
+
+
+def _stable_order(ranks: Array) -> Array:
+    length = ranks.shape[-1]
+    if ranks.itemsize > 4 or length > 1 << 32:
+        return np.argsort(ranks, kind="stable").astype(np.int64, copy=False)
+    # With its index in the low half every word is unique, so NumPy's fastest sort is stable.
+    words = np.left_shift(ranks, 32, dtype=np.uint64)
+    words |= np.arange(length, dtype=np.uint64)
+    words.sort()
+    words &= 0xFFFFFFFF
+    return words.view(np.int64)
+
+
+def _lowest(ranks: Array, count: int) -> Array:
+    """The indices of the `count` lowest ranks in each row, in no order but that of ties."""
+    last = np.partition(ranks, count - 1)[..., count - 1 : count]
+    chosen = ranks <= last
+    if np.count_nonzero(chosen) > last.size * count:  # ties at the cut: the first ones get the places left
+        tied = ranks == last
+        places = count - np.count_nonzero(ranks < last, axis=-1, keepdims=True)
+        chosen &= ~tied | (np.cumsum(tied, axis=-1) <= places)
+    return (np.flatnonzero(chosen) % ranks.shape[-1]).reshape(*ranks.shape[:-1], count)
+
+
+class Argsort(Primitive):
+    """The first `count` indices of a stable sort."""
+
+    axis: int
+    descending: bool
+    count: int
+
+    def forward(self, x: Array) -> Array:
+        ranks = _ranks(np.moveaxis(x, self.axis, -1), self.descending)
+        if 0 < 2 * self.count < ranks.shape[-1]:
+            chosen = _lowest(ranks, self.count)
+            order = np.take_along_axis(chosen, _stable_order(np.take_along_axis(ranks, chosen, -1)), -1)
+        else:
+            order = _stable_order(ranks)[..., : self.count]
+        return np.moveaxis(order, -1, self.axis)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(with_size(x.shape, self.axis, self.count), dtypes.int64)
+
+
+def _rows(name: str, x: Array, axis: int | None) -> tuple[Array, int]:
+    x = operand(x)
+    if dtypes.kind(x.dtype) == "c" or x.dtype.itemsize > 8:
+        raise TypeError(f"{name} cannot order values of type {x.dtype}")
+    return (ravel(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
+
+
+def argsort(x: Array, axis: int | None = -1, *, descending: bool = False) -> Array:
+    """The indices that sort `x`. Equal elements keep their order in both directions; NaN ranks highest."""
+    x, axis = _rows("argsort", x, axis)
+    return Argsort(axis, bool(descending), x.shape[axis])(x)
+
+
+def sort(x: Array, axis: int | None = -1, *, descending: bool = False) -> Selection[Array]:
+    """The sorted `values` and their `indices`, in the order of `argsort`.
+
+    >>> mg.sort([3.0, 1.0, 3.0], descending=True)
+    Selection(values=Tensor([3., 3., 1.]), indices=Tensor([0, 2, 1]))
+    """
+    x, axis = _rows("sort", x, axis)
+    indices = argsort(x, axis, descending=descending)
+    return Selection(take_along_axis(x, indices, axis), indices)
+
+
+@implements(np.sort)
+def _numpy_sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return sort(x, axis).values
+
+
+@implements(np.argsort)
+def _numpy_argsort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return argsort(x, axis)
+
+
+def topk(
+    x: Array,
+    k: Any,
+    axis: int | None = -1,
+    *,
+    descending: bool = True,
+    sorted: bool = True,
+    kth_only: bool = False,
+    overflow: Literal["error", "clamp", "pad"] = "error",
+    flat_indices: bool = False,
+) -> Any:
+    """The `k` largest `values` along `axis` and their `indices`; with `descending=False`, the smallest.
+
+    Of ties, the lower index comes first, and NaN ranks highest. A negative `k` takes from the other end.
+    `sorted=False` allows any order. `kth_only` gives the k-th alone and drops the axis. If there are fewer
+    than `k` elements, `overflow="clamp"` gives all there are, and `"pad"` fills up with value 0 and index
+    -1. `flat_indices` adds a third, 1-D result: the offsets into `x` flattened, -1 for padding.
+
+    >>> mg.topk([2.0, 9.0, 4.0, 9.0], 3)
+    Selection(values=Tensor([9., 9., 4.]), indices=Tensor([1, 3, 2]))
+    """
+    x, axis = _rows("topk", x, axis)
+    k = as_integer("topk", "k", k.reshape(()) if getattr(k, "size", 0) == 1 else k)
+    length, wanted = x.shape[axis], abs(k)
+    if overflow not in ("error", "clamp", "pad"):
+        raise ValueError(f"topk: overflow must be 'error', 'clamp' or 'pad', not {overflow!r}")
+    if wanted > length and overflow == "error":
+        raise ValueError(
+            f"topk: k={k}, but axis {axis} of shape {x.shape} has only {length} elements; "
+            "pass overflow='clamp' or 'pad' to allow that"
+        )
+    found = min(wanted, length)
+    padding = wanted - found if overflow == "pad" else 0
+    if kth_only and not found + padding:
+        raise ValueError(f"topk: there is no k-th element for k={k} along axis {axis} of shape {x.shape}")
+
+    indices = Argsort(axis, bool(descending) == (k >= 0), found)(x)
+    index = index_along("topk", x.shape, indices, axis)
+    results = [getitem(x, index), indices]
+    if flat_indices:
+        results.append(sum(part * math.prod(x.shape[each + 1 :]) for each, part in enumerate(index)))
+    if padding:
+        shape = with_size(x.shape, axis, 1 if kth_only else padding)
+        results = [
+            concatenate([part, np.full_like(part, filler, shape=shape)], axis)
+            for part, filler in zip(results, (0, -1, -1))
+        ]
+    if kth_only:
+        results = [getitem(part, along(axis, -1)) for part in results]
+    return FlatSelection(results[0], results[1], ravel(results[2])) if flat_indices else Selection(*results)
+
+
+@implements(np.median)
+def median(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The middle element, or the mean of the middle two; NaN if there is one."""
+    x = operand(x)
+    reduction = Sum(several_axes("median", axis, x.ndim), bool(keepdims))
+    count, kept = reduction.count(x), x.ndim - len(reduction.axes)
+    moved = moveaxis(widen(x), reduction.axes, range(kept, x.ndim))
+    ordered = sort(moved.reshape(*moved.shape[:kept], count)).values
+    if count:
+        low, high, top = (ordered[..., place] for place in ((count - 1) // 2, count // 2, -1))
+        middle = where(isnan(top), top, low if count % 2 else low / 2 + high / 2)
+    else:
+        middle = squeeze(np.full_like(ordered, np.nan, shape=(*ordered.shape[:-1], 1)), -1)
+    return cast(middle, dtypes.inexact(x.dtype)).reshape(reduction.infer(x).shape)

@@ -1,0 +1,95 @@
+"""Matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Fused, Primitive, Spec
+from .axes import broadcast_shapes
+from .numpy_api import implements
+from .operands import cast, operand, promote
+
+
+class Matmul(Primitive):
+    """The product of two matrices, or of two stacks of them that broadcast."""
+
+    def forward(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+        return lambda: grad @ b.mT, lambda: a.mT @ grad
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        _check_inner_sizes(a, b)
+        return Spec((*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+
+
+def _check_inner_sizes(a: Spec, b: Spec) -> None:
+    if not a.ndim or not b.ndim:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} need a dimension each; use * for scalars")
+    columns, rows = a.shape[-1], b.shape[-min(b.ndim, 2)]
+    if columns != rows:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit: {columns} columns, {rows} rows")
+
+
+def _as_rows(x: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@implements(np.matmul)
+def matmul(a: Array, b: Array, /) -> Array:
+    """`a @ b`: the matrix product, over the last two axes of stacks of matrices."""
+    a, b = promote(a, b)
+    _check_inner_sizes(a, b)
+    dtype = a.dtype
+    a, b = cast(a, dtypes.widened(dtype)), cast(b, dtypes.widened(dtype))
+    if a.ndim == 2 == b.ndim:
+        out = Matmul()(a, b)
+    elif b.ndim <= 2:  # one large product instead of a stack of small ones
+        out = Matmul()(_as_rows(a), b if b.ndim == 2 else b[:, None]).reshape(a.shape[:-1] + b.shape[1:])
+    else:
+        out = Matmul()(a, b) if a.ndim > 1 else Matmul()(a[None], b)[..., 0, :]
+    return cast(out, dtype)
+
+
+class Affine(Fused):
+    """`x @ weight.T + bias` for a matrix `x`."""
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
+        out = x @ weight.T
+        out += bias
+        return out
+
+    def backward(self, grad: Array, out: Spec, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
+        return lambda: grad @ weight, lambda: grad.T @ x, grad
+
+    def decompose(self, x: Array, weight: Array, bias: Array) -> Array:
+        return x @ weight.T + bias
+
+    def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
+        return Spec((x.shape[0], weight.shape[0]), x.dtype)
+
+
+_affine = Affine()
+
+
+def linear(input: Array, weight: Array, bias: Array = None) -> Array:
+    """`input @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
+    x, weight = operand(input), operand(weight)
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+        raise ValueError(
+            f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}: "
+            "they must be (..., in_features) and (out_features, in_features)"
+        )
+    if bias is None:
+        return matmul(x, weight.T)
+    bias = operand(bias)
+    if bias.shape != weight.shape[:-1]:
+        raise ValueError(f"linear: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
+    if weight.ndim == 1 or not x.dtype == weight.dtype == bias.dtype == dtypes.widened(x.dtype):
+        return matmul(x, weight.T) + bias
+    if x.ndim == 2:
+        return _affine(x, weight, bias)
+    return _affine(_as_rows(x), weight, bias).reshape(*x.shape[:-1], weight.shape[0])

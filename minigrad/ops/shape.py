@@ -1,0 +1,174 @@
+"""Ops that rearrange elements without computing on them."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ..errors import AxisError
+from ..op import Array, Primitive, Shape, Spec
+from .axes import Axes, ShapeLike, along, as_integers, as_shape, broadcasts_to, one_axis, several_axes, with_size
+from .numpy_api import implements
+from .operands import operand, promote
+
+
+class View(Primitive):
+    """The family of ops that only change how memory is read."""
+
+    _reads_inputs = False
+    _is_view = True
+
+
+class Reshape(View):
+    shape: Shape  # one size may be -1
+
+    def forward(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return grad.reshape(x.shape)
+
+    def infer(self, x: Spec) -> Spec:
+        known = math.prod(size for size in self.shape if size != -1)
+        shape = tuple([x.size // known if size == -1 and known else size for size in self.shape])
+        if self.shape.count(-1) > 1 or -1 in shape or math.prod(shape) != x.size:
+            raise ValueError(f"reshape: the {x.size} elements of shape {x.shape} do not fit shape {self.shape}")
+        return Spec(shape, x.dtype)
+
+
+@implements(np.reshape)
+def reshape(x: Array, shape: ShapeLike) -> Array:
+    """The same elements in another shape. One size may be -1, to take what is left."""
+    sizes = as_integers("reshape", "a size", shape)
+    if min(sizes, default=0) < -1:
+        raise ValueError(f"reshape: only -1 can stand for an unknown size, but the shape is {sizes}")
+    return Reshape(sizes)(operand(x))
+
+
+@implements(np.ravel)
+def ravel(x: Array) -> Array:
+    """All elements in one dimension."""
+    return reshape(x, -1)
+
+
+@implements(np.expand_dims)
+def expand_dims(x: Array, axis: ShapeLike) -> Array:
+    """`x` with new axes of size 1 at the given places of the result."""
+    x = operand(x)
+    ndim = x.ndim + len(as_integers("expand_dims", "an axis", axis))
+    new, sizes = several_axes("expand_dims", axis, ndim), iter(x.shape)
+    return Reshape(tuple([1 if place in new else next(sizes) for place in range(ndim)]))(x)
+
+
+@implements(np.squeeze)
+def squeeze(x: Array, axis: Axes = None) -> Array:
+    """`x` without the given axes of size 1, or without all such axes."""
+    x = operand(x)
+    axes = several_axes("squeeze", axis, x.ndim)
+    if axis is not None and any(x.shape[each] != 1 for each in axes):
+        raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
+    return Reshape(tuple([size for each, size in enumerate(x.shape) if size != 1 or each not in axes]))(x)
+
+
+class Transpose(View):
+    axes: tuple[int, ...]
+
+    def forward(self, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return grad.transpose([self.axes.index(axis) for axis in range(x.ndim)])
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(tuple([x.shape[axis] for axis in self.axes]), x.dtype)
+
+
+@implements(np.transpose)
+def transpose(x: Array, axes: Axes = None) -> Array:
+    """`x` with all its axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
+    x = operand(x)
+    order = several_axes("transpose", axes, x.ndim)
+    if len(order) != x.ndim:
+        raise AxisError(f"transpose: {axes} must list all {x.ndim} axes; swapaxes exchanges just two")
+    return Transpose(order[::-1] if axes is None else order)(x)
+
+
+@implements(np.swapaxes)
+def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
+    """`x` with two axes exchanged."""
+    x = operand(x)
+    a, b = one_axis("swapaxes", axis1, x.ndim), one_axis("swapaxes", axis2, x.ndim)
+    return Transpose(tuple([{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)]))(x)
+
+
+@implements(np.moveaxis)
+def moveaxis(x: Array, source: ShapeLike, destination: ShapeLike) -> Array:
+    """`x` with the `source` axes moved to `destination`, and the others in their old order."""
+    x = operand(x)
+    old, new = several_axes("moveaxis", source, x.ndim), several_axes("moveaxis", destination, x.ndim)
+    if len(old) != len(new):
+        raise ValueError(f"moveaxis: source {source} and destination {destination} differ in length")
+    moved, others = dict(zip(new, old)), (axis for axis in range(x.ndim) if axis not in old)
+    return Transpose(tuple([moved[axis] if axis in moved else next(others) for axis in range(x.ndim)]))(x)
+
+
+class BroadcastTo(View):
+    shape: Shape
+
+    def forward(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+        return grad  # the tape sums over broadcast axes
+
+    def infer(self, x: Spec) -> Spec:
+        if not broadcasts_to(x.shape, self.shape):
+            raise ValueError(f"broadcast_to: shape {x.shape} does not broadcast to {self.shape}")
+        return Spec(self.shape, x.dtype)
+
+
+@implements(np.broadcast_to)
+def broadcast_to(x: Array, shape: ShapeLike) -> Array:
+    """`x` repeated to fill `shape`, without a copy."""
+    return BroadcastTo(as_shape("broadcast_to", shape))(operand(x))
+
+
+@implements(np.flip)
+def flip(x: Array, axis: Axes = None) -> Array:
+    """`x` in reverse order along the given axes, or along all."""
+    x = operand(x)
+    axes = several_axes("flip", axis, x.ndim)
+    return x[(*[slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)], ...)]
+
+
+class Concatenate(Primitive):
+    axis: int
+    _reads_inputs = False
+
+    def forward(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def backward(self, grad: Array, out: Spec, *parts: Spec) -> tuple[Array, ...]:
+        ends = accumulate([part.shape[self.axis] for part in parts], initial=0)
+        return tuple([grad[along(self.axis, slice(start, stop))] for start, stop in pairwise(ends)])
+
+    def infer(self, *parts: Spec) -> Spec:
+        first = parts[0]
+        for part in parts:
+            if part.ndim != first.ndim or with_size(part.shape, self.axis, first.shape[self.axis]) != first.shape:
+                raise ValueError(
+                    f"concatenate: shapes {first.shape} and {part.shape} may differ only along axis {self.axis}"
+                )
+        return Spec(with_size(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
+    """Join arrays along an existing axis; with `axis=None`, flattened."""
+    parts = promote(*arrays)
+    if not parts:
+        raise ValueError("concatenate: there must be at least one array")
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    return Concatenate(one_axis("concatenate", axis, parts[0].ndim))(*parts)

@@ -1,0 +1,160 @@
+"""The base class of optimizers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from .. import dtypes, tree
+from ..autograd.gradients import clear_gradients
+from ..autograd.mode import TRACE, enable_grad, no_grad
+from ..autograd.snapshot import Snapshot
+from ..autograd.tensor import Tensor, wrap
+from ..op import Array
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
+
+
+class Optimizer:
+    """The base of optimizers. Subclasses define `step`, which reads `param_groups` and keeps `state[p]`.
+
+    `params` is an iterable of leaf tensors, or of dicts that each have "params" and settings of their own.
+    """
+
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes an iterable of tensors, such as [tensor], not a single tensor")
+        self.defaults = dict(defaults)
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError("the optimizer got no parameters")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters, with settings of their own where they differ from the defaults."""
+        params = param_group["params"]
+        if isinstance(params, set):
+            raise TypeError("parameters need an order that is the same in every run; pass a list, not a set")
+        params = [params] if isinstance(params, Tensor) else list(params)
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"an optimizer updates tensors, not a {type(param).__name__}")
+            if not param.is_leaf:
+                raise ValueError("an optimizer can update only leaves; this tensor is the result of an op")
+        everything = [*self._parameters(), *params]
+        if len(set(everything)) < len(everything):
+            raise ValueError("a parameter appears twice, and would be updated twice a step")
+        group = {**self.defaults, **param_group, "params": params}
+        self._check_settings(group)
+        self.param_groups.append(group)
+
+    def _check_settings(self, group: Group) -> None:
+        """Refuse settings that make no sense."""
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters."""
+        clear_gradients(self._parameters(), set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters from their gradients. A `closure` computes those first, and gives the loss."""
+        raise NotImplementedError(f"{type(self).__name__} defines no step method")
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and the settings, in PyTorch's layout."""
+        numbers = {param: number for number, param in enumerate(self._parameters())}
+        snapshot: dict[str, Any] = tree.map_leaves(
+            lambda leaf: Snapshot(leaf) if isinstance(leaf, Tensor) else leaf,
+            {
+                "state": {numbers[param]: self.state[param] for param in numbers if self.state.get(param)},
+                "param_groups": [{**g, "params": [numbers[p] for p in g["params"]]} for g in self.param_groups],
+            },
+        )
+        return snapshot
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict()`. If anything does not fit, nothing changes."""
+        saved = state_dict["param_groups"]
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
+        if theirs != ours:
+            raise ValueError(f"the state dict has groups of {theirs} parameters, but the optimizer {ours}")
+        params = dict(zip([number for group in saved for number in group["params"]], self._parameters()))
+        if unknown := [number for number in state_dict["state"] if number not in params]:
+            raise ValueError(f"the state dict has state for parameters {unknown} that are in none of its groups")
+        groups = [{**own, **new, "params": own["params"]} for own, new in zip(self.param_groups, saved)]
+        for group in groups:
+            self._check_settings(group)
+        state = {params[number]: self._loaded(params[number], each) for number, each in state_dict["state"].items()}
+        for own, new in zip(self.param_groups, groups):
+            own.update(new)
+        self.state.clear()
+        self.state.update(state)
+
+    def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
+        loaded: dict[str, Any] = tree.map_leaves(lambda x: Tensor(x) if hasattr(x, "shape") else x, state)
+        return loaded
+
+
+class Builtin(Optimizer):
+    """An optimizer whose update of each parameter is one op, with its numbers as an input.
+
+    That is why `jit` need not compile again when a learning rate changes.
+    """
+
+    _numbers: ClassVar[tuple[str, ...]]  # the settings that `_pack` reads
+
+    def _pack(self, group: Group) -> Array:
+        """The numbers of a group as a float64 vector."""
+        raise NotImplementedError
+
+    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
+        raise NotImplementedError
+
+    def _check_settings(self, group: Group) -> None:
+        for name in self._numbers:
+            if not np.all(np.asarray(group[name]) >= 0):
+                raise ValueError(f"{type(self).__name__}: {name} cannot be negative or NaN, but is {group[name]}")
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters from their gradients. A `closure` computes those first, and gives the loss."""
+        loss = None if closure is None else enable_grad()(closure)()
+        trace = TRACE.get()
+        packed = [
+            self._pack(group) if trace is None else trace.pull(partial(self._pack, group))
+            for group in self.param_groups
+        ]
+        with no_grad():
+            for group, numbers in zip(self.param_groups, packed):
+                for param in group["params"]:
+                    if (grad := param.grad) is not None:
+                        self._update(param, grad, group, numbers)
+        return loss
+
+    def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
+        loaded = {}
+        for name, value in state.items():
+            if value is not None:
+                like = self._new_state(param, name)
+                loaded[name] = Tensor(value, like.dtype)
+                if loaded[name].shape != like.shape:
+                    raise ValueError(f"the state dict has {name!r} of shape {loaded[name].shape}, not {like.shape}")
+        return loaded
+
+    def _new_state(self, param: Tensor, name: str) -> Tensor:
+        return wrap(np.zeros((), np.int64) if name == "step" else np.zeros(param.shape, dtypes.widened(param.dtype)))
+
+    def _state_of(self, param: Tensor, names: tuple[str, ...]) -> list[Tensor]:
+        """The named state of a parameter, which starts at zero."""
+        state = self.state[param]
+        for name in names:
+            if name not in state:
+                state[name] = self._new_state(param, name)
+        return [state[name] for name in names]

@@ -1,0 +1,55 @@
+"""Stochastic gradient descent."""
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from ..op import Array
+from ..ops.operands import cast, widen
+from .optimizer import Builtin, Group, Params
+
+
+class SGD(Builtin):
+    """Gradient descent, optionally with (Nesterov) momentum and weight decay."""
+
+    _numbers = ("lr", "weight_decay", "momentum", "dampening")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        numbers = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        super().__init__(params, {**numbers, "nesterov": nesterov, "maximize": maximize})
+
+    def _check_settings(self, group: Group) -> None:
+        super()._check_settings(group)
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
+
+    def _pack(self, group: Group) -> Array:
+        # Shorter without momentum, which is how a compiled step notices that it needs other code.
+        momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
+        return np.array((group["lr"], group["weight_decay"], *momentum), np.float64)
+
+    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
+        weights = widen(param)
+        lr, decay, *with_momentum = cast(numbers, weights.dtype)
+        direction = -widen(grad) if group["maximize"] else widen(grad)
+        if isinstance(decay, Tensor) or decay:
+            direction = direction + decay * weights
+        if with_momentum:
+            momentum, share = with_momentum
+            state = self.state[param]
+            if "momentum_buffer" in state:
+                state["momentum_buffer"]._rebind(momentum * state["momentum_buffer"] + share * direction)
+            else:
+                state["momentum_buffer"] = Tensor(direction)
+            velocity = state["momentum_buffer"]
+            direction = direction + momentum * velocity if group["nesterov"] else velocity
+        param._rebind(cast(weights - lr * direction, param.dtype))

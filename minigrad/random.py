@@ -1,0 +1,201 @@
+"""Random tensors from a counter-based generator.
+
+Number `i` of a stream is SplitMix64's hash of `origin + i * GAMMA`. That takes only integer tensor ops
+and a position that is itself a tensor, so `jit` compiles it like any other code and draws the same bits.
+"""
+
+import math
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .autograd.creation import arange, asarray
+from .autograd.mode import TRACE
+from .autograd.snapshot import Snapshot
+from .autograd.tensor import Tensor
+from .dtypes import DType, DTypeLike, as_dtype
+from .op import Array, Shape
+from .ops.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
+from .ops.operands import LateFloat, is_weak, operand, result_type
+
+__all__ = [
+    "Generator",
+    "default_rng",
+    "seed",
+    "uniform",
+    "normal",
+    "randint",
+    "bernoulli",
+    "permutation",
+    "categorical",
+    "get_state",
+    "set_state",
+]
+
+_GAMMA = 0x9E3779B97F4A7C15
+_WORD = 1 << 64
+_ADVANCING = threading.RLock()
+
+
+def _mix(z: Array) -> Array:
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def _shape_for(name: str, size: ShapeLike | None, *settings: Array) -> Shape:
+    natural = broadcast_shapes(name, *[getattr(setting, "shape", ()) for setting in settings])
+    shape = natural if size is None else as_shape(name, size)
+    if not broadcasts_to(natural, shape):
+        raise ValueError(f"{name}: arguments of shape {natural} do not broadcast to size {shape}")
+    return shape
+
+
+def _float_settings(name: str, dtype: DTypeLike, *settings: Any) -> tuple[DType, list[Array]]:
+    """The type to draw in, by default that of the tensors among the settings, and those as operands."""
+    operands = [x if is_weak(x) else operand(x) for x in settings]
+    typed = [x for x in operands if not is_weak(x)]
+    result = dtypes.inexact(result_type(*typed)) if dtype is None else as_dtype(dtype)
+    if not dtypes.is_float(result):
+        raise TypeError(f"{name} draws floats, not {result}")
+    return result, operands
+
+
+def _is_number(x: Any) -> bool:
+    return is_weak(x) and not isinstance(x, LateFloat)
+
+
+class Generator:
+    """A stream of random numbers. Without a seed, it starts from the system's entropy."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._position = Tensor(0, dtypes.uint64)
+        self.seed(seed)
+
+    def seed(self, seed: int | None = None) -> None:
+        """Start the stream anew. Equal seeds give equal streams."""
+        if seed is None and (trace := TRACE.get()):
+            trace.escape(self._position, "seeding from the system's entropy")
+        number = int.from_bytes(os.urandom(8)) if seed is None else as_integer("seed", "the seed", seed)
+        if not 0 <= number < _WORD:
+            raise ValueError(f"seed: the seed must be from 0 to 2**64 - 1, not {number}")
+        self._position[...] = _mix(np.array([number], np.uint64))
+
+    def get_state(self) -> Tensor:
+        """Where the stream stands, for `set_state`."""
+        return Snapshot(self._position)
+
+    def set_state(self, state: Any) -> None:
+        """Go on from where `get_state` was called."""
+        position = operand(state)
+        if position.shape != () or position.dtype != dtypes.uint64:
+            raise ValueError(f"set_state: a state is one uint64, not {position.dtype} of shape {position.shape}")
+        self._position[...] = position
+
+    def _bits(self, shape: Shape) -> Tensor:
+        count = math.prod(shape)
+        offsets = arange(1, count + 1, dtype=dtypes.uint64).reshape(shape) * _GAMMA
+        with _ADVANCING:
+            start = self._position.copy()
+            self._position += count * _GAMMA % _WORD
+        bits: Tensor = _mix(start + offsets)
+        return bits
+
+    def _unit(self, shape: Shape, dtype: DType) -> Tensor:
+        """Uniform on [0, 1), in steps that `dtype` holds exactly."""
+        digits = 8 if dtype.name == "bfloat16" else min(np.finfo(dtype).nmant + 1, 53)
+        steps = (self._bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
+        return steps.astype(dtype) * 2.0**-digits
+
+    def uniform(
+        self, low: Any = 0.0, high: Any = 1.0, size: ShapeLike | None = None, *, dtype: DTypeLike = None
+    ) -> Tensor:
+        """Floats spread evenly from `low` to `high`; differentiable in both."""
+        dtype, (low, high) = _float_settings("uniform", dtype, low, high)
+        draws = self._unit(_shape_for("uniform", size, low, high), dtype)
+        return asarray(draws * (high - low) + low, dtype)
+
+    def normal(
+        self, loc: Any = 0.0, scale: Any = 1.0, size: ShapeLike | None = None, *, dtype: DTypeLike = None
+    ) -> Tensor:
+        """Normal floats with mean `loc` and standard deviation `scale`; differentiable in both."""
+        dtype, (loc, scale) = _float_settings("normal", dtype, loc, scale)
+        if _is_number(scale) and scale < 0:
+            raise ValueError(f"normal: scale cannot be negative, but is {scale}")
+        radius, turn = self._unit((2, *_shape_for("normal", size, loc, scale)), dtypes.widened(dtype))
+        draws = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()  # Box and Muller's method
+        return asarray(draws * scale + loc, dtype)
+
+    def randint(
+        self, low: int, high: int | None = None, size: ShapeLike | None = None, *, dtype: DTypeLike = np.int64
+    ) -> Tensor:
+        """Integers from `low` up to but not including `high`; with one bound, from 0 up to that."""
+        low, high = (as_integer("randint", "a bound", x) for x in ((0, low) if high is None else (low, high)))
+        if not dtypes.is_integer(dtype := as_dtype(dtype)):
+            raise TypeError(f"randint draws integers, not {dtype}")
+        if not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1:
+            raise ValueError(f"randint: the range from {low} to {high} is empty or does not fit {dtype}")
+        upper, lower = self._bits((2, *_shape_for("randint", size)))
+        draws = _scaled(upper, lower, high - low)
+        return (draws + low % _WORD).astype(dtype)
+
+    def bernoulli(self, p: Any = 0.5, size: ShapeLike | None = None) -> Tensor:
+        """Booleans that are true with probability `p`."""
+        dtype, (p,) = _float_settings("bernoulli", None, p)
+        if _is_number(p) and not 0 <= p <= 1:
+            raise ValueError(f"bernoulli: p must be from 0 to 1, not {p}")
+        drawn: Tensor = self._unit(_shape_for("bernoulli", size, p), dtypes.widened(dtype)) < p
+        return drawn
+
+    def permutation(self, x: Any) -> Tensor:
+        """The integers below `x` in random order; or, given an array, its rows."""
+        if is_weak(x):
+            return self._bits(as_shape("permutation", x)).argsort()
+        rows = asarray(x)
+        return rows[self.permutation(len(rows))]
+
+    def categorical(self, logits: Any, size: ShapeLike | None = None) -> Tensor:
+        """Indices along the last axis of `logits`, drawn with the probabilities `softmax(logits)`."""
+        logits = asarray(logits).detach()
+        if not logits.ndim or not logits.shape[-1]:
+            raise ValueError(f"categorical: logits of shape {logits.shape} have no classes along a last axis")
+        shape = (*_shape_for("categorical", size, logits[..., 0]), logits.shape[-1])
+        # The Gumbel-max trick, in float64 so that rounding hardly ever picks another winner under `jit`.
+        noise = -(-(self._unit(shape, dtypes.float64) + 2.0**-55).log()).log()
+        drawn: Tensor = (logits + noise).argmax(-1)
+        return drawn
+
+
+def _high_half(bits: Tensor, factor: int) -> Tensor:
+    """The upper 64 bits of a 128-bit product."""
+    low, high, factor_low, factor_high = bits & 0xFFFFFFFF, bits >> 32, factor & 0xFFFFFFFF, factor >> 32
+    cross = high * factor_low + ((low * factor_low) >> 32)
+    return high * factor_high + (cross >> 32) + ((low * factor_high + (cross & 0xFFFFFFFF)) >> 32)
+
+
+def _scaled(upper: Tensor, lower: Tensor, span: int) -> Tensor:
+    """A 128-bit fraction times `span`, rounded down: off from uniform by at most 2**-64."""
+    if span == _WORD:
+        return upper
+    fraction = upper * span
+    return _high_half(upper, span) + (fraction + _high_half(lower, span) < fraction)
+
+
+def default_rng(seed: int | None = None) -> Generator:
+    """A separate stream, with the functions of this module as methods."""
+    return Generator(seed)
+
+
+_default = Generator()
+seed = _default.seed
+uniform = _default.uniform
+normal = _default.normal
+randint = _default.randint
+bernoulli = _default.bernoulli
+permutation = _default.permutation
+categorical = _default.categorical
+get_state = _default.get_state
+set_state = _default.set_state

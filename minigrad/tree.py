@@ -1,0 +1,45 @@
+"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+# None for a leaf, else (container type, dict keys or None, the children's structures). Hashable.
+Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves of `tree`, in order, and the structure that `unflatten` rebuilds it from."""
+    leaves: list[Any] = []
+    return leaves, _take_apart(tree, leaves)
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The reverse of `flatten`."""
+    return _put_together(structure, iter(leaves))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A tree of the same structure, with `function` applied to each leaf."""
+    leaves, structure = flatten(tree)
+    return unflatten(structure, map(function, leaves))
+
+
+def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_make")):
+        return kind, None, tuple([_take_apart(child, leaves) for child in tree])
+    if kind is dict or kind is OrderedDict:
+        return kind, tuple(tree), tuple([_take_apart(child, leaves) for child in tree.values()])
+    leaves.append(tree)
+    return None
+
+
+def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    items = [_put_together(child, leaves) for child in children]
+    if keys is not None:
+        return kind(zip(keys, items))
+    return getattr(kind, "_make", kind)(items)
