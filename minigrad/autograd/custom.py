@@ -1,14 +1,20 @@
 """Running a user's backward rule: on read-only arguments, with its answer checked."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, tree
 from ..op import Array, Op, Operand
 from ..ops.axes import broadcasts_to
 from ..ops.operands import LateFloat, operand
+from ..ops.shape import Reshape
+from .mode import RECORDING
+
+IN_RECORDED_RULE: ContextVar[bool] = ContextVar("in_recorded_rule", default=False)
 
 
 def checked_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
@@ -54,6 +60,27 @@ class OpaqueBackward(Op):
         null = np.empty(0, bool)
         return tuple([null if part is None else part for part in checked_backward(self.op, grad, out, list(rest))])
 
+    def backward(self, *arguments: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{self.op._name} has no second derivative: for that, its backward may use only NumPy functions "
+            "that work on tensors, and make buffers with np.zeros_like(x)"
+        )
+
+
+def _recorded_backward(op: Op, arguments: tuple[Any, Any, Sequence[Array]]) -> list[Array]:
+    """The rule, run on tensors. It gets views of them, so that a write reaches nobody else's."""
+    leaves, structure = tree.flatten(arguments)
+    views: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else x for x in leaves]
+    before = [(view, view._data) for view in views if isinstance(view, Operand)]  # type: ignore[attr-defined]
+    restore = IN_RECORDED_RULE.set(True)
+    try:
+        gradients = checked_backward(op, *tree.unflatten(structure, views))
+    finally:
+        IN_RECORDED_RULE.reset(restore)
+    if any(view._data is not data for view, data in before):  # type: ignore[attr-defined]
+        raise ValueError(f"{op._name}.backward writes into one of its arguments")
+    return gradients
+
 
 def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opaque: bool) -> list[Array]:
     several = isinstance(out, tuple)
@@ -62,7 +89,11 @@ def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opa
             np.zeros_like(part) if each is None and dtypes.is_float(part.dtype) else each
             for each, part in zip(grad, out)
         )
-    if not opaque:
+    if RECORDING.get():
+        # A rule that fails on tensors still has a first derivative; one that is broken fails again on arrays.
+        with suppress(TypeError, ValueError, AttributeError):
+            return _recorded_backward(op, (grad, out, inputs))
+    elif not opaque:
         return checked_backward(op, grad, out, inputs)
     grads, outs = (grad, out) if several else ((grad,), (out,))
     rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several)

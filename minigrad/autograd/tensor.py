@@ -15,7 +15,7 @@ from ..op import Array, Op, Primitive, Shape, Spec, read_only
 from ..ops import index, operands
 from ..ops.operands import cast, operand
 from .accumulator import owns_alone
-from .custom import custom_argument
+from .custom import IN_RECORDED_RULE, custom_argument
 from .methods import Binary, Methods
 from .mode import RECORDING, TRACE
 from .tape import Edge, Node, backpropagate
@@ -177,6 +177,8 @@ class Tensor(Methods):
 
     def __float__(self) -> float:
         if self._is_recorded():
+            if IN_RECORDED_RULE.get():
+                raise TypeError("float() of this tensor would drop its gradient")
             warn("float() of this tensor drops its gradient; to do so, use .item()")
         return float(self._scalar("float()"))
 
@@ -227,8 +229,9 @@ class Tensor(Methods):
         parsed, values, arrays, shape = index.assignment(self, key, value)
         if parsed is None:
             result = values if isinstance(values, Tensor) else Tensor(values)
-            if self._edge and RECORDING.get():  # the old value stays connected, with a gradient of zero
-                result = index.Assign(False, ())(self, result) if shape == result.shape else result
+            if (self._edge or result._edge) and RECORDING.get():
+                # A node of its own; and the old value stays connected, with a gradient of zero.
+                result = index.Assign(False, ())(self, result)
         elif shape != self.shape:
             result = index.Assign(False, parsed)(self.reshape(shape), values, *arrays).reshape(self.shape)
         else:
@@ -442,7 +445,8 @@ def differentiate(
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:
-        seeds = [(y._edge, _seed(y, grad)) for y, grad in zip(outputs, grads) if y._edge]
+        checked = [(y._edge, _seed(y, grad)) for y, grad in zip(outputs, grads) if dtypes.is_float(y.dtype)]
+        seeds = [(edge, seed) for edge, seed in checked if edge]
         with np.errstate(all="ignore"):
             found = backpropagate(
                 seeds if on_tensors else [(edge, seed._data) for edge, seed in seeds],
