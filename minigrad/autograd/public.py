@@ -24,7 +24,11 @@ def _as_tensor(result: Array) -> Tensor:
 def public_any(function: Callable[P, Any]) -> Callable[P, Any]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
-        result = function(*args, **kwargs)
+        if args and isinstance(args[0], Tensor):
+            result = function(*args, **kwargs)
+        else:
+            with np.errstate(all="ignore"):  # on arrays, the operators inside are NumPy's, which warn
+                result = function(*args, **kwargs)
         if isinstance(result, Tensor):
             return result
         if any(result is given for given in (*args, *kwargs.values())):

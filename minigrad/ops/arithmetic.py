@@ -231,6 +231,9 @@ relu = unary(Relu())
 def clip(x: Array, min: Array = None, max: Array = None) -> Array:
     """`x` limited to the range from `min` to `max`; either may be `None`. The slope at the bounds is 1."""
     x = operand(x)
+    if dtypes.is_integer(x.dtype):  # a bound beyond the range of the type limits nothing
+        min = None if type(min) is int and min < np.iinfo(x.dtype).min else min
+        max = None if type(max) is int and max > np.iinfo(x.dtype).max else max
     if min is None and max is None:
         return copy(x)
     if min is not None:

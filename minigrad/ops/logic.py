@@ -7,8 +7,8 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import DType
 from ..op import Array
-from .elementwise import Discrete, Predicate, binary, unary
-from .operands import as_type, is_weak, operand, result_type
+from .elementwise import Discrete, Predicate, binary, unary, where
+from .operands import as_type, as_types, is_weak, operand, result_type
 
 
 class Comparison(Predicate):
@@ -17,14 +17,18 @@ class Comparison(Predicate):
     def prepare(self, *values: Any) -> list[Array]:
         operands = [x if is_weak(x) else operand(x) for x in values]
         dtype = result_type(*operands)
+        kinds = [None if is_weak(x) else dtypes.kind(x.dtype) for x in operands]
+        if dtypes.is_float(dtype) and set(kinds) == {"i", "u"}:  # no type holds both uint64 and a negative number
+            negative = operands[kinds.index("i")] < 0
+            return [where(negative, kind == "u", as_type(x, dtypes.uint64)) for x, kind in zip(operands, kinds)]
         if dtypes.is_float(dtype) and any(not is_weak(x) and dtypes.is_integer(x.dtype) for x in operands):
             dtype = dtypes.float64
         for wider in (dtype, dtypes.int64):
             try:
-                return [as_type(x, wider) for x in operands]
+                return as_types(values, operands, wider)
             except OverflowError:
                 continue
-        return [as_type(x, dtypes.float64) for x in operands]
+        return as_types(values, operands, dtypes.float64)
 
 
 class Equal(Comparison):

@@ -181,7 +181,15 @@ def promote(*values: Any, rule: Callable[[DType], DType] | None = None) -> list[
     dtype = result_type(*operands)
     if rule is not None:
         dtype = rule(dtype)
-    return [as_type(x, dtype) for x in operands]
+    return as_types(values, operands, dtype)
+
+
+def as_types(values: Sequence[Any], operands: Sequence[Any], dtype: DType) -> list[Array]:
+    """The operands made of `values`, in `dtype`. Lists are read anew, since float32 may have rounded them."""
+    return [
+        operand(given, dtype) if isinstance(given, (list, tuple)) and x.dtype != dtype else as_type(x, dtype)
+        for given, x in zip(values, operands)
+    ]
 
 
 def as_type(x: Any, dtype: DType) -> Array:

@@ -265,12 +265,13 @@ def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def nansum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The sum of the elements that are not NaN."""
     x = operand(x)
-    return sum(where(isnan(x), False, x), axis, keepdims=keepdims)
+    return sum(where(isnan(x), False, x), several_axes("nansum", axis, x.ndim), keepdims=keepdims)
 
 
 @implements(np.nanmean)
 def nanmean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The average of the elements that are not NaN."""
     x = operand(x)
+    axis = several_axes("nanmean", axis, x.ndim)
     total = nansum(widen(x), axis, keepdims=keepdims)
     return _narrowed(total / cast(sum(~isnan(x), axis, keepdims=keepdims), total.dtype), x)
