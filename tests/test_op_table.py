@@ -1,0 +1,250 @@
+"""Every case of `op_cases.py`, crossed with every property."""
+
+import inspect
+import operator
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from op_cases import CASES
+
+import minigrad as mg
+import minigrad.nn.functional as F
+from minigrad.op import Fused, Primitive, Spec
+
+TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
+REFUSALS = (ValueError, IndexError, TypeError)
+
+
+def each(condition=lambda case: True):
+    return pytest.mark.parametrize("case", list(filter(condition, CASES)), ids=lambda case: case.name)
+
+
+each_differentiable = each(lambda case: case.differentiable)
+
+
+def types(case):
+    return [dtype for kind in case.kinds for dtype in TYPES[kind]]
+
+
+def parts(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def leaves(arrays, copy=None):
+    return [mg.asarray(x, copy=copy).requires_grad_(x.dtype.kind == "f") for x in arrays]
+
+
+def score(case, *tensors):
+    """A scalar that is not linear in the results, so that second derivatives pass through each rule's `grad` too."""
+    floats = [y for y in parts(case.function(*tensors)) if y.dtype.kind == "f"]
+    return sum((mg.sin(y / (1 + abs(y))) * weights(y)).sum() for y in floats)
+
+
+def weights(like):
+    return np.cos(1 + np.arange(like.size)).reshape(like.shape).astype(like.dtype)
+
+
+def gradients(y, tensors, **options):
+    return mg.gradients(y, [x for x in tensors if x.dtype.kind == "f"], zeros=True, **options)
+
+
+def outcome(case, *tensors):
+    """The results, and then the gradients."""
+    results = parts(case.function(*tensors))
+    return [*results, *gradients(score(case, *tensors), tensors)] if case.differentiable else results
+
+
+def assert_same(actual, expected, exact=True):
+    assert len(actual) == len(expected)
+    for a, b in zip(actual, expected):
+        assert isinstance(a, mg.Tensor)
+        a, b = a.numpy(), b.numpy() if isinstance(b, mg.Tensor) else b
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if exact or a.dtype.kind != "f":
+            assert_array_equal(a, b)
+        else:
+            assert_allclose(a, b, rtol=100 * np.finfo(a.dtype).eps, atol=20 * np.finfo(a.dtype).eps)
+
+
+def expected_results(case, arrays, dtype):
+    """The reference's results. Where NumPy makes floats of integers, ours are float32."""
+    with warnings.catch_warnings(action="ignore"):
+        results = [np.asarray(y) for y in parts(case.reference(*[x.copy() for x in arrays]))]
+    float_type = case.float_type or (dtype if arrays and dtype in TYPES["f"] else "float32")
+    return [y.astype(float_type) if y.dtype.kind == "f" else y for y in results]
+
+
+def assert_slopes(scalar, arrays, analytic):
+    """`analytic` against central differences, an element at a time."""
+    step = 1e-6
+    for x, gradient in zip([x for x in arrays if x.dtype.kind == "f"], analytic, strict=True):
+        numeric = np.empty_like(x)
+        for at, centre in np.ndenumerate(x.copy()):
+            heights = []
+            for x[at] in (centre + step, centre - step):
+                heights.append(scalar(leaves(arrays)).item())
+            x[at], numeric[at] = centre, (heights[0] - heights[1]) / (2 * step)
+        assert np.isfinite(numeric).all()
+        assert_allclose(gradient.numpy(), numeric, rtol=1e-5, atol=1e-7, strict=True)
+
+
+@each()
+def test_values_and_types(case):
+    for dtype in types(case):
+        arrays = case.arrays(dtype)
+        assert_same(parts(case.function(*leaves(arrays))), expected_results(case, arrays, dtype), exact=False)
+
+
+@each(lambda case: case.inputs)
+@pytest.mark.parametrize("form", ["empty", "0-d"])
+def test_small_inputs_work_or_fail_as_in_numpy(case, form):
+    dtype = types(case)[0]
+    arrays = case.arrays(dtype, form)
+    try:
+        expected = expected_results(case, arrays, dtype)
+    except REFUSALS:
+        with pytest.raises(REFUSALS):
+            case.function(*leaves(arrays))
+        return
+    results = outcome(case, *leaves(arrays))
+    assert_same(results[: len(expected)], expected, exact=False)
+    if case.differentiable:
+        floats = [(x.shape, x.dtype) for x in arrays if x.dtype.kind == "f"]
+        assert [(grad.shape, grad.dtype) for grad in results[len(expected) :]] == floats
+
+
+@each()
+def test_only_float_results_of_differentiable_ops_are_recorded(case):
+    results = parts(case.function(*leaves(case.arrays(types(case)[0]))))
+    if case.differentiable:
+        assert [y.requires_grad for y in results] == [y.dtype.kind == "f" for y in results]
+    else:  # or a float is NaN, where a slope means nothing
+        assert not any(y.requires_grad and not np.isnan(y.numpy()).any() for y in results)
+
+
+@each_differentiable
+def test_first_derivative(case):
+    tensors = leaves(arrays := case.arrays())
+    assert_slopes(lambda tensors: score(case, *tensors), arrays, gradients(score(case, *tensors), tensors))
+
+
+@each_differentiable
+def test_second_derivative(case):
+    def slope(tensors, create_graph=False):
+        first = gradients(score(case, *tensors), tensors, create_graph=create_graph)
+        return sum((grad * weights(grad)).sum() for grad in first)
+
+    tensors = leaves(arrays := case.arrays())
+    assert_slopes(slope, arrays, gradients(slope(tensors, create_graph=True), tensors))
+
+
+@each_differentiable
+def test_create_graph_gives_the_same_bits(case):
+    for dtype in ("float16", "float32", "float64"):
+        tensors = leaves(case.arrays(dtype))
+        y = score(case, *tensors)
+        assert_same(gradients(y, tensors, create_graph=True), gradients(y, tensors))
+
+
+def strided(x):
+    """The same values, backwards, with gaps, and with the axes in the opposite order."""
+    room = np.zeros([2 * size for size in x.shape], x.dtype, order="F")
+    view = room[(*[slice(None, None, -2)] * x.ndim, ...)]
+    view[...] = x
+    return view
+
+
+@each(lambda case: case.inputs)
+def test_strided_inputs(case):
+    arrays = case.arrays(types(case)[0])
+    expected = outcome(case, *leaves(arrays))
+    assert_same(outcome(case, *leaves(map(strided, arrays), copy=False)), expected, exact=False)
+
+
+@each(lambda case: case.inputs)
+def test_arguments_are_untouched(case):
+    tensors = leaves(case.arrays(dtype := types(case)[0]))
+    for y in outcome(case, *tensors):
+        with mg.no_grad():
+            if not any(y is x for x in tensors):
+                y *= y.dtype.type(0)
+    assert_same(tensors, case.arrays(dtype))
+
+
+@each(lambda case: case.inputs and case.name.split()[0] in mg.__all__ + F.__all__)
+def test_arrays_give_tensors_of_their_own(case):
+    for dtype in types(case):
+        arrays = case.arrays(dtype)
+        results = parts(case.function(*arrays))
+        assert_same(results, parts(case.function(*leaves(arrays))))
+        assert not any(np.shares_memory(x, y.numpy()) for x in arrays for y in results)
+
+
+@each(lambda case: case.spellings)
+def test_numpy_functions_and_methods_do_the_same(case):
+    tensors = leaves(case.arrays(types(case)[0]))
+    for spelling in case.spellings:
+        assert_same(outcome(case._replace(function=spelling), *tensors), outcome(case, *tensors))
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Each primitive that runs, with its inputs and results."""
+    log, run = [], Primitive._run
+
+    def logged(op, *inputs):
+        out = run(op, *inputs)
+        log.append((op, inputs, parts(out)))
+        return out
+
+    monkeypatch.setattr(Primitive, "_run", logged)
+    return log
+
+
+def run_to_second_order(case, dtype):
+    tensors = leaves(case.arrays(dtype))
+    case.function(*tensors)
+    if case.differentiable and dtype in TYPES["f"]:
+        first = gradients(score(case, *tensors), tensors, create_graph=True)
+        gradients([grad.sum() for grad in first], tensors)
+
+
+@each(lambda case: case.inputs and case.name.split()[0] not in ("tensor", "asarray", "zeros_like"))
+def test_shape_rules_agree_with_results(case, runs):
+    for dtype in types(case):
+        run_to_second_order(case, dtype)
+    assert runs
+    for op, inputs, results in runs:
+        inferred = op.infer(*[Spec(x.shape, x.dtype) for x in inputs])
+        for spec, y in zip([inferred] if isinstance(inferred, Spec) else inferred, results, strict=True):
+            shape = tuple(real if size is None else size for size, real in zip(spec.shape, y.shape, strict=True))
+            assert (shape, spec.dtype) == (y.shape, y.dtype), op
+
+
+def test_fused_ops_equal_their_decomposition(runs):
+    for case in CASES:
+        case.function(*leaves(case.arrays(types(case)[0])))
+    fused = [entry for entry in runs if isinstance(entry[0], Fused)]
+    assert {type(op) for op, _, _ in fused} == concrete(Fused)
+    for op, inputs, results in fused:
+        assert_same(parts(op.decompose(*leaves(inputs))), results, exact=False)
+
+
+def concrete(family):
+    children = [child for child in family.__subclasses__() if child.__module__.startswith("minigrad.ops.")]
+    return {leaf for child in children for leaf in concrete(child)} or {family}
+
+
+def test_every_primitive_has_a_case(runs):
+    for case in CASES:
+        run_to_second_order(case, types(case)[0])
+    assert concrete(Primitive) - {type(op) for op, _, _ in runs} == set()
+
+
+def test_every_public_function_and_operator_has_a_case():
+    functions = {name for module in (mg, F) for name in module.__all__ if inspect.isfunction(getattr(module, name))}
+    operators = {name for name in dir(mg.Tensor) if name.startswith("__") and name.strip("_") in operator.__all__}
+    not_ops = {"gradients", "is_grad_enabled", "jit", "__index__", "__contains__"}
+    assert (functions | operators) - not_ops - {case.name.split()[0] for case in CASES} == set()
