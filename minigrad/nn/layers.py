@@ -8,7 +8,7 @@ from .. import random
 from ..autograd.tensor import Tensor
 from ..devices import check_device
 from ..dtypes import DTypeLike
-from ..ops.axes import as_shape
+from ..ops.axes import as_integer, as_shape
 from . import functional as F
 from .module import Module, Parameter
 
@@ -50,6 +50,7 @@ class Sequential(Module):
         super().__init__()
         named = modules[0] if len(modules) == 1 and isinstance(modules[0], Mapping) else dict(enumerate(modules))
         for name, module in named.items():
+            self._check_new_name(str(name))
             self._put(str(name), module)
 
     def _put(self, name: str, module: object) -> None:
@@ -77,8 +78,15 @@ class Sequential(Module):
         return len(self._members(Module))
 
     def __getitem__(self, index: int | slice) -> Any:
-        members = self._members(Module)
-        return Sequential(dict(members[index])) if isinstance(index, slice) else members[index][1]
+        if isinstance(index, slice):
+            return Sequential(dict(self._members(Module)[index]))
+        return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put(self._members(Module)[index][0], module)
+        self._put(self._name_at(index), module)
+
+    def _name_at(self, index: int) -> str:
+        members = self._members(Module)
+        if not -len(members) <= as_integer("Sequential", "an index", index) < len(members):
+            raise IndexError(f"Sequential: index {index} is out of range for {len(members)} module(s)")
+        return members[index][0]

@@ -45,7 +45,11 @@ class Module:
     training: bool = True
     _buffers: Mapping[str, bool] = {}  # for each name, whether it belongs in the state dict
 
-    forward: Callable[..., Any]
+    def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the module computes."""
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method")
+
+    forward: Callable[..., Any] = _no_forward  # a variable, so that subclasses may choose any signature
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
@@ -58,14 +62,19 @@ class Module:
                     f"{name!r} is a {kind.__name__}, and a {type(value).__name__} in its place would drop out of "
                     f"training; assign a {kind.__name__} or None"
                 )
+        if name in self._buffers:
+            _check_buffer(name, value)
         object.__setattr__(self, name, value)
+
+    def _check_new_name(self, name: str) -> None:
+        if not name or "." in name or hasattr(self, name):
+            raise KeyError(f"a member cannot be named {name!r}: the name is empty, has a dot or is taken")
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Hold a tensor that is state but not trained. Unless `persistent`, it stays out of the state dict."""
-        if not isinstance(tensor, Tensor | None):
-            raise TypeError(f"buffer {name!r} must be a Tensor or None, not {type(tensor).__name__}")
-        if not name or "." in name or (hasattr(self, name) and name not in self._buffers):
-            raise KeyError(f"a buffer cannot be named {name!r}: the name is empty, has a dot or is taken")
+        _check_buffer(name, tensor)
+        if name not in self._buffers:
+            self._check_new_name(name)
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
 
@@ -183,9 +192,11 @@ class Module:
                 faults.append(f"{key!r} has type {value.dtype}, not {own[key].dtype}")
         if faults:
             raise ValueError(f"the state dict does not fit this {type(self).__name__}: {'; '.join(faults)}")
+        # Not from `values`, where Python floats have been rounded to float32.
+        converted = {key: Tensor(state_dict[key], own[key].dtype) for key in values}
         with no_grad():
-            for key, value in values.items():
-                own[key]._rebind(value.astype(own[key].dtype))
+            for key, value in converted.items():
+                own[key]._rebind(value)
         return keys
 
     def extra_repr(self) -> str:
@@ -198,6 +209,11 @@ class Module:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
+
+
+def _check_buffer(name: str, value: object) -> None:
+    if not isinstance(value, Tensor | None):
+        raise TypeError(f"buffer {name!r} must be a Tensor or None, not {type(value).__name__}")
 
 
 def _distinct(named: Any) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,260 @@
+"""Modules and layers, against PyTorch."""
+
+import copy
+import pickle
+import pickletools
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import minigrad as mg
+from minigrad import nn
+
+
+def tangled(lib):
+    """A model with nesting, shared members and buffers, in either library."""
+    model = lib.nn.Module()
+    model.body = lib.nn.Sequential(lib.nn.Linear(3, 4), lib.nn.ReLU(), lib.nn.Linear(4, 4, bias=False))
+    model.scale = lib.nn.Parameter(lib.ones(4))
+    model.register_buffer("count", lib.zeros((), dtype=lib.int64))
+    model.register_buffer("cache", lib.zeros(2), persistent=False)
+    model.register_buffer("absent", None)
+    model.plain = lib.ones(1)
+    model.again = model.body[0]
+    model.head = lib.nn.Linear(4, 4)
+    model.head.weight = model.body[2].weight
+    return model
+
+
+def values(model):
+    return {key: tensor.tolist() for key, tensor in model.state_dict().items()}
+
+
+@pytest.mark.parametrize("kind", ["parameters", "buffers", "modules", "children"])
+def test_names_and_order_are_pytorchs(kind):
+    model = tangled(mg)
+    names, members = zip(*getattr(model, f"named_{kind}")())
+    assert list(names) == [name for name, _ in getattr(tangled(torch), f"named_{kind}")()]
+    assert list(map(id, getattr(model, kind)())) == list(map(id, members))
+
+
+def test_repr_is_pytorchs():
+    assert repr(tangled(mg)) == repr(tangled(torch))
+
+
+def test_apply_visits_in_pytorchs_order():
+    ours, theirs = [], []
+    tangled(mg).apply(lambda module: ours.append(repr(module)))
+    tangled(torch).apply(lambda module: theirs.append(repr(module)))
+    assert ours == theirs
+
+
+def test_train_and_eval_reach_every_module_of_this_model_alone():
+    model, other = tangled(mg), tangled(mg)
+    assert not any(module.training for module in model.eval().modules())
+    assert all(module.training for module in other.modules())
+    assert all(module.training for module in model.train().modules())
+    with pytest.raises(ValueError, match="True or False"):
+        model.train("eval")
+
+
+def test_members_can_be_replaced_and_removed():
+    model = tangled(mg)
+    model.scale = replacement = nn.Parameter([2.0])
+    model.count = mg.tensor(7)
+    model.head = model.again = None
+    del model.body
+    assert values(model) == {"scale": [2.0], "count": 7}
+    assert next(model.parameters()) is replacement
+
+
+@pytest.mark.parametrize(("name", "value"), [("scale", mg.ones(4)), ("head", mg.relu), ("count", np.zeros(()))])
+def test_a_member_cannot_drop_out_silently(name, value):
+    model = tangled(mg)
+    before = values(model)
+    with pytest.raises(TypeError, match=name):
+        setattr(model, name, value)
+    assert values(model) == before
+
+
+@pytest.mark.parametrize("name", ["", "a.b", "scale", "train"])
+def test_bad_names_are_refused(name):
+    with pytest.raises(KeyError, match="cannot be named"):
+        tangled(mg).register_buffer(name, mg.ones(1))
+    with pytest.raises(KeyError, match="cannot be named"):
+        nn.Sequential({name.replace("scale", "training"): nn.ReLU()})
+
+
+def test_a_refused_buffer_is_not_registered():
+    model = nn.Module()
+    with pytest.raises(TypeError, match="Tensor or None"):
+        model.register_buffer("mean", [1.0])
+    model.mean = mg.ones(1)
+    assert not model.state_dict()
+
+
+def test_a_module_without_forward_says_so():
+    with pytest.raises(NotImplementedError, match="Module defines no forward"):
+        nn.Module()(mg.ones(1))
+
+
+def test_freezing_and_zero_grad():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    model[0].requires_grad_(False)
+    model(mg.ones(2)).backward()
+    assert [p.grad is None for p in model.parameters()] == [True, True, False, False]
+    model.zero_grad(set_to_none=False)
+    assert model[0].bias.grad is None
+    assert model[1].bias.grad.tolist() == [0]
+    model.zero_grad()
+    assert model[1].bias.grad is None
+
+
+def test_state_dicts_pass_to_and_from_pytorch():
+    ours, theirs = tangled(mg), tangled(torch)
+    parameters = list(map(id, ours.parameters()))
+    assert ours.load_state_dict(theirs.state_dict()) == ([], [])
+    assert list(values(ours).items()) == list(values(theirs).items())
+    assert list(map(id, ours.parameters())) == parameters
+    assert all(p.is_leaf and p.requires_grad for p in ours.parameters())
+
+    ours = tangled(mg)
+    theirs.load_state_dict({key: torch.tensor(value.numpy()) for key, value in ours.state_dict().items()})
+    assert values(theirs) == values(ours)
+
+
+def test_a_state_dict_is_a_snapshot():
+    model = tangled(mg)
+    state, before = model.state_dict(), values(model)
+    with mg.no_grad():
+        model.scale[0] = 5
+        model.count += 1
+    assert {key: tensor.tolist() for key, tensor in state.items()} == before
+    assert not any(tensor.requires_grad for tensor in state.values())
+    with pytest.raises(TypeError, match="snapshot"):
+        state["scale"][0] = 1
+    with pytest.raises(TypeError, match="snapshot"):
+        state["scale"] *= 2
+
+
+def test_loading_copies_and_keeps_the_models_types():
+    layer = nn.Linear(1, 1, dtype=mg.float64)
+    weight = np.ones((1, 1))
+    layer.load_state_dict({"weight": weight, "bias": np.ones(1, np.float16)})
+    weight[...] = 9
+    with mg.no_grad():
+        layer.bias[0] = 2
+    assert (layer.weight.item(), layer.bias.dtype) == (1, np.float64)
+    layer.load_state_dict({"weight": [[0.1]], "bias": [0.2]})
+    assert values(layer) == {"weight": [[0.1]], "bias": [0.2]}
+
+
+@pytest.mark.parametrize(
+    ("damage", "error", "message"),
+    [
+        (lambda state: state.pop("head.bias"), ValueError, "missing keys.*head.bias"),
+        (lambda state: state.update(extra=mg.ones(1)), ValueError, "unexpected keys.*extra"),
+        (lambda state: state.update({"head.bias": mg.ones(1)}), ValueError, r"head.bias.*\(1,\), not \(4,\)"),
+        (lambda state: state.update(count=mg.tensor(0.5)), ValueError, "count.*float32, not int64"),
+        (lambda state: state.update({"head.bias": "text"}), TypeError, "text"),
+    ],
+)
+def test_a_failed_load_changes_nothing(damage, error, message):
+    model, state = tangled(mg), tangled(mg).state_dict()
+    before = values(model)
+    damage(state)
+    with pytest.raises(error, match=message):
+        model.load_state_dict(state)
+    assert values(model) == before
+
+
+def test_a_lenient_load_reports_the_keys():
+    layer = nn.Linear(1, 1)
+    keys = layer.load_state_dict({"bias": [3.0], "extra": [1.0]}, strict=False)
+    assert (keys.missing_keys, keys.unexpected_keys, layer.bias.item()) == (["weight"], ["extra"], 3)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_clone_is_equal_and_independent_and_keeps_ties(clone):
+    model = tangled(mg).eval()
+    model.scale.requires_grad = False
+    twin = clone(model)
+    assert values(twin) == values(model)
+    assert twin.head.weight is twin.body[2].weight
+    assert not twin.training
+    assert [p.requires_grad for p in twin.parameters()] == [p.requires_grad for p in model.parameters()]
+    twin.head(mg.ones(4)).sum().backward()
+    twin.scale[0] = 5
+    assert twin.head.bias.grad.tolist() == [1] * 4
+    assert model.head.bias.grad is None
+    assert model.scale.tolist() == [1] * 4
+
+
+def test_pickles_name_public_paths_only():
+    model = tangled(mg)
+    data = pickle.dumps([model, model.state_dict(), mg.optim.Adam(model.parameters()), mg.random.default_rng(0)])
+    paths = {text for _, text, _ in pickletools.genops(data) if isinstance(text, str) and text.startswith("minigrad")}
+    assert paths == {"minigrad", "minigrad.nn", "minigrad.optim", "minigrad.random"}
+
+
+@pytest.mark.parametrize("shape", [(3,), (5, 3), (2, 5, 3), (0, 3)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_values_and_gradients_are_pytorchs(shape, bias):
+    ours, theirs = (
+        lib.Sequential(lib.Linear(3, 7, bias), lib.ReLU(), lib.Linear(7, 2, bias)) for lib in (nn, torch.nn)
+    )
+    ours.load_state_dict(theirs.state_dict())
+    data = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    results = []
+    for lib, model in ((mg, ours), (torch, theirs)):
+        x = lib.tensor(data, requires_grad=True)
+        y = model(x)
+        (y * y).sum().backward()
+        results.append([y.detach(), x.grad, *[p.grad for p in model.parameters()]])
+    for got, expected in zip(*results, strict=True):
+        assert_allclose(got.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6, strict=True)
+
+
+def test_linear_starts_uniform_and_follows_the_seed():
+    mg.random.seed(0)
+    layer = nn.Linear(16, 500)
+    for parameter in layer.parameters():
+        assert stats.kstest(parameter.numpy().ravel(), stats.uniform(-0.25, 0.5).cdf).pvalue > 1e-3
+    mg.random.seed(0)
+    assert_array_equal(nn.Linear(16, 500).weight.numpy(), layer.weight.numpy())
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nn.Linear(-1, 2), ValueError, "Linear.*negative"),
+        (lambda: nn.Linear(2.5, 2), TypeError, "Linear.*2.5"),
+        (lambda: nn.Linear(2, 2, dtype=mg.int32), TypeError, "int32"),
+        (lambda: nn.Linear(3, 2)(mg.ones((5, 4))), ValueError, r"\(5, 4\).*\(2, 3\)"),
+        (lambda: nn.Sequential([nn.ReLU()]), TypeError, "modules, not a list"),
+        (lambda: nn.Sequential(nn.ReLU())[1], IndexError, "index 1.*1 module"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_sequential_is_indexed_and_extended_like_pytorchs():
+    def edited(lib):
+        relu = lib.ReLU()
+        model = lib.Sequential(OrderedDict(first=lib.Linear(1, 2), act=relu, last=lib.Linear(2, 3), again=relu))
+        model[-2] = lib.Linear(2, 4)
+        model.append(lib.Linear(4, 5))
+        return len(model), repr(list(model)), repr(model[1:]), repr(model[2])
+
+    assert edited(nn) == edited(torch.nn)
+
+
+def test_appending_to_a_slice_overwrites_nothing():
+    first, second, third = nn.ReLU(), nn.ReLU(), nn.ReLU()
+    assert list(nn.Sequential(first, second)[1:].append(third)) == [second, third]
