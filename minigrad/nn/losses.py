@@ -4,7 +4,9 @@ from typing import Any, Literal, TypeAlias
 
 from .. import dtypes
 from ..op import Array
+from ..ops.axes import as_integer
 from ..ops.elementwise import where
+from ..ops.logic import isfinite
 from ..ops.operands import cast, operand, widen
 from ..ops.reduce import mean, sum
 from ..ops.shape import moveaxis
@@ -40,14 +42,16 @@ def cross_entropy(
     has_labels = _check_classification(logits, target)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must be from 0 to 1, not {label_smoothing}")
-    dtype, logits = logits.dtype, widen(logits)
+    ignore_index = as_integer("cross_entropy", "ignore_index", ignore_index)
+    dtype, logits, classes = logits.dtype, widen(logits), logits.shape[min(1, logits.ndim - 1)]
     if has_labels:
+        if target.dtype == dtypes.uint64:  # the cast could turn a wrong label into `ignore_index`
+            target = CheckLabels(classes, ignore_index)(target)
         target = cast(target, dtypes.int64)
         if logits.ndim == 2 and weight is None and reduction == "mean" and not label_smoothing:
             return cast(CrossEntropy(ignore_index)(logits, target)[0], dtype)
 
     log_p = log_softmax(moveaxis(logits, 1, -1) if logits.ndim > 2 else logits)
-    classes = log_p.shape[-1]
     weight = 1 if weight is None else operand(weight, log_p.dtype)
     if getattr(weight, "shape", (classes,)) != (classes,):
         raise ValueError(f"cross_entropy: weight must have shape ({classes},), one a class, not {weight.shape}")
@@ -57,7 +61,7 @@ def cross_entropy(
     else:
         used, wanted = True, cast(moveaxis(target, 1, -1) if target.ndim > 2 else target, log_p.dtype)
     shares = where(used, wanted * (1 - label_smoothing) + label_smoothing / max(classes, 1), 0) * weight
-    losses = -sum(shares * where((shares == 0) & (log_p == -float("inf")), 0, log_p), -1)
+    losses = -sum(shares * where((shares != 0) | isfinite(log_p), log_p, 0), -1)
     if has_labels and reduction == "mean":
         counted = sum(wanted * weight)
         return cast(sum(losses) / where(counted == 0, 1, counted), dtype)
