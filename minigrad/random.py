@@ -17,9 +17,9 @@ from .autograd.mode import TRACE
 from .autograd.snapshot import Snapshot
 from .autograd.tensor import Tensor
 from .dtypes import DType, DTypeLike, as_dtype
-from .op import Array, Shape
+from .op import Array, Operand, Shape
 from .ops.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
-from .ops.operands import LateFloat, is_weak, operand, result_type
+from .ops.operands import LateFloat, cast, is_weak, operand, result_type
 
 __all__ = [
     "Generator",
@@ -61,11 +61,13 @@ def _float_settings(name: str, dtype: DTypeLike, *settings: Any) -> tuple[DType,
     result = dtypes.inexact(result_type(*typed)) if dtype is None else as_dtype(dtype)
     if not dtypes.is_float(result):
         raise TypeError(f"{name} draws floats, not {result}")
-    return result, operands
+    wide = dtypes.widened(result)  # so that `high - low` cannot overflow
+    return result, [x if is_weak(x) else cast(x, wide) for x in operands]
 
 
-def _is_number(x: Any) -> bool:
-    return is_weak(x) and not isinstance(x, LateFloat)
+def _is_known(x: Any) -> bool:
+    """Whether `x` can be checked without branching on a tensor, which `jit` could not compile."""
+    return not isinstance(x, Operand | LateFloat)
 
 
 class Generator:
@@ -116,6 +118,7 @@ class Generator:
         """Floats spread evenly from `low` to `high`; differentiable in both."""
         dtype, (low, high) = _float_settings("uniform", dtype, low, high)
         draws = self._unit(_shape_for("uniform", size, low, high), dtype)
+        draws = cast(draws, dtypes.widened(dtype))
         return asarray(draws * (high - low) + low, dtype)
 
     def normal(
@@ -123,7 +126,7 @@ class Generator:
     ) -> Tensor:
         """Normal floats with mean `loc` and standard deviation `scale`; differentiable in both."""
         dtype, (loc, scale) = _float_settings("normal", dtype, loc, scale)
-        if _is_number(scale) and scale < 0:
+        if _is_known(scale) and np.any(scale < 0):
             raise ValueError(f"normal: scale cannot be negative, but is {scale}")
         radius, turn = self._unit((2, *_shape_for("normal", size, loc, scale)), dtypes.widened(dtype))
         draws = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()  # Box and Muller's method
@@ -145,7 +148,7 @@ class Generator:
     def bernoulli(self, p: Any = 0.5, size: ShapeLike | None = None) -> Tensor:
         """Booleans that are true with probability `p`."""
         dtype, (p,) = _float_settings("bernoulli", None, p)
-        if _is_number(p) and not 0 <= p <= 1:
+        if _is_known(p) and not np.all((p >= 0) & (p <= 1)):
             raise ValueError(f"bernoulli: p must be from 0 to 1, not {p}")
         drawn: Tensor = self._unit(_shape_for("bernoulli", size, p), dtypes.widened(dtype)) < p
         return drawn
