@@ -1,0 +1,214 @@
+"""Optimizers, against PyTorch's trajectories."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+
+SHAPES = [(3, 4), (5,), ()]
+SETTINGS = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "weight_decay": 0.1, "maximize": True}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1, "maximize": True}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.5, 0.8), "eps": 0.01}),
+    ("Adam", {"lr": 0.1, "betas": (0.0, 0.0)}),
+    ("Adam", {"lr": 0.1, "weight_decay": 0.1, "maximize": True}),
+    ("Adam", {"lr": 0.1, "betas": (0.9, 0.5), "amsgrad": True, "weight_decay": 0.1}),
+]
+every_setting = pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
+with_state = pytest.mark.parametrize(("name", "settings"), [SETTINGS[3], SETTINGS[-1]], ids=["SGD", "Adam"])
+
+
+def parameters(lib, dtype=np.float64):
+    rng = np.random.default_rng(0)
+    return [lib.nn.Parameter(lib.tensor(np.array(rng.normal(size=shape), dtype))) for shape in SHAPES]
+
+
+def make(lib, name, settings, dtype=np.float64):
+    return getattr(lib.optim, name)(parameters(lib, dtype), **settings)
+
+
+def held(optimizer):
+    return [p for group in optimizer.param_groups for p in group["params"]]
+
+
+def position(optimizer):
+    return np.concatenate([p.detach().numpy().ravel() for p in held(optimizer)])
+
+
+def descend(optimizer, steps):
+    """Follow a quadratic whose minimum moves with the step's number, in either library."""
+    for step in steps:
+        optimizer.zero_grad()
+        sum(((p - float(np.sin(step))) ** 2).sum() for p in held(optimizer)).backward()
+        optimizer.step()
+    return position(optimizer)
+
+
+@every_setting
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 2e-5)])
+def test_trajectories_are_pytorchs(name, settings, dtype, tolerance):
+    ours, theirs = (descend(make(lib, name, settings, dtype), range(40)) for lib in (mg, torch))
+    assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
+
+
+@with_state
+def test_groups_freezing_and_changed_settings_act_as_in_pytorch(name, settings):
+    def run(lib):
+        first, second, third = parameters(lib)
+        optimizer = getattr(lib.optim, name)([{"params": [first]}, {"params": second, "lr": 0.01}], **settings)
+        second.requires_grad_(False)
+        frozen = descend(optimizer, range(3))
+        assert second not in optimizer.state
+        second.requires_grad_(True)
+        optimizer.add_param_group({"params": [third], "weight_decay": 0.5})
+        optimizer.param_groups[0]["lr"] = 0.03
+        return np.concatenate([frozen, descend(optimizer, range(3, 9))])
+
+    assert_allclose(run(mg), run(torch), rtol=1e-11)
+
+
+@every_setting
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_resumed_run_equals_the_unbroken_one(name, settings, dtype):
+    unbroken = make(mg, name, settings, dtype)
+    descend(unbroken, range(5))
+    state, weights = unbroken.state_dict(), copy.deepcopy(held(unbroken))
+    expected = descend(unbroken, range(5, 40))  # which must leave the snapshot as it was
+    for saved in (state, state, pickle.loads(pickle.dumps(state))):
+        resumed = getattr(mg.optim, name)(copy.deepcopy(weights), lr=123.0)
+        resumed.load_state_dict(saved)
+        assert_array_equal(descend(resumed, range(5, 40)), expected)
+
+
+@every_setting
+def test_resuming_from_pytorchs_state_dict(name, settings):
+    theirs = make(torch, name, settings)
+    descend(theirs, range(5))
+    ours = getattr(mg.optim, name)([mg.nn.Parameter(p.detach()) for p in held(theirs)])
+    ours.load_state_dict(theirs.state_dict())
+    assert_allclose(descend(ours, range(5, 10)), descend(theirs, range(5, 10)), rtol=1e-11)
+
+
+@with_state
+def test_the_state_has_pytorchs_layout_and_refuses_writes(name, settings):
+    ours, theirs = make(mg, name, settings), make(torch, name, settings)
+    for optimizer in (ours, theirs):
+        descend(optimizer, range(3))
+    got, expected = ours.state_dict(), theirs.state_dict()
+    assert got["param_groups"][0].items() <= expected["param_groups"][0].items()
+    for number, state in expected["state"].items():
+        assert got["state"][number].keys() == state.keys()
+        for key, value in got["state"][number].items():
+            assert_allclose(value.numpy(), state[key].numpy(), rtol=1e-11)
+            with pytest.raises(TypeError, match="snapshot"):
+                value[...] = 0
+
+
+@with_state
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda saved: saved["param_groups"][0]["params"].pop(), r"groups of \[2\]"),
+        (lambda saved: saved["param_groups"][0].update(lr=-1.0), "lr"),
+        (lambda saved: saved["state"].update({7: {}}), r"\[7\]"),
+        (lambda saved: saved["state"].update({2: saved["state"][1]}), r"shape \(5,\)"),
+    ],
+)
+def test_a_failed_load_changes_nothing(name, settings, damage, message):
+    optimizer, twin, other = (make(mg, name, {**settings, "lr": lr}) for lr in (0.1, 0.1, 0.2))
+    for each in (optimizer, twin, other):
+        descend(each, range(3))
+    saved = other.state_dict()
+    damage(saved)
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(saved)
+    assert_array_equal(descend(optimizer, range(3)), descend(twin, range(3)))
+
+
+@with_state
+def test_float16_parameters_have_float32_state(name, settings):
+    ours = make(mg, name, settings, np.float16)
+    got = descend(ours, range(5))
+    assert got.dtype == np.float16
+    assert_allclose(got, descend(make(torch, name, settings), range(5)), atol=5e-3)
+    assert all(v.dtype == np.float32 for state in ours.state.values() for key, v in state.items() if key != "step")
+
+
+def test_adam_leaves_a_float16_parameter_with_gradient_zero_unchanged():
+    optimizer = make(mg, "Adam", {}, np.float16)
+    before = position(optimizer)
+    for p in held(optimizer):
+        p.grad = mg.zeros_like(p)
+    optimizer.step()
+    assert_array_equal(position(optimizer), before)
+
+
+@every_setting
+def test_a_step_changes_no_gradient_and_no_array_handed_out(name, settings):
+    optimizer = make(mg, name, settings)
+    descend(optimizer, range(1))
+    p = held(optimizer)[0]
+    array, values, gradient = p.numpy(), p.tolist(), p.grad.tolist()
+    optimizer.step()
+    assert array.tolist() == values != p.tolist()
+    assert p.grad.tolist() == gradient
+    assert p.is_leaf
+
+
+def test_a_closure_is_recorded_even_under_no_grad():
+    p = mg.nn.Parameter(3.0)
+
+    def closure():
+        (loss := p * p).backward()
+        return loss
+
+    with mg.no_grad():
+        assert mg.optim.SGD([p], lr=0.25).step(closure).item() == 9
+    assert p.item() == 1.5
+
+
+def test_a_users_optimizer_gets_groups_and_state_dicts():
+    class Decaying(mg.optim.Optimizer):
+        @mg.no_grad()
+        def step(self):
+            for p in held(self):
+                self.state[p]["count"] = count = self.state[p].get("count", 0) + 1
+                p -= self.param_groups[0]["lr"] / count * p.grad
+
+    p = mg.nn.Parameter(0.0)
+    p.grad = mg.tensor(1.0)
+    first, second = Decaying([p], {"lr": 1.0}), Decaying([p], {"lr": 9.0})
+    first.step()
+    second.load_state_dict(first.state_dict())
+    second.step()
+    assert p.item() == -1.5
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda p: mg.optim.SGD(p), TypeError, "iterable"),
+        (lambda p: mg.optim.SGD([]), ValueError, "no parameters"),
+        (lambda p: mg.optim.SGD([p, p]), ValueError, "twice"),
+        (lambda p: mg.optim.SGD([p * 2]), ValueError, "leaves"),
+        (lambda p: mg.optim.SGD([np.ones(1)]), TypeError, "ndarray"),
+        (lambda p: mg.optim.SGD([{"params": {p}}]), TypeError, "set"),
+        (lambda p: mg.optim.SGD([p], lr=-1), ValueError, "lr"),
+        (lambda p: mg.optim.SGD([p], momentum=float("nan")), ValueError, "momentum"),
+        (lambda p: mg.optim.SGD([p], nesterov=True), ValueError, "nesterov"),
+        (lambda p: mg.optim.Adam([p], betas=(0.9, 1.0)), ValueError, "betas"),
+        (lambda p: mg.optim.Adam([{"params": [p], "eps": -1.0}]), ValueError, "eps"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(mg.nn.Parameter([1.0]))
