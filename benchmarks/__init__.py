@@ -1,0 +1,1 @@
+"""Times minigrad against PyTorch and JAX. Run `python -m benchmarks --help`."""
