@@ -22,6 +22,7 @@ from .autograd.mode import enable_grad, is_grad_enabled, no_grad
 from .autograd.public import public as _public
 from .autograd.public import public_selection as _public_selection
 from .autograd.tensor import Tensor
+from .compiler.jitted import jit
 from .errors import AxisError, JitError, JitWarning
 from .exports import claim_classes as _claim_classes
 from .op import Op
@@ -133,7 +134,7 @@ topk = _public_selection(_ops.order.topk)
 matmul = _public(_ops.product.matmul)
 
 __all__ = [
-    "nn", "optim", "random", "Tensor", "Op", "gradients", "no_grad", "enable_grad", "is_grad_enabled",
+    "nn", "optim", "random", "Tensor", "Op", "jit", "gradients", "no_grad", "enable_grad", "is_grad_enabled",
     "AxisError", "JitError", "JitWarning",
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16",
     "float32", "float64", "complex64", "complex128",

@@ -1,0 +1,1 @@
+"""`jit`: from a traced call, through a plan, to LLVM IR and native code."""

@@ -1,0 +1,117 @@
+"""A jitted function's arguments: which may vary between runs of one trace, and what stands in for them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import tree
+from ..autograd.mode import RECORDING
+from ..autograd.tensor import Tensor
+from ..graph.tracer import Tracer
+from ..op import Array
+from ..ops.operands import operand
+from .floats import FloatArgument, settled
+from .guards import PLAIN, same
+
+_LEAVES = frozenset([Tensor, np.ndarray, float, int])
+
+
+def _is_data(leaf: Any) -> bool:
+    """Whether this is an array that a tensor can stand for. A 0-d one is weak, as no tensor is."""
+    return isinstance(leaf, np.ndarray) and leaf.ndim > 0 and leaf.dtype.kind not in "OSUMm"
+
+
+def split(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Tensor], list[Array], Sequence[Any]]:
+    """A key that is equal for calls that can share a trace, the tensors, other variable data, and all leaves."""
+    leaves: Sequence[Any] = args
+    structure = None
+    if kwargs or not _LEAVES.issuperset(map(type, args)):
+        leaves, structure = tree.flatten((args, kwargs))
+    key: list[Any] = [structure, RECORDING.get()]
+    tensors, others = [], []
+    for leaf in leaves:
+        if isinstance(leaf, Tensor):
+            tensors.append(leaf)
+            key.append((leaf._data.shape, leaf._data.dtype))
+        elif _is_data(leaf):
+            others.append(leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else operand(leaf))
+            key.append((np.ndarray, leaf.shape, leaf.dtype))
+        elif isinstance(leaf, float):
+            others.append(np.array(leaf))
+            key.append(float)
+        elif isinstance(leaf, np.ndarray):
+            key.append((np.ndarray, leaf.shape, leaf.dtype, leaf.tobytes()))
+        else:  # an object stays alive in the guards, so its id is not reused
+            key.append((type(leaf), repr(leaf)) if isinstance(leaf, PLAIN) else id(leaf))
+    return tuple(key), tensors, others, leaves
+
+
+def objects(args: tuple[Any, ...], kwargs: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """By name, the arguments through which the function can reach state."""
+    found = {}
+    for position, (name, given) in enumerate([*[("", each) for each in args], *kwargs.items()]):
+        name = name or (names[position] if position < len(names) else f"argument {position}")
+        leaves = tree.flatten(given)[0]
+        for number, leaf in enumerate(leaves):
+            if not isinstance(leaf, (Tensor, np.ndarray, *PLAIN)):
+                found[name if leaf is given else f"{name}[{number}]"] = leaf
+    return found
+
+
+class StandIns:
+    """The arguments for a trace: tensors in place of arrays, and `FloatArgument`s in place of floats."""
+
+    def __init__(self, tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._tracer = tracer
+        self.pinned: set[int] = set()
+        self._position = -1
+        self._arrays: list[tuple[Array, Tensor, Array]] = []
+        self._given = [*args, *kwargs.values()]
+        self._passed = [self._substituted(each) for each in self._given]
+        self._before = tree.flatten(self._passed)
+        self.count = len(tracer.pulled)
+        self.args, self.kwargs = self._passed[: len(args)], dict(zip(kwargs, self._passed[len(args) :]))
+
+    def _substituted(self, given: Any) -> Any:
+        leaves, structure = tree.flatten(given)
+        new = [self._stand_in(leaf) for leaf in leaves]
+        return given if all(a is b for a, b in zip(leaves, new)) else tree.unflatten(structure, new)
+
+    def _stand_in(self, leaf: Any) -> Any:
+        self._position += 1
+        if _is_data(leaf):
+            tensor: Tensor = self._tracer.pull(lambda: np.array(operand(leaf), order="C"))
+            self._arrays.append((leaf, tensor, tensor._data))
+            return tensor
+        if isinstance(leaf, float):
+            value = self._tracer.pull(lambda: np.array(leaf))
+            return FloatArgument(leaf, value, self.pinned, frozenset([self._position]))
+        return leaf
+
+    def hand_back_changes(self) -> None:
+        """If the function has changed an array or a container that it was given, do so to the caller's."""
+        for array, tensor, before in self._arrays:
+            if tensor._data is not before:
+                self._tracer.refuse("it writes into a NumPy array that it was given")
+                array[...] = tensor._data
+        leaves, structure = tree.flatten(self._passed)
+        if structure != self._before[1] or not all(map(same, leaves, self._before[0])):
+            self._tracer.refuse("it changes a list or dict that it was given")
+            for given, passed in zip(self._given, self._passed):
+                self._copy_back(given, passed)
+
+    def _copy_back(self, given: Any, passed: Any) -> Any:
+        if type(given) is not type(passed) or given is passed or not isinstance(given, list | tuple | dict):
+            originals = {id(tensor): array for array, tensor, _ in self._arrays}
+            return given if given is passed else tree.map_leaves(lambda x: originals.get(id(x), settled(x)), passed)
+        if isinstance(given, dict):
+            items = {key: self._copy_back(given.get(key), value) for key, value in passed.items()}
+            given.clear()
+            given.update(items)
+            return given
+        merged = [self._copy_back(given[at] if at < len(given) else None, value) for at, value in enumerate(passed)]
+        if isinstance(given, list):
+            given[:] = merged
+            return given
+        return getattr(type(given), "_make", tuple)(merged)

@@ -1,0 +1,202 @@
+"""`jit`: deciding, for each call, between compiled code, a new trace and the function itself."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from .. import tree
+from ..autograd.mode import TRACE
+from ..errors import JitError, JitWarning, warn
+from ..graph.run import SizeChanged
+from ..graph.tracer import Tracer
+from . import arguments
+from .call import CompiledCall, Stale
+from .effects import Effects
+from .floats import settled
+from .reach import Reach
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SIGNATURES, _VARIANTS = 32, 8  # kept for a function, and for each signature
+# After this many traces in a row that were each used just once, take a break from compiling.
+_PATIENCE, _BREAK = 64, 1000
+
+
+class _Turns:
+    """Compiled calls share the thread pool, and may share state, so they take turns."""
+
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_Turns, "lock", threading.RLock()))
+
+
+class Jitted(Generic[P, R]):
+    """What `jit` makes of a function."""
+
+    def __init__(self, function: Callable[P, R], strict: bool) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._strict = function, strict
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        # By signature, oldest first: its compiled variants, or why it runs eagerly.
+        self._cache: dict[Any, list[CompiledCall] | str] = {}
+        self._latest: CompiledCall | str = "it has not been called"
+        self._traces, self._why_traced = 0, "it was the first call"
+        self._misses = 0  # in a row
+        self._changed_last_time: str | None = None
+        self._has_warned = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if TRACE.get() is None:
+            key, tensors, others, leaves = arguments.split(args, kwargs)
+            with _Turns.lock:
+                variants = self._cache.get(key, ())
+                reason = None
+                for compiled in () if type(variants) is str else variants:
+                    try:
+                        result: R = compiled(tensors, others, leaves)  # type: ignore[operator]
+                    except Stale as stale:
+                        reason = reason or str(stale)
+                        continue
+                    except SizeChanged as error:
+                        variants = self._cache[key] = str(error)
+                        break
+                    self._latest, self._misses, self._changed_last_time = compiled, 0, None
+                    return result
+                if type(variants) is str:
+                    self._latest = variants
+                elif self._is_worth_tracing():
+                    return self._trace(args, kwargs, reason)
+        return self._function(*args, **kwargs)
+
+    def _is_worth_tracing(self) -> bool:
+        self._misses += 1
+        if self._misses > _PATIENCE and self._misses % _BREAK:
+            self._latest = f"what it depends on is new on every call; last, {self._why_traced}"
+            return False
+        return True
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str | None) -> R:
+        """Call the function under a tracer. Then keep its results, or undo it and run the compiled code."""
+        key, tensors, others, leaves = arguments.split(args, kwargs)
+        if self._traces:
+            made_state = self._changed_last_time and f"the call before had changed {self._changed_last_time}"
+            self._why_traced = (
+                reason or made_state or "the arguments' shapes, types or values, or the grad mode, were new"
+            )
+        self._traces += 1
+        names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
+        reach, tracer = Reach(self._function, arguments.objects(args, kwargs, names)), Tracer()
+        restore = TRACE.set(tracer)
+        try:
+            stand_ins = arguments.StandIns(tracer, args, kwargs)
+            result = self._function(*stand_ins.args, **stand_ins.kwargs)
+            effects = Effects(tracer, tensors, reach.tensors, result)
+        except BaseException:
+            tracer.undo()
+            raise
+        finally:
+            TRACE.reset(restore)
+        stand_ins.hand_back_changes()
+
+        if self._made_state(reach, tracer) or tracer.obstacle:
+            self._run_eagerly(key, tracer)
+            _settle_floats(reach.containers)
+            if any(settled(leaf) is not leaf for leaf in tree.flatten(result)[0]):
+                result = tree.map_leaves(settled, result)
+            return result
+
+        tracer.undo()
+        effects.history.forget_traced_arrays()
+        sources = [source for source, _ in tracer.pulled[stand_ins.count :]]
+        pinned = {position: leaves[position] for position in stand_ins.pinned}
+        compiled = self._latest = CompiledCall(tracer.graph, effects, reach.guards, sources, pinned)
+        self._remember(key, [compiled, *self._cache.get(key, ())][:_VARIANTS])  # type: ignore[list-item]
+        try:
+            return compiled(tensors, others, leaves)  # type: ignore[no-any-return]
+        except SizeChanged as error:  # a user's op that gives another size each time
+            self._latest = self._cache[key] = str(error)
+            return self._function(*args, **kwargs)
+
+    def _made_state(self, reach: Reach, tracer: Tracer) -> bool:
+        """Whether the call changed Python state in a way that the next may not. If not so, that is an obstacle."""
+        if generator := reach.used_generator():
+            tracer.refuse(f"it draws from {generator}, which compiled code cannot; use mg.random")
+        if reach.obstacle:
+            tracer.refuse(reach.obstacle)
+        changes = list(reach.guards.changes())
+        for path, may_be_once in changes:
+            if not may_be_once or path == self._changed_last_time:
+                tracer.refuse(f"it changes {path}, which is Python state; keep it in a tensor and write to that")
+        self._changed_last_time = changes[0].path if changes else None
+        return bool(changes)
+
+    def _run_eagerly(self, key: Any, tracer: Tracer) -> None:
+        if tracer.obstacle is None:
+            self._latest = f"it changed {self._changed_last_time}; the next call will be compiled"
+            return
+        if self._strict:
+            tracer.undo()
+            raise JitError(f"{self._name} cannot be compiled: {tracer.obstacle}")
+        self._latest = tracer.obstacle
+        self._remember(key, tracer.obstacle)
+        if not self._has_warned:
+            self._has_warned = True
+            warn(f"{self._name} runs eagerly: {tracer.obstacle}", JitWarning)
+
+    def _remember(self, key: Any, entry: list[CompiledCall] | str) -> None:
+        self._cache.pop(key, None)
+        self._cache[key] = entry
+        if len(self._cache) > _SIGNATURES:
+            del self._cache[next(iter(self._cache))]
+
+    def explain(self) -> str:
+        """How the latest call ran: its kernels and any ops that are not native, and why it was last traced."""
+        if isinstance(self._latest, str):
+            lines = [f"{self._name} runs eagerly, in NumPy: {self._latest}"]
+        else:
+            first, *rest = self._latest.program.describe()
+            lines = [f"{self._name} runs as {first}", *rest]
+        if self._traces:
+            lines.append(f"traced {self._traces} time{'s' * (self._traces > 1)}, last because {self._why_traced}")
+        return "\n".join(lines)
+
+
+def _settle_floats(containers: list[Any]) -> None:
+    """Put plain floats where the call has stored the stand-ins of its float arguments."""
+    for container in containers:
+        if isinstance(container, dict | list):
+            for key, item in list(container.items() if isinstance(container, dict) else enumerate(container)):
+                if settled(item) is not item:
+                    container[key] = settled(item)
+
+
+@overload
+def jit(fn: Callable[P, R], *, strict: bool = False) -> Jitted[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = None, *, strict: bool = False) -> Any:
+    """Compile a function, such as a whole training step, to native code. It changes speed, not results.
+
+    The tensors that the function reaches are read afresh on each call, and its writes to them take effect.
+    Where compiled code could not do what the function does, the function runs as it is, with one
+    `JitWarning`; or with `strict`, `JitError` is raised. `.explain()` on the result says what happened.
+
+    >>> total = mg.zeros(2)
+    >>> @mg.jit
+    ... def accumulate(x):
+    ...     total[...] = total + 2 * x
+    >>> accumulate(mg.ones(2)), accumulate(mg.ones(2)), total
+    (None, None, Tensor([4., 4.]))
+    """
+    return functools.partial(Jitted, strict=strict) if fn is None else Jitted(fn, strict)

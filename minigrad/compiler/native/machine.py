@@ -1,0 +1,62 @@
+"""The CPU that code is generated for, and turning IR into functions that Python can call."""
+
+import ctypes
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has("avx512f") or self.is_arm else 16
+
+
+@cache
+def host() -> Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+class Library:
+    """Compiled code, which lives as long as this object."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        machine = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=target.cpu, features=target.features, opt=2, jit=True
+        )
+        context = llvm.create_context()  # of its own, or its types and constants would never be freed
+        module = llvm.parse_assembly(text, context)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # The kernels come vectorised, so the one pass worth its time is that which puts variables in registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def function(self, name: str, *parameters: Any, release_gil: bool) -> Any:
+        prototype = ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE
+        return prototype(ctypes.c_int64, *parameters)(self._engine.get_function_address(name))
+
+
+# The code holds no address, so tracing again after a change that leaves the graph alone costs no compilation.
+compiled = lru_cache(maxsize=32)(Library)

@@ -1,0 +1,158 @@
+"""The thread pool.
+
+Workers are Python threads that wait inside native code. A kernel's tasks are claimed one at a time from an
+atomic word, so the caller never waits for a worker that is asleep: it does those tasks itself.
+"""
+
+import atexit
+import ctypes
+import os
+import threading
+from functools import cache
+
+import numpy as np
+
+from ...dtypes import int64
+from . import machine
+from .frame import POOL, data
+from .ir import Function, Module, Pointer, Reg, Variable
+from .machine import Target
+
+SCRATCH_BYTES = 1 << 18  # for each thread
+# The words of the pool's memory, on separate cache lines where different threads write them.
+_UNCLAIMED, _KERNEL, _ARRAYS, _FINISHED, _STOP, _HEADER_WORDS = 0, 1, 2, 16, 32, 48
+_SPINS = 20_000  # about half a millisecond, which bridges the Python between two steps
+_WORTH_A_TASK = 40_000  # cycles
+
+
+@cache
+def thread_count() -> int:
+    """As many as the CPUs that this process may use, or fewer if `OMP_NUM_THREADS` says so."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cpus, int(limit)) if limit.isdecimal() and int(limit) else cpus
+
+
+def task_count(cycles: float) -> int:
+    """Into how many tasks to divide work: a few for each thread, to even out their speeds."""
+    return 1 if thread_count() == 1 else max(1, min(int(cycles // _WORTH_A_TASK), 4 * thread_count()))
+
+
+def _aligned_scratch(memory: Pointer) -> Pointer:
+    address = memory.code.value(int64, 1, f"ptrtoint {memory} to i64")
+    return memory.to(np.dtype(np.uint8)) + (-address & 63)
+
+
+def caller_scratch(arrays: Pointer) -> Pointer:
+    return _aligned_scratch(data(arrays, POOL, int64) + _HEADER_WORDS)
+
+
+def _read(word: Pointer) -> Reg:
+    return word.code.value(int64, 1, f"load atomic i64, {word} acquire, align 8")
+
+
+def _pause(code: Function, target: Target) -> None:
+    if target.triple.startswith("x86"):
+        code.module.declarations["declare void @llvm.x86.sse2.pause()"] = None
+        code.emit("call void @llvm.x86.sse2.pause()")
+
+
+def _do_tasks(pool: Pointer, scratch: Pointer, *, from_front: bool) -> Reg:
+    """Claim and run tasks until none is left. Gives whether there was any.
+
+    One word holds the first and the end of the unclaimed range. The caller takes from the front and workers
+    from the back, so that each tends to get the data that its cache has from the last kernel.
+    """
+    code = pool.code
+    worked = Variable(code.constant(int64, 0))
+    with code.forever() as go_on_if:
+        unclaimed = _read(pool + _UNCLAIMED)
+        first, end = unclaimed >> 32, unclaimed & 0xFFFFFFFF
+        go_on_if(first < end)
+        rest = unclaimed + (1 << 32 if from_front else -1)
+        swap = code.define(f"cmpxchg {pool + _UNCLAIMED}, {unclaimed}, {rest} acq_rel monotonic")
+        with code.when(code.value(np.dtype(bool), 1, f"extractvalue {{i64, i1}} {swap}, 1")):
+            # Read only now: the job cannot change while a claimed task is unfinished.
+            kernel, arrays = (pool + _KERNEL).follow(int64), (pool + _ARRAYS).follow(int64)
+            code.call(kernel, arrays, first if from_front else end - 1, scratch)
+            code.define(f"atomicrmw add {pool + _FINISHED}, i64 1 release")
+            worked.value = code.constant(int64, 1)
+    return worked.value != 0  # type: ignore[no-any-return]
+
+
+def emit_share_out(module: Module, target: Target) -> Function:
+    """A function of the arrays, a kernel and its number of tasks, which returns when all are done."""
+    code = module.function("share_out", Pointer, Pointer, Reg)
+    arrays, kernel, tasks = code.parameters
+    pool = data(arrays, POOL, int64)
+    code.emit(f"store {kernel}, {pool + _KERNEL}\nstore {arrays}, {pool + _ARRAYS}")
+    code.emit(f"store atomic i64 0, {pool + _FINISHED} monotonic, align 8")
+    code.emit(f"store atomic {tasks}, {pool + _UNCLAIMED} release, align 8")
+    _do_tasks(pool, caller_scratch(arrays), from_front=True)
+    with code.forever() as go_on_if:
+        go_on_if(_read(pool + _FINISHED) < tasks)
+        _pause(code, target)
+    return code
+
+
+def _emit_worker(module: Module, target: Target) -> Function:
+    """A function of the pool and scratch space, which does tasks until there has been none for a while."""
+    code = module.function("worker", Pointer, Pointer)
+    pool, scratch = code.parameters[0].to(int64), _aligned_scratch(code.parameters[1])
+    idle = Variable(code.constant(int64, 0))
+    with code.forever() as go_on_if:
+        idle.value = _do_tasks(pool, scratch, from_front=False).select(0, idle.value + 1)
+        go_on_if((idle.value < _SPINS) & (_read(pool + _STOP) == 0))
+        _pause(code, target)
+    return code
+
+
+class Pool:
+    """One caller at a time may use it. Its workers start when first woken."""
+
+    def __init__(self) -> None:
+        self.memory = np.zeros(_HEADER_WORDS + (SCRATCH_BYTES + 64) // 8, np.int64)
+        self._forget_workers()
+        atexit.register(self._stop)  # or a worker could be inside code that is being freed
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _forget_workers(self) -> None:
+        self.memory[:_HEADER_WORDS] = 0
+        self._workers: list[threading.Thread] = []
+        self._sleepers: list[threading.Lock] = []
+
+    def wake(self) -> None:
+        if not self._workers and not self.memory[_STOP]:
+            self._start()
+        while self._sleepers:
+            self._sleepers.pop().release()
+
+    def _start(self) -> None:
+        module, target = Module(), machine.host()
+        name = _emit_worker(module, target).name
+        library = machine.compiled(str(module), target)
+        for _ in range(thread_count() - 1):
+            worker = threading.Thread(target=self._serve, args=(library, name), name="minigrad", daemon=True)
+            worker.start()
+            self._workers.append(worker)
+
+    def _serve(self, library: machine.Library, name: str) -> None:
+        work = library.function(name, ctypes.c_void_p, ctypes.c_void_p, release_gil=True)
+        scratch, alarm = np.empty(SCRATCH_BYTES + 64, np.uint8), threading.Lock()
+        alarm.acquire()
+        while True:
+            work(self.memory.ctypes.data, scratch.ctypes.data)
+            self._sleepers.append(alarm)
+            if self.memory[_STOP]:  # tested after enlisting, so that `_stop` cannot miss this thread
+                return
+            alarm.acquire()
+
+    def _stop(self) -> None:
+        self.memory[_STOP] = 1
+        self.wake()
+        for worker in self._workers:
+            worker.join()
+
+
+pool = Pool()

@@ -1,0 +1,74 @@
+"""exp, log and tanh as polynomials, since calls into libm handle one lane at a time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .ir import Reg
+
+# ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = -2.1219444005469057e-4
+
+
+def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+    result = x.code.constant(x.dtype, coefficients[-1], x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.times_plus(x, coefficient)
+    return result
+
+
+def _integers(x: Reg) -> np.dtype[np.int64]:
+    return np.dtype(f"i{x.dtype.itemsize}")
+
+
+def _power_of_two(exponent: Reg, like: Reg) -> Reg:
+    info = np.finfo(like.dtype)
+    return ((exponent + (info.maxexp - 1)) << info.nmant).view(like.dtype)  # type: ignore[no-any-return]
+
+
+def _split_exp(x: Reg) -> tuple[Reg, Reg]:
+    """`n` and `m` such that `exp(x) = 2**n * (1 + m)`."""
+    # Adding this constant rounds to an integer, and leaves that in the low bits.
+    rounder = x.code.constant(x.dtype, 1.5 * 2.0 ** np.finfo(x.dtype).nmant, x.lanes)
+    shifted = x.times_plus(1 / math.log(2), rounder)
+    whole = shifted - rounder
+    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
+    degree = 7 if x.dtype.itemsize == 4 else 13
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, degree + 1)])
+    return shifted.view(_integers(x)) - rounder.view(_integers(x)), series.times_plus(rest * rest, rest)
+
+
+def exp(x: Reg) -> Reg:
+    info = np.finfo(x.dtype)
+    lowest, highest = (info.minexp - info.nmant - 1) * math.log(2), (info.maxexp + 1) * math.log(2)
+    vanishes = x < lowest  # kept out of the arithmetic, which some CPUs are slow to underflow
+    exponent, excess = _split_exp(vanishes.select(0, (x > highest).select(highest, x)))
+    half = exponent >> 1  # two factors reach the denormal numbers and infinity, which one cannot
+    return vanishes.select(0, (1 + excess) * _power_of_two(half, x) * _power_of_two(exponent - half, x))  # type: ignore[no-any-return]
+
+
+def tanh(x: Reg) -> Reg:
+    twice = x.intrinsic("fabs") * 2
+    exponent, excess = _split_exp((twice > 40).select(40, twice))
+    scale = _power_of_two(exponent, x)
+    expm1 = scale.times_plus(excess, scale - 1)
+    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)  # type: ignore[no-any-return]
+
+
+def log(x: Reg) -> Reg:
+    info, integers = np.finfo(x.dtype), _integers(x)
+    denormal = x < float(info.tiny)
+    bits = denormal.select(x * 2.0**info.nmant, x).view(integers)
+    # x = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2)
+    exponent = (bits - int(np.array(math.sqrt(0.5), x.dtype).view(integers))) >> info.nmant
+    mantissa = (bits - (exponent << info.nmant)).view(x.dtype)
+    whole = exponent.astype(np.dtype(np.int32)).astype(x.dtype)
+    whole = denormal.select(whole - info.nmant, whole)
+    ratio = (mantissa - 1) / (mantissa + 1)  # log(mantissa) = 2 artanh(ratio)
+    terms = 5 if x.dtype.itemsize == 4 else 11
+    series = ratio * _polynomial(ratio * ratio, [2 / (2 * term + 1) for term in range(terms)])
+    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+    special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)  # type: ignore[no-any-return]

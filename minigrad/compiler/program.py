@@ -1,0 +1,56 @@
+"""From a graph to something that runs it: native code, or failing that, NumPy."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Protocol
+
+from ..errors import JitWarning, warn
+from ..graph import passes
+from ..graph.form import Graph, Value
+from ..graph.run import run
+from ..op import Array
+
+
+class Program(Protocol):
+    in_place: set[int]  # the outputs that may be given the very array that they replace
+
+    def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
+        """`replaces` has the outputs that succeed an array: one of the inputs, or `None` for another."""
+
+    def __call__(self, arrays: list[Array]) -> None:
+        """Run on C-contiguous arrays of the graph's shapes and types: its inputs, then room for its outputs."""
+
+    def describe(self) -> list[str]:
+        """Lines for `explain`."""
+
+
+class NumPyProgram:
+    def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
+        self._graph = graph
+        self.in_place: set[int] = set()
+
+    def __call__(self, arrays: list[Array]) -> None:
+        for room, result in zip(arrays[len(self._graph.inputs) :], run(self._graph, arrays)):
+            room[...] = result
+
+    def describe(self) -> list[str]:
+        return [f"{len(self._graph.nodes)} ops in NumPy, since there is no native code on this system"]
+
+
+@cache
+def _backend() -> type[Program]:
+    try:
+        from .native.program import NativeProgram
+    except (ImportError, OSError) as error:
+        warn(f"jit cannot generate native code ({error}), and runs its graphs in NumPy", JitWarning)
+        return NumPyProgram
+    return NativeProgram
+
+
+def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
+    backend = _backend()
+    if backend is not NumPyProgram:
+        passes.decompose(graph)
+    passes.merge_repeats(graph)
+    passes.drop_unused_nodes(graph)
+    return backend(graph, replaces)

@@ -1,0 +1,249 @@
+"""Finding the Python state that a function can reach, and so may depend on.
+
+From the function and its arguments, the walk follows the globals that the code loads, closures, the items
+of containers, and those attributes whose names occur in any user code that it has come across.
+"""
+
+import dis
+import io
+import os
+import random
+import site
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..autograd.tensor import Tensor
+from ..op import Op
+from ..optim.optimizer import Builtin, Optimizer
+from .guards import MISSING, PLAIN, Guards
+
+_ALWAYS_NAMED = {"forward", "step", "__wrapped__"}
+_OWN_STATE = {nn.Module: {"training"}, Optimizer: {"param_groups", "state"}}
+_DYNAMIC_ACCESS = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return (*[folder + os.sep for folder in folders], "<frozen")
+
+
+def _package(name: Any) -> str:
+    return str(name).partition(".")[0]
+
+
+def _cell_contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+class Reach:
+    """The `guards` on all that a function can reach, the `tensors` among it, and its sources of chance."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        self.guards = Guards()
+        self.tensors: set[Tensor] = set()
+        self.containers: list[Any] = []
+        self.obstacle: str | None = None
+        self._generators: dict[str, Callable[[], Any]] = {"random": random.getstate, "np.random": _numpy_state}
+        self._names, self._strings = set(_ALWAYS_NAMED), set[str]()
+        self._own_packages = {_package(getattr(function, "__module__", None))}
+        self._seen: dict[int, Any] = {}
+        self._guarded: set[tuple[int, Any]] = set()
+        self._holders: list[tuple[str, Any]] = []  # looked at again whenever there are new names
+        self._queue = deque([(getattr(function, "__name__", type(function).__name__), function), *arguments.items()])
+        while self._queue:
+            while self._queue:
+                self._visit(*self._queue.popleft())
+            for path, holder in self._holders:
+                self._attributes(path, holder)
+        self.guards.keep_alive = list(arguments.values())
+        self._random_states = self._read_generators()
+
+    def used_generator(self) -> str | None:
+        """The path of a generator from outside minigrad that has been drawn from since the walk."""
+        now = self._read_generators()
+        return next((path for path, state in self._random_states.items() if now[path] != state), None)
+
+    def _read_generators(self) -> dict[str, str]:
+        with np.printoptions(threshold=sys.maxsize):
+            return {path: repr(read()) for path, read in self._generators.items()}
+
+    def _follow(self, path: str, holder: Any, key: Any, read: Callable[[], Any]) -> None:
+        if (id(holder), key) not in self._guarded:
+            self._guarded.add((id(holder), key))
+            self._queue.append((path, self.guards.probe(path, read)))
+
+    def _visit(self, path: str, item: Any) -> None:
+        if isinstance(item, PLAIN) or item is MISSING or id(item) in self._seen:
+            return
+        self._seen[id(item)] = item
+        if isinstance(item, Tensor):
+            self.tensors.add(item)
+        elif isinstance(item, np.ndarray):
+            self.guards.array(path, item)
+        elif isinstance(item, FunctionType):
+            self._function(path, item)
+        elif isinstance(item, MethodType):
+            self._queue += [(path, item.__func__), (f"{path}.__self__", item.__self__)]
+        elif isinstance(item, partial):
+            self._queue += [(path, item.func), (f"{path}.args", item.args), (f"{path}.keywords", item.keywords)]
+        elif isinstance(item, property | staticmethod | classmethod):
+            self._queue += [(path, getattr(item, part, None)) for part in ("fget", "fset", "__func__")]
+        elif (read := _state_reader(item)) is not None:
+            self._generators[path] = read
+        elif isinstance(item, Iterator) and not isinstance(item, io.IOBase):
+            self.obstacle = f"it can advance the iterator {path}"
+        elif isinstance(item, ModuleType):
+            if self._is_users(item.__name__, vars(item).get("__file__")):
+                self._holders.append((path, item))
+        else:
+            self._object(path, item)
+
+    def _object(self, path: str, item: Any) -> None:
+        if isinstance(item, dict | list | set | deque | bytearray):
+            self.containers.append(item)
+            self.guards.items(path, item)
+        if isinstance(item, dict):
+            self.guards.items(path, item.values())
+            self._queue += [(f"{path}[{_short(key)}]", value) for key, value in item.items()]
+            self._queue += [(f"a key of {path}", key) for key in item]
+        elif isinstance(item, list | tuple | set | frozenset | deque):
+            self._queue += [(f"{path}[{position}]", value) for position, value in enumerate(item)]
+        elif type(item) is type(len) and not isinstance(item.__self__, ModuleType):
+            self._queue.append((f"{path}.__self__", item.__self__))  # such as `log.append`
+        if isinstance(item, nn.Module | Optimizer):
+            self._own_packages.update(_package(kind.__module__) for kind in type(item).__mro__)
+        self._holders.append((path, item))
+        kinds = item.__mro__[1:] if isinstance(item, type) else type(item).__mro__
+        self._queue += [(kind.__name__, kind) for kind in kinds if self._is_users_class(kind)]
+
+    def _is_users(self, module: Any, file: str | None) -> bool:
+        """Whether code is the user's: not installed, or from the package of the function or of a model."""
+        if _package(module) in ("minigrad", "builtins"):
+            return False
+        return _package(module) in self._own_packages or (file is not None and not file.startswith(_library_folders()))
+
+    def _is_users_class(self, kind: type) -> bool:
+        module = sys.modules.get(kind.__module__)
+        return self._is_users(kind.__module__, getattr(module, "__file__", None) if module else "<unlisted>")
+
+    def _function(self, path: str, function: FunctionType) -> None:
+        self._queue.append((path, vars(function).get("__wrapped__")))
+        if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
+            return
+        self._holders.append((path, function))
+        self._queue += [(f"a default of {path}", each) for each in (function.__defaults__, function.__kwdefaults__)]
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            self._follow(name, cell, None, partial(_cell_contents, cell))
+        for code in _with_nested(function.__code__):
+            strings = {constant for constant in code.co_consts if type(constant) is str}
+            self._strings |= strings
+            self._names.update(code.co_names, strings)
+            self._globals(code, function.__globals__)
+
+    def _globals(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        loaded = None
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
+                self._follow(name, namespace, name, partial(namespace.get, name, MISSING))
+                loaded = namespace.get(name)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(loaded, ModuleType):
+                loaded = getattr(loaded, name, None) if loaded.__name__ in ("numpy", "numpy.random") else None
+            else:
+                loaded = None
+            # A generator that is made inside the call leaves no state to compare.
+            if loaded is not None and loaded is getattr(sys.modules.get("numpy.random"), "default_rng", None):
+                line = instruction.positions and instruction.positions.lineno
+                self.obstacle = f"it draws from np.random at {code.co_filename}:{line}; use mg.random"
+
+    def _attributes(self, path: str, holder: Any) -> None:
+        own = getattr(holder, "__dict__", {})
+        if isinstance(holder, type):
+            if not self._is_users_class(holder):
+                return
+            names = [name for name, value in own.items() if name in self._names or _is_special_method(name, value)]
+            if issubclass(holder, Op):  # called back on every run, so whatever they reach is read afresh
+                names = [name for name in names if name not in ("forward", "backward")]
+        else:
+            everything = not isinstance(holder, ModuleType) and not self._names.isdisjoint(_DYNAMIC_ACCESS)
+            names = [name for name in own if everything or self._matters(holder, name, own[name])]
+            if type(own) is dict and hasattr(holder, "__dict__") and not isinstance(holder, ModuleType | FunctionType):
+                self._keys(path, own)
+            for name in self._names:
+                if isinstance(getattr(type(holder), name, None), MemberDescriptorType) and not name.startswith("__"):
+                    self._follow(f"{path}.{name}", holder, name, partial(getattr, holder, name, MISSING))
+        if isinstance(holder, Builtin):
+            self._settings(path, holder)
+        for name in names:
+            self._follow(f"{path}.{name}", holder, name, partial(own.get, name, MISSING))
+
+    def _keys(self, path: str, mapping: dict[str, Any]) -> None:
+        if (id(mapping), MISSING) not in self._guarded:
+            self._guarded.add((id(mapping), MISSING))
+            self.containers.append(mapping)
+            self.guards.items(f"the attributes of {path}", mapping)
+
+    def _matters(self, holder: Any, name: str, value: Any) -> bool:
+        """Whether the user's code or minigrad's may read this attribute."""
+        if name in self._names or any(isinstance(holder, kind) and name in own for kind, own in _OWN_STATE.items()):
+            return True
+        if isinstance(holder, nn.Module):
+            is_layer = any(
+                kind is not nn.Module and _package(kind.__module__) == "minigrad" for kind in type(holder).__mro__
+            )
+            return is_layer or isinstance(value, Tensor | nn.Module)
+        return type(holder).__module__.startswith("minigrad.random")
+
+    def _settings(self, path: str, optimizer: Builtin) -> None:
+        """The numbers of a built-in optimizer are inputs of the graph, unless the user's code names them too."""
+        for position, group in enumerate(optimizer.param_groups):
+            self._seen[id(group)] = group
+            self.containers.append(group)
+            for key in group:
+                if key not in optimizer._numbers or key in self._strings:
+                    self._follow(f"{path}.param_groups[{position}][{key!r}]", group, key, partial(group.get, key))
+
+
+def _is_special_method(name: str, value: Any) -> bool:
+    return name.startswith("__") and name not in ("__repr__", "__str__") and isinstance(value, FunctionType)
+
+
+def _short(key: Any) -> str:
+    return repr(key) if isinstance(key, PLAIN) else type(key).__name__
+
+
+def _numpy_state() -> Any:
+    module = sys.modules.get("numpy.random")
+    return module and module.get_state(legacy=False)
+
+
+def _state_reader(item: Any) -> Callable[[], Any] | None:
+    """For a random generator from outside minigrad, a function that gives its state."""
+    if isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
+        return item.getstate
+    if type(item).__module__.startswith("numpy.random"):
+        if hasattr(item, "get_state"):
+            return partial(item.get_state, legacy=False)
+        if hasattr(item, "bit_generator"):
+            return lambda: item.bit_generator.state
+    return None

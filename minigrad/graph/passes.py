@@ -1,0 +1,65 @@
+"""Rewrites of a graph that keep its results."""
+
+from typing import Any
+
+from ..autograd.tensor import Tensor, wrap
+from ..op import Fused, Op, Primitive
+from ..ops.index import Index, Slice
+from ..ops.operands import Detach
+from ..ops.shape import BroadcastTo, Reshape
+from ..ops.softmax import CheckLabels
+from .form import Graph, Node, Value, as_tuple
+
+
+def decompose(graph: Graph) -> None:
+    """Replace each fused op by the ops that it stands for."""
+    nodes, graph.nodes = graph.nodes, []
+    new: dict[Value, Value] = {}
+    for op, old_inputs, outputs in nodes:
+        inputs = tuple([new.get(x, x) for x in old_inputs])
+        if isinstance(op, Fused):
+            results = as_tuple(op.decompose(*map(wrap, inputs)))
+            new.update(zip(outputs, [_value_of(graph, result) for result in results]))
+        else:
+            graph.nodes.append(Node(op, inputs, outputs))
+    graph.outputs = [new.get(x, x) for x in graph.outputs]
+
+
+def _value_of(graph: Graph, result: Any) -> Value:
+    content = result._data if isinstance(result, Tensor) else result
+    return content if isinstance(content, Value) else graph.constant(content)
+
+
+def merge_repeats(graph: Graph) -> None:
+    """Compute each thing once, and drop the ops that change nothing."""
+    nodes, graph.nodes = graph.nodes, []
+    new: dict[Value, Value] = {}
+    seen: dict[Any, tuple[Value, ...]] = {}
+    for op, old_inputs, outputs in nodes:
+        inputs = tuple([new.get(x, x) for x in old_inputs])
+        if isinstance(op, Detach | Reshape | BroadcastTo) and inputs[0].shape == outputs[0].shape:
+            new[outputs[0]] = inputs[0]
+            continue
+        if isinstance(op, Primitive):
+            earlier = seen.setdefault((repr(op), inputs), outputs)
+            if earlier is not outputs:
+                new.update(zip(outputs, earlier))
+                continue
+        graph.nodes.append(Node(op, inputs, outputs))
+    graph.outputs = [new.get(x, x) for x in graph.outputs]
+
+
+def may_raise(op: Op) -> bool:
+    """Whether the op can fail on some values, or is a user's and can do anything."""
+    return not isinstance(op, Primitive) or (isinstance(op, CheckLabels | Index) and not isinstance(op, Slice))
+
+
+def drop_unused_nodes(graph: Graph) -> None:
+    """Keep the nodes that lead to an output, and those whose errors a caller should see."""
+    needed = set(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if may_raise(node.op) or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            kept.append(node)
+    graph.nodes = kept[::-1]

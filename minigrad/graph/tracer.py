@@ -1,0 +1,115 @@
+"""Tracing: watching an ordinary eager call, and noting its ops and the tensors that it reads and writes."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd import tape
+from ..autograd.tensor import Tensor, wrap
+from ..errors import user_line
+from ..op import Array, Op, Primitive
+from .form import Graph, Value, as_tuple
+
+
+class Held:
+    """A tensor from before the trace: how it was then, and what the trace has done to it."""
+
+    def __init__(self, tensor: Tensor, value: Value) -> None:
+        self.tensor, self.value = tensor, value
+        self.array, self.edge, self.grad = tensor._data, tensor._edge, tensor._grad
+        self.hooks = self.edge[0].hooks if self.edge else ()
+        # Arrays are told apart by identity, and two tensors that share one today may not tomorrow.
+        self.stand_in = self.array.view()
+        self.written = self.grad_read = self.grad_written = False
+        self.grad_of: Held | None = None  # set if the trace came by it as that tensor's `.grad`
+
+    def restore(self) -> None:
+        self.tensor._data, self.tensor._edge, self.tensor._grad = self.array, self.edge, self.grad
+
+
+class Tracer:
+    """A `Trace` that builds a graph. What depends on no input is left out, and enters as a constant."""
+
+    def __init__(self) -> None:
+        self.token = object()
+        self.start = next(tape.clock)
+        self.graph = Graph()
+        self.held: dict[Tensor, Held] = {}
+        self.pulled: list[tuple[Callable[[], Array], Value]] = []
+        self.obstacle: str | None = None  # the first reason why the graph cannot stand for the call
+        self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
+
+    def refuse(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def known(self, array: Array) -> Value | None:
+        """The value that stands for this array, unless it is a constant."""
+        reference, value = self._values.get(id(array), (None, None))
+        return value if reference is not None and reference() is array else None
+
+    def value_of(self, array: Array) -> Value:
+        return self.known(array) or self.graph.constant(array.copy("K") if type(array) is np.ndarray else array)
+
+    def _name(self, array: Array, value: Value) -> None:
+        self._values[id(array)] = weakref.ref(array), value
+
+    def hold(self, tensor: Tensor) -> Held | None:
+        """The record of a tensor from before the trace; `None` for one made during it."""
+        if tensor._born_in is self.token:
+            return None
+        if tensor not in self.held:
+            held = self.held[tensor] = Held(tensor, Value(self.graph, tensor._data))
+            self._name(held.stand_in, held.value)
+        return self.held[tensor]
+
+    def read(self, tensor: Tensor) -> Array:
+        held = self.hold(tensor)
+        return held.stand_in if held and not held.written else tensor._data
+
+    def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
+        if isinstance(op, Primitive) and not any(map(self.known, inputs)):
+            return out
+        # Views, so that each result has an identity of its own even if the op handed back an input.
+        arrays = tuple([part.view() for part in as_tuple(out)])
+        for array, value in zip(arrays, self.graph.add(op, [self.value_of(x) for x in inputs], arrays)):
+            self._name(array, value)
+        return arrays if type(out) is tuple else arrays[0]
+
+    def before_write(self, tensor: Tensor) -> None:
+        if held := self.hold(tensor):
+            held.written = True
+
+    def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
+        held = self.hold(tensor)
+        if held and writing:
+            held.grad_written = True
+        elif held and not held.grad_written and not held.grad_read:
+            held.grad_read = True
+            if held.grad is not None and held.grad not in self.held and (grad := self.hold(held.grad)):
+                grad.grad_of = held
+
+    def before_change(self, tensor: Tensor, what: str) -> None:
+        if self.hold(tensor) and what == "the hooks":
+            self.refuse(f"it registers a hook on, or retains the gradient of, an outside tensor at {user_line()}")
+
+    def before_backward(self, node: tape.Node) -> None:
+        if node.time < self.start:
+            self.refuse(f"the backward pass at {user_line()} goes through ops that were recorded before the call")
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        if self.known(self.read(tensor)):
+            self.refuse(f"{how} at {user_line()} needs a value that is not known until the compiled code runs")
+
+    def pull(self, source: Callable[[], Array]) -> Tensor:
+        array = source()
+        value = Value(self.graph, array)
+        self.pulled.append((source, value))
+        self._name(array, value)
+        return wrap(array)
+
+    def undo(self) -> None:
+        """Put every tensor from before the trace back as it was."""
+        for held in self.held.values():
+            held.restore()
