@@ -79,6 +79,15 @@ def test_gradient(name, create_graph):
     assert_allclose(grad.numpy(), np.array(expected, "float32"), rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradient_under_jit(name):
+    function, point, expected = GRADIENTS[name]
+    gradient = mg.jit(lambda x: mg.gradients(function(x).sum(), x)[0], strict=True)
+    for _ in range(2):
+        grad = gradient(mg.tensor(point, "float32", requires_grad=True))
+        assert_allclose(grad.numpy(), np.array(expected, "float32"), rtol=1e-6, strict=True)
+
+
 @pytest.mark.parametrize("name", VALUES)
 def test_value(name):
     compute, expected = VALUES[name]

@@ -189,6 +189,25 @@ def test_numpy_functions_and_methods_do_the_same(case):
         assert_same(outcome(case._replace(function=spelling), *tensors), outcome(case, *tensors))
 
 
+@each(lambda case: case.inputs)
+def test_jit_equals_eager(case):
+    def run(*tensors):
+        return outcome(case, *tensors) if any(x.requires_grad for x in tensors) else parts(case.function(*tensors))
+
+    compiled = mg.jit(run, strict=True)
+    for dtype in types(case):
+        arrays = case.arrays(dtype)
+        for inputs in arrays, [np.array(np.flip(x)) for x in arrays]:  # new values, which the trace has not seen
+            assert_same(compiled(*leaves(inputs)), run(*leaves(inputs)), exact=False)
+
+
+@each_differentiable
+def test_a_jitted_function_can_be_differentiated(case):
+    compiled, tensors = case._replace(function=mg.jit(case.function, strict=True)), leaves(case.arrays())
+    for _ in range(2):
+        assert_same(outcome(compiled, *tensors), outcome(case, *tensors), exact=False)
+
+
 @pytest.fixture
 def runs(monkeypatch):
     """Each primitive that runs, with its inputs and results."""
