@@ -25,6 +25,7 @@ def main() -> None:
 
     contenders = [name for name in CONTENDERS if name in args.contenders]
     compilers = [name for name in ("mg.jit", "jax.jit") if name in contenders and not args.steps_only]
+    runner.write_bytecode()
     steps, first_steps = {}, {}
     for name in args.workloads:
         print(f"Timing {name}...", file=sys.stderr)

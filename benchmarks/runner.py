@@ -1,10 +1,12 @@
 """The measurements. Contenders take turns, so that a machine's slow spell hits them all alike."""
 
+import compileall
 import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from statistics import median
 
 import numpy as np
@@ -16,6 +18,12 @@ Times = dict[str, float | CannotRun]  # in seconds, by contender
 
 class LossesDiffer(Exception):
     """The contenders did not do the same work, so their times mean nothing."""
+
+
+def write_bytecode() -> None:
+    """pip did this for the peers, but does not for an editable install."""
+    for folder in find_spec("minigrad").submodule_search_locations:
+        compileall.compile_dir(folder, quiet=1)
 
 
 def _in_turns(names: Sequence[str], rounds: int, sample: Callable[[str], list[float]]) -> Times:
