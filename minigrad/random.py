@@ -128,7 +128,8 @@ class Generator:
         dtype, (loc, scale) = _float_settings("normal", dtype, loc, scale)
         if _is_known(scale) and np.any(scale < 0):
             raise ValueError(f"normal: scale cannot be negative, but is {scale}")
-        radius, turn = self._unit((2, *_shape_for("normal", size, loc, scale)), dtypes.widened(dtype))
+        # In float64, where the last bits of `log` and `cos`, which differ under `jit`, are rounded away.
+        radius, turn = self._unit((2, *_shape_for("normal", size, loc, scale)), dtypes.float64)
         draws = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()  # Box and Muller's method
         return asarray(draws * scale + loc, dtype)
 

@@ -134,6 +134,25 @@ def test_a_saved_state_replays_the_stream(rng):
         assert rng.normal(size=4).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: mg.random.uniform(-1.3, 2.1, 999),
+        lambda: mg.random.normal(0.1, 1.7, 999),
+        lambda: mg.random.randint(-5, 1000, 999),
+        lambda: mg.random.bernoulli(0.3, 999),
+        lambda: mg.random.permutation(999),
+        lambda: mg.random.categorical([0.0, 1.0, 2.0], 999),
+    ],
+)
+def test_jit_draws_the_same_numbers(draw):
+    def sample(function):
+        mg.random.seed(0)
+        return np.array([function().numpy() for _ in range(4)])
+
+    assert_array_equal(sample(mg.jit(draw, strict=True)), sample(draw), strict=True)
+
+
 def test_streams_are_separate(rng):
     mg.random.seed(0)
     assert rng.uniform(size=4).tolist() == mg.random.uniform(size=4).tolist()
