@@ -14,37 +14,25 @@ from ..ops.operands import operand
 from .floats import FloatArgument, settled
 from .guards import PLAIN, same
 
-_LEAVES = frozenset([Tensor, np.ndarray, float, int])
+
+def is_data(leaf: Any) -> bool:
+    """Whether this is an array that a tensor can stand for."""
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUMm"
 
 
-def _is_data(leaf: Any) -> bool:
-    """Whether this is an array that a tensor can stand for. A 0-d one is weak, as no tensor is."""
-    return isinstance(leaf, np.ndarray) and leaf.ndim > 0 and leaf.dtype.kind not in "OSUMm"
+def split(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """A signature that is equal for calls that may share a trace, and the leaves of the arguments."""
+    leaves, structure = tree.flatten((args, kwargs))
+    leaves = [(operand(x) if x.ndim else x[()]) if is_data(x) else x for x in leaves]  # a 0-d array is weak
+    return (structure, RECORDING.get(), *map(_signature, leaves)), leaves
 
 
-def split(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Tensor], list[Array], Sequence[Any]]:
-    """A key that is equal for calls that can share a trace, the tensors, other variable data, and all leaves."""
-    leaves: Sequence[Any] = args
-    structure = None
-    if kwargs or not _LEAVES.issuperset(map(type, args)):
-        leaves, structure = tree.flatten((args, kwargs))
-    key: list[Any] = [structure, RECORDING.get()]
-    tensors, others = [], []
-    for leaf in leaves:
-        if isinstance(leaf, Tensor):
-            tensors.append(leaf)
-            key.append((leaf._data.shape, leaf._data.dtype))
-        elif _is_data(leaf):
-            others.append(leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else operand(leaf))
-            key.append((np.ndarray, leaf.shape, leaf.dtype))
-        elif isinstance(leaf, float):
-            others.append(np.array(leaf))
-            key.append(float)
-        elif isinstance(leaf, np.ndarray):
-            key.append((np.ndarray, leaf.shape, leaf.dtype, leaf.tobytes()))
-        else:  # an object stays alive in the guards, so its id is not reused
-            key.append((type(leaf), repr(leaf)) if isinstance(leaf, PLAIN) else id(leaf))
-    return tuple(key), tensors, others, leaves
+def _signature(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor) or is_data(leaf):
+        return isinstance(leaf, Tensor), leaf.shape, leaf.dtype
+    if isinstance(leaf, float):
+        return float
+    return (type(leaf), repr(leaf)) if isinstance(leaf, PLAIN) else id(leaf)
 
 
 def objects(args: tuple[Any, ...], kwargs: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -54,7 +42,7 @@ def objects(args: tuple[Any, ...], kwargs: dict[str, Any], names: Sequence[str])
         name = name or (names[position] if position < len(names) else f"argument {position}")
         leaves = tree.flatten(given)[0]
         for number, leaf in enumerate(leaves):
-            if not isinstance(leaf, (Tensor, np.ndarray, *PLAIN)):
+            if not (isinstance(leaf, (Tensor, *PLAIN)) or is_data(leaf)):
                 found[name if leaf is given else f"{name}[{number}]"] = leaf
     return found
 
@@ -80,7 +68,9 @@ class StandIns:
 
     def _stand_in(self, leaf: Any) -> Any:
         self._position += 1
-        if _is_data(leaf):
+        if is_data(leaf) and not leaf.ndim:
+            leaf = leaf[()]
+        if is_data(leaf):
             tensor: Tensor = self._tracer.pull(lambda: np.array(operand(leaf), order="C"))
             self._arrays.append((leaf, tensor, tensor._data))
             return tensor

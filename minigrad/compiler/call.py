@@ -1,156 +1,214 @@
-"""Running a compiled trace in place of the function. This is the path whose microseconds count."""
+"""The function that stands in for a traced call: it checks, gathers arrays, runs the program and hands out.
+
+A small step takes microseconds, and loops over tables would take several times as long as the step itself.
+So the function is written out for each trace, with a few lines for each tensor. In it, `t3` is tensor 3 in
+the numbering of `Effects`, and `a3` is array 3 among the program's inputs and outputs.
+"""
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from sys import getrefcount
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import tree
+from ..autograd.mode import RECORDING
 from ..autograd.tensor import Tensor, wrap
-from ..graph.form import Graph
+from ..graph.form import Graph, Value
+from ..graph.run import run
 from ..op import Array
+from .arguments import is_data
 from .effects import Effects
 from .guards import Guards, same
-from .program import build
+from .program import Program, build
+from .source import Source
 
 
-class Stale(Exception):
-    """The compiled code does not fit this call, for the reason given. Nothing has changed."""
+class Stale(NamedTuple):
+    """Returned if the compiled code does not fit the call. Nothing has changed."""
+
+    reason: str
+
+
+class Compiled(NamedTuple):
+    call: Callable[[Sequence[Any]], Any]  # on the leaves of the arguments
+    program: Program
+
+
+def compile_call(
+    graph: Graph,
+    effects: Effects,
+    guards: Guards,
+    leaves: Sequence[Any],
+    pinned: set[int],
+    sources: Sequence[Callable[[], Array]],
+) -> Compiled:
+    """`pinned` are the float arguments that must keep their value; `sources` give the last inputs."""
+    replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
+    program = build(graph, {} if effects.history.nodes else dict(enumerate(replaced)))  # a tape keeps old values
+    writer = _Writer(graph, effects, program)
+    writer.check_arguments(leaves, pinned)
+    writer.check_python_state(guards)
+    writer.find_tensors()
+    writer.gather_inputs(sources)
+    writer.run()
+    writer.hand_out()
+    return Compiled(writer.code.function("leaves"), program)
+
+
+def _raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
+    """Nothing has been overwritten yet, so NumPy can meet the fault again and word the error."""
+    run(graph, arrays[skipped:])
+    raise AssertionError("native code reported a fault that NumPy does not find")
 
 
 def _never_seen() -> None:
     """Stands in for a dead weak reference."""
 
 
-class CompiledCall:
-    def __init__(
-        self,
-        graph: Graph,
-        effects: Effects,
-        guards: Guards,
-        sources: Sequence[Callable[[], Array]],
-        pinned: dict[int, float],
-    ) -> None:
-        self._guards, self._sources, self._pinned = guards, sources, pinned
-        self._state, self._state_set = effects.state, frozenset(effects.state)
-        self._grads_read, self._grads_absent = effects.grads_read, effects.grads_absent
-        self._aliases = effects.aliases
-        self._distinct = len({held.tensor for held in effects.held}) - len(effects.state)
-        self._modes = [(edge := held.edge) and (edge[0].op is not None or held.hooks) for held in effects.held]
-        self._inputs = [(value.shape, value.dtype) for value in graph.inputs]
-        self._edges, self._old_edges, self._history = effects.edges, effects.old_edges, effects.history
-        self._other_grads, self._created = effects.other_grads, effects.created
-        self._results, self._structure = effects.results, effects.structure
-
-        written, grads = effects.written, effects.plain_grads
-        replaces = dict(enumerate([*[graph.inputs[number] for number in written], *[None] * len(grads)]))
-        self.program = build(graph, {} if effects.history.nodes else replaces)  # a tape may keep the old values
-        outputs = [(x.shape, x.dtype, number in self.program.in_place) for number, x in enumerate(graph.outputs)]
-        self._written = [(number, *output) for number, output in zip(written, outputs)]
-        self._grads = [(owner, *output) for owner, output in zip(grads, outputs[len(written) :])]
-        self._fresh = [output[:2] for output in outputs[len(replaces) :]]
-
-        # The arrays that have been found fit already, and whether they own their memory.
-        self._seen: list[Callable[[], Array]] = [_never_seen] * len(effects.held)
-        self._owned = [False] * len(effects.held)
-        self._own_grads: list[Callable[[], Array]] = [_never_seen] * len(grads)
-
-    def _tensors(self, arguments: list[Tensor], leaves: Sequence[Any]) -> list[Tensor]:
-        """The tensors that the call reads, if all around them is as it was in the trace."""
-        if not self._guards.hold():
-            raise Stale(f"{next(self._guards.changes()).path} changed")
-        for position, value in self._pinned.items():
-            if not same(leaves[position], value):
-                raise Stale("a float argument that is used as a Python number changed")
-        tensors = arguments + self._state
-        varying = set(arguments)
-        for owner in self._grads_read:
-            if (grad := tensors[owner]._grad) is None:
-                raise Stale("a .grad that was there is now None")
-            tensors.append(grad)
-            varying.add(grad)
-        for owner in self._grads_absent:
-            if tensors[owner]._grad is not None:
-                raise Stale("a .grad that was None is now there")
-        if len(varying - self._state_set) != self._distinct or (
-            self._aliases and any(tensors[a] is not tensors[b] for a, b in self._aliases)
-        ):
-            raise Stale("other tensors are now the same object")
-        if [(edge := t._edge) and (edge[0].op is not None or edge[0].hooks) for t in tensors] != self._modes:
-            raise Stale("requires_grad or the hooks of a tensor changed")
-        return tensors
-
-    def _checked(self, array: Array, position: int) -> Array:
-        if (array.shape, array.dtype) != self._inputs[position]:
-            raise Stale("the shape or type of some state changed, or an optimizer's setting to or from zero")
-        return array if array.flags.c_contiguous else np.array(array, order="C")
-
-    def __call__(self, arguments: list[Tensor], others: list[Array], leaves: Sequence[Any]) -> Any:
-        """Run on the tensor arguments and the arrays of the other variable ones."""
-        tensors = self._tensors(arguments, leaves)
-        arrays = [tensor._data for tensor in tensors]
-        seen, owned = self._seen, self._owned
-        for position in range(len(arrays)):
-            if seen[position]() is not arrays[position]:
-                arrays[position] = self._checked(arrays[position], position)
-                seen[position], owned[position] = weakref.ref(arrays[position]), arrays[position].base is None
-        for array in others:
-            arrays.append(self._checked(array, len(arrays)))
-        for source in self._sources:
-            arrays.append(self._checked(source(), len(arrays)))
-
-        # An array is overwritten only if its tensor alone refers to it, besides our list and the argument.
-        first_output = len(arrays)
-        for number, shape, dtype, in_place in self._written:
-            alone = in_place and owned[number] and getrefcount(arrays[number]) == 3
-            arrays.append(arrays[number] if alone else np.empty(shape, dtype))
-        new_grads = []
-        for position, (number, shape, dtype, in_place) in enumerate(self._grads):
-            owner = tensors[number]
-            if (
-                in_place
-                and getrefcount(owner._grad) == 2
-                and owner._grad._data is self._own_grads[position]()  # type: ignore[union-attr]
-                and getrefcount(owner._grad._data) == 2  # type: ignore[union-attr]
-                and owner._grad._edge is None  # type: ignore[union-attr]
-            ):
-                arrays.append(owner._grad._data)  # type: ignore[union-attr]
-            else:
-                arrays.append(np.empty(shape, dtype))
-                self._own_grads[position] = weakref.ref(arrays[-1])
-                new_grads.append((owner, arrays[-1]))
-        first_fresh = len(arrays)
-        for shape, dtype in self._fresh:
-            arrays.append(np.empty(shape, dtype))
-
-        self.program(arrays)
-
-        for output, written in enumerate(self._written, first_output):
-            tensors[written[0]]._data = arrays[output]
-        for owner, array in new_grads:
-            owner._grad = wrap(array)
-        tensors += map(wrap, arrays[first_fresh : first_fresh + self._created])
-        for number, grad in self._other_grads:
-            tensors[number]._grad = None if grad is None else tensors[grad]
-        if self._edges:
-            self._give_history(tensors, arrays)
-        if self._structure is None and self._results[0][0] is not None:
-            return tensors[self._results[0][0]]
-        return tree.unflatten(
-            self._structure,
-            [_copied(constant) if number is None else tensors[number] for number, constant in self._results],
+class _Writer:
+    def __init__(self, graph: Graph, effects: Effects, program: Program) -> None:
+        self.graph, self.effects, self.program = graph, effects, program
+        self.arguments = len(effects.held) - len(effects.state) - len(effects.grads_read)
+        self.values = [*graph.inputs, *graph.outputs]
+        self.code = Source(
+            **{
+                each.__name__: each for each in (Tensor, Stale, wrap, same, getrefcount, np.array, np.empty, np.ndarray)
+            },
+            ref=weakref.ref,
+            # Weakly, the arrays that have been found to fit and to own their memory, or that were made here.
+            seen=[_never_seen] * len(self.values),
         )
 
-    def _give_history(self, tensors: list[Tensor], arrays: list[Array]) -> None:
-        edges = {edge: tensors[number]._edge for number, edge in self._old_edges}
-        self._history.replay(edges, arrays)
-        for number, edge, keeps_grad in self._edges:
-            tensors[number]._edge = edges.get(edge, edge)
+    def require(self, condition: str, reason: str) -> None:
+        self.code.add(f"if not ({condition}): return {self.code.name(Stale(reason))}")
+
+    def take(self, number: int, expression: str, reason: str) -> None:
+        """Make `expression` an input array. Native code relies on its shape, type and order."""
+        value, name = self.values[number], self.code.name
+        self.code.add(f"a{number} = {expression}")
+        self.require(f"a{number}.shape == {name(value.shape)} and a{number}.dtype == {name(value.dtype)}", reason)
+        self.code.add(f"if not a{number}.flags.c_contiguous: a{number} = array(a{number}, order='C')")
+
+    def room_for(self, value: Value) -> str:
+        return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
+
+    def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
+        name, new = self.code.name, "an argument's shape, type or value, or the grad mode, was new"
+        self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING.get)}() is {RECORDING.get()}", new)
+        tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
+        for position, leaf in enumerate(leaves):
+            given = f"leaves[{position}]"
+            if isinstance(leaf, Tensor):
+                number = next(tensors)
+                self.require(f"isinstance(t{number} := {given}, Tensor)", new)
+                self.take(number, f"t{number}._data", new)
+            elif is_data(leaf):
+                self.require(f"type({given}) is ndarray", new)
+                self.take(next(others), given, new)
+            elif isinstance(leaf, float):
+                self.require(f"isinstance({given}, float)", new)
+                self.code.add(f"a{next(others)} = array({given})")
+                if position in pinned:
+                    self.require(f"same({given}, {name(leaf)})", "a float that is used as a Python number changed")
+            else:
+                self.require(f"same({given}, {name(leaf)})", new)
+
+    def check_python_state(self, guards: Guards) -> None:
+        guards.write_test(self.code)
+        self.code.add(
+            f"if not unchanged and (change := next({self.code.name(guards.changes)}(), None)):",
+            "    return Stale(change.path + ' changed')",
+        )
+
+    def find_tensors(self) -> None:
+        effects, name, first_grad = self.effects, self.code.name, self.arguments + len(self.effects.state)
+        self.code.add(*[f"t{number} = {name(t)}" for number, t in enumerate(effects.state, self.arguments)])
+        for number, owner in enumerate(effects.grads_read, first_grad):
+            self.require(f"(t{number} := t{owner}._grad) is not None", "a .grad had become None")
+        for owner in effects.grads_absent:
+            self.require(f"t{owner}._grad is None", "a .grad was no longer None")
+
+        aliased = "other tensors were the same object"
+        for number, original in effects.aliases:
+            self.require(f"t{number} is t{original}", aliased)
+        varying = {*range(self.arguments), *range(first_grad, len(effects.held))} - dict(effects.aliases).keys()
+        if varying:
+            listed = ", ".join(f"t{number}" for number in varying)
+            self.require(f"len({{{listed}}} - {name(frozenset(effects.state))}) == {len(varying)}", aliased)
+
+        for number, held in enumerate(effects.held):
+            if held.edge is None:
+                mode = f"t{number}._edge is None"
+            else:
+                is_leaf = "is None" if held.edge[0].op is None else "is not None"
+                mode = f"(e := t{number}._edge) and e[0].op {is_leaf} and e[0].hooks == {name(held.hooks)}"
+            self.require(mode, "requires_grad or the hooks of a tensor changed")
+
+    def gather_inputs(self, sources: Sequence[Callable[[], Array]]) -> None:
+        for number in range(self.arguments, len(self.effects.held)):
+            self.code.add(f"if (a{number} := t{number}._data) is not seen[{number}]():")
+            with self.code.indented():
+                self.take(number, f"a{number}", "the shape or type of some state changed")
+                self.code.add(f"if a{number}.base is None: seen[{number}] = ref(a{number})")
+                self.code.add(f"else: shared{number} = a{number}  # one more owner, so it is not overwritten")
+        for number, source in enumerate(sources, len(self.graph.inputs) - len(sources)):
+            self.take(number, f"{self.code.name(source)}()", "a setting of an optimizer went to or from zero")
+
+    def run(self) -> None:
+        effects, add, first = self.effects, self.code.add, len(self.graph.inputs)
+        for position, value in enumerate(self.graph.outputs):
+            out, room = first + position, self.room_for(value)
+            if position not in self.program.in_place:
+                add(f"a{out} = {room}")
+            elif position < len(effects.written):
+                # Only its tensor may refer to an array that is overwritten, besides our variable and the argument.
+                old = effects.written[position]
+                is_own = f" and a{old}.base is None" * (old < self.arguments)
+                add(f"a{out} = a{old} if getrefcount(t{old}._data) == 3{is_own} else {room}")
+            else:  # likewise for the gradient that the last call made, and its tensor
+                grad = f"t{effects.plain_grads[position - len(effects.written)]}._grad"
+                add(
+                    f"kept{out} = {grad} is not None and getrefcount({grad}) == 2 and {grad}._edge is None"
+                    f" and getrefcount({grad}._data) == 2 and (a{out} := {grad}._data) is seen[{out}]()",
+                    f"if not kept{out}: seen[{out}] = ref(a{out} := {room})",
+                )
+        arrays = [*map(self.code.name, self.program.own_arrays), *[f"a{n}" for n in range(len(self.values))]]
+        add(f"arrays = ({''.join(array + ', ' for array in arrays)})")
+        fail = partial(_raise_fault, self.graph, len(self.program.own_arrays))
+        add(f"if {self.code.name(self.program.run)}(arrays): {self.code.name(fail)}(arrays)")
+
+    def hand_out(self) -> None:
+        effects, add, name = self.effects, self.code.add, self.code.name
+        outputs = iter(range(len(self.graph.inputs), len(self.values)))
+        for number, out in zip(effects.written, outputs):
+            add(f"t{number}._data = a{out}")
+        for owner, out in zip(effects.plain_grads, outputs):
+            reusable = out - len(self.graph.inputs) in self.program.in_place
+            add(f"if not kept{out}: " * reusable + f"t{owner}._grad = wrap(a{out})")
+        for number, out in zip(range(len(effects.held), len(effects.held) + effects.created), outputs):
+            add(f"t{number} = wrap(a{out})")
+        for number, grad in effects.other_grads:
+            add(f"t{number}._grad = {None if grad is None else f't{grad}'}")
+        self._give_history()
+        results = [
+            f"t{number}" if number is not None else name(constant) + ".copy()" * isinstance(constant, np.ndarray)
+            for number, constant in effects.results
+        ]
+        if effects.structure is None:
+            add(f"return {results[0]}")
+        else:
+            add(f"return {name(tree.unflatten)}({name(effects.structure)}, [{', '.join(results)}])")
+
+    def _give_history(self) -> None:
+        effects, add, name = self.effects, self.code.add, self.code.name
+        renewed = {edge for _, edge in effects.old_edges} | effects.history.edges()
+        if any(edge in renewed for _, edge, _ in effects.edges):
+            old = ", ".join(f"{name(edge)}: t{number}._edge" for number, edge in effects.old_edges)
+            add(f"edges = {name(effects.history.replay)}({{{old}}}, arrays[{len(self.program.own_arrays)}:])")
+        for number, edge, keeps_grad in effects.edges:
+            add(f"t{number}._edge = " + (f"edges[{name(edge)}]" if edge in renewed else name(edge)))
             if keeps_grad:
-                tensors[number].retain_grad()
-
-
-def _copied(constant: Any) -> Any:
-    return constant.copy() if isinstance(constant, np.ndarray) else constant
+                add(f"t{number}.retain_grad()")

@@ -1,14 +1,16 @@
-"""A snapshot of Python state, which can tell in a microsecond or two whether it still holds."""
+"""A snapshot of Python state, and the code that tells whether it still holds."""
 
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain
-from operator import call, is_
+from operator import getitem, is_
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .source import Source
+
 MISSING = object()
 PLAIN = (bool, int, float, complex, str, bytes, range, slice, type(None), np.generic, np.dtype)
+_FEW = 64  # items of a container that are worth a line of code each
 
 
 def same(a: Any, b: Any) -> bool:
@@ -20,8 +22,49 @@ def same(a: Any, b: Any) -> bool:
     return isinstance(a, PLAIN) and repr(a) == repr(b)
 
 
-def _content(array: Any) -> tuple[Any, ...]:
-    return array.shape, array.dtype, array.tobytes()
+class Access(NamedTuple):
+    """A way to get at state, given a holder and a key: as a function, and as a test that it is unchanged."""
+
+    read: Callable[[Any, Any], Any]
+    test: str
+
+
+def _contents(holder: Any, _: None) -> tuple[Any, ...]:
+    if isinstance(holder, np.ndarray):
+        return holder.shape, holder.dtype, holder.tobytes()
+    return (*holder, *holder.values()) if isinstance(holder, dict) else tuple(holder)
+
+
+def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
+    now = _contents(holder, None)
+    return (
+        now == contents
+        if isinstance(holder, np.ndarray)
+        else len(now) == len(contents) and all(map(is_, now, contents))
+    )
+
+
+ITEM = Access(getitem, "{holder}[{key}] is {value}")
+ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, MISSING) is {value}")
+ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, MISSING) is {value}")
+CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
+LENGTH = Access(lambda holder, _: len(holder), "len({holder}) == {value}")
+CONTENTS = Access(_contents, "identical({holder}, {value})")
+
+
+def _read(access: Access, holder: Any, key: Any) -> Any:
+    try:
+        return access.read(holder, key)
+    except (LookupError, AttributeError, ValueError):
+        return MISSING
+
+
+class Guard(NamedTuple):
+    path: str  # such as `model.scale`, for messages
+    access: Access
+    holder: Any
+    key: Any
+    value: Any
 
 
 class Change(NamedTuple):
@@ -31,53 +74,46 @@ class Change(NamedTuple):
 
 
 class Guards:
-    """Each guard has a path, such as `model.scale`, by which it is reported."""
-
     def __init__(self) -> None:
-        self.keep_alive: list[Any] = []  # objects that a signature knows by their id
-        self._probes: list[Callable[[], Any]] = []
-        self._probed: list[Any] = []
-        self._probe_paths: list[str] = []
-        self._views: list[Collection[Any]] = []
-        self._viewed: list[tuple[str, list[Any]]] = []
-        self._items: list[Any] = []  # of all views, each followed by MISSING
-        self._arrays: list[tuple[str, Any, tuple[Any, ...]]] = []
+        self._guards: dict[Any, Guard] = {}
 
-    def probe(self, path: str, read: Callable[[], Any]) -> Any:
-        """Guard what `read` gives, and give that."""
-        self._probes.append(read)
-        self._probe_paths.append(path)
-        self._probed.append(read())
-        return self._probed[-1]
+    def add(self, path: str, access: Access, holder: Any, key: Any = None) -> Any:
+        """Guard a piece of state, and give its value."""
+        if access is ENTRY and type(holder) is dict and key in holder:
+            access = ITEM  # faster, and safe on a plain dict, which makes nothing up
+        identity = access, id(holder), key
+        if identity not in self._guards:
+            self._guards[identity] = Guard(path, access, holder, key, _read(access, holder, key))
+        return self._guards[identity].value
 
-    def items(self, path: str, view: Collection[Any]) -> None:
-        """Guard all items of a list, a set or a live view of a dict."""
-        self._views += [view, (MISSING,)]
-        self._viewed.append((path, list(view)))
-        self._items += [*view, MISSING]
-
-    def array(self, path: str, array: Any) -> None:
-        self._arrays.append((path, array, _content(array)))
-
-    def hold(self) -> bool:
-        # Identity alone, in loops that stay in C, settles the usual case. The markers catch a change of length.
-        if (
-            all(map(is_, map(call, self._probes), self._probed))
-            and all(map(is_, chain.from_iterable(self._views), self._items))
-            and not self._arrays
-        ):
-            return True
-        return next(self.changes(), None) is None
+    def add_items(self, path: str, container: Collection[Any]) -> None:
+        self.add(path, LENGTH, container)
+        if len(container) > _FEW or not isinstance(container, list | dict):
+            self.add(path, CONTENTS, container)
+        elif isinstance(container, dict):
+            for key in container:
+                self.add(f"{path}[{describe_key(key)}]", ENTRY, container, key)
+        else:
+            for position in range(len(container)):
+                self.add(f"{path}[{position}]", ITEM, container, position)
 
     def changes(self) -> Iterator[Change]:
-        for path, read, old in zip(self._probe_paths, self._probes, self._probed):
-            if not same(old, read()):
-                yield Change(path, old is MISSING or old is None or type(old) is bool)
-        for view, (path, old) in zip(self._views[::2], self._viewed):
-            if len(view) != len(old):
-                yield Change(path, True)
-            elif differing := [item for item, new in zip(old, view) if not same(item, new)]:
-                yield Change(path, all(item is None or type(item) is bool for item in differing))
-        for path, array, old in self._arrays:
-            if _content(array) != old:
-                yield Change(path, False)
+        for path, access, holder, key, old in self._guards.values():
+            new = _read(access, holder, key)
+            if not (_identical(holder, old) if isinstance(holder, np.ndarray) else same(old, new)):
+                resized = access is LENGTH or (access is CONTENTS and len(old) != len(new))
+                yield Change(path, resized or old is MISSING or old is None or type(old) is bool)
+
+    def write_test(self, source: Source) -> None:
+        """Code that sets `unchanged` by identity, which settles the usual case. If not, ask `changes`."""
+        tests = [
+            access.test.format(holder=source.name(holder), key=source.name(key), value=source.name(value))
+            for _, access, holder, key, value in self._guards.values()
+        ]
+        test = " and ".join(["True", *tests]).replace("MISSING", source.name(MISSING))
+        source.add(f"try: unchanged = {test.replace('identical', source.name(_identical))}")
+        source.add("except (LookupError, ValueError): unchanged = False")
+
+
+def describe_key(key: Any) -> str:
+    return repr(key) if isinstance(key, PLAIN) else type(key).__name__

@@ -35,7 +35,10 @@ class History:
         for node, _, _ in self.nodes:
             node.inputs = node.out = None
 
-    def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> None:
+    def edges(self) -> set[Edge]:
+        return {(node, position) for node, _, _ in self.nodes for position in range(node.results)}
+
+    def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> dict[Any, Any]:
         """Extend `edges`, which maps those of the trace to those of this call."""
 
         def fill(blank: Any) -> Any:
@@ -47,3 +50,4 @@ class History:
             copy = Node(node.op, tuple([edges.get(edge, edge) for edge in node.parents]), fill(inputs), fill(out))
             for position in range(node.results):
                 edges[node, position] = copy, position
+        return edges

@@ -1,6 +1,7 @@
 """`jit`: deciding, for each call, between compiled code, a new trace and the function itself."""
 
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from .. import tree
 from ..autograd.mode import TRACE
+from ..autograd.tensor import Tensor
 from ..errors import JitError, JitWarning, warn
 from ..graph.run import SizeChanged
 from ..graph.tracer import Tracer
 from . import arguments
-from .call import CompiledCall, Stale
+from .call import Compiled, Stale, compile_call
 from .effects import Effects
 from .floats import settled
 from .reach import Reach
@@ -24,6 +26,7 @@ R = TypeVar("R")
 _SIGNATURES, _VARIANTS = 32, 8  # kept for a function, and for each signature
 # After this many traces in a row that were each used just once, take a break from compiling.
 _PATIENCE, _BREAK = 64, 1000
+_NOT_RUN = object()
 
 
 class _Turns:
@@ -46,8 +49,9 @@ class Jitted(Generic[P, R]):
         self._function, self._strict = function, strict
         self._name = getattr(function, "__qualname__", type(function).__name__)
         # By signature, oldest first: its compiled variants, or why it runs eagerly.
-        self._cache: dict[Any, list[CompiledCall] | str] = {}
-        self._latest: CompiledCall | str = "it has not been called"
+        self._cache: dict[Any, list[Compiled] | str] = {}
+        self._latest: Compiled | str = "it has not been called"
+        self._shortcut: Callable[[Any], Any] | None = None  # its code, if the arguments were their own leaves
         self._traces, self._why_traced = 0, "it was the first call"
         self._misses = 0  # in a row
         self._changed_last_time: str | None = None
@@ -57,27 +61,39 @@ class Jitted(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if TRACE.get() is None:
-            key, tensors, others, leaves = arguments.split(args, kwargs)
-            with _Turns.lock:
-                variants = self._cache.get(key, ())
-                reason = None
-                for compiled in () if type(variants) is str else variants:
-                    try:
-                        result: R = compiled(tensors, others, leaves)  # type: ignore[operator]
-                    except Stale as stale:
-                        reason = reason or str(stale)
-                        continue
-                    except SizeChanged as error:
-                        variants = self._cache[key] = str(error)
-                        break
-                    self._latest, self._misses, self._changed_last_time = compiled, 0, None
-                    return result
-                if type(variants) is str:
-                    self._latest = variants
-                elif self._is_worth_tracing():
-                    return self._trace(args, kwargs, reason)
-        return self._function(*args, **kwargs)
+        if TRACE.get() is not None:  # inside another trace, it becomes part of that
+            return self._function(*args, **kwargs)
+        result: Any = _NOT_RUN
+        with _Turns.lock:
+            try:
+                if self._shortcut and not kwargs and type(result := self._shortcut(args)) is not Stale:
+                    self._misses = 0
+                    return result  # type: ignore[no-any-return]
+                result = self._find_or_trace(args, kwargs)
+            except SizeChanged as error:
+                self._remember(arguments.split(args, kwargs)[0], str(error))
+                result = _NOT_RUN
+        return self._function(*args, **kwargs) if result is _NOT_RUN else result
+
+    def _find_or_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        signature, leaves = arguments.split(args, kwargs)
+        variants = self._cache.get(signature, [])
+        if isinstance(variants, str):
+            self._latest, self._shortcut = variants, None
+            return _NOT_RUN
+        reasons = []
+        for compiled in variants:
+            if type(result := compiled.call(leaves)) is not Stale:
+                self._use(compiled, args, kwargs, leaves)
+                self._misses = 0
+                return result
+            reasons.append(result.reason)
+        self._shortcut = None
+        return self._trace(args, kwargs, reasons) if self._is_worth_tracing() else _NOT_RUN
+
+    def _use(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> None:
+        is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
+        self._latest, self._shortcut, self._changed_last_time = compiled, compiled.call if is_flat else None, None
 
     def _is_worth_tracing(self) -> bool:
         self._misses += 1
@@ -86,13 +102,14 @@ class Jitted(Generic[P, R]):
             return False
         return True
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str | None) -> R:
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], reasons: list[str]) -> Any:
         """Call the function under a tracer. Then keep its results, or undo it and run the compiled code."""
-        key, tensors, others, leaves = arguments.split(args, kwargs)
+        signature, leaves = arguments.split(args, kwargs)
+        if self._changed_last_time:
+            reasons = [f"the call before had changed {self._changed_last_time}"]
         if self._traces:
-            made_state = self._changed_last_time and f"the call before had changed {self._changed_last_time}"
             self._why_traced = (
-                reason or made_state or "the arguments' shapes, types or values, or the grad mode, were new"
+                reasons[0] if reasons else "an argument's shape, type or value, or the grad mode, was new"
             )
         self._traces += 1
         names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
@@ -101,7 +118,7 @@ class Jitted(Generic[P, R]):
         try:
             stand_ins = arguments.StandIns(tracer, args, kwargs)
             result = self._function(*stand_ins.args, **stand_ins.kwargs)
-            effects = Effects(tracer, tensors, reach.tensors, result)
+            effects = Effects(tracer, [x for x in leaves if isinstance(x, Tensor)], reach.tensors, result)
         except BaseException:
             tracer.undo()
             raise
@@ -110,7 +127,7 @@ class Jitted(Generic[P, R]):
         stand_ins.hand_back_changes()
 
         if self._made_state(reach, tracer) or tracer.obstacle:
-            self._run_eagerly(key, tracer)
+            self._run_eagerly(signature, tracer)
             _settle_floats(reach.containers)
             if any(settled(leaf) is not leaf for leaf in tree.flatten(result)[0]):
                 result = tree.map_leaves(settled, result)
@@ -119,14 +136,11 @@ class Jitted(Generic[P, R]):
         tracer.undo()
         effects.history.forget_traced_arrays()
         sources = [source for source, _ in tracer.pulled[stand_ins.count :]]
-        pinned = {position: leaves[position] for position in stand_ins.pinned}
-        compiled = self._latest = CompiledCall(tracer.graph, effects, reach.guards, sources, pinned)
-        self._remember(key, [compiled, *self._cache.get(key, ())][:_VARIANTS])  # type: ignore[list-item]
-        try:
-            return compiled(tensors, others, leaves)  # type: ignore[no-any-return]
-        except SizeChanged as error:  # a user's op that gives another size each time
-            self._latest = self._cache[key] = str(error)
-            return self._function(*args, **kwargs)
+        compiled = compile_call(tracer.graph, effects, reach.guards, leaves, stand_ins.pinned, sources)
+        self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])  # type: ignore[list-item]
+        self._use(compiled, args, kwargs, leaves)
+        result = compiled.call(leaves)
+        return _NOT_RUN if type(result) is Stale else result  # only if another thread has changed something
 
     def _made_state(self, reach: Reach, tracer: Tracer) -> bool:
         """Whether the call changed Python state in a way that the next may not. If not so, that is an obstacle."""
@@ -141,22 +155,23 @@ class Jitted(Generic[P, R]):
         self._changed_last_time = changes[0].path if changes else None
         return bool(changes)
 
-    def _run_eagerly(self, key: Any, tracer: Tracer) -> None:
+    def _run_eagerly(self, signature: Any, tracer: Tracer) -> None:
         if tracer.obstacle is None:
             self._latest = f"it changed {self._changed_last_time}; the next call will be compiled"
             return
         if self._strict:
             tracer.undo()
             raise JitError(f"{self._name} cannot be compiled: {tracer.obstacle}")
-        self._latest = tracer.obstacle
-        self._remember(key, tracer.obstacle)
+        self._remember(signature, tracer.obstacle)
         if not self._has_warned:
             self._has_warned = True
             warn(f"{self._name} runs eagerly: {tracer.obstacle}", JitWarning)
 
-    def _remember(self, key: Any, entry: list[CompiledCall] | str) -> None:
-        self._cache.pop(key, None)
-        self._cache[key] = entry
+    def _remember(self, signature: Any, entry: list[Compiled] | str) -> None:
+        if isinstance(entry, str):
+            self._latest, self._shortcut = entry, None
+        self._cache.pop(signature, None)
+        self._cache[signature] = entry
         if len(self._cache) > _SIGNATURES:
             del self._cache[next(iter(self._cache))]
 

@@ -1,6 +1,6 @@
 """From a graph to something that runs it: native code, or failing that, NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Protocol
 
@@ -12,13 +12,17 @@ from ..op import Array
 
 
 class Program(Protocol):
+    """Runs on a tuple of its `own_arrays`, the inputs and room for the outputs: all C-contiguous, as in the graph."""
+
+    own_arrays: tuple[Array, ...]
     in_place: set[int]  # the outputs that may be given the very array that they replace
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         """`replaces` has the outputs that succeed an array: one of the inputs, or `None` for another."""
 
-    def __call__(self, arrays: list[Array]) -> None:
-        """Run on C-contiguous arrays of the graph's shapes and types: its inputs, then room for its outputs."""
+    @property
+    def run(self) -> Callable[[tuple[Array, ...]], object]:
+        """Gives something true if an op has met a value that it refuses."""
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
@@ -27,9 +31,10 @@ class Program(Protocol):
 class NumPyProgram:
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         self._graph = graph
+        self.own_arrays: tuple[Array, ...] = ()
         self.in_place: set[int] = set()
 
-    def __call__(self, arrays: list[Array]) -> None:
+    def run(self, arrays: tuple[Array, ...]) -> None:
         for room, result in zip(arrays[len(self._graph.inputs) :], run(self._graph, arrays)):
             room[...] = result
 

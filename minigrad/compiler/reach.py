@@ -14,7 +14,7 @@ import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from .. import nn
 from ..autograd.tensor import Tensor
 from ..op import Op
 from ..optim.optimizer import Builtin, Optimizer
-from .guards import MISSING, PLAIN, Guards
+from .guards import ATTRIBUTE, CELL, CONTENTS, ENTRY, LENGTH, MISSING, PLAIN, Access, Guards, describe_key
 
 _ALWAYS_NAMED = {"forward", "step", "__wrapped__"}
 _OWN_STATE = {nn.Module: {"training"}, Optimizer: {"param_groups", "state"}}
@@ -39,13 +39,6 @@ def _library_folders() -> tuple[str, ...]:
 
 def _package(name: Any) -> str:
     return str(name).partition(".")[0]
-
-
-def _cell_contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -67,15 +60,13 @@ class Reach:
         self._names, self._strings = set(_ALWAYS_NAMED), set[str]()
         self._own_packages = {_package(getattr(function, "__module__", None))}
         self._seen: dict[int, Any] = {}
-        self._guarded: set[tuple[int, Any]] = set()
-        self._holders: list[tuple[str, Any]] = []  # looked at again whenever there are new names
+        self._holders: list[tuple[str, Any, Any]] = []  # looked at again whenever there are new names
         self._queue = deque([(getattr(function, "__name__", type(function).__name__), function), *arguments.items()])
         while self._queue:
             while self._queue:
                 self._visit(*self._queue.popleft())
-            for path, holder in self._holders:
-                self._attributes(path, holder)
-        self.guards.keep_alive = list(arguments.values())
+            for holder in self._holders:
+                self._attributes(*holder)
         self._random_states = self._read_generators()
 
     def used_generator(self) -> str | None:
@@ -87,19 +78,22 @@ class Reach:
         with np.printoptions(threshold=sys.maxsize):
             return {path: repr(read()) for path, read in self._generators.items()}
 
-    def _follow(self, path: str, holder: Any, key: Any, read: Callable[[], Any]) -> None:
-        if (id(holder), key) not in self._guarded:
-            self._guarded.add((id(holder), key))
-            self._queue.append((path, self.guards.probe(path, read)))
+    def _follow(self, path: str, access: Access, holder: Any, key: Any = None) -> None:
+        value = self.guards.add(path, access, holder, key)
+        if self._is_new(value):
+            self._queue.append((path, value))
+
+    def _is_new(self, item: Any) -> bool:
+        return not (isinstance(item, PLAIN) or item is MISSING or id(item) in self._seen)
 
     def _visit(self, path: str, item: Any) -> None:
-        if isinstance(item, PLAIN) or item is MISSING or id(item) in self._seen:
+        if not self._is_new(item):
             return
         self._seen[id(item)] = item
         if isinstance(item, Tensor):
             self.tensors.add(item)
         elif isinstance(item, np.ndarray):
-            self.guards.array(path, item)
+            self.guards.add(path, CONTENTS, item)
         elif isinstance(item, FunctionType):
             self._function(path, item)
         elif isinstance(item, MethodType):
@@ -114,17 +108,16 @@ class Reach:
             self.obstacle = f"it can advance the iterator {path}"
         elif isinstance(item, ModuleType):
             if self._is_users(item.__name__, vars(item).get("__file__")):
-                self._holders.append((path, item))
+                self._holders.append((path, item, vars(item)))
         else:
             self._object(path, item)
 
     def _object(self, path: str, item: Any) -> None:
         if isinstance(item, dict | list | set | deque | bytearray):
             self.containers.append(item)
-            self.guards.items(path, item)
+            self.guards.add_items(path, item)
         if isinstance(item, dict):
-            self.guards.items(path, item.values())
-            self._queue += [(f"{path}[{_short(key)}]", value) for key, value in item.items()]
+            self._queue += [(f"{path}[{describe_key(key)}]", value) for key, value in item.items()]
             self._queue += [(f"a key of {path}", key) for key in item]
         elif isinstance(item, list | tuple | set | frozenset | deque):
             self._queue += [(f"{path}[{position}]", value) for position, value in enumerate(item)]
@@ -132,7 +125,12 @@ class Reach:
             self._queue.append((f"{path}.__self__", item.__self__))  # such as `log.append`
         if isinstance(item, nn.Module | Optimizer):
             self._own_packages.update(_package(kind.__module__) for kind in type(item).__mro__)
-        self._holders.append((path, item))
+        own = getattr(item, "__dict__", {})
+        if not isinstance(item, type) or self._is_users_class(item):
+            self._holders.append((path, item, own))
+        if type(own) is dict and hasattr(item, "__dict__") and not isinstance(item, Op):
+            self.containers.append(own)
+            self.guards.add(f"the attributes of {path}", LENGTH, own)
         kinds = item.__mro__[1:] if isinstance(item, type) else type(item).__mro__
         self._queue += [(kind.__name__, kind) for kind in kinds if self._is_users_class(kind)]
 
@@ -150,10 +148,10 @@ class Reach:
         self._queue.append((path, vars(function).get("__wrapped__")))
         if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
             return
-        self._holders.append((path, function))
+        self._holders.append((path, function, vars(function)))
         self._queue += [(f"a default of {path}", each) for each in (function.__defaults__, function.__kwdefaults__)]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self._follow(name, cell, None, partial(_cell_contents, cell))
+            self._follow(name, CELL, cell)
         for code in _with_nested(function.__code__):
             strings = {constant for constant in code.co_consts if type(constant) is str}
             self._strings |= strings
@@ -165,7 +163,7 @@ class Reach:
         for instruction in dis.get_instructions(code):
             name = instruction.argval
             if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-                self._follow(name, namespace, name, partial(namespace.get, name, MISSING))
+                self._follow(name, ENTRY, namespace, name)
                 loaded = namespace.get(name)
             elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(loaded, ModuleType):
                 loaded = getattr(loaded, name, None) if loaded.__name__ in ("numpy", "numpy.random") else None
@@ -176,32 +174,21 @@ class Reach:
                 line = instruction.positions and instruction.positions.lineno
                 self.obstacle = f"it draws from np.random at {code.co_filename}:{line}; use mg.random"
 
-    def _attributes(self, path: str, holder: Any) -> None:
-        own = getattr(holder, "__dict__", {})
+    def _attributes(self, path: str, holder: Any, own: Mapping[str, Any]) -> None:
         if isinstance(holder, type):
-            if not self._is_users_class(holder):
-                return
             names = [name for name, value in own.items() if name in self._names or _is_special_method(name, value)]
             if issubclass(holder, Op):  # called back on every run, so whatever they reach is read afresh
                 names = [name for name in names if name not in ("forward", "backward")]
         else:
             everything = not isinstance(holder, ModuleType) and not self._names.isdisjoint(_DYNAMIC_ACCESS)
             names = [name for name in own if everything or self._matters(holder, name, own[name])]
-            if type(own) is dict and hasattr(holder, "__dict__") and not isinstance(holder, ModuleType | FunctionType):
-                self._keys(path, own)
             for name in self._names:
                 if isinstance(getattr(type(holder), name, None), MemberDescriptorType) and not name.startswith("__"):
-                    self._follow(f"{path}.{name}", holder, name, partial(getattr, holder, name, MISSING))
+                    self._follow(f"{path}.{name}", ATTRIBUTE, holder, name)
         if isinstance(holder, Builtin):
             self._settings(path, holder)
         for name in names:
-            self._follow(f"{path}.{name}", holder, name, partial(own.get, name, MISSING))
-
-    def _keys(self, path: str, mapping: dict[str, Any]) -> None:
-        if (id(mapping), MISSING) not in self._guarded:
-            self._guarded.add((id(mapping), MISSING))
-            self.containers.append(mapping)
-            self.guards.items(f"the attributes of {path}", mapping)
+            self._follow(f"{path}.{name}", ENTRY, own, name)
 
     def _matters(self, holder: Any, name: str, value: Any) -> bool:
         """Whether the user's code or minigrad's may read this attribute."""
@@ -221,15 +208,11 @@ class Reach:
             self.containers.append(group)
             for key in group:
                 if key not in optimizer._numbers or key in self._strings:
-                    self._follow(f"{path}.param_groups[{position}][{key!r}]", group, key, partial(group.get, key))
+                    self._follow(f"{path}.param_groups[{position}][{key!r}]", ENTRY, group, key)
 
 
 def _is_special_method(name: str, value: Any) -> bool:
     return name.startswith("__") and name not in ("__repr__", "__str__") and isinstance(value, FunctionType)
-
-
-def _short(key: Any) -> str:
-    return repr(key) if isinstance(key, PLAIN) else type(key).__name__
 
 
 def _numpy_state() -> Any:

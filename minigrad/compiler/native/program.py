@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dtypes import int64
 from ...graph.form import Graph, Node, Value
-from ...graph.run import run, run_node
+from ...graph.run import run_node
 from ...op import Array, Primitive
 from .. import memory
 from ..fusion import Kernel, Step, fuse
@@ -78,7 +78,7 @@ class NativeProgram:
         raw = np.zeros(size + memory.ALIGNMENT, np.uint8)
         self._arena = raw[-raw.ctypes.data % memory.ALIGNMENT :]
         contents = [np.asarray(x.content, order="C") for x in constants]
-        self._own_arrays = (self._arena, threads.pool.memory, *contents, *[None] * len(from_numpy))
+        self.own_arrays = (self._arena, threads.pool.memory, *contents, *[None] * len(from_numpy))
 
     def _is_viewed(self, constant: Value) -> bool:
         return any(view.base is constant for view in self._layout.values())
@@ -96,7 +96,8 @@ class NativeProgram:
             began, done = done, done + len(run_of_steps)
             spent = [self._places[x].slot for x in self._transient if began <= self._last_use[x] < done]
             self._stages.append((self._stage(run_of_steps, entry), spent))
-        self._only_region = self._stages[0][0] if len(runs) == 1 and entries[0] else None
+        is_one_call = len(runs) == 1 and entries[0] and not self._share_out
+        self.run = self._stages[0][0] if is_one_call else self._run_stages
 
     def _stage(self, steps: list[Any], entry: Function | None) -> Any:
         if entry is None or self._library is None:
@@ -148,21 +149,16 @@ class NativeProgram:
             else:
                 arrays[slot] = np.asarray(result, order="C", copy=None if result.base is None else True)
 
-    def __call__(self, arrays: list[Array]) -> None:
-        if self._share_out:
-            threads.pool.wake()
-        if self._only_region:
-            failed = self._only_region((*self._own_arrays, *arrays))
-        else:
-            failed = self._run_stages([*self._own_arrays, *arrays])
-        if failed:  # nothing has changed yet, so NumPy can find the fault again and word the error
-            run(self._graph, arrays)
-            raise AssertionError("native code reported a fault that NumPy does not find")
-
-    def _run_stages(self, arrays: list[Array]) -> bool:
+    def _run_stages(self, given: tuple[Array, ...]) -> bool:
+        arrays = list(given)
         for stage, spent in self._stages:
-            if stage(arrays if isinstance(stage, partial) else tuple(arrays)):
-                return True
+            if isinstance(stage, partial):
+                stage(arrays)
+            else:
+                if self._share_out:
+                    threads.pool.wake()
+                if stage(tuple(arrays)):
+                    return True
             for slot in spent:
                 arrays[slot] = None
         return False

@@ -1,0 +1,33 @@
+"""Writing a Python function at run time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Source:
+    """The body of a function. Objects enter it by `name`, so no text of the user's ever becomes code."""
+
+    def __init__(self, **namespace: Any) -> None:
+        self._namespace = namespace
+        self._lines: list[str] = []
+
+    def name(self, item: Any) -> str:
+        name = f"_{len(self._namespace)}"
+        self._namespace[name] = item
+        return name
+
+    def add(self, *lines: str) -> None:
+        self._lines += lines
+
+    @contextmanager
+    def indented(self) -> Iterator[None]:
+        start = len(self._lines)
+        yield
+        self._lines[start:] = ["    " + line for line in self._lines[start:]]
+
+    def function(self, parameters: str) -> Callable[..., Any]:
+        text = "\n    ".join([f"def compiled_call({parameters}):", *self._lines])
+        exec(compile(text, "<minigrad.jit>", "exec"), self._namespace)
+        function: Callable[..., Any] = self._namespace.pop("compiled_call")
+        return function
