@@ -37,8 +37,8 @@ class Trace(Protocol):
     def escape(self, tensor: Any, how: str) -> None:
         """Its value is leaving for Python, where a trace cannot follow."""
 
-    def pull(self, source: Callable[[], Array]) -> Any:
-        """A tensor whose value comes from calling `source`, now and on every run of the trace."""
+    def pull(self, source: Callable[[], tuple[float, ...]]) -> Any:
+        """A float64 vector whose numbers come from calling `source`, now and on every run of the trace."""
 
 
 RECORDING: ContextVar[bool] = ContextVar("recording", default=True)

@@ -58,7 +58,6 @@ class StandIns:
         self._given = [*args, *kwargs.values()]
         self._passed = [self._substituted(each) for each in self._given]
         self._before = tree.flatten(self._passed)
-        self.count = len(tracer.pulled)
         self.args, self.kwargs = self._passed[: len(args)], dict(zip(kwargs, self._passed[len(args) :]))
 
     def _substituted(self, given: Any) -> Any:
@@ -71,11 +70,11 @@ class StandIns:
         if is_data(leaf) and not leaf.ndim:
             leaf = leaf[()]
         if is_data(leaf):
-            tensor: Tensor = self._tracer.pull(lambda: np.array(operand(leaf), order="C"))
+            tensor = self._tracer.new_input(np.array(operand(leaf), order="C"))
             self._arrays.append((leaf, tensor, tensor._data))
             return tensor
         if isinstance(leaf, float):
-            value = self._tracer.pull(lambda: np.array(leaf))
+            value = self._tracer.new_input(np.array(leaf))
             return FloatArgument(leaf, value, self.pinned, frozenset([self._position]))
         return leaf
 

@@ -43,7 +43,7 @@ def compile_call(
     guards: Guards,
     leaves: Sequence[Any],
     pinned: set[int],
-    sources: Sequence[Callable[[], Array]],
+    sources: Sequence[Callable[[], tuple[float, ...]]],
 ) -> Compiled:
     """`pinned` are the float arguments that must keep their value; `sources` give the last inputs."""
     replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
@@ -147,7 +147,7 @@ class _Writer:
                 mode = f"(e := t{number}._edge) and e[0].op {is_leaf} and e[0].hooks == {name(held.hooks)}"
             self.require(mode, "requires_grad or the hooks of a tensor changed")
 
-    def gather_inputs(self, sources: Sequence[Callable[[], Array]]) -> None:
+    def gather_inputs(self, sources: Sequence[Callable[[], tuple[float, ...]]]) -> None:
         for number in range(self.arguments, len(self.effects.held)):
             self.code.add(f"if (a{number} := t{number}._data) is not seen[{number}]():")
             with self.code.indented():
@@ -155,7 +155,12 @@ class _Writer:
                 self.code.add(f"if a{number}.base is None: seen[{number}] = ref(a{number})")
                 self.code.add(f"else: shared{number} = a{number}  # one more owner, so it is not overwritten")
         for number, source in enumerate(sources, len(self.graph.inputs) - len(sources)):
-            self.take(number, f"{self.code.name(source)}()", "a setting of an optimizer went to or from zero")
+            last = self.code.name([None, None])  # the numbers, which seldom change, and their array
+            self.code.add(f"if (numbers := {self.code.name(source)}()) != {last}[0]:")
+            with self.code.indented():
+                self.take(number, "array(numbers, float)", "a setting of an optimizer went to or from zero")
+                self.code.add(f"{last}[:] = numbers, a{number}")
+            self.code.add(f"a{number} = {last}[1]")
 
     def run(self) -> None:
         effects, add, first = self.effects, self.code.add, len(self.graph.inputs)

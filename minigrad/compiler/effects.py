@@ -18,7 +18,7 @@ from .history import History
 class Effects:
     """Tensors are known by number: the arguments, then `state`, then `.grad`s that were read, then `created`.
 
-    The graph gets an input for each but the created, and then those that are pulled. Its outputs are the new
+    The graph gets an input for each but the created, ahead of those that it has. Its outputs are the new
     values of the `written`, then the `plain_grads`, then the `created`, then what the tape saves.
     """
 
@@ -50,7 +50,7 @@ class Effects:
         tracer.graph.inputs = [
             held.value if self.numbers[held.tensor] == number else Value(tracer.graph, held.array)
             for number, held in enumerate(self.held)
-        ] + [value for _, value in tracer.pulled]
+        ] + tracer.graph.inputs
 
     def _find_outputs(self, returned: list[Tensor]) -> None:
         tracer, everyone = self._tracer, list(self._tracer.held.values())

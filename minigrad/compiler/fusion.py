@@ -86,7 +86,7 @@ def _home(node: Node, steps: list[Step], readers: dict[int, bool]) -> int:
     """The position of the kernel that takes the node in; past the end if it needs a new one."""
     (result,) = node.outputs
     candidates = [max(readers)] if readers else []
-    if result.size == 1 and steps:  # scalars share a kernel with their neighbours, used by them or not
+    if steps and not isinstance(node.op, Matmul):  # failing that, its neighbour, which often has the same inputs
         candidates.append(len(steps) - 1)
     for position in candidates:
         kernel = steps[position]

@@ -5,8 +5,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable
-from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from .. import tree
 from ..autograd.mode import TRACE
@@ -21,7 +20,7 @@ from .floats import settled
 from .reach import Reach
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 
 _SIGNATURES, _VARIANTS = 32, 8  # kept for a function, and for each signature
 # After this many traces in a row that were each used just once, take a break from compiling.
@@ -39,13 +38,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_Turns, "lock", threading.RLock()))
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Protocol[P, R]):
     """What `jit` makes of a function."""
 
-    def __init__(self, function: Callable[P, R], strict: bool) -> None:
-        if not callable(function):
-            raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def explain(self) -> str: ...
+    def __get__(self, instance: Any, owner: Any = None) -> "Jitted[..., R]": ...
+
+
+class _Dispatcher:
+    """A function's compiled variants, and the record of its tracing."""
+
+    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
         self._function, self._strict = function, strict
         self._name = getattr(function, "__qualname__", type(function).__name__)
         # By signature, oldest first: its compiled variants, or why it runs eagerly.
@@ -57,23 +61,27 @@ class Jitted(Generic[P, R]):
         self._changed_last_time: str | None = None
         self._has_warned = False
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    def as_function(self) -> Any:
+        """A plain function, which binds as a method does, and is quicker to call than an object."""
+        function = self._function
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if TRACE.get() is not None:  # inside another trace, it becomes part of that
-            return self._function(*args, **kwargs)
-        result: Any = _NOT_RUN
-        with _Turns.lock:
-            try:
-                if self._shortcut and not kwargs and type(result := self._shortcut(args)) is not Stale:
-                    self._misses = 0
-                    return result  # type: ignore[no-any-return]
-                result = self._find_or_trace(args, kwargs)
-            except SizeChanged as error:
-                self._remember(arguments.split(args, kwargs)[0], str(error))
-                result = _NOT_RUN
-        return self._function(*args, **kwargs) if result is _NOT_RUN else result
+        @functools.wraps(function, updated=())
+        def jitted(*args: Any, **kwargs: Any) -> Any:
+            if TRACE.get() is not None:  # inside another trace, it becomes part of that
+                return function(*args, **kwargs)
+            with _Turns.lock:
+                try:
+                    if self._shortcut and not kwargs and type(result := self._shortcut(args)) is not Stale:
+                        self._misses = 0
+                        return result
+                    result = self._find_or_trace(args, kwargs)
+                except SizeChanged as error:
+                    self._remember(arguments.split(args, kwargs)[0], str(error))
+                    result = _NOT_RUN
+            return function(*args, **kwargs) if result is _NOT_RUN else result
+
+        jitted.explain = self.explain  # type: ignore[attr-defined]
+        return jitted
 
     def _find_or_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature, leaves = arguments.split(args, kwargs)
@@ -135,8 +143,7 @@ class Jitted(Generic[P, R]):
 
         tracer.undo()
         effects.history.forget_traced_arrays()
-        sources = [source for source, _ in tracer.pulled[stand_ins.count :]]
-        compiled = compile_call(tracer.graph, effects, reach.guards, leaves, stand_ins.pinned, sources)
+        compiled = compile_call(tracer.graph, effects, reach.guards, leaves, stand_ins.pinned, tracer.sources)
         self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])  # type: ignore[list-item]
         self._use(compiled, args, kwargs, leaves)
         result = compiled.call(leaves)
@@ -214,4 +221,8 @@ def jit(fn: Any = None, *, strict: bool = False) -> Any:
     >>> accumulate(mg.ones(2)), accumulate(mg.ones(2)), total
     (None, None, Tensor([4., 4.]))
     """
-    return functools.partial(Jitted, strict=strict) if fn is None else Jitted(fn, strict)
+    if fn is None:
+        return functools.partial(jit, strict=strict)
+    if not callable(fn):
+        raise TypeError(f"jit takes a function, not a {type(fn).__name__}")
+    return _Dispatcher(fn, strict).as_function()

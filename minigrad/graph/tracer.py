@@ -37,7 +37,7 @@ class Tracer:
         self.start = next(tape.clock)
         self.graph = Graph()
         self.held: dict[Tensor, Held] = {}
-        self.pulled: list[tuple[Callable[[], Array], Value]] = []
+        self.sources: list[Callable[[], tuple[float, ...]]] = []  # of the graph's last inputs
         self.obstacle: str | None = None  # the first reason why the graph cannot stand for the call
         self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
 
@@ -102,12 +102,15 @@ class Tracer:
         if self.known(self.read(tensor)):
             self.refuse(f"{how} at {user_line()} needs a value that is not known until the compiled code runs")
 
-    def pull(self, source: Callable[[], Array]) -> Tensor:
-        array = source()
-        value = Value(self.graph, array)
-        self.pulled.append((source, value))
-        self._name(array, value)
+    def new_input(self, array: Array) -> Tensor:
+        """A tensor of the trace's own that holds `array` now, and something else on each run."""
+        self.graph.inputs.append(Value(self.graph, array))
+        self._name(array, self.graph.inputs[-1])
         return wrap(array)
+
+    def pull(self, source: Callable[[], tuple[float, ...]]) -> Tensor:
+        self.sources.append(source)
+        return self.new_input(np.array(source(), np.float64))
 
     def undo(self) -> None:
         """Put every tensor from before the trace back as it was."""

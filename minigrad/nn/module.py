@@ -41,9 +41,12 @@ class Module:
     Tensor([6.], requires_grad=True)
     """
 
-    # Members are plain attributes, found by their type. These defaults keep each instance's own small.
+    # Members are plain attributes, found by their type. These defaults serve until an instance has its own.
     training: bool = True
     _buffers: Mapping[str, bool] = {}  # for each name, whether it belongs in the state dict
+
+    def __init__(self) -> None:
+        self.training = True
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""

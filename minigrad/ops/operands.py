@@ -126,7 +126,7 @@ def _types_inside(items: Sequence[Any]) -> set[type]:
 
 
 def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
-    if isinstance(data, np.ma.MaskedArray):
+    if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise TypeError("a tensor cannot keep the mask of a masked array; use .filled(value) first")
     try:
         array = np.asarray(data)

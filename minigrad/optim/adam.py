@@ -62,12 +62,13 @@ class AdamUpdate(Fused):
         lr, beta1, beta2, eps, decay = numbers
         step = step + 1
         grad = grad + narrow(decay) * param
-        mean = _flushed(mean * narrow(beta1) + grad * narrow(1 - beta1))
-        square = _flushed(square * narrow(beta2) + grad * narrow(1 - beta2) * grad)
+        mean = mean * narrow(beta1) + grad * narrow(1 - beta1)
+        square = square * narrow(beta2) + grad * narrow(1 - beta2) * grad
         peak = tuple([np.maximum(old, square) for old in peak])
         correction = np.sqrt(1 - beta2**step)
         direction = mean / (np.sqrt(peak[0] if peak else square) + narrow(eps * correction))
-        return param - direction * narrow(lr * correction / (1 - beta1**step)), step, mean, square, *peak
+        updated = param - direction * narrow(lr * correction / (1 - beta1**step))
+        return updated, step, _flushed(mean), _flushed(square), *peak
 
     def infer(self, param: Spec, grad: Spec, numbers: Spec, *state: Spec) -> tuple[Spec, ...]:
         return tuple([Spec(x.shape, x.dtype) for x in (param, *state)])
@@ -101,8 +102,9 @@ class Adam(Builtin):
         if np.shape(group["betas"]) != (2,) or max(group["betas"]) >= 1:
             raise ValueError(f"Adam: betas must be two numbers below 1, not {group['betas']}")
 
-    def _pack(self, group: Group) -> Array:
-        return np.array((group["lr"], *group["betas"], group["eps"], group["weight_decay"]), np.float64)
+    def _pack(self, group: Group) -> tuple[float, ...]:
+        beta1, beta2 = group["betas"]
+        return float(group["lr"]), beta1, beta2, group["eps"], group["weight_decay"]
 
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
         state = self._state_of(param, (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE)

@@ -111,8 +111,8 @@ class Builtin(Optimizer):
 
     _numbers: ClassVar[tuple[str, ...]]  # the settings that `_pack` reads
 
-    def _pack(self, group: Group) -> Array:
-        """The numbers of a group as a float64 vector."""
+    def _pack(self, group: Group) -> tuple[float, ...]:
+        """The numbers of a group, which `_update` gets as a float64 vector."""
         raise NotImplementedError
 
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
@@ -128,7 +128,7 @@ class Builtin(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         trace = TRACE.get()
         packed = [
-            self._pack(group) if trace is None else trace.pull(partial(self._pack, group))
+            np.array(self._pack(group), np.float64) if trace is None else trace.pull(partial(self._pack, group))
             for group in self.param_groups
         ]
         with no_grad():

@@ -1,7 +1,5 @@
 """Stochastic gradient descent."""
 
-import numpy as np
-
 from ..autograd.tensor import Tensor
 from ..op import Array
 from ..ops.operands import cast, widen
@@ -32,10 +30,10 @@ class SGD(Builtin):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
 
-    def _pack(self, group: Group) -> Array:
+    def _pack(self, group: Group) -> tuple[float, ...]:
         # Shorter without momentum, which is how a compiled step notices that it needs other code.
         momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
-        return np.array((group["lr"], group["weight_decay"], *momentum), np.float64)
+        return float(group["lr"]), group["weight_decay"], *momentum
 
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
         weights = widen(param)

@@ -293,11 +293,12 @@ class Function:
         # Tested at the bottom, since no pass runs that would turn the loop around.
         first, limit = self.aligned(start, stop)
         counter = Variable(first)
-        with self.when(first < limit), self.forever() as go_on_if:
-            index = counter.value
-            yield index
-            counter.value = following = index + step
-            go_on_if(following < limit)
+        top, after = self.fresh(""), self.fresh("")
+        self.emit(f"br {first < limit}, label %{top}, label %{after}\n{top}:")
+        index = counter.value
+        yield index
+        counter.value = following = index + step
+        self.emit(f"br {following < limit}, label %{top}, label %{after}\n{after}:")
 
 
 def smaller(a: "Reg | int", b: "Reg | int") -> Any:

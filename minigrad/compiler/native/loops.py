@@ -94,7 +94,7 @@ def _nested(code: Function, at: list[Pointer], axes: Sequence[Axis], first: Any 
 def lanes_for(kernel: Kernel, target: Target) -> int:
     """As many as fill a register with the kernel's narrowest float, or with 32-bit integers."""
     sizes = [x.dtype.itemsize for node in kernel.nodes for x in node.outputs if x.dtype.kind == "f"]
-    return target.vector_bytes // min(sizes, default=4)
+    return 2 * target.vector_bytes // min(sizes, default=4)
 
 
 def elementwise_cost(kernel: Kernel) -> float:
