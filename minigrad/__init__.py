@@ -131,6 +131,7 @@ median = _public(_ops.order.median)
 sort = _public_selection(_ops.order.sort)
 topk = _public_selection(_ops.order.topk)
 
+dot = _public(_ops.product.dot)
 matmul = _public(_ops.product.matmul)
 
 __all__ = [
@@ -148,7 +149,7 @@ __all__ = [
     "reshape", "ravel", "expand_dims", "squeeze", "transpose", "swapaxes", "moveaxis", "broadcast_to",
     "flip", "concatenate", "take", "take_along_axis", "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "argmin", "argmax", "logsumexp", "nansum", "nanmean", "cumsum", "cumprod", "argsort",
-    "median", "sort", "topk", "matmul",
+    "median", "sort", "topk", "dot", "matmul",
 ]  # fmt: skip
 
 _claim_classes(globals())

@@ -66,11 +66,13 @@ class Op:
 
     _name: ClassVar[str]
     _fields: ClassVar[tuple[str, ...]] = ()
-    # What `backward` reads, so that the tape keeps no more. In place of the rest it gets a `Spec`.
+    # What `backward` reads, so that the tape keeps no more. Otherwise it gets `Spec`s, or `None` for `out`.
     # Integer and boolean inputs are always kept.
     _reads_inputs: ClassVar[bool] = True
     _reads_output: ClassVar[bool] = True
     _differentiable: ClassVar[bool] = True
+    # Whether it is elementwise with a slope that can be inf or NaN, which the tape must keep from unused elements.
+    _singular: ClassVar[bool] = False
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
 
     if TYPE_CHECKING:  # any signature may override these

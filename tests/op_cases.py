@@ -307,6 +307,7 @@ CASES = [
     # Products
     *[op("matmul", a, b, **ANY) for a in (ROW, X, CUBE) for b in (ROW, Data((4, N)), Data((3, 1, 4, 2)))],
     op("matmul", Data((2, N)), Data((N, 4))),
+    *[op("dot", a, b, **ANY) for a in (ROW, CUBE) for b in (ROW, Data((4, N)), Data((3, 1, 4, 2)))],
     op("linear", X, Data((2, 4)), ref=linear),
     op("linear", X, Data((2, 4)), Data((2,)), ref=linear),
     op("linear", CUBE, Data((N, 4)), Data((N,)), ref=linear),

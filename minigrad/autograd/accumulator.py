@@ -1,4 +1,4 @@
-"""The sum of the gradients that reach one value."""
+"""The sum of several gradients that reach one value."""
 
 from sys import getrefcount
 
@@ -21,11 +21,10 @@ def owns_alone(holder: object, attribute: str) -> bool:
 class Accumulator:
     """Adds 16-bit floats in float32, and patches in time that is linear in their own size."""
 
-    __slots__ = ("shape", "dtype", "dense", "patches", "patched")
+    __slots__ = ("like", "dense", "patches", "patched")
 
-    def __init__(self, like: Spec) -> None:
-        self.shape, self.dtype = like.shape, like.dtype
-        self.dense: Array = None
+    def __init__(self, like: Spec, first: Array = None) -> None:
+        self.like, self.dense = Spec(like.shape, like.dtype), first
         self.patches: list[Patch] = []
         self.patched = 0  # elements in the patches, which wait until they are worth a pass over the whole
 
@@ -33,31 +32,28 @@ class Accumulator:
         if type(gradient) is Patch:
             self.patches.append(gradient)
             self.patched += gradient.values.size
-            if self.patched > Spec(self.shape, self.dtype).size:
+            if self.patched > self.like.size:
                 self._apply_patches()
         elif self.dense is None:
             self.dense = gradient
         else:
-            wide = dtypes.widened(self.dtype)
+            wide = dtypes.widened(self.like.dtype)
             self.dense = cast(self.dense, wide) + cast(gradient, wide)
 
     def total(self) -> Array:
         if self.patches:
             self._apply_patches()
-        if self.dense.dtype != self.dtype:
-            self.dense = cast(self.dense, self.dtype)
-        return np.asarray(self.dense) if isinstance(self.dense, np.generic) else self.dense
+        total = cast(self.dense, self.like.dtype)
+        return np.asarray(total) if isinstance(total, np.generic) else total
 
     def erased(self, where: Erased) -> Array:
-        """Give up the total, with zeros at an index."""
-        erase = Assign(owns_alone(self, "dense"), where.key)
-        result, self.dense = erase(self.dense, self.dtype.type(0), *where.arrays), None
-        return result
+        """The dense part, with zeros at an index."""
+        return Assign(owns_alone(self, "dense"), where.key)(self.dense, self.like.dtype.type(0), *where.arrays)
 
     def _apply_patches(self) -> None:
-        patches, wide = self.patches, dtypes.widened(self.dtype)
+        patches, wide = self.patches, dtypes.widened(self.like.dtype)
         if self.dense is None:
-            self.dense = np.zeros_like(patches[0].values, wide, shape=self.shape)
+            self.dense = np.zeros_like(patches[0].values, wide, shape=self.like.shape)
         self.dense = cast(self.dense, wide)
         inputs = [part for patch in patches for part in (cast(patch.values, wide), *patch.arrays)]
         add = AddAt(owns_alone(self, "dense"), tuple([patch.key for patch in patches]))

@@ -82,7 +82,7 @@ def _recorded_backward(op: Op, arguments: tuple[Any, Any, Sequence[Array]]) -> l
     return gradients
 
 
-def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opaque: bool) -> list[Array]:
+def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opaque: bool) -> tuple[Array, ...]:
     several = isinstance(out, tuple)
     if several:  # the rule should not have to ask which of its float results were used
         grad = tuple(
@@ -92,13 +92,13 @@ def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opa
     if RECORDING.get():
         # A rule that fails on tensors still has a first derivative; one that is broken fails again on arrays.
         with suppress(TypeError, ValueError, AttributeError):
-            return _recorded_backward(op, (grad, out, inputs))
+            return tuple(_recorded_backward(op, (grad, out, inputs)))
     elif not opaque:
-        return checked_backward(op, grad, out, inputs)
+        return tuple(checked_backward(op, grad, out, inputs))
     grads, outs = (grad, out) if several else ((grad,), (out,))
     rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several)
     gradients = rule(*[each for each in grads if each is not None], *outs, *inputs)
-    return [None if part.dtype == dtypes.bool_ else part for part in gradients]
+    return tuple([None if part.dtype == dtypes.bool_ else part for part in gradients])
 
 
 def custom_argument(value: Any) -> Any:

@@ -164,6 +164,7 @@ class Methods(Operand):
     ravel = flatten = _method(shape.ravel)
     squeeze = _method(shape.squeeze)
     swapaxes = _method(shape.swapaxes)
+    dot = _method(product.dot)
     take = _method(index.take)
     sum = _method(reduce.sum)
     prod = _method(reduce.prod)

@@ -14,8 +14,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Trace(Protocol):
     """What tensors tell a tracer, while they compute as they always do."""
 
-    token: object  # marks the tensors made during this trace
-
     def read(self, tensor: Any) -> Array:
         """The array to compute with in place of the tensor's own."""
 

@@ -1,13 +1,15 @@
 """The tape, and the backward walk over it. Nothing here recurses, and no node is part of a cycle."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
-from types import FunctionType
+from types import FunctionType, MappingProxyType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..op import Array, Op, Primitive, Spec
-from ..ops.elementwise import Elementwise, drop_unused
+from ..ops.elementwise import drop_unused
 from ..ops.index import Erased, Patch
 from ..ops.operands import cast
 from ..ops.reduce import sum_to
@@ -20,6 +22,7 @@ Edge: TypeAlias = tuple["Node", int]  # a node, and which of its results
 Lift: TypeAlias = Callable[[Array, Edge | None], Array]
 
 clock = count()
+_NO_KEEPERS: Mapping[int, Callable[[], Any]] = MappingProxyType({})
 
 
 class Node:
@@ -28,7 +31,7 @@ class Node:
     __slots__ = ("time", "op", "parents", "inputs", "out", "results", "hooks", "keepers", "__weakref__")
 
     def __init__(
-        self, op: Op | None = None, parents: tuple[Edge | None, ...] = (), inputs: Any = (), out: Any = None
+        self, op: Op | None = None, parents: Sequence[Edge | None] = (), inputs: Any = (), out: Any = None
     ) -> None:
         self.time = next(clock)
         self.op = op
@@ -37,54 +40,116 @@ class Node:
         self.out = out
         self.results = len(out) if type(out) is tuple else 1
         self.hooks: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
-        self.keepers: dict[int, Callable[[], Any]] | None = None  # weakly, the tensors that want a `.grad`
+        self.keepers: Mapping[int, Callable[[], Any]] = _NO_KEEPERS  # weakly, the tensors that want a `.grad`
 
 
-def backpropagate(
-    seeds: Iterable[tuple[Edge, Array]], targets: Collection[Edge] | None, *, retain: bool, lift: Lift | None
-) -> dict[Edge, Array]:
-    """The gradients at `targets`, or by default at every result that has a keeper.
+class Backpropagation:
+    """One backward pass. It finds the gradients at `targets`, or by default wherever there is a keeper."""
 
-    A node is younger than its parents, so going by age visits it after all that feed its gradient.
-    """
-    pending: dict[Node, list[Accumulator | None]] = {}
-    queue: list[tuple[int, Node]] = []
-    found: dict[Edge, Array] = {}
-    seeds = list(seeds)
-    useful = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
+    def __init__(self, targets: Collection[Edge] | None, *, retain: bool, lift: Lift | None) -> None:
+        self._targets, self._retain, self._lift = targets, retain, lift
+        # For each result of a node that is still to be visited: nothing, one gradient, or an `Accumulator`.
+        self._pending: dict[Node, list[Any]] = {}
+        self._summing: set[Node] = set()  # those with an `Accumulator`
+        self._queue: list[tuple[int, Node]] = []  # without the leaves, which come last
+        self._found: dict[Edge, Array] = {}
 
-    def send(edge: Edge, like: Spec, gradient: Array) -> None:
+    def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
+        """A node is younger than its parents, so going by age visits it after all that feed its gradient."""
+        targets, queue, pending = self._targets, self._queue, self._pending
+        useful = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
+        for edge, gradient in seeds:
+            self._send(edge, gradient, gradient)
+        while queue:
+            node = heappop(queue)[1]
+            grads = pending.pop(node)
+            if targets or node.keepers or node.hooks or node in self._summing:
+                self._complete(node, grads)
+            parents = node.parents if useful is None else [edge if edge in useful else None for edge in node.parents]
+            if useful is None or any(parents):
+                self._pass_through(node, parents, grads)
+        for leaf, grads in pending.items():
+            self._complete(leaf, grads)
+        return self._found
+
+    def _complete(self, node: Node, grads: list[Any]) -> None:
+        """Finish the sums, call the hooks, and note what was asked for."""
+        for position, grad in enumerate(grads):
+            if grad is not None:
+                if type(grad) is Accumulator:
+                    grad = grad.total()
+                for hooked, hook in node.hooks:
+                    grad = hook(grad) if hooked == position else grad
+                if position in node.keepers if self._targets is None else (node, position) in self._targets:
+                    self._found[node, position] = grad
+                grads[position] = grad
+
+    def _send(self, edge: Edge, like: Spec, gradient: Array) -> None:
         node, position = edge
-        if node not in pending:
-            pending[node] = [None] * node.results
-            heappush(queue, (-node.time, node))
-        sums = pending[node]
-        accumulator = sums[position] = sums[position] or Accumulator(like)
-        accumulator.add(gradient)
+        grads = self._pending.get(node)
+        if grads is None:
+            grads = self._pending[node] = [None] * node.results
+            if node.op:
+                heappush(self._queue, (-node.time, node))
+        if grads[position] is None and type(gradient) is not Patch:
+            grads[position] = gradient
+            return
+        if type(grads[position]) is not Accumulator:
+            grads[position] = Accumulator(like, grads[position])
+            self._summing.add(node)
+        grads[position].add(gradient)
 
-    for edge, gradient in seeds:
-        send(edge, gradient, gradient)
-    while queue:
-        node = heappop(queue)[1]
-        sums = pending.pop(node)
-        for position, hook in node.hooks:
-            if accumulator := sums[position]:
-                accumulator.dense = hook(accumulator.total())
-        if targets is not None or node.keepers:
-            for position, accumulator in enumerate(sums):
-                wanted = position in (node.keepers or ()) if targets is None else (node, position) in targets
-                if accumulator and wanted:
-                    found[node, position] = accumulator.total()
-        parents = node.parents
-        if useful is not None:
-            parents = tuple([edge if edge in useful else None for edge in parents])
-        if any(parents):
-            for edge, like, gradient in _input_gradients(node, parents, sums, lift):
-                send(edge, like, gradient)
-            gradient = None  # the last one must have a single owner too, to be written in place
-            if not retain:
-                node.inputs = node.out = None
-    return found
+    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any]) -> None:
+        """Run the node's rule, and send on each needed gradient in the shape and type of its input."""
+        op, inputs, out, lift = node.op, node.inputs, node.out, self._lift
+        assert op is not None
+        if inputs is None:
+            raise RuntimeError(
+                f"backward has already passed through this {op._name} and freed what it had saved; "
+                "to go through it again, pass retain_graph=True the first time"
+            )
+        grad = tuple(grads) if type(out) is tuple else grads[0]
+        if lift:
+            inputs, out = _lifted(node, lift)
+        if isinstance(op, Primitive):
+            answer = op.backward(grad, out, *inputs)
+        else:
+            answer = custom_backward(op, grad, out, inputs, opaque=bool(lift) and not RECORDING.get())
+        if not self._retain:
+            node.inputs = node.out = None
+
+        erased = None
+        for edge, like, gradient in zip(parents, inputs, answer if type(answer) is tuple else (answer,)):
+            if edge is None or gradient is None:
+                continue
+            if type(gradient) is FunctionType:
+                gradient = gradient()
+            if type(gradient) is Erased:
+                erased = edge, like, gradient
+                continue
+            if type(gradient) is not Patch:
+                if op._singular:
+                    gradient = drop_unused(grad, gradient)
+                if gradient.shape != like.shape:
+                    gradient = sum_to(gradient, like.shape)
+                if gradient.dtype != like.dtype:
+                    gradient = cast(gradient, like.dtype)
+                if isinstance(gradient, np.generic):
+                    gradient = np.asarray(gradient)
+            self._send(edge, like, gradient)
+        if erased:
+            del grad, answer  # they would count as other owners of the buffer, and force a copy
+            edge, like, where = erased
+            self._send(edge, like, Accumulator(like, grads.pop()).erased(where))
+
+
+def _lifted(node: Node, lift: Lift) -> tuple[list[Array], Any]:
+    if trace := TRACE.get():
+        trace.before_backward(node)
+    inputs = [lift(x, edge) for x, edge in zip(node.inputs, node.parents)]
+    if type(node.out) is tuple:
+        return inputs, tuple([lift(part, (node, position)) for position, part in enumerate(node.out)])
+    return inputs, lift(node.out, (node, 0))
 
 
 def ancestors(nodes: Iterable[Node], since: int = 0) -> list[Node]:
@@ -106,47 +171,3 @@ def _leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None
         if not useful.isdisjoint(node.parents):
             useful.update((node, position) for position in range(node.results))
     return useful
-
-
-def _input_gradients(
-    node: Node, parents: tuple[Edge | None, ...], sums: list[Any], lift: Lift | None
-) -> list[tuple[Edge, Spec, Array]]:
-    """Run the node's rule, and bring each needed gradient to the shape and type of its input."""
-    op, inputs, out = node.op, node.inputs, node.out
-    assert op is not None
-    if inputs is None:
-        raise RuntimeError(
-            f"backward has already passed through this {op._name} and freed what it had saved; "
-            "to go through it again, pass retain_graph=True the first time"
-        )
-    several = type(out) is tuple
-    grad = tuple([each and each.total() for each in sums]) if several else sums[0].total()
-    if lift:
-        if trace := TRACE.get():
-            trace.before_backward(node)
-        inputs = [lift(x, edge) for x, edge in zip(inputs, node.parents)]
-        out = tuple([lift(part, (node, at)) for at, part in enumerate(out)]) if several else lift(out, (node, 0))
-    if isinstance(op, Primitive):
-        answer = op.backward(grad, out, *inputs)
-    else:
-        answer = custom_backward(op, grad, out, inputs, opaque=bool(lift) and not RECORDING.get())
-
-    singular = isinstance(op, Elementwise) and op.singular
-    gradients = []
-    for edge, like, gradient in zip(parents, inputs, answer if type(answer) in (tuple, list) else (answer,)):
-        if edge is None or gradient is None:
-            continue
-        if type(gradient) is FunctionType:
-            gradient = gradient()
-        if type(gradient) not in (Patch, Erased):
-            if singular:
-                gradient = drop_unused(grad, gradient)
-            if gradient.shape != like.shape:
-                gradient = sum_to(gradient, like.shape)
-            gradient = cast(gradient, like.dtype)
-        gradients.append((edge, like, gradient))
-    if gradients and type(gradients[0][2]) is Erased:
-        del grad, answer  # which would count as other owners of the buffer
-        edge, like, where = gradients[0]
-        gradients[0] = edge, like, sums[0].erased(where)
-    return gradients

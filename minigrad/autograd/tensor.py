@@ -2,23 +2,24 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import dtypes
 from ..devices import check_device
-from ..dtypes import DType, DTypeLike, as_dtype
+from ..dtypes import DTypeLike, as_dtype
 from ..errors import warn
-from ..op import Array, Op, Primitive, Shape, Spec, read_only
+from ..op import Array, Op, Primitive, Spec, read_only
 from ..ops import index, operands
 from ..ops.operands import cast, operand
 from .accumulator import owns_alone
 from .custom import IN_RECORDED_RULE, custom_argument
 from .methods import Binary, Methods
 from .mode import RECORDING, TRACE
-from .tape import Edge, Node, backpropagate
+from .tape import Backpropagation, Edge, Node
 
 
 class Tensor(Methods):
@@ -39,7 +40,7 @@ class Tensor(Methods):
     _edge: Edge | None  # where its gradient goes; None if it requires none
     _grad: "Tensor | None"
     _sources: tuple["weakref.ref[Tensor]", ...]  # what a write would reach in NumPy
-    _born_in: object  # the token of the trace that made it, if any
+    _born_in: object  # the trace that made it, if any
 
     def __init__(
         self, data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, device: str | None = None
@@ -50,15 +51,10 @@ class Tensor(Methods):
             array = value._read()
         else:
             array = operands.keeping_broadcast(lambda part: np.array(part, order="C"), value)
-        self._start(array)
+        self._data, self._edge, self._grad, self._sources = array, None, None, ()
+        self._born_in = TRACE.get()
         if requires_grad:
             self.requires_grad = True
-
-    def _start(self, array: Array, edge: Edge | None = None) -> Self:
-        trace = TRACE.get()
-        self._data, self._edge, self._grad, self._sources = array, edge, None, ()
-        self._born_in = trace and trace.token
-        return self
 
     def _read(self) -> Array:
         trace = TRACE.get()
@@ -70,48 +66,47 @@ class Tensor(Methods):
             inputs = [custom_argument(x) for x in inputs]
         trace = TRACE.get()
         arrays, parents = [], []
+        is_usual = trace is None  # and each input is a tensor with a real array, which is no view of a large one
         for x in inputs:
             if isinstance(x, Tensor):
-                arrays.append(x._data if trace is None else trace.read(x))
+                array = x._data if trace is None else trace.read(x)
+                if type(array) is not np.ndarray or (array.base is not None and _pins_much(array)):
+                    is_usual = False
+                arrays.append(array)
                 parents.append(x._edge)
             else:
+                is_usual = False
                 arrays.append(x)
                 parents.append(None)
-        out = op(*arrays)
+        out = op._run(*arrays) if is_usual else op(*arrays)
         if trace is not None:
             out = trace.record(op, arrays, out)
-        node = None
-        if op._differentiable and any(parents) and RECORDING.get():
-            saved = [_to_save(op, x, array, trace is None) for x, array in zip(inputs, arrays)]
-            node = Node(op, tuple(parents), saved, out if op._reads_output else _without_data(out))
-        if type(out) is tuple:
-            return tuple([_result(op, part, node, position) for position, part in enumerate(out)])
-        result = _result(op, out, node, 0)
+        if not (any(parents) and op._differentiable and RECORDING.get()):
+            result: Any = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+        else:
+            saved = arrays if is_usual and op._reads_inputs else _to_save(op, inputs, arrays, trace is None)
+            if type(out) is not tuple and out.dtype.kind == "f":
+                result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
+            else:
+                result = _recorded(op, parents, saved, out)
         if op._is_view:
             result._sources = (weakref.ref(self), *[source for source in self._sources if source() is not None])
         return result
 
     # What it is
 
-    @property
-    def shape(self) -> Shape:
-        """The size along each axis."""
-        return self._data.shape  # type: ignore[no-any-return]
+    if TYPE_CHECKING:
 
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return self._data.ndim  # type: ignore[no-any-return]
+        @property
+        def ndim(self) -> int: ...
+        @property
+        def size(self) -> int: ...
 
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._data.size  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements, a NumPy dtype."""
-        return self._data.dtype  # type: ignore[no-any-return]
+    else:  # every op reads these, and `attrgetter` needs no Python frame
+        shape = property(attrgetter("_data.shape"), doc="The size along each axis.")
+        ndim = property(attrgetter("_data.ndim"), doc="The number of axes.")
+        size = property(attrgetter("_data.size"), doc="The number of elements.")
+        dtype = property(attrgetter("_data.dtype"), doc="The type of the elements, a NumPy dtype.")
 
     @property
     def device(self) -> str:
@@ -211,7 +206,7 @@ class Tensor(Methods):
         if RECORDING.get() and (self._edge or value._edge):
             self._note_change("the history")
             old, self._edge = self._edge, value._edge
-            if old and old[0].keepers and old[0].keepers.pop(old[1], None) and self._edge:
+            if old and old[1] in old[0].keepers and self._edge:
                 self.retain_grad()
         self._data = array
 
@@ -317,7 +312,7 @@ class Tensor(Methods):
     def retain_grad(self) -> None:
         """Have `backward` fill in `.grad` of this tensor, though it is not a leaf."""
         node, position = self._recorded_at("retain_grad")
-        node.keepers = {**(node.keepers or {}), position: weakref.ref(self)}
+        node.keepers = {**node.keepers, position: weakref.ref(self)}
 
     def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> "HookHandle":
         """Call `hook(grad)` when this tensor's gradient is complete. A result replaces the gradient."""
@@ -335,47 +330,61 @@ class Tensor(Methods):
         found = differentiate([self], [grad], None, retain_graph, create_graph)
         if self._edge is None:
             warn("backward() did nothing: this result depends on no leaf that requires a gradient")
+        trace = TRACE.get()
         for edge, gradient in found.items():
-            tensor = edge[0].keepers[edge[1]]()  # type: ignore[index]
+            tensor = edge[0].keepers[edge[1]]()
             if tensor is not None and tensor._edge == edge:
-                earlier = tensor.grad
-                if earlier is not None:
-                    gradient = earlier + gradient if create_graph else (earlier.detach() + gradient)
-                tensor.grad = gradient
-
-
-def wrap(array: Array, edge: Edge | None = None) -> Tensor:
-    """A tensor that takes over an array which nobody will change."""
-    return _new(Tensor)._start(array, edge)
+                if trace:
+                    trace.before_grad(tensor, writing=False)
+                    trace.before_grad(tensor, writing=True)
+                earlier = tensor._grad
+                tensor._grad = (
+                    gradient if earlier is None else (earlier if create_graph else earlier.detach()) + gradient
+                )
 
 
 _new = object.__new__
 
 
-def _result(op: Op, array: Array, node: Node | None, position: int) -> Tensor:
-    if node is not None and dtypes.is_float(array.dtype):
-        return _new(Tensor)._start(array, (node, position))
-    if node is not None and array.dtype.kind == "c":
-        raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
-    return _new(Tensor)._start(array)
+def wrap(array: Array, edge: Edge | None = None) -> Tensor:
+    """A tensor that takes over an array which nobody will change."""
+    tensor = _new(Tensor)
+    tensor._data = array
+    tensor._edge = edge
+    tensor._grad = None
+    tensor._sources = ()
+    tensor._born_in = TRACE.get()
+    return tensor
 
 
-def _without_data(out: Any) -> Any:
-    return tuple(map(_without_data, out)) if type(out) is tuple else Spec(out.shape, out.dtype)
+def _recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
+    """The result or results of an op as tensors, the floats among them with a new node of the tape."""
+    several = type(out) is tuple
+    node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
+    results = []
+    for position, array in enumerate(out if several else (out,)):
+        if array.dtype.kind == "c":
+            raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
+        results.append(wrap(array, (node, position) if dtypes.is_float(array.dtype) else None))
+    return tuple(results) if several else results[0]
 
 
-def _to_save(op: Op, given: Any, array: Array, may_copy: bool) -> Any:
-    """What the tape keeps of one input."""
-    if not isinstance(array, np.ndarray):
-        return array
-    if not op._reads_inputs and dtypes.is_float(array.dtype):
-        return Spec(array.shape, array.dtype)
-    # The user may change an array of theirs; and a small view would pin its source, and force a copy
-    # of all of it at the next write.
-    base = array.base
-    if given is array or (may_copy and type(base) is np.ndarray and base.size > 8 * array.size):
-        return operands.keeping_broadcast(lambda part: part.copy(order="K"), array)
-    return array
+def _pins_much(view: Array) -> bool:
+    """Whether keeping this view would keep far more alive, and force a copy of all that at its next write."""
+    return type(view.base) is np.ndarray and view.base.size > operands.LARGE and view.base.size > 8 * view.size
+
+
+def _to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: bool) -> list[Any]:
+    """What the tape keeps of the inputs."""
+    saved = []
+    for given, array in zip(inputs, arrays):
+        if isinstance(array, np.ndarray):
+            if not op._reads_inputs and dtypes.is_float(array.dtype):
+                array = Spec(array.shape, array.dtype)
+            elif given is array or (may_copy_views and _pins_much(array)):  # the user may change theirs
+                array = operands.keeping_broadcast(lambda part: part.copy(order="K"), array)
+        saved.append(array)
+    return saved
 
 
 def _check_gradient(name: str, gradient: Array, like: Array) -> None:
@@ -420,7 +429,7 @@ def _lift(saved: Any, edge: Edge | None) -> Any:
     return wrap(saved, edge) if isinstance(saved, np.ndarray) else saved
 
 
-def _seed(output: Tensor, grad: Any) -> Tensor:
+def _seed(output: Tensor, grad: Any) -> Array:
     if grad is None:
         if output.size != 1:
             raise ValueError(
@@ -433,6 +442,7 @@ def _seed(output: Tensor, grad: Any) -> Tensor:
     return seed
 
 
+@np.errstate(all="ignore")
 def differentiate(
     outputs: Sequence[Tensor],
     grads: Iterable[Any],
@@ -445,17 +455,14 @@ def differentiate(
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:
-        checked = [(y._edge, _seed(y, grad)) for y, grad in zip(outputs, grads) if dtypes.is_float(y.dtype)]
-        seeds = [(edge, seed) for edge, seed in checked if edge]
-        with np.errstate(all="ignore"):
-            found = backpropagate(
-                seeds if on_tensors else [(edge, seed._data) for edge, seed in seeds],
-                targets,
-                retain=retain,
-                lift=_lift if on_tensors else None,
-            )
+        seeds = []
+        for output, grad in zip(outputs, grads):
+            seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
+            if output._edge:
+                seeds.append((output._edge, seed if on_tensors else seed._data))
+        found = Backpropagation(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
     finally:
         RECORDING.reset(restore)
-    if on_tensors and not create_graph:
-        return {edge: wrap(gradient._read()) for edge, gradient in found.items()}
-    return {edge: _own_tensor(gradient) for edge, gradient in found.items()}
+    for edge, gradient in found.items():
+        found[edge] = wrap(gradient._read(), gradient._edge if create_graph else None) if on_tensors else wrap(gradient)
+    return found

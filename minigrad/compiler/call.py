@@ -2,21 +2,22 @@
 
 A small step takes microseconds, and loops over tables would take several times as long as the step itself.
 So the function is written out for each trace, with a few lines for each tensor. In it, `t3` is tensor 3 in
-the numbering of `Effects`, and `a3` is array 3 among the program's inputs and outputs.
+the numbering of `Effects`, `g3` its gradient, and `a3` is array 3 among the program's inputs and outputs.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import count
 from sys import getrefcount
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .. import tree
 from ..autograd.mode import RECORDING
 from ..autograd.tensor import Tensor, wrap
-from ..graph.form import Graph, Value
+from ..graph.form import Graph
 from ..graph.run import run
 from ..op import Array
 from .arguments import is_data
@@ -52,8 +53,11 @@ def compile_call(
     writer.check_arguments(leaves, pinned)
     writer.check_python_state(guards)
     writer.find_tensors()
-    writer.gather_inputs(sources)
+    writer.pull(sources)
+    writer.reuse_lease()
+    writer.gather_state()
     writer.run()
+    writer.update_state()
     writer.hand_out()
     return Compiled(writer.code.function("leaves"), program)
 
@@ -64,8 +68,26 @@ def _raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
     raise AssertionError("native code reported a fault that NumPy does not find")
 
 
-def _never_seen() -> None:
-    """Stands in for a dead weak reference."""
+class _Lease:
+    """The arrays of some state, held from one call to the next so that they need not be examined again.
+
+    Only the latest call holds any, or it would keep another function from overwriting the same state.
+    """
+
+    __slots__ = ("overwritten", "arrays", "__weakref__")
+    _latest: ClassVar[Callable[[], "_Lease | None"]] = type(None)
+
+    def __init__(self) -> None:
+        self.overwritten = self.arrays = ()
+
+    def take_over(self) -> None:
+        if latest := _Lease._latest():
+            latest.overwritten = latest.arrays = ()
+        _Lease._latest = weakref.ref(self)
+
+
+def _listed(prefix: str, items: Iterable[Any]) -> str:
+    return "".join(f"{prefix}{item}, " for item in items)
 
 
 class _Writer:
@@ -73,13 +95,17 @@ class _Writer:
         self.graph, self.effects, self.program = graph, effects, program
         self.arguments = len(effects.held) - len(effects.state) - len(effects.grads_read)
         self.values = [*graph.inputs, *graph.outputs]
-        self.code = Source(
-            **{
-                each.__name__: each for each in (Tensor, Stale, wrap, same, getrefcount, np.array, np.empty, np.ndarray)
-            },
-            ref=weakref.ref,
-            # Weakly, the arrays that have been found to fit and to own their memory, or that were made here.
-            seen=[_never_seen] * len(self.values),
+        helpers: tuple[Any, ...] = (Tensor, Stale, wrap, same, getrefcount, np.array, np.empty, np.ndarray)
+        self.code = Source(lease=_Lease(), **{helper.__name__: helper for helper in helpers})
+        # The outputs that replace the value of a tensor or its gradient, by the number of that tensor.
+        self.written = dict(zip(effects.written, count(len(graph.inputs))))
+        self.grads = dict(zip(effects.plain_grads, count(len(graph.inputs) + len(self.written))))
+        self.first_fresh = len(graph.inputs) + len(self.written) + len(self.grads)
+        self.state = range(self.arguments, len(effects.held))
+        self.can_lease = (
+            len(program.in_place) == len(self.written) + len(self.grads)
+            and not effects.grads_read
+            and all(number in self.state for number in (*self.written, *self.grads))
         )
 
     def require(self, condition: str, reason: str) -> None:
@@ -92,7 +118,8 @@ class _Writer:
         self.require(f"a{number}.shape == {name(value.shape)} and a{number}.dtype == {name(value.dtype)}", reason)
         self.code.add(f"if not a{number}.flags.c_contiguous: a{number} = array(a{number}, order='C')")
 
-    def room_for(self, value: Value) -> str:
+    def room_for(self, number: int) -> str:
+        value = self.values[number]
         return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
 
     def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
@@ -125,7 +152,7 @@ class _Writer:
 
     def find_tensors(self) -> None:
         effects, name, first_grad = self.effects, self.code.name, self.arguments + len(self.effects.state)
-        self.code.add(*[f"t{number} = {name(t)}" for number, t in enumerate(effects.state, self.arguments)])
+        self.code.define({f"t{number}": tensor for number, tensor in enumerate(effects.state, self.arguments)})
         for number, owner in enumerate(effects.grads_read, first_grad):
             self.require(f"(t{number} := t{owner}._grad) is not None", "a .grad had become None")
         for owner in effects.grads_absent:
@@ -147,13 +174,7 @@ class _Writer:
                 mode = f"(e := t{number}._edge) and e[0].op {is_leaf} and e[0].hooks == {name(held.hooks)}"
             self.require(mode, "requires_grad or the hooks of a tensor changed")
 
-    def gather_inputs(self, sources: Sequence[Callable[[], tuple[float, ...]]]) -> None:
-        for number in range(self.arguments, len(self.effects.held)):
-            self.code.add(f"if (a{number} := t{number}._data) is not seen[{number}]():")
-            with self.code.indented():
-                self.take(number, f"a{number}", "the shape or type of some state changed")
-                self.code.add(f"if a{number}.base is None: seen[{number}] = ref(a{number})")
-                self.code.add(f"else: shared{number} = a{number}  # one more owner, so it is not overwritten")
+    def pull(self, sources: Sequence[Callable[[], tuple[float, ...]]]) -> None:
         for number, source in enumerate(sources, len(self.graph.inputs) - len(sources)):
             last = self.code.name([None, None])  # the numbers, which seldom change, and their array
             self.code.add(f"if (numbers := {self.code.name(source)}()) != {last}[0]:")
@@ -162,39 +183,58 @@ class _Writer:
                 self.code.add(f"{last}[:] = numbers, a{number}")
             self.code.add(f"a{number} = {last}[1]")
 
+    def reuse_lease(self) -> None:
+        """Set `leased` if the state still has the arrays of the last call, and nobody else has any of them."""
+        self.code.add("leased = False")
+        if not self.can_lease:
+            return
+        # Its owner, two places in the lease and the argument refer to each; a third place to a written array.
+        references = 5 * len(self.written) + 8 * len(self.grads)
+        tests = [f"t{number}._data is a{number}" for number in self.state]
+        tests += [
+            f"t{n}._grad is g{n} and g{n}._data is a{out} and g{n}._edge is None" for n, out in self.grads.items()
+        ]
+        self.code.add(
+            f"if lease.arrays and sum(map(getrefcount, lease.overwritten)) == {references}:",
+            f"    [{_listed('a', self.state)}{self._overwritten()}] = lease.arrays",
+            f"    leased = {' and '.join(['True', *tests])}",
+        )
+
+    def _overwritten(self) -> str:
+        return _listed("a", [*self.written.values(), *self.grads.values()]) + _listed("g", self.grads)
+
+    def gather_state(self) -> None:
+        self.code.add("if not leased:")
+        with self.code.indented():
+            self.code.add("lease.take_over()")
+            for number in self.state:
+                self.take(number, f"t{number}._data", "the shape or type of some state changed")
+            for number, out in self.written.items():
+                # An array may be overwritten if only its tensor refers to it, besides our variable and the argument.
+                alone = f"getrefcount(t{number}._data) == 3 and t{number}._data is a{number} and a{number}.base is None"
+                reuse = f"a{number} if {alone} else " * (out - len(self.graph.inputs) in self.program.in_place)
+                self.code.add(f"a{out} = {reuse}{self.room_for(out)}")
+            self.code.add(*[f"a{out} = {self.room_for(out)}" for out in self.grads.values()])
+
     def run(self) -> None:
-        effects, add, first = self.effects, self.code.add, len(self.graph.inputs)
-        for position, value in enumerate(self.graph.outputs):
-            out, room = first + position, self.room_for(value)
-            if position not in self.program.in_place:
-                add(f"a{out} = {room}")
-            elif position < len(effects.written):
-                # Only its tensor may refer to an array that is overwritten, besides our variable and the argument.
-                old = effects.written[position]
-                is_own = f" and a{old}.base is None" * (old < self.arguments)
-                add(f"a{out} = a{old} if getrefcount(t{old}._data) == 3{is_own} else {room}")
-            else:  # likewise for the gradient that the last call made, and its tensor
-                grad = f"t{effects.plain_grads[position - len(effects.written)]}._grad"
-                add(
-                    f"kept{out} = {grad} is not None and getrefcount({grad}) == 2 and {grad}._edge is None"
-                    f" and getrefcount({grad}._data) == 2 and (a{out} := {grad}._data) is seen[{out}]()",
-                    f"if not kept{out}: seen[{out}] = ref(a{out} := {room})",
-                )
-        arrays = [*map(self.code.name, self.program.own_arrays), *[f"a{n}" for n in range(len(self.values))]]
-        add(f"arrays = ({''.join(array + ', ' for array in arrays)})")
-        fail = partial(_raise_fault, self.graph, len(self.program.own_arrays))
-        add(f"if {self.code.name(self.program.run)}(arrays): {self.code.name(fail)}(arrays)")
+        add, name, own = self.code.add, self.code.name, self.program.own_arrays
+        add(*[f"a{out} = {self.room_for(out)}" for out in range(self.first_fresh, len(self.values))])
+        add(f"arrays = ({_listed('', map(name, own))}{_listed('a', range(len(self.values)))})")
+        add(f"if {name(self.program.run)}(arrays): {name(partial(_raise_fault, self.graph, len(own)))}(arrays)")
+
+    def update_state(self) -> None:
+        lines = [f"t{number}._data = a{number} = a{out}" for number, out in self.written.items()]
+        lines += [f"t{number}._grad = g{number} = wrap(a{out})" for number, out in self.grads.items()]
+        if self.can_lease:
+            lines.append(f"lease.overwritten = ({self._overwritten()})")
+            lines.append(f"lease.arrays = ({_listed('a', self.state)}*lease.overwritten,)")
+        if lines:
+            self.code.add("if not leased:", *["    " + line for line in lines])
 
     def hand_out(self) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
-        outputs = iter(range(len(self.graph.inputs), len(self.values)))
-        for number, out in zip(effects.written, outputs):
-            add(f"t{number}._data = a{out}")
-        for owner, out in zip(effects.plain_grads, outputs):
-            reusable = out - len(self.graph.inputs) in self.program.in_place
-            add(f"if not kept{out}: " * reusable + f"t{owner}._grad = wrap(a{out})")
-        for number, out in zip(range(len(effects.held), len(effects.held) + effects.created), outputs):
-            add(f"t{number} = wrap(a{out})")
+        for number in range(effects.created):
+            add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
         for number, grad in effects.other_grads:
             add(f"t{number}._grad = {None if grad is None else f't{grad}'}")
         self._give_history()

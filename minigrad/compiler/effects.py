@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import tree
+from ..autograd.tape import Edge
 from ..autograd.tensor import Tensor
 from ..graph.form import Value
 from ..graph.tracer import Held, Tracer
@@ -70,7 +71,7 @@ class Effects:
         }
         taken = {*plain.values(), *self.numbers}
         created = [tensor for tensor in dict.fromkeys(mentions) if tensor not in taken]
-        if any(tensor._born_in is not tracer.token for tensor in created):
+        if any(tensor._born_in is not tracer for tensor in created):
             tracer.refuse("it gives a new tensor a .grad from before the call")
         self.numbers |= {tensor: number for number, tensor in enumerate(created, len(self.held))}
         written = [held.tensor for held in everyone if held.written]
@@ -87,7 +88,9 @@ class Effects:
         with_new_history = [held.tensor for held in everyone if _history_changed(held)]
         with_new_history += [tensor for tensor in created if tensor._edge]
         self.edges = [(self.numbers[t], t._edge, _keeps_grad(t)) for t in with_new_history]
-        self.old_edges = [(number, held.edge) for number, held in enumerate(self.held) if held.edge]
+        self.old_edges: list[tuple[int, Edge | None]] = [
+            (number, held.edge) for number, held in enumerate(self.held) if held.edge
+        ]
         # A leaf that was frozen and thawed again has a new node, which stands for the same leaf.
         self.old_edges += [
             (self.numbers[h.tensor], h.tensor._edge) for h in everyone if h.edge and not _history_changed(h)
@@ -123,5 +126,5 @@ def _history_changed(held: Held) -> bool:
 
 def _keeps_grad(tensor: Tensor) -> bool:
     edge = tensor._edge
-    keeper = edge and (edge[0].keepers or {}).get(edge[1])
+    keeper = edge and edge[0].keepers.get(edge[1])
     return bool(keeper and keeper() is tensor)

@@ -60,7 +60,7 @@ class FloatArgument(LateFloat):
 
     def _is_live(self) -> bool:
         trace = TRACE.get()
-        return trace is not None and self.operand._born_in is trace.token
+        return trace is not None and self.operand._born_in is trace
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance(x, float)`

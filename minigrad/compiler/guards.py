@@ -45,11 +45,11 @@ def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
 
 
 ITEM = Access(getitem, "{holder}[{key}] is {value}")
-ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, MISSING) is {value}")
-ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, MISSING) is {value}")
+ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, {MISSING}) is {value}")
+ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, {MISSING}) is {value}")
 CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
 LENGTH = Access(lambda holder, _: len(holder), "len({holder}) == {value}")
-CONTENTS = Access(_contents, "identical({holder}, {value})")
+CONTENTS = Access(_contents, "{identical}({holder}, {value})")
 
 
 def _read(access: Access, holder: Any, key: Any) -> Any:
@@ -106,12 +106,12 @@ class Guards:
 
     def write_test(self, source: Source) -> None:
         """Code that sets `unchanged` by identity, which settles the usual case. If not, ask `changes`."""
+        names = {"MISSING": source.name(MISSING), "identical": source.name(_identical)}
         tests = [
-            access.test.format(holder=source.name(holder), key=source.name(key), value=source.name(value))
+            access.test.format(holder=source.name(holder), key=source.name(key), value=source.name(value), **names)
             for _, access, holder, key, value in self._guards.values()
         ]
-        test = " and ".join(["True", *tests]).replace("MISSING", source.name(MISSING))
-        source.add(f"try: unchanged = {test.replace('identical', source.name(_identical))}")
+        source.add(f"try: unchanged = {' and '.join(['True', *tests])}")
         source.add("except (LookupError, ValueError): unchanged = False")
 
 

@@ -5,6 +5,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from .. import tree
@@ -97,7 +98,10 @@ class _Dispatcher:
                 return result
             reasons.append(result.reason)
         self._shortcut = None
-        return self._trace(args, kwargs, reasons) if self._is_worth_tracing() else _NOT_RUN
+        if not self._is_worth_tracing():
+            return _NOT_RUN
+        with closing(Tracer()) as tracer:
+            return self._trace(tracer, args, kwargs, reasons)
 
     def _use(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> None:
         is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
@@ -110,7 +114,7 @@ class _Dispatcher:
             return False
         return True
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], reasons: list[str]) -> Any:
+    def _trace(self, tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any], reasons: list[str]) -> Any:
         """Call the function under a tracer. Then keep its results, or undo it and run the compiled code."""
         signature, leaves = arguments.split(args, kwargs)
         if self._changed_last_time:
@@ -121,7 +125,7 @@ class _Dispatcher:
             )
         self._traces += 1
         names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
-        reach, tracer = Reach(self._function, arguments.objects(args, kwargs, names)), Tracer()
+        reach = Reach(self._function, arguments.objects(args, kwargs, names))
         restore = TRACE.set(tracer)
         try:
             stand_ins = arguments.StandIns(tracer, args, kwargs)
@@ -144,7 +148,7 @@ class _Dispatcher:
         tracer.undo()
         effects.history.forget_traced_arrays()
         compiled = compile_call(tracer.graph, effects, reach.guards, leaves, stand_ins.pinned, tracer.sources)
-        self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])  # type: ignore[list-item]
+        self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])
         self._use(compiled, args, kwargs, leaves)
         result = compiled.call(leaves)
         return _NOT_RUN if type(result) is Stale else result  # only if another thread has changed something

@@ -14,7 +14,7 @@ import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -121,7 +121,7 @@ class Reach:
             self._queue += [(f"a key of {path}", key) for key in item]
         elif isinstance(item, list | tuple | set | frozenset | deque):
             self._queue += [(f"{path}[{position}]", value) for position, value in enumerate(item)]
-        elif type(item) is type(len) and not isinstance(item.__self__, ModuleType):
+        elif isinstance(item, BuiltinMethodType) and not isinstance(item.__self__, ModuleType):
             self._queue.append((f"{path}.__self__", item.__self__))  # such as `log.append`
         if isinstance(item, nn.Module | Optimizer):
             self._own_packages.update(_package(kind.__module__) for kind in type(item).__mro__)

@@ -10,12 +10,16 @@ class Source:
 
     def __init__(self, **namespace: Any) -> None:
         self._namespace = namespace
+        self._names: dict[int, str] = {}
         self._lines: list[str] = []
 
     def name(self, item: Any) -> str:
-        name = f"_{len(self._namespace)}"
+        name = self._names.setdefault(id(item), f"_{len(self._names)}")
         self._namespace[name] = item
         return name
+
+    def define(self, names: dict[str, Any]) -> None:
+        self._namespace.update(names)
 
     def add(self, *lines: str) -> None:
         self._lines += lines

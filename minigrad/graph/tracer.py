@@ -33,7 +33,6 @@ class Tracer:
     """A `Trace` that builds a graph. What depends on no input is left out, and enters as a constant."""
 
     def __init__(self) -> None:
-        self.token = object()
         self.start = next(tape.clock)
         self.graph = Graph()
         self.held: dict[Tensor, Held] = {}
@@ -57,7 +56,7 @@ class Tracer:
 
     def hold(self, tensor: Tensor) -> Held | None:
         """The record of a tensor from before the trace; `None` for one made during it."""
-        if tensor._born_in is self.token:
+        if tensor._born_in is self:
             return None
         if tensor not in self.held:
             held = self.held[tensor] = Held(tensor, Value(self.graph, tensor._data))
@@ -116,3 +115,7 @@ class Tracer:
         """Put every tensor from before the trace back as it was."""
         for held in self.held.values():
             held.restore()
+
+    def close(self) -> None:
+        """Let go of everything, since the tensors made during the trace refer to it for as long as they live."""
+        self.__dict__.clear()

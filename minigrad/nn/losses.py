@@ -1,5 +1,6 @@
 """Loss functions."""
 
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 from .. import dtypes
@@ -13,6 +14,9 @@ from ..ops.shape import moveaxis
 from ..ops.softmax import CheckLabels, CrossEntropy, log_softmax, one_hot
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+_READY = {(dtypes.float32, dtypes.int64), (dtypes.float64, dtypes.int64)}
+_mean_loss = lru_cache(CrossEntropy)
 
 
 def _reduced(name: str, losses: Array, reduction: Reduction) -> Array:
@@ -39,6 +43,9 @@ def cross_entropy(
     Tensor(0.6931472)
     """
     logits, target = operand(input), operand(target)
+    is_usual = weight is None and reduction == "mean" and not label_smoothing and type(ignore_index) is int
+    if is_usual and (logits.dtype, target.dtype) in _READY and logits.ndim == 2 and target.shape == logits.shape[:1]:
+        return _mean_loss(ignore_index)(logits, target)[0]
     has_labels = _check_classification(logits, target)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must be from 0 to 1, not {label_smoothing}")
@@ -48,8 +55,8 @@ def cross_entropy(
         if target.dtype == dtypes.uint64:  # the cast could turn a wrong label into `ignore_index`
             target = CheckLabels(classes, ignore_index)(target)
         target = cast(target, dtypes.int64)
-        if logits.ndim == 2 and weight is None and reduction == "mean" and not label_smoothing:
-            return cast(CrossEntropy(ignore_index)(logits, target)[0], dtype)
+        if is_usual and logits.ndim == 2:
+            return cast(_mean_loss(ignore_index)(logits, target)[0], dtype)
 
     log_p = log_softmax(moveaxis(logits, 1, -1) if logits.ndim > 2 else logits)
     weight = 1 if weight is None else operand(weight, log_p.dtype)

@@ -15,50 +15,50 @@ from .operands import copy, operand, promote
 class Add(Elementwise):
     """`a + b`."""
 
-    ufunc = np.add
-    singular = _reads_inputs = False
+    compute = np.add
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
         return grad, grad
 
 
 class Subtract(Elementwise):
     """`a - b`."""
 
-    ufunc = np.subtract
+    compute = np.subtract
     kinds = "uifc"
-    singular = _reads_inputs = False
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
         return grad, lambda: -grad
 
 
 class Negative(Elementwise):
     """`-x`."""
 
-    ufunc = np.negative
+    compute = np.negative
     kinds = "uifc"
-    singular = _reads_inputs = False
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return -grad
 
 
 class Multiply(Elementwise):
     """`a * b`."""
 
-    ufunc = np.multiply
+    compute = np.multiply
 
-    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return lambda: grad * b, lambda: grad * a
 
 
 class Divide(Analytic):
     """`a / b`; of two integers, in float32."""
 
-    ufunc = np.divide
+    compute = np.divide
 
-    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return lambda: grad / b, lambda: -grad * (a / b / b)
 
 
@@ -72,11 +72,11 @@ class Counting(Elementwise):
 class FloorDivide(Counting):
     """`a // b`. The gradient is zero."""
 
-    ufunc = np.floor_divide
+    compute = np.floor_divide
     kinds = "uif"
-    singular = _reads_inputs = False
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, a: Spec, b: Spec) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
         return no_slope(grad), no_slope(grad)
 
 
@@ -88,26 +88,26 @@ def no_slope(grad: Array) -> Array:
 class Remainder(Counting):
     """`a % b`, with the sign of `b`."""
 
-    ufunc = np.remainder
+    compute = np.remainder
     kinds = "uif"
 
-    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return grad, lambda: -grad * (a // b)
 
 
 class Square(Counting):
     """`x * x`."""
 
-    ufunc = np.square
+    compute = np.square
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad * (x + x)
 
 
 class Sqrt(Analytic):
     """The square root."""
 
-    ufunc = np.sqrt
+    compute = np.sqrt
     _reads_inputs, _reads_output = False, True
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
@@ -115,7 +115,7 @@ class Sqrt(Analytic):
 
 
 class Power(Counting):
-    ufunc = np.power
+    compute = np.power
     _reads_output = True
 
     def backward(self, grad: Array, out: Array, base: Array, exponent: Array) -> tuple[Any, ...]:
@@ -143,20 +143,20 @@ def power(base: Array, exponent: Array, /) -> Array:
 class Sign(Elementwise):
     """-1, 0 or 1; NaN stays NaN. The gradient is zero."""
 
-    ufunc = np.sign
+    compute = np.sign
     kinds = "uifc"
-    singular = _reads_inputs = False
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return no_slope(grad)
 
 
 class Abs(Elementwise):
     """The absolute value. Its slope at 0 is 0."""
 
-    ufunc = np.absolute
+    compute = np.absolute
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad * sign(x)
 
     def infer(self, *inputs: Spec) -> Spec:
@@ -165,7 +165,7 @@ class Abs(Elementwise):
 
 
 class Extreme(Elementwise):
-    singular = False
+    _singular = False
     _reads_output = True
 
     def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
@@ -176,37 +176,42 @@ class Extreme(Elementwise):
 class Maximum(Extreme):
     """The larger of `a` and `b`; NaN if either is. Ties share the gradient equally."""
 
-    ufunc = np.maximum
+    compute = np.maximum
 
 
 class Minimum(Extreme):
     """The smaller of `a` and `b`; NaN if either is. Ties share the gradient equally."""
 
-    ufunc = np.minimum
+    compute = np.minimum
 
 
 class Relu(Counting):
     """`maximum(x, 0)`, with slope 0 at 0."""
 
     kinds = "uif"
-    singular, _reads_inputs, _reads_output = False, False, True
+    _singular, _reads_inputs, _reads_output = False, False, True
 
-    def forward(self, x: Array) -> Array:
+    def compute(self, x: Array) -> Array:
         return np.maximum(x, x.dtype.type(0))
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
         return _where_positive(out, grad)
 
 
+_INTEGERS = {size: np.dtype(f"i{size}") for size in (2, 4, 8)}
+
+
 class WherePositive(Elementwise):
     """`where(gate > 0, x, 0)` without the branch on each element, which NumPy mispredicts."""
 
-    singular = False
+    _singular = False
 
-    def forward(self, gate: Array, x: Array) -> Array:
-        return (x.view(f"i{x.itemsize}") * (gate > 0)).view(x.dtype)
+    def compute(self, gate: Array, x: Array) -> Array:
+        if x.itemsize not in _INTEGERS:
+            return np.where(gate > 0, x, 0)
+        return (x.view(_INTEGERS[x.itemsize]) * (gate > 0)).view(x.dtype)
 
-    def backward(self, grad: Array, out: Spec, gate: Array, x: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, gate: Array, x: Array) -> tuple[Any, ...]:
         return None, _where_positive(gate, grad)
 
 

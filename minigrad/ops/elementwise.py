@@ -17,15 +17,19 @@ from .operands import LARGE, cast, collapsed, operand, promote
 
 
 class Elementwise(Primitive):
-    """The family. By default, `forward` is `ufunc` and the result has the type of the last operand."""
+    """The family. By default, the result has the type of the last operand."""
 
-    ufunc: ClassVar[Any]
+    compute: ClassVar[Any]  # a ufunc, or a method that acts like one
     kinds: ClassVar[str] = "buifc"  # of the common type; others are refused
-    # Whether the slope can be inf or NaN, so that the tape must keep it from unused elements.
-    singular: ClassVar[bool] = True
+    _singular = True
 
     def forward(self, *inputs: Array) -> Array:
-        return self.ufunc(*inputs)
+        for x in inputs:
+            if x.size > LARGE and 0 in x.strides:  # a large broadcast stays one
+                shape = self.infer(*inputs).shape
+                out = self.compute(*map(collapsed, inputs))
+                return out if out.shape == shape else np.broadcast_to(out, shape)
+        return self.compute(*inputs)
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(broadcast_shapes(self._name, *[x.shape for x in inputs]), inputs[-1].dtype)
@@ -37,14 +41,6 @@ class Elementwise(Primitive):
 
     def prepare(self, *values: Any) -> list[Array]:
         return promote(*values, rule=self.operand_type)
-
-    def _run(self, *inputs: Array) -> Array:
-        for x in inputs:
-            if x.size > LARGE and 0 in x.strides:
-                shape = self.infer(*inputs).shape
-                out = super()._run(*map(collapsed, inputs))
-                return out if out.shape == shape else np.broadcast_to(out, shape)
-        return super()._run(*inputs)
 
 
 class Analytic(Elementwise):
@@ -67,8 +63,11 @@ class Predicate(Discrete):
 
 def unary(op: Elementwise) -> Callable[[Array], Array]:
     """The function of an op with one operand, which takes the place of its ufunc on tensors."""
+    ready = _ready_types(op)
 
     def function(x: Array, /) -> Array:
+        if isinstance(x, Operand) and x.dtype in ready:
+            return x._apply(op, (x,))
         return op(*op.prepare(x))
 
     return _described(function, op)
@@ -76,35 +75,35 @@ def unary(op: Elementwise) -> Callable[[Array], Array]:
 
 def binary(op: Elementwise) -> Callable[[Array, Array], Array]:
     """The function of an op with two operands, which takes the place of its ufunc on tensors."""
+    ready = _ready_types(op)
 
     def function(a: Array, b: Array, /) -> Array:
-        if isinstance(a, Operand):
-            # The usual case, a float tensor with a number or with its own type, skips the general rules.
-            dtype = a.dtype
-            if dtype in _PLAIN_FLOATS and op.operand_type(dtype) is dtype:
-                if isinstance(b, Operand) and b.dtype is dtype:
-                    return op(a, b)
-                if type(b) in (float, int) and -1e38 < b < 1e38:
-                    return op(a, dtype.type(b))
+        if isinstance(a, Operand) and (dtype := a.dtype) in ready:
+            if isinstance(b, Operand) and b.dtype is dtype:
+                return a._apply(op, (a, b))
+            if type(b) in (float, int) and -1e38 < b < 1e38:
+                return a._apply(op, (a, dtype.type(b)))
         return op(*op.prepare(a, b))
 
     return _described(function, op)
 
 
-_PLAIN_FLOATS = {dtypes.float32, dtypes.float64}
+def _ready_types(op: Elementwise) -> set[DType]:
+    """The usual float types, if the op takes them as they are: those can skip the rules of promotion."""
+    return {each for each in (dtypes.float32, dtypes.float64) if "f" in op.kinds and op.operand_type(each) == each}
 
 
 def _described(function: Callable[..., Array], op: Elementwise) -> Callable[..., Array]:
     function.__name__ = function.__qualname__ = op._name
     function.__doc__ = op.__doc__
-    return implements(op.ufunc)(function) if hasattr(op, "ufunc") else function
+    return implements(op.compute)(function) if isinstance(op.compute, np.ufunc) else function
 
 
 class Where(Elementwise):
-    ufunc = staticmethod(np.where)
-    singular = _reads_inputs = False
+    compute = staticmethod(np.where)
+    _singular = _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, condition: Array, a: Spec, b: Spec) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, condition: Array, a: Spec, b: Spec) -> tuple[Any, ...]:
         return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
 
 
@@ -121,15 +120,15 @@ class DropUnused(Elementwise):
     derivatives wherever a first one happens to vanish.
     """
 
-    singular = _reads_inputs = False
+    _singular = _reads_inputs = False
 
-    def forward(self, upstream: Array, gradient: Array) -> Array:
+    def compute(self, upstream: Array, gradient: Array) -> Array:
         lost = gradient != gradient
-        if not np.count_nonzero(lost) and np.broadcast(upstream, gradient).shape == gradient.shape:
-            return gradient
+        if not np.count_nonzero(lost):
+            return gradient  # `upstream` broadcasts to its shape
         return np.where(lost & (upstream == 0), gradient.dtype.type(0), gradient)
 
-    def backward(self, grad: Array, out: Spec, upstream: Spec, gradient: Spec) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, upstream: Spec, gradient: Spec) -> tuple[Any, ...]:
         return None, grad
 
 

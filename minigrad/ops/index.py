@@ -39,7 +39,7 @@ class Index(Primitive):
     def forward(self, x: Array, *arrays: Array) -> Array:
         return x[keys.to_numpy(self.key, arrays)]
 
-    def backward(self, grad: Array, out: Spec, x: Spec, *arrays: Array) -> tuple[Patch]:
+    def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Patch]:
         return (Patch(self.key, grad, arrays),)
 
     def infer(self, x: Spec, *arrays: Spec) -> Spec:
@@ -86,7 +86,7 @@ class Assign(Update):
             values, *arrays = [np.asarray(array, order="C") for array in inputs]
         out[keys.to_numpy(self.key, arrays)] = values
 
-    def backward(self, grad: Array, out: Spec, x: Spec, values: Spec, *arrays: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, x: Spec, values: Spec, *arrays: Array) -> tuple[Any, ...]:
         def for_values() -> Array:
             picked = read(self.key, grad, *arrays)
             if arrays:
@@ -167,7 +167,7 @@ class AddAt(Update):
             else:
                 np.add.at(out, keys.to_numpy(key, arrays), values)
 
-    def backward(self, grad: Array, out: Spec, x: Spec, *inputs: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, x: Spec, *inputs: Array) -> tuple[Any, ...]:
         grads = [grad]
         for key, _, arrays in self.patches(inputs):
             grads += [read(key, grad, *arrays), *[None] * len(arrays)]

@@ -34,55 +34,55 @@ class Comparison(Predicate):
 class Equal(Comparison):
     """`a == b`."""
 
-    ufunc = np.equal
+    compute = np.equal
 
 
 class NotEqual(Comparison):
     """`a != b`."""
 
-    ufunc = np.not_equal
+    compute = np.not_equal
 
 
 class Less(Comparison):
     """`a < b`."""
 
-    ufunc = np.less
+    compute = np.less
 
 
 class LessEqual(Comparison):
     """`a <= b`."""
 
-    ufunc = np.less_equal
+    compute = np.less_equal
 
 
 class Greater(Comparison):
     """`a > b`."""
 
-    ufunc = np.greater
+    compute = np.greater
 
 
 class GreaterEqual(Comparison):
     """`a >= b`."""
 
-    ufunc = np.greater_equal
+    compute = np.greater_equal
 
 
 class Isnan(Predicate):
     """Whether each element is NaN."""
 
-    ufunc = np.isnan
+    compute = np.isnan
 
 
 class Isinf(Predicate):
     """Whether each element is plus or minus infinity."""
 
-    ufunc = np.isinf
+    compute = np.isinf
 
 
 class Isfinite(Predicate):
     """Whether each element is neither infinite nor NaN."""
 
-    ufunc = np.isfinite
+    compute = np.isfinite
 
 
 class Logical(Predicate):
@@ -93,25 +93,25 @@ class Logical(Predicate):
 class LogicalAnd(Logical):
     """Whether both are true (not zero)."""
 
-    ufunc = np.logical_and
+    compute = np.logical_and
 
 
 class LogicalOr(Logical):
     """Whether either is true (not zero)."""
 
-    ufunc = np.logical_or
+    compute = np.logical_or
 
 
 class LogicalXor(Logical):
     """Whether just one is true (not zero)."""
 
-    ufunc = np.logical_xor
+    compute = np.logical_xor
 
 
 class LogicalNot(Logical):
     """Whether each element is false (zero)."""
 
-    ufunc = np.logical_not
+    compute = np.logical_not
 
 
 class Bitwise(Discrete):
@@ -121,38 +121,38 @@ class Bitwise(Discrete):
 class BitwiseAnd(Bitwise):
     """`a & b`."""
 
-    ufunc = np.bitwise_and
+    compute = np.bitwise_and
 
 
 class BitwiseOr(Bitwise):
     """`a | b`."""
 
-    ufunc = np.bitwise_or
+    compute = np.bitwise_or
 
 
 class BitwiseXor(Bitwise):
     """`a ^ b`."""
 
-    ufunc = np.bitwise_xor
+    compute = np.bitwise_xor
 
 
 class Invert(Bitwise):
     """`~x`."""
 
-    ufunc = np.invert
+    compute = np.invert
 
 
 class LeftShift(Bitwise):
     """`a << b`."""
 
-    ufunc = np.left_shift
+    compute = np.left_shift
     kinds = "ui"
 
 
 class RightShift(Bitwise):
     """`a >> b`."""
 
-    ufunc = np.right_shift
+    compute = np.right_shift
     kinds = "ui"
 
 

@@ -46,7 +46,7 @@ class Cast(Primitive):
     def forward(self, x: Array) -> Array:
         return keeping_broadcast(lambda part: part.astype(self.dtype), x)
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad
 
     def infer(self, x: Spec) -> Spec:
@@ -83,7 +83,7 @@ class Stack(Primitive):
     def forward(self, *parts: Array) -> Array:
         return np.stack(parts, self.axis)
 
-    def backward(self, grad: Array, out: Spec, *parts: Spec) -> tuple[Array, ...]:
+    def backward(self, grad: Array, out: None, *parts: Spec) -> tuple[Array, ...]:
         return tuple([grad[along(self.axis, position)] for position in range(len(parts))])
 
     def infer(self, *parts: Spec) -> Spec:

@@ -7,18 +7,21 @@ import numpy as np
 
 from .. import dtypes
 from ..op import Array, Fused, Primitive, Spec
+from .arithmetic import multiply
 from .axes import broadcast_shapes
 from .numpy_api import implements
 from .operands import cast, operand, promote
+from .reduce import Sum
+from .shape import moveaxis
 
 
 class Matmul(Primitive):
     """The product of two matrices, or of two stacks of them that broadcast."""
 
     def forward(self, a: Array, b: Array) -> Array:
-        return a @ b
+        return a.dot(b) if a.ndim == 2 == b.ndim else a @ b  # the same bits as in `Affine`, with less set-up
 
-    def backward(self, grad: Array, out: Spec, a: Array, b: Array) -> tuple[Any, ...]:
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return lambda: grad @ b.mT, lambda: a.mT @ grad
 
     def infer(self, a: Spec, b: Spec) -> Spec:
@@ -54,16 +57,30 @@ def matmul(a: Array, b: Array, /) -> Array:
     return cast(out, dtype)
 
 
+@implements(np.dot)
+def dot(a: Array, b: Array) -> Array:
+    """The sum over the last axis of `a` and the next to last (or only) one of `b`; of scalars, the product."""
+    a, b = operand(a), operand(b)
+    if not a.ndim or not b.ndim:
+        return multiply(a, b)
+    if b.ndim <= 2:
+        return matmul(a, b)
+    _check_inner_sizes(a, b)
+    columns = moveaxis(b, -2, 0)
+    rest = columns.shape[1:]
+    return matmul(a, columns.reshape(len(columns), math.prod(rest))).reshape(a.shape[:-1] + rest)
+
+
 class Affine(Fused):
     """`x @ weight.T + bias` for a matrix `x`."""
 
     def forward(self, x: Array, weight: Array, bias: Array) -> Array:
-        out = x @ weight.T
+        out = x.dot(weight.T)
         out += bias
         return out
 
-    def backward(self, grad: Array, out: Spec, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
-        return lambda: grad @ weight, lambda: grad.T @ x, grad
+    def backward(self, grad: Array, out: None, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
+        return lambda: grad.dot(weight), lambda: grad.T.dot(x), lambda: _column_sums(grad)
 
     def decompose(self, x: Array, weight: Array, bias: Array) -> Array:
         return x @ weight.T + bias
@@ -72,7 +89,7 @@ class Affine(Fused):
         return Spec((x.shape[0], weight.shape[0]), x.dtype)
 
 
-_affine = Affine()
+_affine, _column_sums = Affine(), Sum((0,), False)
 
 
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:

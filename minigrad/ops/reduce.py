@@ -58,14 +58,14 @@ class Sum(Reduction):
 
     def forward(self, x: Array) -> Array:
         carried = dtypes.widened(x.dtype)
-        if carried == dtypes.float32 and x.size > SHORT_SUM and self.count(x) > SHORT_SUM:
+        if carried == dtypes.float32 and math.prod(map(x.shape.__getitem__, self.axes)) > SHORT_SUM:
             # NumPy adds pairwise only along contiguous memory, and elsewhere one by one.
             trailing = self.axes[0] == x.ndim - len(self.axes)
             if not (trailing and x.flags.c_contiguous and x.dtype == carried):
                 carried = dtypes.float64
-        return self.ufunc.reduce(x, self.axes, carried, keepdims=self.keepdims).astype(x.dtype, copy=False)
+        return self.ufunc.reduce(x, self.axes, carried, None, self.keepdims).astype(x.dtype, copy=False)
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return BroadcastTo(x.shape)(self.aligned(grad, x))
 
 
@@ -76,7 +76,7 @@ class Prod(Reduction):
         product = self.ufunc.reduce(x, self.axes, dtypes.widened(x.dtype), keepdims=self.keepdims)
         return product.astype(x.dtype, copy=False)
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         # The product of all the others is that of those before and those after: no division by zero.
         last = range(x.ndim - len(self.axes), x.ndim)
         moved = moveaxis(x, self.axes, last)

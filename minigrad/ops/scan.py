@@ -49,14 +49,14 @@ class Cumsum(Scan):
     ufunc = np.add
     _reads_inputs = False
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return Cumsum(self.axis, self.exclusive, not self.reverse)(grad)
 
 
 class Cumprod(Scan):
     ufunc = np.multiply
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         # The product before each element, times what flows back to it. No division, so zeros are no trouble.
         axis = self.axis
         if self.reverse:

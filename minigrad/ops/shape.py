@@ -26,7 +26,7 @@ class Reshape(View):
     def forward(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad.reshape(x.shape)
 
     def infer(self, x: Spec) -> Spec:
@@ -77,7 +77,7 @@ class Transpose(View):
     def forward(self, x: Array) -> Array:
         return x.transpose(self.axes)
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad.transpose([self.axes.index(axis) for axis in range(x.ndim)])
 
     def infer(self, x: Spec) -> Spec:
@@ -119,7 +119,7 @@ class BroadcastTo(View):
     def forward(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
 
-    def backward(self, grad: Array, out: Spec, x: Spec) -> Array:
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad  # the tape sums over broadcast axes
 
     def infer(self, x: Spec) -> Spec:
@@ -149,7 +149,7 @@ class Concatenate(Primitive):
     def forward(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
-    def backward(self, grad: Array, out: Spec, *parts: Spec) -> tuple[Array, ...]:
+    def backward(self, grad: Array, out: None, *parts: Spec) -> tuple[Array, ...]:
         ends = accumulate([part.shape[self.axis] for part in parts], initial=0)
         return tuple([grad[along(self.axis, slice(start, stop))] for start, stop in pairwise(ends)])
 

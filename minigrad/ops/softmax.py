@@ -9,7 +9,7 @@ from ..op import Array, Fused, Spec
 from .axes import one_axis
 from .elementwise import Discrete, drop_unused, where
 from .operands import cast, operand, widen
-from .reduce import Sum, finite_max
+from .reduce import SHORT_SUM, Sum, finite_max
 from .transcendental import exp, log
 
 
@@ -40,7 +40,7 @@ class CheckLabels(Discrete):
     classes: int
     ignored: int
 
-    def forward(self, labels: Array) -> Array:
+    def compute(self, labels: Array) -> Array:
         wrong = labels[((labels < 0) | (labels >= self.classes)) & (labels != self.ignored)]
         if wrong.size:
             raise IndexError(
@@ -56,44 +56,54 @@ def one_hot(labels: Array, classes: int) -> Array:
 
 
 class CrossEntropy(Fused):
-    """The mean cross-entropy of a matrix of logits; and, for `backward` alone, the log-probabilities."""
+    """The mean cross-entropy of a matrix of logits; and, for `backward` alone, its slope."""
 
     ignored: int
-    _reads_inputs, _reads_output = False, True
+    _reads_output = True
 
     def forward(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         rows, classes = logits.shape
-        # NumPy reduces short rows one call at a time, but columns all at once.
-        shifted = np.array(logits.T, order="C" if classes < rows else "F")
-        if shifted.size and not 0 <= self.ignored < classes and labels.view(np.uint64).max() < classes:
-            shifted -= np.maximum.reduce(shifted)
-            shifted -= np.log(Sum((0,), False).forward(np.exp(shifted)))
-            loss = np.add.reduce(shifted[labels, np.arange(rows)]) / -rows
+        if rows and not 0 <= self.ignored < classes and np.maximum.reduce(labels.view(np.uint64)) < classes:
+            # NumPy reduces short rows one call at a time, but columns all at once.
+            work, at = (
+                np.array(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F"),
+                (labels, np.arange(rows)),
+            )
+            work -= np.maximum.reduce(work)
+            chosen = work[at]
+            total = np.add.reduce(np.exp(work, work))
+            loss = np.add.reduce(np.log(total) - chosen) / rows
             if loss == loss:
-                return np.asarray(loss), shifted.T
-        return self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
+                work /= total
+                work[at] -= 1
+                work /= rows
+                return np.asarray(loss), work.T
+        loss, slope = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
+        return np.asarray(loss), slope
 
     def decompose(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         labels = CheckLabels(logits.shape[1], self.ignored)(labels)
-        log_p = _log_softmax(logits, 1)
-        chosen = one_hot(labels, logits.shape[1]) & (labels != self.ignored)[:, None]
-        loss = Sum((0, 1), False)(where(chosen, -log_p, 0)) / self._counted(labels, logits)
-        return np.asarray(loss) if isinstance(loss, np.generic) else loss, log_p
+        used, count = self._used(labels, logits)
+        shifted = logits - finite_max(logits, (1,))
+        weights = exp(shifted)
+        total = Sum((1,), True)(weights)
+        total = where(total == 0, 1, total)
+        chosen = one_hot(labels, logits.shape[1])
+        loss = Sum((0, 1), False)(where(used & chosen, log(total) - shifted, 0)) / count
+        return loss, where(used, (weights / total - chosen) / count, 0)
 
-    def _counted(self, labels: Array, like: Spec) -> Array:
-        return np.maximum((labels != self.ignored).sum(), 1).astype(like.dtype)
+    def _used(self, labels: Array, like: Spec) -> tuple[Array, Array]:
+        used = labels != self.ignored
+        return used[:, None], cast(np.maximum(used.sum(), 1), like.dtype)
 
-    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], x: Spec, labels: Array) -> Array:
-        (for_loss, for_log_p), p = grads, np.exp(out[1])
-        result = None
-        if for_loss is not None:
-            used = (labels != self.ignored)[:, None]
-            share = used * (for_loss / self._counted(labels, x))
-            result = drop_unused(share, (p - one_hot(labels, x.shape[1])) * share)
-        if for_log_p is not None:  # only in higher derivatives
-            total = Sum((1,), True)(for_log_p)
-            through_log_p = for_log_p - drop_unused(total, p * total)
-            result = through_log_p if result is None else result + through_log_p
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], logits: Array, labels: Array) -> Array:
+        for_loss, for_slope = grads
+        result = None if for_loss is None else drop_unused(for_loss, for_loss * out[1])
+        if for_slope is not None:  # only in higher derivatives
+            used, count = self._used(labels, logits)
+            p = softmax(logits)
+            second = where(used, p * (for_slope - Sum((1,), True)(p * for_slope)) / count, 0)
+            result = second if result is None else result + second
         return (result,)
 
     def infer(self, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:

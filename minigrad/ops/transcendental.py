@@ -15,7 +15,7 @@ class FromOutput(Analytic):
 class Exp(FromOutput):
     """`e ** x`."""
 
-    ufunc = np.exp
+    compute = np.exp
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
         return grad * out
@@ -24,16 +24,16 @@ class Exp(FromOutput):
 class Log(Analytic):
     """The natural logarithm."""
 
-    ufunc = np.log
+    compute = np.log
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad / x
 
 
 class Tanh(FromOutput):
     """The hyperbolic tangent."""
 
-    ufunc = np.tanh
+    compute = np.tanh
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
         return grad * ((1 - out) * (1 + out))
@@ -42,7 +42,7 @@ class Tanh(FromOutput):
 class Sigmoid(FromOutput):
     """`1 / (1 + exp(-x))`."""
 
-    def forward(self, x: Array) -> Array:
+    def compute(self, x: Array) -> Array:
         return 1 / (1 + np.exp(-x))
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
@@ -52,18 +52,18 @@ class Sigmoid(FromOutput):
 class Sin(Analytic):
     """The sine."""
 
-    ufunc = np.sin
+    compute = np.sin
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad * cos(x)
 
 
 class Cos(Analytic):
     """The cosine."""
 
-    ufunc = np.cos
+    compute = np.cos
 
-    def backward(self, grad: Array, out: Spec, x: Array) -> Array:
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
         return -grad * sin(x)
 
 

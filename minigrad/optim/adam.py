@@ -1,81 +1,71 @@
 """Adam."""
 
-import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from operator import is_
+from typing import Any
 
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from ..op import Array, Fused, Spec
+from ..op import QUIET, Array
+from ..ops.arithmetic import maximum
 from ..ops.elementwise import where
-from ..ops.operands import cast, widen
+from ..ops.operands import as_type, cast, widen
 from .optimizer import Builtin, Group, Params
+from .packing import BLOCK, Pack, in_blocks
 
 # The moments of a dead unit decay into denormal numbers and stay there, which some CPUs are very slow on.
 # Native code zeroes them at no cost; in NumPy, once in this many steps will do.
 _FLUSH_EVERY = 32
+_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 def _flushed(moment: Array) -> Array:
     return where(abs(moment) < np.finfo(moment.dtype).tiny, 0, moment)
 
 
-class AdamUpdate(Fused):
-    """From a parameter, its gradient, the numbers and the state, the next parameter and state.
-
-    With `amsgrad`, the state ends with the highest second moment so far.
-    """
-
-    _differentiable = False
-
-    def forward(
-        self, param: Array, grad: Array, numbers: Array, step: Array, mean: Array, square: Array, *peak: Array
-    ) -> tuple[Array, ...]:
-        if not param.ndim or peak:  # NumPy has no in-place ops on the scalars that 0-d arrays turn into
-            return tuple(map(np.asarray, self.decompose(param, grad, numbers, step, mean, square, *peak)))
-        lr, beta1, beta2, eps, decay = numbers.tolist()
-        count = int(step) + 1
-        if decay:
-            grad = grad + decay * param
-        work = grad * (1 - beta1)
-        mean = mean * beta1
-        mean += work
-        np.multiply(grad, 1 - beta2, work)
-        work *= grad
-        square = square * beta2
-        square += work
-        if count % _FLUSH_EVERY == 0:
-            for moment in (mean, square):
-                moment *= np.abs(moment) >= np.finfo(moment.dtype).tiny
-        correction = math.sqrt(1 - beta2**count)
-        np.sqrt(square, work)
-        work += eps * correction
-        np.divide(mean, work, work)
-        work *= lr * correction / (1 - beta1**count)
-        return np.subtract(param, work, work), np.array(count, step.dtype), mean, square
-
-    def decompose(
-        self, param: Array, grad: Array, numbers: Array, step: Array, mean: Array, square: Array, *peak: Array
-    ) -> tuple[Array, ...]:
-        def narrow(number: Array) -> Array:
-            return cast(number, param.dtype)
-
-        lr, beta1, beta2, eps, decay = numbers
-        step = step + 1
-        grad = grad + narrow(decay) * param
-        mean = mean * narrow(beta1) + grad * narrow(1 - beta1)
-        square = square * narrow(beta2) + grad * narrow(1 - beta2) * grad
-        peak = tuple([np.maximum(old, square) for old in peak])
-        correction = np.sqrt(1 - beta2**step)
-        direction = mean / (np.sqrt(peak[0] if peak else square) + narrow(eps * correction))
-        updated = param - direction * narrow(lr * correction / (1 - beta1**step))
-        return updated, step, _flushed(mean), _flushed(square), *peak
-
-    def infer(self, param: Spec, grad: Spec, numbers: Spec, *state: Spec) -> tuple[Spec, ...]:
-        return tuple([Spec(x.shape, x.dtype) for x in (param, *state)])
+def _factors(numbers: Sequence[Any], step: Any) -> list[Any]:
+    """The scalars of one update, from Python floats or from tensors."""
+    lr, beta1, beta2, eps, decay = numbers
+    correction = (1 - beta2**step) ** 0.5
+    return [decay, beta1, 1 - beta1, beta2, 1 - beta2, eps * correction, lr * correction / (1 - beta1**step)]
 
 
-_adam_update = AdamUpdate()
-_STATE = ("step", "exp_avg", "exp_avg_sq")
+def _step_pack(pack: Pack, numbers: tuple[float, ...]) -> None:
+    params, steps, means, squares = pack.flats
+    count = steps.item(0) + 1
+    steps.fill(count)
+    grads, factors = pack.gradient(), np.array(_factors(numbers, count), params.dtype)
+    if params.size <= BLOCK:
+        _update_in_place(params, grads, means, squares, factors)
+    else:
+        for start in range(0, params.size, BLOCK):
+            block = slice(start, start + BLOCK)
+            _update_in_place(params[block], grads[block], means[block], squares[block], factors)
+    if count % _FLUSH_EVERY == 0:
+        for moment in (means, squares):
+            moment *= np.abs(moment) >= np.finfo(moment.dtype).tiny
+
+
+def _update_in_place(param: Array, grad: Array, mean: Array, square: Array, factors: Array) -> None:
+    """What `Adam._update` does, in one temporary array."""
+    decay, beta1, rest1, beta2, rest2, eps, rate = factors
+    if decay:
+        grad = grad + decay * param
+    work = grad * rest1
+    mean *= beta1
+    mean += work
+    np.multiply(grad, rest2, work)
+    work *= grad
+    square *= beta2
+    square += work
+    np.sqrt(square, work)
+    work += eps
+    np.divide(mean, work, work)
+    work *= rate
+    param -= work
 
 
 class Adam(Builtin):
@@ -96,19 +86,65 @@ class Adam(Builtin):
     ) -> None:
         numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, {**numbers, "amsgrad": amsgrad, "maximize": maximize})
+        # By group: the tensors that were packed, the packs, and the parameters that are in none.
+        self._packed: dict[int, tuple[list[Any], list[Pack], list[Tensor]]] = {}
 
     def _check_settings(self, group: Group) -> None:
         super()._check_settings(group)
         if np.shape(group["betas"]) != (2,) or max(group["betas"]) >= 1:
             raise ValueError(f"Adam: betas must be two numbers below 1, not {group['betas']}")
 
-    def _pack(self, group: Group) -> tuple[float, ...]:
+    def _numbers_of(self, group: Group) -> tuple[float, ...]:
         beta1, beta2 = group["betas"]
         return float(group["lr"]), beta1, beta2, group["eps"], group["weight_decay"]
 
+    def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
+        if type(numbers) is not tuple or group["amsgrad"] or group["maximize"]:
+            self._packed.clear()
+            super()._update_group(params, group, numbers)
+            return
+        members, packs, others = self._packed.get(id(group)) or self._pack_state(params, group)
+        now = self._members(params)
+        if len(now) != len(members) or not all(map(is_, now, members)) or not all(map(Pack.is_intact, packs)):
+            _, packs, others = self._pack_state(params, group)
+        for pack in packs:
+            QUIET.copy().run(_step_pack, pack, numbers)
+        if others:
+            super()._update_group(others, group, numbers)
+
+    def _members(self, params: list[Tensor]) -> list[Any]:
+        return [*params, *chain.from_iterable(map(dict.values, map(self.state.__getitem__, params)))]
+
+    def _pack_state(self, params: list[Tensor], group: Group) -> tuple[list[Any], list[Pack], list[Tensor]]:
+        """Pack the parameters that have one type and have taken as many steps. 16-bit ones are left over."""
+        alike: defaultdict[Any, list[Tensor]] = defaultdict(list)
+        others: list[Tensor] = []
+        for param in params:
+            step, mean, _ = self._state_of(param, _STATE)
+            (alike[param.dtype, step.item()] if param.dtype == mean.dtype else others).append(param)
+        packs = [
+            Pack([run, *zip(*[self._state_of(param, _STATE) for param in run])])
+            for same in alike.values()
+            for run in in_blocks(same)
+        ]
+        self._packed[id(group)] = self._members(params), packs, others
+        return self._packed[id(group)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_packed": {}}
+
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
-        state = self._state_of(param, (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE)
-        updated, *new_state = _adam_update(widen(param), widen(-grad if group["maximize"] else grad), numbers, *state)
-        param._rebind(cast(updated, param.dtype))
-        for tensor, value in zip(state, new_state):
-            tensor._rebind(value)
+        step, mean, square, *peak = self._state_of(param, (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE)
+        grad = -grad if group["maximize"] else grad
+        step += 1
+        weights = widen(param)
+        factors = _factors(numbers, step.item() if type(numbers) is tuple else step)
+        decay, beta1, rest1, beta2, rest2, eps, rate = (as_type(factor, weights.dtype) for factor in factors)
+        grad = widen(grad) + weights * decay
+        new_mean, new_square = mean * beta1 + grad * rest1, square * beta2 + grad * rest2 * grad
+        for highest in peak:
+            highest._rebind(maximum(highest, new_square))
+        direction = new_mean / ((peak[0] if peak else new_square).sqrt() + eps)
+        param._rebind(cast(weights - direction * rate, param.dtype))
+        mean._rebind(_flushed(new_mean))
+        square._rebind(_flushed(new_square))

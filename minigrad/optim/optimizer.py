@@ -104,15 +104,15 @@ class Optimizer:
 
 
 class Builtin(Optimizer):
-    """An optimizer whose update of each parameter is one op, with its numbers as an input.
+    """An optimizer whose numbers are inputs of a trace, rather than constants.
 
     That is why `jit` need not compile again when a learning rate changes.
     """
 
-    _numbers: ClassVar[tuple[str, ...]]  # the settings that `_pack` reads
+    _numbers: ClassVar[tuple[str, ...]]  # the settings that `_numbers_of` reads
 
-    def _pack(self, group: Group) -> tuple[float, ...]:
-        """The numbers of a group, which `_update` gets as a float64 vector."""
+    def _numbers_of(self, group: Group) -> tuple[float, ...]:
+        """The numbers of a group, which `_update` gets as they are, or under a trace as a float64 vector."""
         raise NotImplementedError
 
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
@@ -127,16 +127,17 @@ class Builtin(Optimizer):
         """Update the parameters from their gradients. A `closure` computes those first, and gives the loss."""
         loss = None if closure is None else enable_grad()(closure)()
         trace = TRACE.get()
-        packed = [
-            np.array(self._pack(group), np.float64) if trace is None else trace.pull(partial(self._pack, group))
-            for group in self.param_groups
-        ]
-        with no_grad():
-            for group, numbers in zip(self.param_groups, packed):
-                for param in group["params"]:
-                    if (grad := param.grad) is not None:
-                        self._update(param, grad, group, numbers)
+        for group in self.param_groups:
+            numbers = self._numbers_of(group) if trace is None else trace.pull(partial(self._numbers_of, group))
+            params = [param for param in group["params"] if (param._grad if trace is None else param.grad) is not None]
+            if params:
+                self._update_group(params, group, numbers)
         return loss
+
+    @no_grad()
+    def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
+        for param in params:
+            self._update(param, param._grad, group, numbers)  # type: ignore[arg-type]
 
     def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
         loaded = {}

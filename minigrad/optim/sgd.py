@@ -30,14 +30,14 @@ class SGD(Builtin):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
 
-    def _pack(self, group: Group) -> tuple[float, ...]:
+    def _numbers_of(self, group: Group) -> tuple[float, ...]:
         # Shorter without momentum, which is how a compiled step notices that it needs other code.
         momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
         return float(group["lr"]), group["weight_decay"], *momentum
 
     def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
         weights = widen(param)
-        lr, decay, *with_momentum = cast(numbers, weights.dtype)
+        lr, decay, *with_momentum = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
         direction = -widen(grad) if group["maximize"] else widen(grad)
         if isinstance(decay, Tensor) or decay:
             direction = direction + decay * weights

@@ -129,7 +129,8 @@ def emit_loops(kernel: Kernel, frame: Frame, task: Reg, target: Target) -> int:
                     total.add(advanced(part, last, index), last, width)
             total.store(row[-1], across_lanes=True)
         else:
-            for index, width in vectors(code, *((0, last.size) if kept else span), last.size, lanes):
+            start, stop = (0, last.size) if kept else span
+            for index, width in vectors(code, start, stop, last.size, lanes):
                 column = advanced(row, last, index)
                 if not kernel.reduction:
                     body.emit(column, last, width, {})

@@ -40,7 +40,8 @@ def task_count(cycles: float) -> int:
 
 def _aligned_scratch(memory: Pointer) -> Pointer:
     address = memory.code.value(int64, 1, f"ptrtoint {memory} to i64")
-    return memory.to(np.dtype(np.uint8)) + (-address & 63)
+    gap: Reg = -address & 63
+    return memory.to(np.dtype(np.uint8)) + gap
 
 
 def caller_scratch(arrays: Pointer) -> Pointer:

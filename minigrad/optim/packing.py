@@ -1,0 +1,59 @@
+"""Laying parameters and their state side by side in memory, for eager steps.
+
+NumPy takes longer to start on a small array than to finish it, so one pass over all beats a pass over each.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
+from operator import attrgetter, is_
+from sys import getrefcount
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from ..op import Array
+
+BLOCK = 1 << 14  # elements, so that the dozen passes of an update stay in the second-level cache
+_data = attrgetter("_data")
+_grad_data = attrgetter("_grad._data")
+
+
+class Pack:
+    """Rows of tensors, the first of which are parameters. Each row becomes views of one flat array."""
+
+    def __init__(self, rows: Sequence[Sequence[Tensor]]) -> None:
+        self._params, self._tensors = rows[0], list(chain(*rows))
+        self.flats = [np.concatenate([tensor._data for tensor in row], None) for row in rows]
+        self._share_out(rows)
+        self._views = list(map(_data, self._tensors))
+        self._owners = self._count_owners()
+
+    def _share_out(self, rows: Sequence[Sequence[Tensor]]) -> None:
+        for flat, row in zip(self.flats, rows):
+            for tensor, end in zip(row, accumulate(tensor.size for tensor in row)):
+                tensor._data = flat[end - tensor.size : end].reshape(tensor.shape)
+
+    def _count_owners(self) -> int:
+        return sum(map(getrefcount, self._views + self.flats))
+
+    def is_intact(self) -> bool:
+        """Whether the tensors still have their views and nobody else has any, so the flats may be written."""
+        return all(map(is_, map(_data, self._tensors), self._views)) and self._count_owners() == self._owners
+
+    def gradient(self) -> Array:
+        """The parameters' gradients, in the order of the flats."""
+        grads = list(map(_grad_data, self._params))
+        return np.concatenate(grads, None) if len(grads) > 1 else grads[0].reshape(-1)
+
+
+def in_blocks(params: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """The parameters in runs that each fit a block, or else hold just one."""
+    run: list[Tensor] = []
+    filled = 0
+    for param in sorted(params, key=lambda param: param.size):
+        if run and filled + param.size > BLOCK:
+            yield run
+            run, filled = [], 0
+        run.append(param)
+        filled += param.size
+    yield run
