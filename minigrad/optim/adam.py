@@ -37,7 +37,7 @@ def _step_pack(pack: Pack, numbers: tuple[float, ...]) -> None:
     params, steps, means, squares = pack.flats
     count = steps.item(0) + 1
     steps.fill(count)
-    grads, factors = pack.gradient(), np.array(_factors(numbers, count), params.dtype)
+    grads, factors = pack.gradient(), _factors(numbers, count)
     if params.size <= BLOCK:
         _update_in_place(params, grads, means, squares, factors)
     else:
@@ -49,7 +49,7 @@ def _step_pack(pack: Pack, numbers: tuple[float, ...]) -> None:
             moment *= np.abs(moment) >= np.finfo(moment.dtype).tiny
 
 
-def _update_in_place(param: Array, grad: Array, mean: Array, square: Array, factors: Array) -> None:
+def _update_in_place(param: Array, grad: Array, mean: Array, square: Array, factors: list[float]) -> None:
     """What `Adam._update` does, in one temporary array."""
     decay, beta1, rest1, beta2, rest2, eps, rate = factors
     if decay:
@@ -96,7 +96,7 @@ class Adam(Builtin):
 
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         beta1, beta2 = group["betas"]
-        return float(group["lr"]), beta1, beta2, group["eps"], group["weight_decay"]
+        return float(group["lr"]), float(beta1), float(beta2), float(group["eps"]), float(group["weight_decay"])
 
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
         if type(numbers) is not tuple or group["amsgrad"] or group["maximize"]:
