@@ -80,7 +80,7 @@ class Generator:
     def seed(self, seed: int | None = None) -> None:
         """Start the stream anew. Equal seeds give equal streams."""
         if seed is None and (trace := TRACE.get()):
-            trace.escape(self._position, "seeding from the system's entropy")
+            trace.escape(_default._position, "seeding from the system's entropy")  # a new stream's is a constant
         number = int.from_bytes(os.urandom(8)) if seed is None else as_integer("seed", "the seed", seed)
         if not 0 <= number < _WORD:
             raise ValueError(f"seed: the seed must be from 0 to 2**64 - 1, not {number}")

@@ -1,5 +1,6 @@
 """A jitted function's arguments: which may vary between runs of one trace, and what stands in for them."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..op import Array
 from ..ops.operands import operand
 from .floats import FloatArgument, settled
 from .guards import PLAIN, same
+from .reach import hooks_of
 
 
 def is_data(leaf: Any) -> bool:
@@ -37,13 +39,16 @@ def _signature(leaf: Any) -> Any:
 
 def objects(args: tuple[Any, ...], kwargs: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     """By name, the arguments through which the function can reach state."""
-    found = {}
+    found: dict[str, Any] = {}
     for position, (name, given) in enumerate([*[("", each) for each in args], *kwargs.items()]):
         name = name or (names[position] if position < len(names) else f"argument {position}")
         leaves = tree.flatten(given)[0]
         for number, leaf in enumerate(leaves):
-            if not (isinstance(leaf, (Tensor, *PLAIN)) or is_data(leaf)):
-                found[name if leaf is given else f"{name}[{number}]"] = leaf
+            path = name if leaf is given else f"{name}[{number}]"
+            if isinstance(leaf, Tensor):
+                found |= hooks_of(path, leaf)
+            elif not (isinstance(leaf, PLAIN) or is_data(leaf)):
+                found[path] = leaf
     return found
 
 
@@ -78,14 +83,25 @@ class StandIns:
             return FloatArgument(leaf, value, self.pinned, frozenset([self._position]))
         return leaf
 
+    def can_be_withdrawn(self) -> bool:
+        """Whether there are any, and the function could start again on the real arguments."""
+        return any(map(operator.is_not, self._given, self._passed)) and not self._is_rearranged()
+
+    def withdraw(self) -> None:
+        self._arrays, self._passed = [], self._given
+        self._before = tree.flatten(self._passed)
+
+    def _is_rearranged(self) -> bool:
+        leaves, structure = tree.flatten(self._passed)
+        return structure != self._before[1] or not all(map(same, leaves, self._before[0]))
+
     def hand_back_changes(self) -> None:
         """If the function has changed an array or a container that it was given, do so to the caller's."""
         for array, tensor, before in self._arrays:
             if tensor._data is not before:
                 self._tracer.refuse("it writes into a NumPy array that it was given")
                 array[...] = tensor._data
-        leaves, structure = tree.flatten(self._passed)
-        if structure != self._before[1] or not all(map(same, leaves, self._before[0])):
+        if self._is_rearranged():
             self._tracer.refuse("it changes a list or dict that it was given")
             for given, passed in zip(self._given, self._passed):
                 self._copy_back(given, passed)

@@ -235,6 +235,9 @@ class _Writer:
         effects, add, name = self.effects, self.code.add, self.code.name
         for number in range(effects.created):
             add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
+        for number, sources in effects.views.items():
+            if sources:
+                add(f"t{number}._sources = (*map({name(weakref.ref)}, ({_listed('t', sources)})),)")
         for number, grad in effects.other_grads:
             add(f"t{number}._grad = {None if grad is None else f't{grad}'}")
         self._give_history()

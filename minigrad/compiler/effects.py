@@ -10,10 +10,11 @@ from ..autograd.tape import Edge
 from ..autograd.tensor import Tensor
 from ..graph.form import Value
 from ..graph.tracer import Held, Tracer
-from ..op import Array
+from ..op import Array, Primitive
 from .floats import settled
 from .guards import PLAIN
 from .history import History
+from .reach import Reach
 
 
 class Effects:
@@ -23,15 +24,20 @@ class Effects:
     values of the `written`, then the `plain_grads`, then the `created`, then what the tape saves.
     """
 
-    def __init__(self, tracer: Tracer, arguments: Sequence[Tensor], named: Collection[Tensor], result: Any) -> None:
+    def __init__(self, tracer: Tracer, given: Sequence[Any], reach: Reach, result: Any) -> None:
         self._tracer = tracer
+        self._known_text = reach.texts | {leaf for leaf in given if isinstance(leaf, str)}
+        arguments = [leaf for leaf in given if isinstance(leaf, Tensor)]
+        for node in tracer.graph.nodes:  # a user's op keeps the float arguments among its settings
+            if not isinstance(node.op, Primitive):
+                tree.map_leaves(settled, vars(node.op))
         leaves, self.structure = tree.flatten(result)
         for tensor in (*arguments, *[leaf for leaf in leaves if isinstance(leaf, Tensor)]):
             tracer.hold(tensor)
         for held in list(tracer.held.values()):
             if held.grad_written and held.tensor._grad is not None:
                 tracer.hold(held.tensor._grad)
-        self._find_inputs(arguments, named)
+        self._find_inputs(arguments, reach.tensors)
         self._find_outputs([leaf for leaf in leaves if isinstance(leaf, Tensor)])
         self.results = [self._result(leaf) for leaf in leaves]
 
@@ -78,6 +84,8 @@ class Effects:
         self.written = [self.numbers[tensor] for tensor in written]
         self.plain_grads = [self.numbers[owner] for owner in plain]
         self.created = len(created)
+        sources = {self.numbers[tensor]: [source() for source in tensor._sources] for tensor in created}
+        self.views = {view: [self.numbers[t] for t in each if t in self.numbers] for view, each in sources.items()}
         self.other_grads = [
             (self.numbers[owner], None if grad is None else self.numbers[grad])
             for owner, grad in grads.items()
@@ -99,6 +107,8 @@ class Effects:
         self.history = History(ends, tracer.start, self._saved_slot, {edge[0] for _, edge in self.old_edges if edge})
         if self.history.has_hooks:
             tracer.refuse("its results carry a hook that was registered inside the call")
+        if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in everyone):
+            tracer.refuse("it changes the hooks of an outside tensor")
 
     def _saved_slot(self, array: Array) -> int | None:
         graph = self._tracer.graph
@@ -116,6 +126,8 @@ class Effects:
             return self.numbers[leaf], None
         if not isinstance(leaf, (*PLAIN, np.ndarray)):
             self._tracer.refuse(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
+        if isinstance(leaf, str) and leaf not in self._known_text:
+            self._tracer.refuse(f"it returns the text {leaf!r}, which may show a tensor's value; format it outside")
         return None, leaf.copy() if isinstance(leaf, np.ndarray) else settled(leaf)
 
 

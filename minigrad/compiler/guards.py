@@ -1,6 +1,6 @@
 """A snapshot of Python state, and the code that tells whether it still holds."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import getitem, is_
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Access(NamedTuple):
 def _contents(holder: Any, _: None) -> tuple[Any, ...]:
     if isinstance(holder, np.ndarray):
         return holder.shape, holder.dtype, holder.tobytes()
-    return (*holder, *holder.values()) if isinstance(holder, dict) else tuple(holder)
+    return (*holder, *holder.values()) if isinstance(holder, Mapping) else tuple(holder)
 
 
 def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
@@ -48,6 +48,7 @@ ITEM = Access(getitem, "{holder}[{key}] is {value}")
 ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, {MISSING}) is {value}")
 ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, {MISSING}) is {value}")
 CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
+CODE = Access(lambda function, _: function.__code__, "{holder}.__code__ is {value}")
 LENGTH = Access(lambda holder, _: len(holder), "len({holder}) == {value}")
 CONTENTS = Access(_contents, "{identical}({holder}, {value})")
 

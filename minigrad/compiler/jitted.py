@@ -10,7 +10,6 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from .. import tree
 from ..autograd.mode import TRACE
-from ..autograd.tensor import Tensor
 from ..errors import JitError, JitWarning, warn
 from ..graph.run import SizeChanged
 from ..graph.tracer import Tracer
@@ -28,15 +27,11 @@ _SIGNATURES, _VARIANTS = 32, 8  # kept for a function, and for each signature
 _PATIENCE, _BREAK = 64, 1000
 _NOT_RUN = object()
 
-
-class _Turns:
-    """Compiled calls share the thread pool, and may share state, so they take turns."""
-
-    lock = threading.RLock()
-
-
+# Calls share the thread pool, and may share state, so they take turns. So does a fork, or the child could
+# inherit half a step, or LLVM locked by a thread that it does not have.
+_TURN = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_Turns, "lock", threading.RLock()))
+    os.register_at_fork(before=_TURN.acquire, after_in_parent=_TURN.release, after_in_child=_TURN.release)
 
 
 class Jitted(Protocol[P, R]):
@@ -70,7 +65,7 @@ class _Dispatcher:
         def jitted(*args: Any, **kwargs: Any) -> Any:
             if TRACE.get() is not None:  # inside another trace, it becomes part of that
                 return function(*args, **kwargs)
-            with _Turns.lock:
+            with _TURN:
                 try:
                     if self._shortcut and not kwargs and type(result := self._shortcut(args)) is not Stale:
                         self._misses = 0
@@ -79,7 +74,7 @@ class _Dispatcher:
                 except SizeChanged as error:
                     self._remember(arguments.split(args, kwargs)[0], str(error))
                     result = _NOT_RUN
-            return function(*args, **kwargs) if result is _NOT_RUN else result
+                return function(*args, **kwargs) if result is _NOT_RUN else result
 
         jitted.explain = self.explain  # type: ignore[attr-defined]
         return jitted
@@ -126,21 +121,33 @@ class _Dispatcher:
         self._traces += 1
         names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
         reach = Reach(self._function, arguments.objects(args, kwargs, names))
+        for tensor in reach.tensors if reach.asks_about_history else ():
+            tracer.hold(tensor)
         restore = TRACE.set(tracer)
         try:
             stand_ins = arguments.StandIns(tracer, args, kwargs)
-            result = self._function(*stand_ins.args, **stand_ins.kwargs)
-            effects = Effects(tracer, [x for x in leaves if isinstance(x, Tensor)], reach.tensors, result)
+            try:
+                result = self._function(*stand_ins.args, **stand_ins.kwargs)
+            except (TypeError, AttributeError) as error:  # perhaps it needs a real array or float
+                _undo(tracer, reach)
+                if not stand_ins.can_be_withdrawn() or reach.used_generator() or any(reach.guards.changes()):
+                    raise
+                tracer.refuse(f"it uses an array or float argument as only NumPy or Python can ({error})")
+                stand_ins.withdraw()
+                result = _NOT_RUN
+            if result is _NOT_RUN:
+                result = self._function(*args, **kwargs)
+            effects = Effects(tracer, leaves, reach, result)
         except BaseException:
-            tracer.undo()
+            _undo(tracer, reach)
             raise
         finally:
             TRACE.reset(restore)
         stand_ins.hand_back_changes()
 
         if self._made_state(reach, tracer) or tracer.obstacle:
-            self._run_eagerly(signature, tracer)
             _settle_floats(reach.containers)
+            self._run_eagerly(signature, tracer, reach)
             if any(settled(leaf) is not leaf for leaf in tree.flatten(result)[0]):
                 result = tree.map_leaves(settled, result)
             return result
@@ -166,12 +173,12 @@ class _Dispatcher:
         self._changed_last_time = changes[0].path if changes else None
         return bool(changes)
 
-    def _run_eagerly(self, signature: Any, tracer: Tracer) -> None:
+    def _run_eagerly(self, signature: Any, tracer: Tracer, reach: Reach) -> None:
         if tracer.obstacle is None:
             self._latest = f"it changed {self._changed_last_time}; the next call will be compiled"
             return
         if self._strict:
-            tracer.undo()
+            _undo(tracer, reach)
             raise JitError(f"{self._name} cannot be compiled: {tracer.obstacle}")
         self._remember(signature, tracer.obstacle)
         if not self._has_warned:
@@ -196,6 +203,11 @@ class _Dispatcher:
         if self._traces:
             lines.append(f"traced {self._traces} time{'s' * (self._traces > 1)}, last because {self._why_traced}")
         return "\n".join(lines)
+
+
+def _undo(tracer: Tracer, reach: Reach) -> None:
+    tracer.undo()
+    reach.forget_new_optimizer_state()
 
 
 def _settle_floats(containers: list[Any]) -> None:

@@ -4,6 +4,7 @@ From the function and its arguments, the walk follows the globals that the code 
 of containers, and those attributes whose names occur in any user code that it has come across.
 """
 
+import array
 import dis
 import io
 import os
@@ -13,8 +14,17 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, partial
-from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -23,7 +33,7 @@ from .. import nn
 from ..autograd.tensor import Tensor
 from ..op import Op
 from ..optim.optimizer import Builtin, Optimizer
-from .guards import ATTRIBUTE, CELL, CONTENTS, ENTRY, LENGTH, MISSING, PLAIN, Access, Guards, describe_key
+from .guards import ATTRIBUTE, CELL, CODE, CONTENTS, ENTRY, LENGTH, MISSING, PLAIN, Access, Guards, describe_key
 
 _ALWAYS_NAMED = {"forward", "step", "__wrapped__"}
 _OWN_STATE = {nn.Module: {"training"}, Optimizer: {"param_groups", "state"}}
@@ -53,8 +63,10 @@ class Reach:
 
     def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
         self.guards = Guards()
-        self.tensors: set[Tensor] = set()
+        self.tensors: dict[Tensor, None] = {}  # an ordered set
+        self._optimizers: list[tuple[Optimizer, dict[Tensor, Any]]] = []
         self.containers: list[Any] = []
+        self.texts: set[str] = set()
         self.obstacle: str | None = None
         self._generators: dict[str, Callable[[], Any]] = {"random": random.getstate, "np.random": _numpy_state}
         self._names, self._strings = set(_ALWAYS_NAMED), set[str]()
@@ -69,6 +81,20 @@ class Reach:
                 self._attributes(*holder)
         self._random_states = self._read_generators()
 
+    @property
+    def asks_about_history(self) -> bool:
+        """Whether the code may depend on a tensor in a way that no op shows."""
+        return not self._names.isdisjoint(("requires_grad", "is_leaf"))
+
+    def forget_new_optimizer_state(self) -> None:
+        """For a call that is undone: a trace cannot put back state that was not there before it."""
+        for optimizer, state in self._optimizers:
+            optimizer.state.clear()
+            for param, (own, contents) in state.items():
+                own.clear()
+                own.update(contents)
+                optimizer.state[param] = own
+
     def used_generator(self) -> str | None:
         """The path of a generator from outside minigrad that has been drawn from since the walk."""
         now = self._read_generators()
@@ -80,18 +106,24 @@ class Reach:
 
     def _follow(self, path: str, access: Access, holder: Any, key: Any = None) -> None:
         value = self.guards.add(path, access, holder, key)
-        if self._is_new(value):
+        if isinstance(value, str):
+            self.texts.add(value)
+        elif self._is_new(value):
             self._queue.append((path, value))
 
     def _is_new(self, item: Any) -> bool:
         return not (isinstance(item, PLAIN) or item is MISSING or id(item) in self._seen)
 
     def _visit(self, path: str, item: Any) -> None:
+        if isinstance(item, str):
+            self.texts.add(item)
         if not self._is_new(item):
             return
         self._seen[id(item)] = item
         if isinstance(item, Tensor):
-            self.tensors.add(item)
+            self.tensors[item] = None
+            self._holders.append((path, item, getattr(item, "__dict__", {})))
+            self._queue += hooks_of(path, item).items()
         elif isinstance(item, np.ndarray):
             self.guards.add(path, CONTENTS, item)
         elif isinstance(item, FunctionType):
@@ -113,10 +145,10 @@ class Reach:
             self._object(path, item)
 
     def _object(self, path: str, item: Any) -> None:
-        if isinstance(item, dict | list | set | deque | bytearray):
+        if isinstance(item, dict | MappingProxyType | list | set | deque | bytearray | array.array):
             self.containers.append(item)
             self.guards.add_items(path, item)
-        if isinstance(item, dict):
+        if isinstance(item, dict | MappingProxyType):
             self._queue += [(f"{path}[{describe_key(key)}]", value) for key, value in item.items()]
             self._queue += [(f"a key of {path}", key) for key in item]
         elif isinstance(item, list | tuple | set | frozenset | deque):
@@ -125,10 +157,13 @@ class Reach:
             self._queue.append((f"{path}.__self__", item.__self__))  # such as `log.append`
         if isinstance(item, nn.Module | Optimizer):
             self._own_packages.update(_package(kind.__module__) for kind in type(item).__mro__)
+        if isinstance(item, Optimizer):
+            self._optimizers.append((item, {param: (own, {**own}) for param, own in item.state.items()}))
+        if isinstance(item, type) and not self._is_users_class(item):
+            return
         own = getattr(item, "__dict__", {})
-        if not isinstance(item, type) or self._is_users_class(item):
-            self._holders.append((path, item, own))
-        if type(own) is dict and hasattr(item, "__dict__") and not isinstance(item, Op):
+        self._holders.append((path, item, own))
+        if hasattr(item, "__dict__") and not isinstance(item, Op):
             self.containers.append(own)
             self.guards.add(f"the attributes of {path}", LENGTH, own)
         kinds = item.__mro__[1:] if isinstance(item, type) else type(item).__mro__
@@ -145,9 +180,14 @@ class Reach:
         return self._is_users(kind.__module__, getattr(module, "__file__", None) if module else "<unlisted>")
 
     def _function(self, path: str, function: FunctionType) -> None:
-        self._queue.append((path, vars(function).get("__wrapped__")))
+        self._queue.append((path, wrapped := vars(function).get("__wrapped__")))
         if not self._is_users(function.__globals__.get("__name__"), function.__code__.co_filename):
+            for cell in () if wrapped else function.__closure__ or ():  # a library's wrapper that does not say so
+                with suppress(ValueError):  # an empty cell
+                    if callable(cell.cell_contents):
+                        self._queue.append((path, cell.cell_contents))
             return
+        self.guards.add(f"the code of {path}", CODE, function)  # a notebook's autoreload replaces it
         self._holders.append((path, function, vars(function)))
         self._queue += [(f"a default of {path}", each) for each in (function.__defaults__, function.__kwdefaults__)]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -155,6 +195,7 @@ class Reach:
         for code in _with_nested(function.__code__):
             strings = {constant for constant in code.co_consts if type(constant) is str}
             self._strings |= strings
+            self.texts |= strings
             self._names.update(code.co_names, strings)
             self._globals(code, function.__globals__)
 
@@ -165,6 +206,10 @@ class Reach:
             if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
                 self._follow(name, ENTRY, namespace, name)
                 loaded = namespace.get(name)
+            elif instruction.opname == "IMPORT_NAME":
+                package = str(namespace.get("__package__"))
+                for module in (name, _package(name), package, f"{package}.{name}"):  # it may be relative
+                    self._queue.append((module, sys.modules.get(module)))
             elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(loaded, ModuleType):
                 loaded = getattr(loaded, name, None) if loaded.__name__ in ("numpy", "numpy.random") else None
             else:
@@ -180,7 +225,7 @@ class Reach:
             if issubclass(holder, Op):  # called back on every run, so whatever they reach is read afresh
                 names = [name for name in names if name not in ("forward", "backward")]
         else:
-            everything = not isinstance(holder, ModuleType) and not self._names.isdisjoint(_DYNAMIC_ACCESS)
+            everything = not isinstance(holder, ModuleType) and self._may_read_anything(type(holder))
             names = [name for name in own if everything or self._matters(holder, name, own[name])]
             for name in self._names:
                 if isinstance(getattr(type(holder), name, None), MemberDescriptorType) and not name.startswith("__"):
@@ -189,6 +234,15 @@ class Reach:
             self._settings(path, holder)
         for name in names:
             self._follow(f"{path}.{name}", ENTRY, own, name)
+
+    def _may_read_anything(self, kind: type) -> bool:
+        """Whether attributes are read by computed names, or by a library's container, such as a `UserDict`."""
+        return not self._names.isdisjoint(_DYNAMIC_ACCESS) or any(
+            isinstance(method := getattr(kind, name, None), FunctionType)
+            and _package(method.__module__) != "minigrad"
+            and not self._is_users(method.__module__, method.__code__.co_filename)
+            for name in ("__getitem__", "__getattr__")
+        )
 
     def _matters(self, holder: Any, name: str, value: Any) -> bool:
         """Whether the user's code or minigrad's may read this attribute."""
@@ -199,6 +253,8 @@ class Reach:
                 kind is not nn.Module and _package(kind.__module__) == "minigrad" for kind in type(holder).__mro__
             )
             return is_layer or isinstance(value, Tensor | nn.Module)
+        if isinstance(holder, Op):  # tracing calls it once more than eager mode does, which would use up draws
+            return _state_reader(value) is not None
         return type(holder).__module__.startswith("minigrad.random")
 
     def _settings(self, path: str, optimizer: Builtin) -> None:
@@ -206,9 +262,16 @@ class Reach:
         for position, group in enumerate(optimizer.param_groups):
             self._seen[id(group)] = group
             self.containers.append(group)
+            self.guards.add(f"{path}.param_groups[{position}]", LENGTH, group)
             for key in group:
                 if key not in optimizer._numbers or key in self._strings:
                     self._follow(f"{path}.param_groups[{position}][{key!r}]", ENTRY, group, key)
+
+
+def hooks_of(path: str, tensor: Tensor) -> dict[str, Any]:
+    """By name, the user's functions that a backward pass would call at this tensor."""
+    hooks = tensor._edge[0].hooks if tensor._edge else ()
+    return {f"hook {number} of {path}": getattr(hook, "function", hook) for number, (_, hook) in enumerate(hooks)}
 
 
 def _is_special_method(name: str, value: Any) -> bool:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from ..autograd.tensor import Tensor, wrap
-from ..op import Fused, Op, Primitive
-from ..ops.index import Index, Slice
+from ..op import Fused, Primitive
+from ..ops.arithmetic import Power
+from ..ops.index import Assign, Index
+from ..ops.keys import ARRAY
 from ..ops.operands import Detach
 from ..ops.shape import BroadcastTo, Reshape
 from ..ops.softmax import CheckLabels
@@ -49,9 +51,16 @@ def merge_repeats(graph: Graph) -> None:
     graph.outputs = [new.get(x, x) for x in graph.outputs]
 
 
-def may_raise(op: Op) -> bool:
-    """Whether the op can fail on some values, or is a user's and can do anything."""
-    return not isinstance(op, Primitive) or (isinstance(op, CheckLabels | Index) and not isinstance(op, Slice))
+def _must_run(node: Node) -> bool:
+    """Whether it can fail on some values, has a size that Python may have read, or is a user's and can do anything."""
+    op, inputs, outputs = node
+    if not isinstance(op, Primitive) or isinstance(op, CheckLabels):
+        return True
+    if isinstance(op, Index | Assign):
+        return ARRAY in op.key
+    if isinstance(op, Power):
+        return outputs[0].dtype.kind == "i"
+    return any(None in spec.shape for spec in as_tuple(op.infer(*inputs)))
 
 
 def drop_unused_nodes(graph: Graph) -> None:
@@ -59,7 +68,7 @@ def drop_unused_nodes(graph: Graph) -> None:
     needed = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
-        if may_raise(node.op) or not needed.isdisjoint(node.outputs):
+        if _must_run(node) or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             kept.append(node)
     graph.nodes = kept[::-1]

@@ -90,7 +90,7 @@ class Tracer:
                 grad.grad_of = held
 
     def before_change(self, tensor: Tensor, what: str) -> None:
-        if self.hold(tensor) and what == "the hooks":
+        if self.hold(tensor) and what == "the hooks" and tensor._edge and tensor._edge[0].time < self.start:
             self.refuse(f"it registers a hook on, or retains the gradient of, an outside tensor at {user_line()}")
 
     def before_backward(self, node: tape.Node) -> None:

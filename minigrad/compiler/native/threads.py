@@ -8,6 +8,7 @@ import atexit
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -132,14 +133,15 @@ class Pool:
     def _start(self) -> None:
         module, target = Module(), machine.host()
         name = _emit_worker(module, target).name
-        library = machine.compiled(str(module), target)
+        self._library = machine.compiled(str(module), target)
+        # Looked up here: a worker that held LLVM's lock during a fork would leave it locked in the child.
+        work = self._library.function(name, ctypes.c_void_p, ctypes.c_void_p, release_gil=True)
         for _ in range(thread_count() - 1):
-            worker = threading.Thread(target=self._serve, args=(library, name), name="minigrad", daemon=True)
+            worker = threading.Thread(target=self._serve, args=(work,), name="minigrad", daemon=True)
             worker.start()
             self._workers.append(worker)
 
-    def _serve(self, library: machine.Library, name: str) -> None:
-        work = library.function(name, ctypes.c_void_p, ctypes.c_void_p, release_gil=True)
+    def _serve(self, work: Callable[[int, int], int]) -> None:
         scratch, alarm = np.empty(SCRATCH_BYTES + 64, np.uint8), threading.Lock()
         alarm.acquire()
         while True:
