@@ -1,0 +1,226 @@
+"""Where `jit` cannot compile, and where a call raises."""
+
+import itertools
+import random
+import types
+
+import numpy as np
+import pytest
+from jit_checks import assert_identical, assert_same, batch, eager, run, strict, training
+
+import minigrad as mg
+import minigrad.nn.functional as F
+
+
+def count(own, x):
+    own.t += 1
+    return x * own.t
+
+
+def replace(own, x):
+    own.hidden = own.hidden + x
+    return own.hidden
+
+
+def append(own, x):
+    own.log.append(x * 2)
+    return sum(own.log)
+
+
+def fill(own, x):
+    own.array[0] += 1
+    return x * own.array
+
+
+class Noise(mg.Op):
+    source: np.random.Generator
+
+    def forward(self, x):
+        return x + self.source.normal()
+
+
+HERE = r"test_jit_failures.py:\d+"
+OBSTACLES = {
+    "branch": (lambda own, x: x if x.sum() > 1 else -x, "branching.*" + HERE),
+    "item": (lambda own, x: x * x.sum().item(), r"\.item\(\).*" + HERE),
+    "numpy": (lambda own, x: mg.tensor(x.numpy() * 2), r"\.numpy\(\).*" + HERE),
+    "range": (lambda own, x: len(range(x.sum().astype("int64"))), HERE),
+    "np.random": (lambda own, x: x + np.random.rand(), "np.random"),
+    "random": (lambda own, x: x + random.random(), "random"),
+    "generator": (lambda own, x: x + own.rng.normal(), "own.rng"),
+    "op": (lambda own, x: own.noise(x), "own.noise.source"),
+    "counter": (count, r"own\.t"),
+    "iterator": (lambda own, x: x + next(own.ticks), "own.ticks"),
+    "attribute": (replace, "own.hidden"),
+    "list": (append, "own.log"),
+    "array": (fill, "own.array"),
+    "text": (lambda own, x: f"loss {x.sum():.2f}", "text"),
+}
+
+
+def obstructed(name):
+    def program(jit):
+        random.seed(0), np.random.seed(0)
+        own = types.SimpleNamespace(t=0, hidden=mg.zeros(2), log=[], array=np.zeros(2), ticks=itertools.count())
+        own.rng, calls, use = np.random.default_rng(0), mg.tensor(0), OBSTACLES[name][0]
+        own.noise = Noise(np.random.default_rng(0))
+
+        @jit
+        def f(x):
+            calls[...] += 1
+            return use(own, x)
+
+        for value in range(4):
+            yield f(mg.full(2 if value < 3 else (1, 2), float(value))), calls.copy()
+
+    return program
+
+
+@pytest.mark.parametrize("name", OBSTACLES)
+def test_it_runs_eagerly_with_one_warning(name):
+    with pytest.warns(mg.JitWarning, match=OBSTACLES[name][1]) as warnings:
+        results = run(obstructed(name), mg.jit)
+    assert len(warnings) == 1 and warnings[0].filename == __file__
+    assert_identical(results, run(obstructed(name), eager))
+
+
+@pytest.mark.parametrize("name", OBSTACLES)
+def test_strict_raises_instead(name):
+    with pytest.raises(mg.JitError, match=OBSTACLES[name][1]):
+        run(obstructed(name), strict)
+
+
+@pytest.mark.parametrize("make", [lambda: np.random.default_rng(), lambda: mg.random.default_rng()])
+def test_a_generator_that_is_seeded_afresh_in_each_call(make):
+    f = mg.jit(lambda: mg.tensor(make().uniform(size=4)))
+    with pytest.warns(mg.JitWarning):
+        assert f().tolist() != f().tolist()
+
+
+def test_a_hook_that_keeps_a_log():
+    w, log = mg.ones(1, requires_grad=True), []
+    w.register_hook(log.append)
+    f = mg.jit(lambda x: (w * x).sum().backward())
+    with pytest.warns(mg.JitWarning, match="hook"):
+        for value in range(4):
+            f(mg.full(1, float(value)))
+    assert [grad.item() for grad in log] == [0, 1, 2, 3]
+
+
+def test_changes_to_arguments_reach_the_caller():
+    def f(array, log, rate):
+        array[0] += 1
+        log.append(rate)
+
+    array, log, jitted = np.zeros(2), [0.5], mg.jit(f)
+    with pytest.warns(mg.JitWarning, match="it was given"):
+        jitted(array, log, 1.5), jitted(array, log, 2.5)
+    assert array.tolist() == [2, 0] and log == [0.5, 1.5, 2.5] and {type(x) for x in log} == {float}
+
+
+@pytest.mark.parametrize("use", [lambda x: np.fft.fft(x).real, lambda x: x.view(np.int64) % 7])
+def test_an_array_argument_that_only_numpy_can_handle(use):
+    total = mg.zeros(())
+
+    @mg.jit
+    def f(x):
+        total[...] += 1
+        return mg.tensor(use(x))
+
+    with pytest.warns(mg.JitWarning, match="only NumPy"):
+        for x in np.arange(6.0).reshape(2, 3):
+            assert_same(f(x), mg.tensor(use(x)))
+    assert total.item() == 2
+
+
+def test_backward_through_what_was_recorded_before_the_call():
+    w = mg.ones(1, requires_grad=True)
+    f = mg.jit(lambda y: y.sum().backward())
+    with pytest.warns(mg.JitWarning, match="recorded before"):
+        f(w * 2), f(w * w * 5)
+    assert w.grad.item() == 12
+
+
+def test_print_happens_while_tracing(capsys):
+    f = strict(lambda x: print(f"{x:.1f}", x))
+    f(mg.tensor(1.0)), f(mg.tensor(2.0))
+    assert capsys.readouterr().out == "1.0 Tensor(1.)\n"
+
+
+X, Y = batch(0)
+MISTAKES = {
+    "shape": ({"x": mg.ones((6, 7))}, ValueError, r"\(6, 7\)"),
+    "batch": ({"y": Y[:5]}, ValueError, "5"),
+    "label": ({"y": Y + 2}, IndexError, "3"),
+    "negative label": ({"y": Y - 5}, IndexError, "-"),
+    "dtype": ({"index": mg.tensor([0.5])}, IndexError, "float32"),
+    "axis": ({"axis": 2}, mg.AxisError, "2"),
+    "index": ({"index": mg.tensor([6])}, IndexError, "6"),
+    "unused write": ({"target": mg.tensor([-7])}, IndexError, "-7"),
+}
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 1, 4])
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_call_that_raises_changes_no_state(name, earlier_calls):
+    def program(jit):
+        t = training()
+
+        @jit
+        def step(x, y, index, target, axis):
+            loss = t.step(x + mg.random.normal(size=x.shape), y)
+            x.copy()[target] = 0
+            return loss, x[index].sum(axis)
+
+        good = {"x": X, "y": Y, "index": mg.tensor([5]), "target": mg.tensor([0]), "axis": 0}
+        for _ in range(earlier_calls):
+            step(**good)
+        if jit is strict:
+            mistake, kind, message = MISTAKES[name]
+            before = t.state()
+            with pytest.raises(kind, match=message):
+                step(**good | mistake)
+            assert_identical(t.state(), before)
+        yield step(**good), step(**good), t.state()
+
+    assert_same(run(program, strict), run(program, eager))
+
+
+@pytest.mark.parametrize(("dtype", "classes", "bad"), [("int64", 3, 3), ("uint8", 3, 156), ("int8", 300, -1)])
+def test_a_bad_label_in_a_step_that_updates_in_place(dtype, classes, bad):
+    w = mg.zeros((40, classes), requires_grad=True)
+    opt = mg.optim.SGD([w], 0.1)
+
+    @strict
+    def step(y):
+        opt.zero_grad()
+        F.cross_entropy(w, y).backward()
+        opt.step()
+
+    labels = (np.arange(40) * 3 % classes).astype(dtype)
+    step(labels), step(labels)
+    before = w.tolist(), w.grad.tolist()
+    labels[37] = bad
+    with pytest.raises(IndexError, match=str(bad)):
+        step(labels)
+    assert (w.tolist(), w.grad.tolist()) == before
+
+
+def test_an_error_in_a_result_that_is_not_used():
+    f = strict(lambda x: (x**x, None)[1])
+    f(mg.tensor([1]))
+    with pytest.raises(ValueError, match="negative"):
+        f(mg.tensor([-1]))
+
+
+def test_a_strict_refusal_changes_no_state():
+    t = training()
+    before = t.state()
+    with pytest.raises(mg.JitError):
+        strict(lambda x, y: t.step(x, y).item())(X, Y)
+    assert_identical(t.state(), before)
+
+
+def test_jit_takes_only_functions():
+    with pytest.raises(TypeError, match="Tensor"):
+        mg.jit(mg.ones(1))
