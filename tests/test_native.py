@@ -1,0 +1,381 @@
+"""The generated code: equal to NumPy, accurate, portable and within its buffers."""
+
+import ctypes
+import mmap
+import operator
+import platform
+import sys
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jit_checks import assert_identical, assert_same, python, strict
+
+import minigrad as mg
+import minigrad.nn.functional as F
+from minigrad.compiler.native import machine, program, threads
+from minigrad.compiler.native.frame import ARENA, POOL
+from minigrad.compiler.native.machine import Target
+
+FLOATS = ["float32", "float64"]
+DTYPES = [*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+SIZES = [1, 1, 2, 3, 5, 8, 17, 33]
+x86_only = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="runs x86 code")
+
+
+def natively(function, *inputs):
+    jitted = strict(function)
+    results = jitted(*inputs)
+    assert "NumPy" not in jitted.explain()
+    return results
+
+
+def data(rng, shape, dtype, special=False):
+    """Small whole numbers, whose sums and products are exact in any order; or with the extremes of the type."""
+    values = rng.integers(-3, 4, shape).astype(dtype)
+    if special and dtype != "bool":
+        odd = [np.nan, np.inf, -np.inf] if dtype in FLOATS else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        values = np.where(rng.random(shape) < 0.05, rng.choice(np.array(odd, dtype), shape), values)
+    return mg.tensor(values)
+
+
+# Random programs
+
+UNARY = [operator.neg, operator.abs, operator.invert, mg.sign, mg.relu, mg.isnan, mg.isinf, mg.isfinite, mg.logical_not]
+BINARY = [
+    *(operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.xor, operator.lshift),
+    *(operator.rshift, operator.lt, operator.ge, operator.eq, operator.ne, mg.maximum, mg.minimum, mg.logical_or),
+    lambda a, b: mg.where(a > 0, a, b),
+]
+SMOOTH = [mg.tanh, mg.sigmoid, mg.sin, mg.cos, F.softmax, lambda x: mg.exp(-abs(x)), lambda x: mg.log(x * x + 1)]
+SMOOTH += [lambda x: x / mg.sqrt(x * x + 1), lambda x: (x * x + 1) ** 0.3]
+
+
+def random_step(rng, values, smooth):
+    """A function from the values so far to another."""
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    i, j = len(values) - 1 - rng.integers(min(len(values), 3)), rng.integers(len(values))
+    shape = values[i].shape
+    order = rng.permutation(len(shape)).tolist()
+    axes, keep = tuple(order[: rng.integers(len(shape) + 1)]), bool(rng.integers(2))
+    slices = [slice(None), slice(None, None, -1), slice(None, None, 2), slice(None, None, -3), -1]
+    key = tuple(pick([*slices, slice(size // 2, None)]) for size in shape)
+    new_shape = pick([(-1,), shape[::-1], (*shape[:1], 1, -1), (-1, *shape[-1:])])
+    unary, dtype = pick(SMOOTH if smooth else UNARY), pick(FLOATS[1:] if smooth else DTYPES)
+    binary = pick(BINARY[:3] if smooth else BINARY)
+    reduction = pick([mg.sum, mg.mean, mg.logsumexp, mg.var] if smooth else [mg.sum, mg.max, mg.min, mg.any, mg.all])
+    return pick(
+        [
+            lambda v: unary(v[i]),
+            lambda v: binary(v[i], v[j]),
+            lambda v: binary(v[j], v[i]),
+            lambda v: binary(v[i], reduction(v[i], axes, keepdims=True)),
+            lambda v: reduction(v[i], axes, keepdims=keep),
+            lambda v: v[i].transpose(order),
+            lambda v: v[i][key],
+            lambda v: v[i].reshape(new_shape),
+            lambda v: mg.broadcast_to(v[i], (2, *shape)),
+            lambda v: (v[i] if smooth else abs(mg.clip(mg.where(v[i] == v[i], v[i], 0), 0, 1))).astype(dtype),
+            lambda v: v[i] @ v[j].mT if smooth else mg.sort(v[i]).values,
+        ]
+    )
+
+
+def check_random_program(seed, smooth):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice(SIZES, rng.integers(1, 4))
+    shapes = [shape, np.where(rng.random(len(shape)) < 0.4, 1, shape), shape[-1:]]
+    if smooth:
+        inputs = [mg.tensor(rng.normal(size=each), requires_grad=True) for each in shapes]
+    else:
+        kinds = rng.choice(DTYPES, 2).tolist()
+        inputs = [data(rng, each, kinds[n // 2], kinds[n // 2] in FLOATS) for n, each in enumerate(shapes)]
+    values, steps = list(inputs), []
+    while len(steps) < 12:
+        step = random_step(rng, values, smooth)
+        try:
+            value = step(values)
+        except (ValueError, TypeError):  # shapes or types that do not fit
+            continue
+        # Rounding stays out of the exact programs, and small in the others.
+        numbers = np.abs(value.numpy().astype(float))
+        if value.size < 50_000 and (value.dtype.kind != "f" or not np.any(numbers[np.isfinite(numbers)] > 300)):
+            values.append(value), steps.append(step)
+    kept = [n for n in range(len(values)) if rng.random() < 0.3] + [-1]
+
+    def function(*values):
+        values = list(values)
+        for step in steps:
+            values.append(step(values))
+        results = [values[n] for n in kept]
+        if smooth:
+            return results, mg.gradients(sum(mg.sin(x).sum() for x in results), values[:3], zeros=True)
+        return results
+
+    assert_same(strict(function)(*inputs), function(*inputs), *((1e-7, 1e-7) if smooth else (0, 0)))
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 2**32))
+def test_random_programs_on_all_types(seed):
+    check_random_program(seed, smooth=False)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32))
+def test_random_programs_with_gradients(seed):
+    check_random_program(seed, smooth=True)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_random_updates_of_state_in_place(seed):
+    size = SIZES[seed % len(SIZES)]
+    reads = [lambda x: x, lambda x: x.T, lambda x: x[::-1], lambda x: x[0], lambda x: x.max(1, keepdims=True)]
+    reads += [lambda x: mg.sign(x @ x), lambda x: mg.sort(x).values]
+    plan = np.random.default_rng(seed).integers([3, 3, 3, len(reads), len(reads), 3], size=(4, 6))
+
+    def run(jit):
+        state = [data(np.random.default_rng(n), (size, size), "float32") for n in range(3)]
+
+        @jit
+        def step():
+            old = [x.copy() for x in state]
+            for target, a, b, first, second, form in plan.tolist():
+                value = reads[first](old[a])
+                state[target][...] = mg.clip(value - reads[second](state[b]), -5, 5) if form else value
+
+        for _ in range(4):
+            step()
+        return state
+
+    assert_identical(run(strict), run(lambda function: function))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_op_on_the_extremes_of_a_type(dtype):
+    def function(a, b):
+        results = [a.astype(other) for other in DTYPES if dtype not in FLOATS or other in (*FLOATS, "bool")]
+        reductions = [lambda a, _, f=f: f(a, 1) for f in (mg.sum, mg.prod, mg.max, mg.min, mg.any, mg.all)]
+        for op in [*BINARY, *reductions, *[lambda a, _, f=f: f(a) for f in UNARY]]:
+            try:
+                results.append(op(a, b))
+            except TypeError:  # such as a shift of floats
+                results.append(None)
+        return results
+
+    rng = np.random.default_rng(0)
+    a, b = (data(rng, (40, 7), dtype, special=True) for _ in range(2))
+    assert_identical(strict(function)(a, b), function(a, b))
+
+
+# Matrix products
+
+PRODUCTS = [
+    ((1, 1), (1, 1)),
+    ((7,), (7, 3)),
+    ((13, 5), (5,)),
+    ((7, 19), (19, 33)),
+    ((5, 257), (257, 9)),
+    ((3, 1031), (1031, 17)),
+    ((131, 70), (70, 261)),
+    ((3, 7, 6), (3, 6, 5)),
+    ((2, 1, 13, 9), (3, 9, 18)),
+]
+
+
+def check_products(left, right, dtype):
+    def function(a, b, turned_a, turned_b):
+        product = turned_a.T @ turned_b.T
+        reversed_ = mg.flip(a, -1) @ mg.flip(b, max(b.ndim - 2, 0))
+        spread = mg.broadcast_to(a[..., :1], a.shape) @ b
+        return mg.relu(a @ b + 1) * product, product, reversed_.astype("float64") > 0, spread.sum()
+
+    rng = np.random.default_rng(0)
+    a, b = data(rng, left, dtype), data(rng, right, dtype)
+    inputs = a, b, mg.tensor(a.numpy().T), mg.tensor(b.numpy().T)
+    assert_identical(natively(function, *inputs), function(*inputs))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("left", "right"), PRODUCTS)
+def test_matrix_products(left, right, dtype):
+    check_products(left, right, dtype)
+
+
+def test_nan_and_inf_stay_in_their_rows_and_columns_of_a_product():
+    a, b = mg.ones((7, 5)), mg.ones((5, 19))
+    a[6, 4], b[0, 18], b[4, 0] = np.inf, np.nan, 0
+    assert_identical(natively(operator.matmul, a, b), a @ b)
+
+
+# Accuracy
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [(mg.exp, np.exp), (mg.log, np.log), (mg.tanh, np.tanh), (mg.sigmoid, lambda x: 1 / (1 + np.exp(-x)))],
+)
+def test_polynomials_are_within_four_ulps(function, reference, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0, np.inf, np.nan, 1, info.max, info.tiny, info.smallest_subnormal, np.log(float(info.max)) - 1e-3]
+    parts = [rng.uniform(0, limit, 30_000) for limit in (2, 25, 1.2 * np.log(float(info.max)))]
+    with np.errstate(all="ignore"):
+        anything = np.frombuffer(rng.bytes(400_000), dtype)
+        x = np.concatenate([*parts, edges, 1 + rng.normal(size=1000) * 1e-4, anything], dtype=dtype)
+        x = np.concatenate([x, -x])
+        exact = reference(x.astype(np.longdouble))
+        rounded, actual = exact.astype(dtype), natively(function, mg.tensor(x)).numpy()
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+        ulps = np.abs(actual - exact) / np.spacing(np.abs(rounded))
+    if function is mg.sigmoid:  # as in eager mode, it underflows where `exp(-x)` overflows
+        assert np.all(actual[rounded < info.tiny] <= info.tiny)
+        finite &= rounded >= info.tiny
+    assert ulps[finite].max() <= 4
+    assert np.array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3_000_001,), 0), ((1_000_001, 3), 0), ((1001, 2, 1003), (0, 2))])
+def test_long_sums_do_not_drift(shape, axis):
+    total = natively(lambda x: x.sum(axis), mg.tensor(np.full(shape, 0.1, np.float32))).numpy()
+    np.testing.assert_allclose(total, float(np.float32(0.1)) * np.prod(shape) / total.size, rtol=2e-7)
+
+
+# Threads and targets
+
+
+def large_step(x, w):
+    hidden = mg.tanh(x @ w)
+    return hidden.sum(), hidden.sum(0), mg.exp(hidden).mean(1), hidden.T @ x, F.softmax(hidden), x.max()
+
+
+def large_inputs(dtype):
+    rng = np.random.default_rng(0)
+    return mg.tensor(rng.normal(size=(515, 301)), dtype), mg.tensor(rng.normal(size=(301, 263)) / 17, dtype)
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """The IR of all that is compiled."""
+    texts, compiled = [], machine.compiled
+    monkeypatch.setattr(machine, "compiled", lambda text, target: texts.append(text) or compiled(text, target))
+    return texts
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_number_of_threads_changes_no_bit(dtype, monkeypatch, sources):
+    inputs, results = large_inputs(dtype), []
+    for count in (1, 2, 5):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        sources.clear()
+        results.append(natively(large_step, *inputs))
+        assert ("share_out" in sources[0]) == (count > 1)
+    assert_identical(results[1:], results[:1] * 2)
+    assert_same(results[0], large_step(*inputs), 1e-4, 1e-3)
+
+
+def check_a_bit_of_everything(programs):
+    for number, (left, right) in enumerate(PRODUCTS[3:]):
+        check_products(left, right, FLOATS[number % 2])
+    for seed in range(programs):
+        check_random_program(seed, smooth=seed % 4 == 0)
+
+
+@x86_only
+def test_plain_sse2(monkeypatch):
+    target = Target(machine.host().triple, "x86-64", "+sse2")
+    monkeypatch.setattr(machine, "host", lambda: target)
+    check_a_bit_of_everything(8)
+    test_polynomials_are_within_four_ulps(mg.exp, np.exp, "float32")
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "fmla"),
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), "zmm"),
+        (Target("x86_64-pc-windows-msvc", "haswell", "+avx"), "ymm"),
+    ],
+)
+def test_other_targets(target, instruction, monkeypatch):
+    """Their IR compiles. It is portable, so this CPU can check its vector widths and tiles as well."""
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    host, compiled, texts = machine.host(), machine.compiled, []
+    if target.triple.startswith("x86") and not host.triple.startswith("x86"):
+        pytest.skip("the IR has an x86 instruction")
+    monkeypatch.setattr(machine, "host", lambda: target)
+    monkeypatch.setattr(machine, "compiled", lambda text, _: texts.append(text) or compiled(text, host))
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    inputs = large_inputs("float32")
+    assert_same(natively(large_step, *inputs), large_step(*inputs), 1e-4, 1e-3)
+    check_products((13, 9), (9, 11), "float64"), check_products((13, 9), (9, 11), "float32")
+    generator = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features)
+    assert instruction in generator.emit_assembly(llvm.parse_assembly(texts[0]))
+
+
+# Bounds
+
+
+def fenced(array, at_end):
+    """A copy that lies flush against a page which may not be touched, at its end or at its start."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for offset in (0, page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page), 0) == 0
+    start = page + (size - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def fence_all_buffers():
+    """Run each native region on fenced copies of all its arrays, the arena and the scratch space among them."""
+    make_stage = program.NativeProgram._stage
+
+    def fenced_stage(self, steps, entry):
+        stage = make_stage(self, steps, entry)
+
+        def run(arrays):
+            arrays = list(arrays)
+            used = [place.offset + x.size * x.dtype.itemsize for x, place in self._places.items() if not place.slot]
+            arrays[ARENA] = arrays[ARENA][: max([8, *used])]
+            for at_end in (False, True):
+                copies = tuple(None if x is None else fenced(x, at_end) for x in arrays)
+                status = stage(copies)
+            for slot, (array, copy) in enumerate(zip(arrays, copies)):
+                if array is not None and slot != POOL and array.tobytes() != copy.tobytes():
+                    assert all(self._places[x].slot != slot for x in self._graph.inputs)
+                    array[...] = copy
+            return status
+
+        return stage if entry is None else run
+
+    program.NativeProgram._stage = fenced_stage
+    threads.thread_count = lambda: 2  # the work is divided, and the caller does all the tasks in its fenced scratch
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no mprotect")
+def test_native_code_stays_within_its_buffers():
+    script = """
+        import ctypes, os, resource, numpy as np, test_native as t
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        for at_end, offset in [(True, 12), (False, -1)]:  # the fences work
+            if not os.fork():
+                ctypes.string_at((array := t.fenced(np.ones(3, np.float32), at_end)).ctypes.data + offset, 1)
+                os._exit(0)
+            assert os.WIFSIGNALED(os.wait()[1])
+        t.fence_all_buffers()
+        t.check_a_bit_of_everything(30)
+        inputs = t.large_inputs("float64")
+        t.assert_same(t.natively(t.large_step, *inputs), t.large_step(*inputs))
+        print("done")
+    """
+    assert python(script) == "done"
