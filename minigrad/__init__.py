@@ -4,6 +4,7 @@ import numpy as _np
 
 from . import nn, optim, random
 from . import ops as _ops
+from .autograd.batching import vmap
 from .autograd.creation import (
     arange,
     asarray,
@@ -21,10 +22,13 @@ from .autograd.gradients import gradients
 from .autograd.mode import enable_grad, is_grad_enabled, no_grad
 from .autograd.public import public as _public
 from .autograd.public import public_selection as _public_selection
+from .autograd.recompute import checkpoint
 from .autograd.tensor import Tensor
+from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .compiler.jitted import jit
 from .errors import AxisError, JitError, JitWarning
 from .exports import claim_classes as _claim_classes
+from .nn.substitution import functional_call
 from .op import Op
 
 __version__ = "0.1.0"
@@ -137,6 +141,7 @@ matmul = _public(_ops.product.matmul)
 __all__ = [
     "nn", "optim", "random", "Tensor", "Op", "jit", "gradients", "no_grad", "enable_grad", "is_grad_enabled",
     "AxisError", "JitError", "JitWarning",
+    "grad", "value_and_grad", "vjp", "jvp", "vmap", "jacobian", "hessian", "functional_call", "checkpoint",
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16",
     "float32", "float64", "complex64", "complex128",
     "tensor", "asarray", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "arange",

@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
 import numpy as np
 
@@ -165,6 +165,9 @@ class Primitive(Op):
     """
 
     _reads_output = False
+    # For `vmap`: `batch(inputs, mapped)` is the result for all examples, along a first axis. The inputs that
+    # are `mapped` have such an axis too. Without this rule, `vmap` loops.
+    batch: ClassVar[Any] = None
 
     if TYPE_CHECKING:
         # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
@@ -181,6 +184,9 @@ class Primitive(Op):
             self._explain_failure(inputs)
             raise
         return np.asarray(out) if isinstance(out, np.generic) else out
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(**{field: getattr(self, field) for field in self._fields} | changes)
 
     def _explain_failure(self, inputs: tuple[Array, ...]) -> None:
         # The shape rule has the clearer message, and consulting it only now keeps success cheap.

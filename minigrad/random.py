@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .autograd.batching import for_each_example
 from .autograd.creation import arange, asarray
 from .autograd.mode import TRACE
 from .autograd.snapshot import Snapshot
@@ -98,6 +99,9 @@ class Generator:
         self._position[...] = position
 
     def _bits(self, shape: Shape) -> Tensor:
+        return for_each_example(self._advance, shape)
+
+    def _advance(self, shape: Shape) -> Tensor:
         count = math.prod(shape)
         offsets = arange(1, count + 1, dtype=dtypes.uint64).reshape(shape) * _GAMMA
         with _ADVANCING:

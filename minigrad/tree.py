@@ -43,3 +43,22 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     if keys is not None:
         return kind(zip(keys, items))
     return getattr(kind, "_make", kind)(items)
+
+
+def alike(a: Structure, b: Structure) -> bool:
+    """Whether two structures are equal, but for the kinds of their sequences."""
+    if a is None or b is None:
+        return a is b
+    return a[1] == b[1] and len(a[2]) == len(b[2]) and all(map(alike, a[2], b[2]))
+
+
+def spread(name: str, prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` above it. `prefix` is nested like `tree`, or less deeply."""
+    if flatten(prefix)[1] is None:
+        return [prefix] * len(flatten(tree)[0])
+    if isinstance(prefix, dict) and isinstance(tree, dict) and prefix.keys() == tree.keys():
+        return [leaf for key in tree for leaf in spread(name, prefix[key], tree[key])]
+    if isinstance(prefix, tuple | list) and isinstance(tree, tuple | list) and len(prefix) == len(tree):
+        return [leaf for part, branch in zip(prefix, tree) for leaf in spread(name, part, branch)]
+    size = f" of {len(tree)}" if isinstance(tree, tuple | list | dict) else ""
+    raise ValueError(f"{name} has {prefix} in the place of a {type(tree).__name__}{size}")

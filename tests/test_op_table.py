@@ -1,4 +1,4 @@
-"""Every case of `op_cases.py`, crossed with every property."""
+"""Every case of `op_cases`, crossed with every property."""
 
 import inspect
 import operator
@@ -148,6 +148,52 @@ def test_create_graph_gives_the_same_bits(case):
         assert_same(gradients(y, tensors, create_graph=True), gradients(y, tensors))
 
 
+def on_floats(case, arrays):
+    """The case's float results as a function of its float inputs, and those inputs."""
+
+    def function(*floats):
+        rest = iter(floats)
+        inputs = [next(rest) if x.dtype.kind == "f" else mg.asarray(x) for x in arrays]
+        return [y for y in parts(case.function(*inputs)) if y.dtype.kind == "f"]
+
+    return function, [x for x in arrays if x.dtype.kind == "f"]
+
+
+@each_differentiable
+def test_jvp_is_the_transpose_of_vjp(case):
+    function, primals = on_floats(case, case.arrays())
+    tangents = [weights(x) ** 3 for x in primals]
+    results, pushed = mg.jvp(function, primals, tangents)
+    cotangents = [weights(y) for y in results]
+    pulled = mg.vjp(function, *primals)[1](cotangents)
+    forward, backward = (
+        sum(np.sum(a.numpy() * b) for a, b in zip(*pair, strict=True))
+        for pair in ((pushed, cotangents), (pulled, tangents))
+    )
+    assert np.isfinite(forward)
+    assert forward == pytest.approx(backward, rel=1e-9, abs=1e-12)
+
+
+@each(lambda case: case.inputs and case.fixed_size)
+def test_vmap_equals_a_loop(case):
+    """With each input alone differing by example, and with all; and likewise for gradients taken inside."""
+    arrays = case.arrays(types(case)[0])
+    batches = [np.stack([x, np.flip(x), x * 0.9 if x.dtype.kind == "f" else x]) for x in arrays]
+    floats = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
+
+    def function(*inputs):
+        inputs = list(map(mg.asarray, inputs))
+        slopes = mg.grad(lambda *xs: score(case, *xs), floats)(*inputs) if case.differentiable else ()
+        return [*parts(case.function(*inputs)), *slopes]
+
+    free = [at for at, x in enumerate(arrays) if x.dtype.kind != "b" or "mask" not in case.name]
+    for chosen in {*[(at,) for at in free], tuple(free)}:
+        axes = [0 if at in chosen else None for at in range(len(arrays))]
+        inputs = [x if axis is None else batch for x, batch, axis in zip(arrays, batches, axes)]
+        looped = [function(*[x if axis is None else x[at] for x, axis in zip(inputs, axes)]) for at in range(3)]
+        assert_same(mg.vmap(function, axes)(*inputs), [mg.stack(column) for column in zip(*looped)], exact=False)
+
+
 def strided(x):
     """The same values, backwards, with gaps, and with the axes in the opposite order."""
     room = np.zeros([2 * size for size in x.shape], x.dtype, order="F")
@@ -265,5 +311,14 @@ def test_every_primitive_has_a_case(runs):
 def test_every_public_function_and_operator_has_a_case():
     functions = {name for module in (mg, F) for name in module.__all__ if inspect.isfunction(getattr(module, name))}
     operators = {name for name in dir(mg.Tensor) if name.startswith("__") and name.strip("_") in operator.__all__}
-    not_ops = {"gradients", "is_grad_enabled", "jit", "__index__", "__contains__"}
+    transforms = {"grad", "value_and_grad", "vjp", "jvp", "vmap", "jacobian", "hessian"}
+    not_ops = transforms | {
+        "functional_call",
+        "checkpoint",
+        "gradients",
+        "is_grad_enabled",
+        "jit",
+        "__index__",
+        "__contains__",
+    }
     assert (functions | operators) - not_ops - {case.name.split()[0] for case in CASES} == set()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,9 +11,7 @@ from ..op import Array, Op, Operand
 from ..ops.axes import broadcasts_to
 from ..ops.operands import LateFloat, operand
 from ..ops.shape import Reshape
-from .mode import RECORDING
-
-IN_RECORDED_RULE: ContextVar[bool] = ContextVar("in_recorded_rule", default=False)
+from .mode import RECORDING, STRICT_EXPORTS
 
 
 def checked_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
@@ -72,11 +69,11 @@ def _recorded_backward(op: Op, arguments: tuple[Any, Any, Sequence[Array]]) -> l
     leaves, structure = tree.flatten(arguments)
     views: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else x for x in leaves]
     before = [(view, view._data) for view in views if isinstance(view, Operand)]  # type: ignore[attr-defined]
-    restore = IN_RECORDED_RULE.set(True)
+    restore = STRICT_EXPORTS.set(True)
     try:
         gradients = checked_backward(op, *tree.unflatten(structure, views))
     finally:
-        IN_RECORDED_RULE.reset(restore)
+        STRICT_EXPORTS.reset(restore)
     if any(view._data is not data for view, data in before):  # type: ignore[attr-defined]
         raise ValueError(f"{op._name}.backward writes into one of its arguments")
     return gradients

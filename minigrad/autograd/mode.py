@@ -4,43 +4,74 @@ import functools
 import inspect
 from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Protocol, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
 
 from ..op import Array, Op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Trace(Protocol):
-    """What tensors tell a tracer, while they compute as they always do."""
+class Trace:
+    """What tensors report to while `jit`, `vmap` or `checkpoint` watches a call. By default, it is passed on."""
+
+    def __init__(self, outer: "Trace | None") -> None:
+        self.outer = outer
+
+    def is_within(self, other: "Trace") -> bool:
+        return self is other or (self.outer is not None and self.outer.is_within(other))
+
+    def made(self, tensor: Any) -> bool:
+        """Whether the tensor was made during this trace."""
+        return tensor._born_in is not None and tensor._born_in.is_within(self)
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        """The result of the op, to take it over; else `None`."""
+        return self.outer and self.outer.intercept(op, inputs)
 
     def read(self, tensor: Any) -> Array:
         """The array to compute with in place of the tensor's own."""
+        return self.outer.read(tensor) if self.outer else tensor._data
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         """Note an op. Gives the result to go on with."""
+        return self.outer.record(op, inputs, out) if self.outer else out
+
+    def pull(self, source: Callable[[], tuple[float, ...]]) -> Array:
+        """A float64 vector whose numbers come from calling `source`, now and on every run of the trace."""
+        return self.outer.pull(source) if self.outer else np.array(source(), np.float64)
 
     def before_write(self, tensor: Any) -> None:
         """The tensor is about to get a new value."""
+        if self.outer:
+            self.outer.before_write(tensor)
 
     def before_grad(self, tensor: Any, *, writing: bool) -> None:
         """Its `.grad` is about to be read or replaced."""
+        if self.outer:
+            self.outer.before_grad(tensor, writing=writing)
 
     def before_change(self, tensor: Any, what: str) -> None:
         """Something other than its value or `.grad` is about to change."""
+        if self.outer:
+            self.outer.before_change(tensor, what)
 
     def before_backward(self, node: Any) -> None:
         """The backward pass has reached this node of the tape."""
+        if self.outer:
+            self.outer.before_backward(node)
 
     def escape(self, tensor: Any, how: str) -> None:
         """Its value is leaving for Python, where a trace cannot follow."""
-
-    def pull(self, source: Callable[[], tuple[float, ...]]) -> Any:
-        """A float64 vector whose numbers come from calling `source`, now and on every run of the trace."""
+        if self.outer:
+            self.outer.escape(tensor, how)
 
 
 RECORDING: ContextVar[bool] = ContextVar("recording", default=True)
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+# Inside a transform, or a backward rule that is being differentiated, `float(t)` raises instead of warning.
+STRICT_EXPORTS: ContextVar[bool] = ContextVar("strict_exports", default=False)
 _OUTER_MODES: ContextVar[tuple[bool, ...]] = ContextVar("outer_modes", default=())
 
 

@@ -36,7 +36,7 @@ class Node:
         self.time = next(clock)
         self.op = op
         self.parents = parents  # for each input, where its gradient goes
-        self.inputs = inputs  # None once a backward pass has freed the node
+        self.inputs = inputs  # or a function that restores them; None once a backward pass has freed the node
         self.out = out
         self.results = len(out) if type(out) is tuple else 1
         self.hooks: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
@@ -101,6 +101,8 @@ class Backpropagation:
 
     def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any]) -> None:
         """Run the node's rule, and send on each needed gradient in the shape and type of its input."""
+        if callable(node.inputs):
+            node.inputs()
         op, inputs, out, lift = node.op, node.inputs, node.out, self._lift
         assert op is not None
         if inputs is None:

@@ -16,9 +16,9 @@ from ..op import Array, Op, Primitive, Spec, read_only
 from ..ops import index, operands
 from ..ops.operands import cast, operand
 from .accumulator import owns_alone
-from .custom import IN_RECORDED_RULE, custom_argument
+from .custom import custom_argument
 from .methods import Binary, Methods
-from .mode import RECORDING, TRACE
+from .mode import RECORDING, STRICT_EXPORTS, TRACE
 from .tape import Backpropagation, Edge, Node
 
 
@@ -48,7 +48,7 @@ class Tensor(Methods):
         check_device(device)
         value = operand(data, None if dtype is None else as_dtype(dtype))
         if isinstance(value, Tensor):
-            array = value._read()
+            array = (value if type(value._data) is np.ndarray else value.detach())._read()
         else:
             array = operands.keeping_broadcast(lambda part: np.array(part, order="C"), value)
         self._data, self._edge, self._grad, self._sources = array, None, None, ()
@@ -65,6 +65,8 @@ class Tensor(Methods):
         if not isinstance(op, Primitive):
             inputs = [custom_argument(x) for x in inputs]
         trace = TRACE.get()
+        if trace is not None and (result := trace.intercept(op, inputs)) is not None:
+            return self._as_source_of(result) if op._is_view else result
         arrays, parents = [], []
         is_usual = trace is None  # and each input is a tensor with a real array, which is no view of a large one
         for x in inputs:
@@ -82,16 +84,18 @@ class Tensor(Methods):
         if trace is not None:
             out = trace.record(op, arrays, out)
         if not (any(parents) and op._differentiable and RECORDING.get()):
-            result: Any = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+            result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
         else:
             saved = arrays if is_usual and op._reads_inputs else _to_save(op, inputs, arrays, trace is None)
             if type(out) is not tuple and out.dtype.kind == "f":
                 result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
             else:
                 result = _recorded(op, parents, saved, out)
-        if op._is_view:
-            result._sources = (weakref.ref(self), *[source for source in self._sources if source() is not None])
-        return result
+        return self._as_source_of(result) if op._is_view else result
+
+    def _as_source_of(self, view: "Tensor") -> "Tensor":
+        view._sources = (weakref.ref(self), *[source for source in self._sources if source() is not None])
+        return view
 
     # What it is
 
@@ -123,7 +127,9 @@ class Tensor(Methods):
         notes = (f", shape={self.shape}" if not self.size and self.ndim > 1 else "") + notes
         notes += ", requires_grad=True" if self._edge else ""
         name = type(self).__name__
-        return f"{name}({np.array2string(self._data, separator=', ', prefix=name + '(')}{notes})"
+        is_real = isinstance(self._data, np.ndarray)
+        content = np.array2string(self._data, separator=", ", prefix=name + "(") if is_real else repr(self._data)
+        return f"{name}({content}{notes})"
 
     def __format__(self, spec: str) -> str:
         return (
@@ -172,8 +178,8 @@ class Tensor(Methods):
 
     def __float__(self) -> float:
         if self._is_recorded():
-            if IN_RECORDED_RULE.get():
-                raise TypeError("float() of this tensor would drop its gradient")
+            if STRICT_EXPORTS.get():
+                raise TypeError("float() of this tensor would drop its gradient; to do so, use .item()")
             warn("float() of this tensor drops its gradient; to do so, use .item()")
         return float(self._scalar("float()"))
 
@@ -357,6 +363,11 @@ def wrap(array: Array, edge: Edge | None = None) -> Tensor:
     return tensor
 
 
+def independent(tensor: Tensor) -> Tensor:
+    """Another tensor with the same value and history, which is free to be written."""
+    return wrap(tensor._read(), tensor._edge)
+
+
 def _recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
     """The result or results of an op as tensors, the floats among them with a new node of the tape."""
     several = type(out) is tuple
@@ -401,7 +412,7 @@ class _Hook:
         self.function = function
 
     def __call__(self, grad: Array) -> Array:
-        given = _own_tensor(grad)
+        given = independent(grad) if isinstance(grad, Tensor) else wrap(grad)
         result = self.function(given)
         result = given if result is None else result if isinstance(result, Tensor) else Tensor(result)
         _check_gradient("the result of a hook", result, grad)
@@ -418,11 +429,6 @@ class HookHandle:
         """Stop calling the hook."""
         if node := self._node():
             node.hooks = tuple(entry for entry in node.hooks if entry is not self._entry)
-
-
-def _own_tensor(value: Array) -> Tensor:
-    """A tensor that is nobody else's, so that a write to it reaches no one."""
-    return wrap(value._read(), value._edge) if isinstance(value, Tensor) else wrap(value)
 
 
 def _lift(saved: Any, edge: Edge | None) -> Any:
@@ -457,6 +463,8 @@ def differentiate(
     try:
         seeds = []
         for output, grad in zip(outputs, grads):
+            if not isinstance(output._data, np.ndarray):
+                raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:
                 seeds.append((output._edge, seed if on_tensors else seed._data))

@@ -77,7 +77,7 @@ class Effects:
         }
         taken = {*plain.values(), *self.numbers}
         created = [tensor for tensor in dict.fromkeys(mentions) if tensor not in taken]
-        if any(tensor._born_in is not tracer for tensor in created):
+        if any(not tracer.made(tensor) for tensor in created):
             tracer.refuse("it gives a new tensor a .grad from before the call")
         self.numbers |= {tensor: number for number, tensor in enumerate(created, len(self.held))}
         written = [held.tensor for held in everyone if held.written]

@@ -60,7 +60,7 @@ class FloatArgument(LateFloat):
 
     def _is_live(self) -> bool:
         trace = TRACE.get()
-        return trace is not None and self.operand._born_in is trace
+        return trace is not None and (tracer := self.operand._born_in) is not None and trace.is_within(tracer)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance(x, float)`

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd import tape
+from ..autograd.mode import Trace
 from ..autograd.tensor import Tensor, wrap
 from ..errors import user_line
 from ..op import Array, Op, Primitive
@@ -29,10 +30,11 @@ class Held:
         self.tensor._data, self.tensor._edge, self.tensor._grad = self.array, self.edge, self.grad
 
 
-class Tracer:
+class Tracer(Trace):
     """A `Trace` that builds a graph. What depends on no input is left out, and enters as a constant."""
 
     def __init__(self) -> None:
+        super().__init__(None)
         self.start = next(tape.clock)
         self.graph = Graph()
         self.held: dict[Tensor, Held] = {}
@@ -56,7 +58,7 @@ class Tracer:
 
     def hold(self, tensor: Tensor) -> Held | None:
         """The record of a tensor from before the trace; `None` for one made during it."""
-        if tensor._born_in is self:
+        if self.made(tensor):
             return None
         if tensor not in self.held:
             held = self.held[tensor] = Held(tensor, Value(self.graph, tensor._data))
@@ -118,4 +120,4 @@ class Tracer:
 
     def close(self) -> None:
         """Let go of everything, since the tensors made during the trace refer to it for as long as they live."""
-        self.__dict__.clear()
+        self.__dict__ = {"outer": None}

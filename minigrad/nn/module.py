@@ -170,12 +170,12 @@ class Module:
 
     # Saving
 
-    def _state(self) -> dict[str, Tensor]:
+    def _state(self, *, everything: bool = False) -> dict[str, Tensor]:
         return {
             prefix + name: tensor
             for prefix, module in self._walk()
             for name, tensor in module._members(Parameter) + module._own_buffers()
-            if module._buffers.get(name, True)
+            if everything or module._buffers.get(name, True)
         }
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -10,13 +10,14 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import DType
-from ..op import Array, Operand, Primitive, Spec
+from ..op import Array, Operand, Spec
 from .axes import broadcast_shapes
+from .batching import Broadcasting
 from .numpy_api import implements
 from .operands import LARGE, cast, collapsed, operand, promote
 
 
-class Elementwise(Primitive):
+class Elementwise(Broadcasting):
     """The family. By default, the result has the type of the last operand."""
 
     compute: ClassVar[Any]  # a ufunc, or a method that acts like one
@@ -116,11 +117,10 @@ def where(condition: Array, a: Array, b: Array, /) -> Array:
 class DropUnused(Elementwise):
     """Zero for the NaN that an infinite slope makes of an `upstream` gradient of zero.
 
-    Its own derivative is that of `gradient`. A plain `where(upstream == 0, ...)` would cut second
-    derivatives wherever a first one happens to vanish.
+    A plain `where(upstream == 0, ...)` would cut second derivatives wherever a first one happens to vanish.
     """
 
-    _singular = _reads_inputs = False
+    _singular = False
 
     def compute(self, upstream: Array, gradient: Array) -> Array:
         lost = gradient != gradient
@@ -128,8 +128,8 @@ class DropUnused(Elementwise):
             return gradient  # `upstream` broadcasts to its shape
         return np.where(lost & (upstream == 0), gradient.dtype.type(0), gradient)
 
-    def backward(self, grad: Array, out: None, upstream: Spec, gradient: Spec) -> tuple[Any, ...]:
-        return None, grad
+    def backward(self, grad: Array, out: None, upstream: Array, gradient: Array) -> tuple[Any, ...]:
+        return None, where((gradient != gradient) & (upstream == 0), 0, grad)
 
 
 drop_unused = DropUnused()

@@ -1,7 +1,7 @@
 """Reading, writing and adding at an index."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ from .. import dtypes
 from ..op import Array, Primitive, Shape, Spec
 from . import keys
 from .axes import along, broadcasts_to, one_axis, with_size
+from .batching import aligned, all_mapped
 from .elementwise import where
 from .keys import ARRAY, Key
 from .numpy_api import implements
 from .operands import as_type, cast, copy, is_weak, operand
-from .shape import BroadcastTo, Reshape, ravel
+from .shape import BroadcastTo, Reshape, broadcast_to, moveaxis, ravel
 
 
 class Patch(NamedTuple):
@@ -32,6 +33,31 @@ class Erased(NamedTuple):
     arrays: tuple[Array, ...]
 
 
+class _BatchedKey:
+    """A key, applied to each example of a batch. The examples' axis gets an index array of its own."""
+
+    def __init__(self, key: Key, shape: Shape, arrays: Sequence[Array], mapped: Sequence[bool]) -> None:
+        self.key, self.arrays = (keys.WHOLE, *key), list(arrays)
+        # The places of the picked axes: as NumPy has them for the new key, and as the examples have them.
+        self._front = self._home = range(0)
+        if arrays:
+            self.arrays = aligned(arrays, mapped)
+            depth = max(array.ndim - is_mapped for array, is_mapped in zip(arrays, mapped))
+            self.key, self.arrays = (ARRAY, *key), [np.arange(shape[0]).reshape(-1, *[1] * depth), *self.arrays]
+            at = 1 + keys.picked_at(key, len(shape) - 1)
+            self._front, self._home = range(1, 1 + depth), range(at, at + depth)
+        self._selected = keys.selected_shape(self.key, shape, self.arrays)
+
+    def result(self, selected: Array) -> Array:
+        return moveaxis(selected, self._front, self._home)
+
+    def values(self, values: Array, is_mapped: bool) -> Array:
+        """Values to write, in the layout of the selection."""
+        (values,) = aligned([values], [is_mapped], len(self._selected) - 1)
+        values = values.reshape((1,) * (len(self._selected) - values.ndim) + values.shape)
+        return broadcast_to(moveaxis(values, self._home, self._front), self._selected)
+
+
 class Index(Primitive):
     key: Key
     _reads_inputs = False
@@ -41,6 +67,13 @@ class Index(Primitive):
 
     def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Patch]:
         return (Patch(self.key, grad, arrays),)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x, *arrays = inputs
+        if not mapped[0]:  # the examples are just one more axis of the index arrays
+            return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.picked_at(self.key, x.ndim), 0)
+        each = _BatchedKey(self.key, x.shape, arrays, mapped[1:])
+        return each.result(read(each.key, x, *each.arrays))
 
     def infer(self, x: Spec, *arrays: Spec) -> Spec:
         return Spec(keys.selected_shape(self.key, x.shape, arrays), x.dtype)
@@ -95,6 +128,11 @@ class Assign(Update):
 
         return Erased(self.key, arrays), for_values
 
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x = all_mapped(inputs, mapped)[0]
+        each = _BatchedKey(self.key, x.shape, inputs[2:], mapped[2:])
+        return Assign(False, each.key)(x, each.values(inputs[1], mapped[1]), *each.arrays)
+
     def infer(self, x: Spec, values: Spec, *arrays: Spec) -> Spec:
         _check_fit(values.shape, keys.selected_shape(self.key, x.shape, arrays))
         return Spec(x.shape, x.dtype)
@@ -117,6 +155,11 @@ class LastWrites(Primitive):
         written = np.empty(self.shape, turns.dtype)
         Assign(True, self.key).write(written, turns, *arrays)
         return written[keys.to_numpy(self.key, arrays)] == turns
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        shape = (all_mapped(inputs, mapped)[0].shape[0], *self.shape)
+        each = _BatchedKey(self.key, shape, inputs, mapped)
+        return each.result(LastWrites(each.key, shape)(*each.arrays))
 
     def infer(self, *arrays: Spec) -> Spec:
         return Spec(keys.selected_shape(self.key, self.shape, arrays), dtypes.bool_)
@@ -172,6 +215,15 @@ class AddAt(Update):
         for key, _, arrays in self.patches(inputs):
             grads += [read(key, grad, *arrays), *[None] * len(arrays)]
         return tuple(grads)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x = all_mapped(inputs, mapped)[0]
+        new_keys, new_inputs = [], []
+        for patch, flags in zip(self.patches(tuple(inputs[1:])), self.patches(tuple(mapped[1:]))):
+            each = _BatchedKey(patch.key, x.shape, patch.arrays, flags.arrays)
+            new_keys.append(each.key)
+            new_inputs += [each.values(patch.values, flags.values), *each.arrays]
+        return AddAt(False, tuple(new_keys))(x, *new_inputs)
 
     def infer(self, x: Spec, *inputs: Spec) -> Spec:
         return Spec(x.shape, x.dtype)

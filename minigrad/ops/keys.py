@@ -110,28 +110,34 @@ def spelled_out(key: Key, ndim: int) -> Key:
     return (*key[:at], *[WHOLE] * spare, *key[at + 1 :])
 
 
+def picked_at(key: Key, ndim: int) -> int:
+    """Where the axes that arrays pick go in the result: in their place if they are adjacent, else in front.
+
+    Beside an array, an integer counts as one.
+    """
+
+    def places(entries: Key) -> list[int]:
+        return [place for place, entry in enumerate(entries) if entry == ARRAY or type(entry) is int]
+
+    given = places(key)
+    return places(spelled_out(key, ndim))[0] if given and given[-1] - given[0] < len(given) else 0
+
+
 def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
     """The shape of `x[key]`, by NumPy's rules."""
     sizes: list[int] = []
     axes = enumerate(shape)
-    first_picked = None
     for entry in spelled_out(key, len(shape)):
-        if entry is NEW_AXIS:
-            sizes.append(1)
-            continue
-        axis, size = next(axes)
-        if type(entry) is tuple:
-            sizes.append(len(range(*slice(*entry).indices(size))))
-            continue
-        if type(entry) is int and not -size <= entry < size:
+        axis, size = (None, 1) if entry is NEW_AXIS else next(axes)
+        if entry is NEW_AXIS or type(entry) is tuple:
+            sizes.append(len(range(*slice(*entry or WHOLE).indices(size))))
+        elif type(entry) is int and not -size <= entry < size:
             raise IndexError(f"index {entry} is out of range for axis {axis} of shape {shape}")
-        if first_picked is None:
-            first_picked = len(sizes)
+    if not arrays:
+        return tuple(sizes)
     try:
         picked = broadcast_shapes("index", *[array.shape for array in arrays])
     except ValueError as error:
         raise IndexError(str(error)) from None
-    # Axes picked by arrays (and by integers, beside arrays) stay in place if adjacent, else go to the front.
-    places = [place for place, entry in enumerate(key) if entry == ARRAY or type(entry) is int]
-    at = first_picked if places and places[-1] - places[0] < len(places) else 0
+    at = picked_at(key, len(shape))
     return (*sizes[:at], *picked, *sizes[at:])

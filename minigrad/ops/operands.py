@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
-from ..op import Array, Op, Operand, Primitive, Spec
+from ..op import Array, Op, Operand, Spec
 from .axes import along, one_axis
+from .batching import AlongAxis, Broadcasting
 from .numpy_api import implements
 
 # Below this many elements, computing on a broadcast in full is faster than collapsing it first.
@@ -37,7 +38,7 @@ def keeping_broadcast(function: Callable[[Array], Array], x: Array) -> Array:
     return function(x)
 
 
-class Cast(Primitive):
+class Cast(Broadcasting):
     """A copy in another type. The tape casts gradients back, so the rule has nothing to do."""
 
     dtype: DType
@@ -76,8 +77,7 @@ def copy(x: Array) -> Array:
     return Cast(x.dtype)(x)
 
 
-class Stack(Primitive):
-    axis: int
+class Stack(AlongAxis):
     _reads_inputs = False
 
     def forward(self, *parts: Array) -> Array:
@@ -203,7 +203,7 @@ def as_type(x: Any, dtype: DType) -> Array:
     return cast(np.asarray(x), dtype)[()]
 
 
-class Detach(Primitive):
+class Detach(Broadcasting):
     _differentiable = False
     _is_view = True
 

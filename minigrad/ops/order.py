@@ -6,8 +6,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Primitive, Spec
+from ..op import Array, Spec
 from .axes import Axes, along, as_integer, one_axis, several_axes, with_size
+from .batching import AlongAxis
 from .elementwise import where
 from .index import getitem, index_along, take_along_axis
 from .logic import isnan
@@ -74,10 +75,9 @@ def _lowest(ranks: Array, count: int) -> Array:
     return (np.flatnonzero(chosen) % ranks.shape[-1]).reshape(*ranks.shape[:-1], count)
 
 
-class Argsort(Primitive):
+class Argsort(AlongAxis):
     """The first `count` indices of a stable sort."""
 
-    axis: int
     descending: bool
     count: int
 

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from .. import dtypes
 from ..op import Array, Fused, Primitive, Spec
 from .arithmetic import multiply
 from .axes import broadcast_shapes
+from .batching import aligned
 from .numpy_api import implements
 from .operands import cast, operand, promote
 from .reduce import Sum
@@ -23,6 +25,9 @@ class Matmul(Primitive):
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return lambda: grad @ b.mT, lambda: a.mT @ grad
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        return matmul(*aligned(inputs, mapped))
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         _check_inner_sizes(a, b)

@@ -3,6 +3,7 @@
 import builtins
 import math
 import typing
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -39,6 +40,9 @@ class Reduction(Primitive):
             raise ValueError(f"{self._name}: shape {x.shape} has no elements along the axes {self.axes}")
         dropped = tuple([size for axis, size in enumerate(x.shape) if axis not in self.axes])
         return Spec(self.kept_shape(x) if self.keepdims else dropped, x.dtype)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        return self._with(axes=tuple([axis + 1 for axis in self.axes]))(*inputs)
 
     def count(self, x: Spec) -> int:
         """How many elements go into each result."""

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Primitive, Spec
+from ..op import Array, Spec
 from .axes import along, one_axis
+from .batching import AlongAxis
 from .elementwise import drop_unused
 from .numpy_api import implements
 from .operands import cast, operand
@@ -16,10 +17,9 @@ from .shape import concatenate, flip, ravel
 _WIDE_ROW = 128
 
 
-class Scan(Primitive):
+class Scan(AlongAxis):
     """The family. Floats are carried in float64, so a long scan does not drift."""
 
-    axis: int
     exclusive: bool
     reverse: bool
     ufunc: ClassVar[Any]

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import AxisError
 from ..op import Array, Primitive, Shape, Spec
 from .axes import Axes, ShapeLike, along, as_integers, as_shape, broadcasts_to, one_axis, several_axes, with_size
+from .batching import AlongAxis, aligned
 from .numpy_api import implements
 from .operands import operand, promote
 
@@ -28,6 +29,10 @@ class Reshape(View):
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad.reshape(x.shape)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        (x,) = inputs
+        return Reshape((x.shape[0], *self.infer(Spec(x.shape[1:], x.dtype)).shape))(x)
 
     def infer(self, x: Spec) -> Spec:
         known = math.prod(size for size in self.shape if size != -1)
@@ -80,6 +85,9 @@ class Transpose(View):
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad.transpose([self.axes.index(axis) for axis in range(x.ndim)])
 
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        return Transpose((0, *[axis + 1 for axis in self.axes]))(*inputs)
+
     def infer(self, x: Spec) -> Spec:
         return Spec(tuple([x.shape[axis] for axis in self.axes]), x.dtype)
 
@@ -122,6 +130,9 @@ class BroadcastTo(View):
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad  # the tape sums over broadcast axes
 
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        return BroadcastTo((inputs[0].shape[0], *self.shape))(*aligned(inputs, mapped, len(self.shape)))
+
     def infer(self, x: Spec) -> Spec:
         if not broadcasts_to(x.shape, self.shape):
             raise ValueError(f"broadcast_to: shape {x.shape} does not broadcast to {self.shape}")
@@ -142,8 +153,7 @@ def flip(x: Array, axis: Axes = None) -> Array:
     return x[(*[slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)], ...)]
 
 
-class Concatenate(Primitive):
-    axis: int
+class Concatenate(AlongAxis):
     _reads_inputs = False
 
     def forward(self, *parts: Array) -> Array:

@@ -1,97 +1,36 @@
-"""Every op, with a reference and inputs. To add an op, add a line; `test_op_table.py` does the rest."""
-
-import operator
-from collections.abc import Callable
-from typing import NamedTuple
+"""Creation, arithmetic, shapes, indexing, reductions, order and products."""
 
 import numpy as np
 from scipy import special
 
-import minigrad as mg
-import minigrad.nn.functional as F
-
-N = None  # a size that is 3, or 0 in the tests of empty inputs
-
-
-class Data(NamedTuple):
-    """An input that is drawn at random, in each type under test. A NumPy array in the table is a fixed input."""
-
-    shape: tuple
-    low: float = -3
-    high: float = 3
-    nan: bool = False
-
-    def draw(self, rng, dtype, form):
-        shape = () if form == "0-d" else [(0 if form == "empty" else 3) if size is N else size for size in self.shape]
-        values = rng.uniform(self.low, self.high, shape)
-        if np.dtype(dtype).kind != "f":
-            return np.array(rng.random(shape) < 0.6 if dtype == "bool" else np.ceil(values), dtype)
-        if self.nan:
-            values.flat[1::5] = np.nan
-        return values.astype(dtype)
-
-
-class Case(NamedTuple):
-    name: str
-    function: Callable  # of tensors
-    reference: Callable  # of arrays
-    inputs: list
-    kinds: str = "fi"  # the types that it takes: floats, integers, booleans
-    differentiable: bool = True
-    float_type: str | None = None  # of the result, where that does not follow from the inputs
-    spellings: tuple = ()  # NumPy's function and the method, which must do the same on tensors
-
-    def arrays(self, dtype="float64", form="plain"):
-        rng = np.random.default_rng(0)
-        return [x.draw(rng, dtype, form) if isinstance(x, Data) else x.copy() for x in self.inputs]
-
-
-def _substitute(arguments, replace):
-    return [
-        replace(x) if isinstance(x, Data | np.ndarray) else _substitute(x, replace) if type(x) is list else x
-        for x in arguments
-    ]
-
-
-def op(name, *arguments, ref=None, **options):
-    """A call of the public function `name`. The reference is NumPy's function of that name, unless given."""
-    flags = {flag: options.pop(flag) for flag in Case._field_defaults if flag in options}
-    inputs = []
-    _substitute(arguments, inputs.append)
-
-    def calling(function):
-        def call(*values):
-            rest = iter(values)
-            return function(*_substitute(arguments, lambda _: next(rest)), **options)
-
-        return call
-
-    ours = getattr(mg, name, None) or getattr(F, name)
-    others = [None if ref else getattr(np, name), getattr(mg.Tensor, name, None)]
-    if inputs and arguments[0] is inputs[0]:
-        flags["spellings"] = tuple(map(calling, filter(None, others)))
-    elif inputs and not ref:
-        flags["spellings"] = (calling(others[0]),)
-    label = " ".join([name, *[f"{key}={value}" for key, value in options.items() if np.size(value) < 3]])
-    return Case(label, calling(ours), calling(ref or getattr(np, name)), inputs, **flags)
-
-
-def syntax(name, function, *inputs, **flags):
-    """An expression that reads the same for tensors and for arrays."""
-    return Case(name, function, function, list(inputs), **flags)
-
-
-def dunder(name, *inputs, **flags):
-    """An operator: plain, with a number on either side, and in place."""
-    plain, in_place = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__", None)
-    yield syntax(f"__{name}__", plain, *inputs, **flags)
-    if len(inputs) == 2 and name != "matmul":
-        flags["kinds"] = flags.get("kinds", "fi").replace("b", "")
-        yield syntax(f"__{name}__ number", lambda x: plain(x, 2), inputs[0], **flags)
-        yield syntax(f"__r{name}__ number", lambda x: plain(3, x), inputs[1], **flags)
-    if in_place:
-        flags["kinds"] = "f" if name == "truediv" else flags.get("kinds", "fi")
-        yield syntax(f"__i{name}__", lambda a, b: in_place(a.copy(), b), *inputs, **flags)
+from .makers import (
+    ANY,
+    AXES,
+    BITS,
+    COLUMN,
+    CUBE,
+    DISCRETE,
+    FLOAT,
+    LABELS,
+    MADE,
+    MASK,
+    ONE_AXIS,
+    PICKS,
+    POSITIVE,
+    POSITIVE_ROW,
+    ROW,
+    SCANS,
+    SHIFT,
+    SORTS,
+    WITH_NAN,
+    Case,
+    Data,
+    N,
+    X,
+    dunder,
+    op,
+    syntax,
+)
 
 
 def assigned(x, index, values):
@@ -171,17 +110,6 @@ def cross_entropy(x, labels, ignore_index=-100, reduction="mean"):
     losses = -log_softmax(x)[np.arange(len(x)), labels * used] * used
     return losses if reduction == "none" else losses.sum() / used.sum()
 
-
-X, ROW, COLUMN, CUBE = Data((N, 4)), Data((4,)), Data((N, 1)), Data((2, N, 4))
-POSITIVE, POSITIVE_ROW, WITH_NAN = Data((N, 4), 0.5), Data((4,), 0.5), Data((N, 4), nan=True)
-MASK, PICKS, LABELS = np.array([True, False, True, True]), np.array([3, 0, -1, 1, 3]), np.array([2, 0, 3])
-ANY, FLOAT = {"kinds": "fib"}, {"kinds": "f"}
-DISCRETE, BITS = {"kinds": "fib", "differentiable": False}, {"kinds": "ib", "differentiable": False}
-SHIFT, MADE = {"kinds": "i", "differentiable": False}, {"kinds": "f", "differentiable": False}
-AXES = [{}, {"axis": 1}, {"axis": (-1, 0)}, {"axis": -2, "keepdims": True}, {"keepdims": True}, {"axis": ()}]
-ONE_AXIS = [{}, {"axis": 1}, {"axis": -3, "keepdims": True}, {"keepdims": True}]
-SCANS = [{}, *[{"axis": 1, "exclusive": e, "reverse": r} for e in (False, True) for r in (False, True)]]
-SORTS = [{}, {"axis": 0}, {"axis": None}, {"descending": True}, {"axis": -2, "descending": True}]
 
 CASES = [
     # Creation
@@ -269,7 +197,7 @@ CASES = [
     syntax("__getitem__ array", lambda x, i: x[:, i], X, PICKS, **ANY),
     syntax("__getitem__ arrays apart", lambda x, i: x[[[1], [0]], :, i], CUBE, PICKS),
     syntax("__getitem__ mask", lambda x, mask: x[..., mask], X, MASK),
-    syntax("__getitem__ own mask", lambda x: x[x > 0], X),
+    syntax("__getitem__ own mask", lambda x: x[x > 0], X, fixed_size=False),
     syntax("__getitem__ true", lambda x: x[True], X),
     syntax("__setitem__ all", lambda x, v: assigned(x, ..., v), X, ROW, **ANY),
     syntax("__setitem__ number", lambda x: assigned(x, (1, 2), 5), X),

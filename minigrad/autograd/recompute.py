@@ -1,0 +1,90 @@
+"""`checkpoint`: emptying part of the tape, and filling it again when the backward pass gets there."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import tree
+from ..op import Array
+from . import tape
+from .mode import RECORDING, TRACE, Trace
+from .tensor import Tensor
+
+R = TypeVar("R")
+
+
+class _Segment(Trace):
+    """One run of the function. It notes how it found the outside tensors, the generators' among them."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.found: dict[Tensor, tuple[Array, tape.Edge | None]] = {}
+
+    def read(self, tensor: Tensor) -> Array:
+        self.before_write(tensor)
+        return tensor._data
+
+    def before_write(self, tensor: Tensor) -> None:
+        if not self.made(tensor):
+            self.found.setdefault(tensor, (tensor._data, tensor._edge))
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        self.read(tensor)
+
+    def run(self, f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, list[tape.Node]]:
+        """The result, and the nodes that lead to it."""
+        start, tracing, recording = next(tape.clock), TRACE.set(self), RECORDING.set(True)
+        try:
+            result = f(*args)
+        finally:
+            RECORDING.reset(recording)
+            TRACE.reset(tracing)
+        ends = [y._edge[0] for y in tree.flatten(result)[0] if isinstance(y, Tensor) and y._edge]
+        return result, [node for node in tape.ancestors(ends, start) if node.op and node.inputs is not None]
+
+
+class _Refill:
+    """Takes the place of what the nodes of a segment had saved."""
+
+    def __init__(self, f: Callable[..., Any], args: Sequence[Any], segment: _Segment, nodes: list[tape.Node]) -> None:
+        self._f, self._args = f, args
+        self._found, segment.found = segment.found, {}
+        self._nodes = [(weakref.ref(node), type(node.op)) for node in nodes]
+
+    def __call__(self) -> None:
+        now, again = {tensor: (tensor._data, tensor._edge) for tensor in self._found}, _Segment()
+        _put_back(self._found)
+        try:
+            _, nodes = again.run(self._f, self._args)
+        finally:
+            _put_back(again.found | now)
+        if [type(node.op) for node in nodes] != [kind for _, kind in self._nodes]:
+            raise RuntimeError("checkpoint: the function did something else when it was run again")
+        for (reference, _), new in zip(self._nodes, nodes):
+            if (node := reference()) and node.inputs is self:
+                node.inputs, node.out = new.inputs, new.out
+
+
+def _put_back(states: dict[Tensor, tuple[Array, tape.Edge | None]]) -> None:
+    for tensor, (array, edge) in states.items():
+        tensor._data, tensor._edge = array, edge
+
+
+def checkpoint(f: Callable[..., R], *args: Any) -> R:
+    """`f(*args)`, without keeping its intermediate values: the backward pass runs it again.
+
+    The second run sees all tensors as the first did, draws the same numbers from `mg.random`, and its writes
+    are discarded. Under `jit` and `vmap`, `f` is simply called.
+    """
+    if TRACE.get() is not None or not RECORDING.get():
+        return f(*args)
+    kept = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+    segment = _Segment()
+    result: R
+    result, nodes = segment.run(f, args)
+    refill = _Refill(f, kept, segment, nodes)
+    for node in nodes:
+        node.inputs, node.out = refill, None
+    return result

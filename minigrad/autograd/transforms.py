@@ -1,0 +1,240 @@
+"""Derivatives as functions, in the manner of JAX.
+
+All rest on `vjp`, which differentiates with respect to nodes of its own on the one tape. Each call has its
+own nodes, so nested calls cannot confuse their perturbations.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from .. import dtypes, tree
+from ..ops.operands import operand
+from . import tape
+from .batching import active_levels, spelled_out, unwrapped, vmap, wrapped
+from .creation import asarray, eye, ones_like, zeros_like
+from .mode import RECORDING, STRICT_EXPORTS, no_grad
+from .tensor import Tensor, differentiate, independent, wrap
+
+Argnums = int | Sequence[int]
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    recording, strict = RECORDING.set(True), STRICT_EXPORTS.set(True)
+    try:
+        yield
+    finally:
+        STRICT_EXPORTS.reset(strict)
+        RECORDING.reset(recording)
+
+
+def _is_float(leaf: Any) -> bool:
+    return leaf is not None and not isinstance(leaf, str) and dtypes.is_float(operand(leaf).dtype)
+
+
+class _Pullback:
+    """A recorded call of `f`. Called with cotangents of its results, it gives those of its arguments."""
+
+    def __init__(self, name: str, f: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
+        self._name, self._levels = name, active_levels()
+        leaves, self._in_structure = tree.flatten(tuple(primals))
+        if not any(map(_is_float, leaves)):
+            raise TypeError(f"{name} differentiates with respect to floats, and got none; write 3.0 rather than 3")
+        # Under `vmap`, each example needs a gradient of its own even for an input that all share.
+        given = [spelled_out(asarray(leaf), self._levels) if _is_float(leaf) else None for leaf in leaves]
+        start, was_recording = next(tape.clock), RECORDING.get()
+        own_leaves = [None if x is None or (x._edge and was_recording) else tape.Node() for x in given]
+        with _recording():
+            self._inputs = [x if x is None else _variable(x, leaf) for x, leaf in zip(given, own_leaves)]
+            arguments = [
+                leaf if x is None else wrapped(independent(x), self._levels) for leaf, x in zip(leaves, self._inputs)
+            ]
+            result = f(*tree.unflatten(self._in_structure, arguments))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise TypeError(f"{name}: with has_aux, the function must return a pair (result, aux)")
+            aux: Any
+            out, aux = result if has_aux else (result, None)
+            out = tree.map_leaves(lambda leaf: leaf if leaf is None else asarray(leaf), out)
+            self.out_leaves, self.out_structure = tree.flatten(out)
+            self._outputs = [spelled_out(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
+            others = [unwrapped(x) for x in tree.flatten(aux)[0] if isinstance(x, Tensor)]
+        # Results get a history only if something outside can want one; otherwise they are plain values.
+        self.is_open = was_recording and _reaches_outside([*self._outputs, *others], start, set(own_leaves))
+        self.out, self.aux = (out, aux) if self.is_open else tree.map_leaves(_detached, (out, aux))
+
+    def _seeds(self, given: Any) -> list[Any]:
+        """The cotangents, checked against the results that they belong to."""
+        what = "tangents" if self._name == "jvp" else "cotangents"
+        leaves, found = tree.flatten(given)
+        if self.out_structure is None:
+            leaves = [given]
+        elif not tree.alike(found, self.out_structure):
+            raise ValueError(f"{self._name}: the {what} are not nested like the values that they belong to")
+        checked: list[Tensor | None] = []
+        for leaf, like in zip(leaves, self._outputs):
+            if like is None or leaf is None:
+                checked.append(None)
+                continue
+            x = asarray(leaf, like.dtype)
+            if x.shape != (shape := like.shape[len(self._levels) :]):
+                raise ValueError(f"{self._name}: one of the {what} has shape {x.shape}, but its value {shape}")
+            checked.append(spelled_out(x, self._levels))
+        return checked
+
+    def __call__(self, cotangents: Any, *, last_use: bool = False) -> tuple[Any, ...]:
+        seeds = self._seeds(cotangents)
+        pairs = [(y, seed) for y, seed in zip(self._outputs, seeds) if y is not None and seed is not None]
+        has_history = any(unwrapped(seed)._edge for _, seed in pairs)
+        create_graph = RECORDING.get() and (self.is_open or has_history)
+        targets = {x._edge for x in self._inputs if x is not None and x._edge}
+        outputs, grads = [y for y, _ in pairs], [seed for _, seed in pairs]
+        found = differentiate(outputs, grads, targets, create_graph or not last_use, create_graph)
+        gradients = [
+            x if x is None else wrapped(found[x._edge] if x._edge in found else zeros_like(x), self._levels)
+            for x in self._inputs
+        ]
+        result: tuple[Any, ...] = tree.unflatten(self._in_structure, gradients)
+        return result
+
+
+def _variable(x: Tensor, leaf: tape.Node | None) -> Tensor:
+    """The value of `x` at a new node, which leads on to `leaf` or else to the history of `x`."""
+    return (x if leaf is None else wrap(x._read(), (leaf, 0))).reshape(x.shape)
+
+
+def _reaches_outside(results: list[Tensor | None], start: int, own_leaves: set[Any]) -> bool:
+    ends = [y._edge[0] for y in results if y is not None and y._edge]
+    inside = tape.ancestors(ends, start)
+    nodes = [*ends, *[edge[0] for node in inside for edge in node.parents if edge]]
+    return any(node.time < start or (node.op is None and node not in own_leaves) for node in nodes)
+
+
+def _detached(leaf: Any) -> Any:
+    return independent(leaf.detach()) if isinstance(leaf, Tensor) else leaf
+
+
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`f(*primals)`, and a function from cotangents of that to a tuple of cotangents of the primals.
+
+    With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
+
+    >>> y, pullback = mg.vjp(mg.square, mg.tensor([1.0, 2.0]))
+    >>> pullback(mg.tensor([1.0, 10.0]))
+    (Tensor([ 2., 40.]),)
+    """
+    pullback = _Pullback("vjp", f, primals, has_aux)
+    return (pullback.out, lambda cotangents: pullback(cotangents), *[pullback.aux] * has_aux)
+
+
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)`, and its derivative in the direction of `tangents`. With `has_aux`, `aux` comes third.
+
+    >>> mg.jvp(mg.square, (3.0,), (1.0,))
+    (Tensor(9.), Tensor(6.))
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
+    pullback = _Pullback("jvp", f, primals, has_aux)
+    ones = tree.map_leaves(lambda y: ones_like(y) if _is_float(y) else None, pullback.out)
+    if not any(map(_is_float, pullback.out_leaves)):
+        return (pullback.out, ones, *[pullback.aux] * has_aux)
+    has_history = any(isinstance(t, Tensor) and unwrapped(t)._edge for t in tree.flatten(tangents)[0])
+    # The pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward.
+    # That holds at any point but zero, where the tape takes elements for unused.
+    with nullcontext() if pullback.is_open or has_history else no_grad():
+        (pushed,) = _Pullback("jvp", pullback, (ones,), False)(tuple(tangents))
+    return (pullback.out, pushed, *[pullback.aux] * has_aux)
+
+
+def _pullback_of(
+    name: str, f: Callable[..., Any], argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Pullback:
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= number < len(args) for number in numbers):
+        raise TypeError(f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments")
+    numbers = [number % len(args) for number in numbers]
+    if len(set(numbers)) < len(numbers):
+        raise ValueError(f"{name}: an argument is repeated in argnums {argnums}")
+
+    def of_chosen(*chosen: Any) -> Any:
+        replaced = dict(zip(numbers, chosen))
+        return f(*[replaced.get(number, given) for number, given in enumerate(args)], **kwargs)
+
+    return _Pullback(name, of_chosen, [args[number] for number in numbers], has_aux)
+
+
+def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the value of the scalar function `f` and its `grad`.
+
+    With `has_aux`, `f` returns `(value, aux)`, and the result is `((value, aux), gradient)`.
+    """
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        pullback = _pullback_of("grad", f, argnums, has_aux, args, kwargs)
+        value = pullback.out
+        if not isinstance(value, Tensor) or value.shape != () or not _is_float(value):
+            found = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
+            raise TypeError(f"grad needs a function that returns one float, not {found}; for more, use mg.jacobian")
+        gradients = pullback(ones_like(value), last_use=True)
+        return (value, pullback.aux) if has_aux else value, gradients[0] if isinstance(argnums, int) else gradients
+
+    return evaluate
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the gradient of the scalar function `f` in the arguments numbered `argnums`.
+
+    An argument may be a tensor, an array, a float, or nested lists, tuples and dicts of those, and its
+    gradient is nested likewise. With `has_aux`, `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
+
+    >>> mg.grad(mg.grad(lambda x: x**3))(2.0)
+    Tensor(12.)
+    """
+    both = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return evaluate
+
+
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives every derivative of `f`, with the shape of the result followed by the argument's.
+
+    It takes one backward pass, batched over the elements of the result. The options are those of `grad`.
+
+    >>> mg.jacobian(mg.cumsum)(mg.zeros(2))
+    Tensor([[1., 0.],
+            [1., 1.]])
+    """
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        pullback = _pullback_of("jacobian", f, argnums, has_aux, args, kwargs)
+
+        def block(position: int, y: Tensor) -> Any:
+            def row(unit: Tensor) -> Any:
+                cotangents = [unit if at == position else None for at in range(len(pullback.out_leaves))]
+                gradients = pullback(tree.unflatten(pullback.out_structure, cotangents))
+                return gradients[0] if isinstance(argnums, int) else gradients
+
+            rows = vmap(row)(eye(y.size, dtype=y.dtype).reshape(y.size, *y.shape))
+            return tree.map_leaves(lambda x: x if x is None else independent(x.reshape(y.shape + x.shape[1:])), rows)
+
+        blocks = [block(position, y) if _is_float(y) else None for position, y in enumerate(pullback.out_leaves)]
+        result = tree.unflatten(pullback.out_structure, blocks)
+        return (result, pullback.aux) if has_aux else result
+
+    return evaluate
+
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives every second derivative of `f`: the `jacobian` of its `jacobian`."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -1,0 +1,53 @@
+"""`functional_call`: a module as a function of its tensors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import tree
+from ..autograd.creation import asarray
+from ..autograd.mode import TRACE
+from ..autograd.snapshot import Snapshot
+from ..autograd.tensor import Tensor, independent
+from .module import Module
+
+
+def functional_call(
+    module: Module, tensors: Mapping[str, Any], args: Any = (), kwargs: Mapping[str, Any] | None = None
+) -> Any:
+    """Call `module` with the named parameters and buffers replaced by `tensors`, differentiably.
+
+    The module is left as it was, even on an error. What it writes to a replaced buffer goes to the replacement.
+
+    >>> mg.functional_call(nn.Linear(2, 1), {"weight": mg.ones((1, 2)), "bias": mg.zeros(1)}, (mg.ones(2),))
+    Tensor([2.])
+    """
+    own = module._state(everything=True)
+    if unknown := [name for name in tensors if name not in own]:
+        raise KeyError(f"functional_call: the module has no {unknown}; it has {list(own)}")
+    replacements: dict[Tensor, Tensor] = {}
+    for name, given in tensors.items():
+        new = replacements.setdefault(own[name], value := asarray(given))
+        if new.shape != own[name].shape:
+            raise ValueError(f"functional_call: {name!r} has shape {own[name].shape}, not {new.shape}")
+        if new is not value and new._data is not value._data:
+            raise ValueError(f"functional_call: {name!r} is tied to another tensor that was given another value")
+
+    # The module keeps its own objects, so ties and `parameters()` hold. To any trace they pass for its own.
+    before = {tensor: (tensor._data, tensor._edge, tensor._born_in) for tensor in replacements}
+    during = {tensor: (new._read(), new._edge, TRACE.get()) for tensor, new in replacements.items()}
+    _install(during)
+    try:
+        result = module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        result = tree.map_leaves(lambda y: independent(y) if isinstance(y, Tensor) and y in during else y, result)
+        written = {new: independent(old) for old, new in replacements.items() if old._data is not during[old][0]}
+    finally:
+        _install(before)
+    for tensor, value in written.items():
+        if not isinstance(tensor, Snapshot):
+            tensor._rebind(value)
+    return result
+
+
+def _install(states: dict[Tensor, tuple[Any, ...]]) -> None:
+    for tensor, state in states.items():
+        tensor._data, tensor._edge, tensor._born_in = state

@@ -1,0 +1,69 @@
+"""`checkpoint` against the same function without it."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad import nn
+
+
+def plainly(f, *args):
+    return f(*args)
+
+
+def test_gradients_draws_and_writes_are_those_of_a_plain_call():
+    def run(call):
+        mg.random.seed(0)
+        layer, own, counter, calls = nn.Linear(4, 4), mg.random.default_rng(1), mg.zeros(()), []
+
+        def block(x, scale):
+            calls.append(None)
+            counter[...] += 1
+            return {"y": layer(x).tanh() * mg.random.bernoulli(0.7, x.shape) * own.uniform() * counter * scale}
+
+        x, scale = mg.random.normal(size=(3, 4)).requires_grad_(), np.full(4, 2, np.float32)
+        loss = call(block, call(block, x, scale)["y"], scale)["y"].sum()
+        scale[:] = 0
+        with mg.no_grad():
+            layer.weight *= 3  # the tape must keep the old value
+        loss.backward()
+        return len(calls), [x.grad, layer.weight.grad, layer.weight, counter, mg.random.uniform(), own.uniform()]
+
+    (calls, actual), (_, expected) = run(mg.checkpoint), run(plainly)
+    assert calls == 4
+    for a, b in zip(actual, expected):
+        assert_array_equal(a.numpy(), b.numpy())
+
+
+def test_intermediate_values_are_not_kept():
+    def chain(x):
+        for _ in range(20):
+            x = mg.sin(x)
+        return x
+
+    x, held = mg.ones(100_000, requires_grad=True), []
+    for call in mg.checkpoint, plainly:
+        tracemalloc.start()
+        y = call(chain, x)
+        held.append(tracemalloc.get_traced_memory()[0] / (4 * y.size))
+        tracemalloc.stop()
+    assert held[0] < 1.5 and held[1] > 19
+
+
+@pytest.mark.parametrize("transform", [mg.hessian, mg.vmap, lambda f: mg.jit(mg.grad(f), strict=True)])
+def test_it_nests_and_composes_with_transforms(transform):
+    def f(call):
+        return lambda x: call(lambda u: call(mg.sin, u * x) ** 2, x).sum()
+
+    x = np.array([0.3, 0.7])
+    assert_allclose(transform(f(mg.checkpoint))(x), transform(f(plainly))(x))
+
+
+def test_a_function_that_changes_its_mind_is_an_error():
+    functions = iter([mg.sin, mg.cos])
+    y = mg.checkpoint(lambda x: next(functions)(x), mg.ones((), requires_grad=True))
+    with pytest.raises(RuntimeError, match="something else"):
+        y.backward()
