@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, da
 
 import numpy as np
 
+from .devices import DEVICE_ARRAYS, on_device, together
 from .dtypes import DType, as_dtype
 
-# What ops compute on: a NumPy array or scalar, or an `Operand`. No static type covers them all.
+# What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
@@ -115,7 +116,7 @@ class Op:
         for x in inputs:
             if isinstance(x, Operand):
                 return x._apply(self, inputs)
-        return self._run(*inputs)
+        return self._run(*(together(inputs) if DEVICE_ARRAYS else inputs))
 
     def _run(self, *inputs: Array) -> Any:
         """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
@@ -135,20 +136,20 @@ class Op:
             ) from error
 
     def _owned(self, result: Any) -> Array:
-        array = np.asarray(result)
+        array = result if on_device(result) else np.asarray(result)
         if array.dtype.kind in "OSU":
             raise TypeError(f"{self._name} must return an array or a tuple of arrays, not {result!r}")
         return array.astype(as_dtype(array.dtype))
 
 
 def read_only(value: Any) -> Any:
-    """A view of an array, or of each array in a tuple, that refuses writes."""
+    """A view of an array, or of each array in a tuple, that refuses writes. A device has only copies to offer."""
     if isinstance(value, tuple):
         return tuple(map(read_only, value))
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
-    return value
+    return value.copy() if on_device(value) else value
 
 
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import dtypes
-from ..devices import check_device
+from ..devices import DEVICE_ARRAYS, beside, check_device, is_array, on_device, to_host, together
 from ..dtypes import DTypeLike, as_dtype
 from ..errors import warn
 from ..op import Array, Op, Primitive, Spec, read_only
@@ -48,9 +48,9 @@ class Tensor(Methods):
         check_device(device)
         value = operand(data, None if dtype is None else as_dtype(dtype))
         if isinstance(value, Tensor):
-            array = (value if type(value._data) is np.ndarray else value.detach())._read()
+            array = (value if is_array(value._data) else value.detach())._read()
         else:
-            array = operands.keeping_broadcast(lambda part: np.array(part, order="C"), value)
+            array = operands.keeping_broadcast(lambda part: part.copy(order="C"), value)
         self._data, self._edge, self._grad, self._sources = array, None, None, ()
         self._born_in = TRACE.get()
         if requires_grad:
@@ -80,6 +80,8 @@ class Tensor(Methods):
                 is_usual = False
                 arrays.append(x)
                 parents.append(None)
+        if DEVICE_ARRAYS and any(map(on_device, arrays)):
+            arrays = _on_one_device(op, inputs, arrays)
         out = op._run(*arrays) if is_usual else op(*arrays)
         if trace is not None:
             out = trace.record(op, arrays, out)
@@ -127,8 +129,8 @@ class Tensor(Methods):
         notes = (f", shape={self.shape}" if not self.size and self.ndim > 1 else "") + notes
         notes += ", requires_grad=True" if self._edge else ""
         name = type(self).__name__
-        is_real = isinstance(self._data, np.ndarray)
-        content = np.array2string(self._data, separator=", ", prefix=name + "(") if is_real else repr(self._data)
+        data = to_host(self._data)
+        content = np.array2string(data, separator=", ", prefix=name + "(") if is_array(data) else repr(data)
         return f"{name}({content}{notes})"
 
     def __format__(self, spec: str) -> str:
@@ -154,7 +156,7 @@ class Tensor(Methods):
 
     def numpy(self) -> NDArray[Any]:
         """The value as a read-only array, without a copy."""
-        array: NDArray[Any] = read_only(self._export(".numpy()"))
+        array: NDArray[Any] = read_only(to_host(self._export(".numpy()")))
         return array
 
     def item(self) -> Any:
@@ -229,7 +231,7 @@ class Tensor(Methods):
             )
         parsed, values, arrays, shape = index.assignment(self, key, value)
         if parsed is None:
-            result = values if isinstance(values, Tensor) else Tensor(values)
+            result = values if isinstance(values, Tensor) else Tensor(beside(self._data, values))
             if (self._edge or result._edge) and RECORDING.get():
                 # A node of its own; and the old value stays connected, with a gradient of zero.
                 result = index.Assign(False, ())(self, result)
@@ -380,6 +382,13 @@ def _recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) ->
     return tuple(results) if several else results[0]
 
 
+def _on_one_device(op: Op, inputs: Sequence[Any], arrays: list[Array]) -> list[Array]:
+    """The arrays, with constants moved to the device, where the backward rule will need them too."""
+    if any(isinstance(x, Tensor) and not on_device(array) for x, array in zip(inputs, arrays)):
+        raise ValueError(f"{op._name}: the tensors are on different devices")
+    return together(arrays)
+
+
 def _pins_much(view: Array) -> bool:
     """Whether keeping this view would keep far more alive, and force a copy of all that at its next write."""
     return type(view.base) is np.ndarray and view.base.size > operands.LARGE and view.base.size > 8 * view.size
@@ -389,7 +398,7 @@ def _to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views:
     """What the tape keeps of the inputs."""
     saved = []
     for given, array in zip(inputs, arrays):
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray) or type(array) in DEVICE_ARRAYS:
             if not op._reads_inputs and dtypes.is_float(array.dtype):
                 array = Spec(array.shape, array.dtype)
             elif given is array or (may_copy_views and _pins_much(array)):  # the user may change theirs
@@ -432,7 +441,7 @@ class HookHandle:
 
 
 def _lift(saved: Any, edge: Edge | None) -> Any:
-    return wrap(saved, edge) if isinstance(saved, np.ndarray) else saved
+    return wrap(saved, edge) if is_array(saved) else saved
 
 
 def _seed(output: Tensor, grad: Any) -> Array:
@@ -442,8 +451,10 @@ def _seed(output: Tensor, grad: Any) -> Array:
                 f"the gradient of a result of shape {output.shape} needs a `grad` of that shape; "
                 "or reduce the result first, with .sum() or .mean()"
             )
-        return wrap(np.array(1, output.dtype, ndmin=output.ndim))
+        return wrap(np.array(1, output.dtype, ndmin=output.ndim, like=output._data))
     seed: Tensor = cast(grad, output.dtype) if isinstance(grad, Tensor) else Tensor(grad, output.dtype)
+    if on_device(output._data) and type(seed._data) is np.ndarray and not seed._edge:
+        seed = wrap(beside(output._data, seed._data))
     _check_gradient("grad", seed, output)
     return seed
 
@@ -463,7 +474,7 @@ def differentiate(
     try:
         seeds = []
         for output, grad in zip(outputs, grads):
-            if not isinstance(output._data, np.ndarray):
+            if not is_array(output._data):
                 raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
+from ..devices import DEVICE_ARRAYS, on_device
 from ..dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
 from ..op import Array, Op, Operand, Spec
 from .axes import along, one_axis
@@ -104,13 +105,13 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 def operand(data: Any, dtype: DType | None = None) -> Array:
     """`data` as something that ops take. An array's memory may be shared."""
-    if isinstance(data, Operand):
+    if isinstance(data, Operand) or type(data) in DEVICE_ARRAYS:
         return data if dtype is None else cast(data, dtype)
     if isinstance(data, LateFloat):
         return cast(data.operand, dtype or dtypes.float32)
     if isinstance(data, (list, tuple)):
         held = _types_inside(data)
-        if any(issubclass(kind, (Operand, LateFloat)) for kind in held):
+        if any(issubclass(kind, (Operand, LateFloat, *DEVICE_ARRAYS)) for kind in held):
             return stack(data if dtype is None else [operand(item, dtype) for item in data])
         return _to_array(data, dtype, typed=any(issubclass(kind, (np.ndarray, np.floating)) for kind in held))
     if not hasattr(data, "__array__") and hasattr(data, "__dlpack__"):
@@ -194,7 +195,7 @@ def as_types(values: Sequence[Any], operands: Sequence[Any], dtype: DType) -> li
 
 def as_type(x: Any, dtype: DType) -> Array:
     """An operand or weak scalar in `dtype`. Scalars become NumPy's, which arrays on any device accept."""
-    if isinstance(x, Operand) or not is_weak(x):
+    if isinstance(x, Operand) or not is_weak(x) or on_device(x):
         return cast(x, dtype)
     if isinstance(x, LateFloat):
         return cast(x.operand, dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor
+from ..devices import on_device
 from ..op import QUIET, Array
 from ..ops.arithmetic import maximum
 from ..ops.elementwise import where
@@ -116,12 +117,13 @@ class Adam(Builtin):
         return [*params, *chain.from_iterable(map(dict.values, map(self.state.__getitem__, params)))]
 
     def _pack_state(self, params: list[Tensor], group: Group) -> tuple[list[Any], list[Pack], list[Tensor]]:
-        """Pack the parameters that have one type and have taken as many steps. 16-bit ones are left over."""
+        """Pack the parameters that have one type and have taken as many steps, unless 16-bit or off the host."""
         alike: defaultdict[Any, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
         for param in params:
             step, mean, _ = self._state_of(param, _STATE)
-            (alike[param.dtype, step.item()] if param.dtype == mean.dtype else others).append(param)
+            fits = param.dtype == mean.dtype and not on_device(param._data)
+            (alike[param.dtype, step.item()] if fits else others).append(param)
         packs = [
             Pack([run, *zip(*[self._state_of(param, _STATE) for param in run])])
             for same in alike.values()

@@ -12,6 +12,7 @@ from ..autograd.gradients import clear_gradients
 from ..autograd.mode import TRACE, enable_grad, no_grad
 from ..autograd.snapshot import Snapshot
 from ..autograd.tensor import Tensor, wrap
+from ..devices import beside
 from ..op import Array
 
 Group: TypeAlias = dict[str, Any]
@@ -150,7 +151,9 @@ class Builtin(Optimizer):
         return loaded
 
     def _new_state(self, param: Tensor, name: str) -> Tensor:
-        return wrap(np.zeros((), np.int64) if name == "step" else np.zeros(param.shape, dtypes.widened(param.dtype)))
+        if name == "step":
+            return wrap(np.zeros((), np.int64))
+        return wrap(beside(param._data, np.zeros(param.shape, dtypes.widened(param.dtype))))
 
     def _state_of(self, param: Tensor, names: tuple[str, ...]) -> list[Tensor]:
         """The named state of a parameter, which starts at zero."""
