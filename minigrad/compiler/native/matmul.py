@@ -16,6 +16,7 @@ from .machine import Target
 from .threads import SCRATCH_BYTES, task_count
 
 _DEPTH = 256  # of a panel, which then fills half of a 32 kB first-level cache
+_UNROLL = 4
 _BLOCK = 128  # rows and columns of a task's block, at most, before rounding up to whole tiles
 
 
@@ -37,6 +38,8 @@ def _blocking(m: int, n: int, k: int, dtype: DType, tasks: int, target: Target) 
     vectors_across = min(4 if target.is_arm else 2, math.ceil(n / lanes))
     # Three quarters of the registers hold sums; the rest hold operands.
     tile_rows, tile_columns = min(target.vector_registers * 3 // 4 // vectors_across, 12), vectors_across * lanes
+    if m <= 8 * tile_rows and m % tile_rows and m % (shorter := tile_rows * 2 // 3) == 0:
+        tile_rows = shorter  # a last tile of a row or two takes as long as one of these
     rows, columns = _even_share(m, _BLOCK, tile_rows), _even_share(n, _BLOCK, tile_columns)
     while math.ceil(m / rows) * math.ceil(n / columns) < tasks:
         if columns > tile_columns:  # first, since each block of rows copies the panels again
@@ -105,10 +108,18 @@ def _tile(module: Module, dtype: DType, height: int, strides: tuple[int, ...], s
     depth, front = code.parameters[3:]
     width = sizes.tile_columns
     sums = [Variable(code.constant(dtype, 0, width)) for _ in range(height)]
-    with code.loop(0, depth) as step:
+
+    def add_product(step: Any) -> None:
         factors, column = (panel + step * width).load(width), rows + step * strides[1]
         for row, total in enumerate(sums):
             total.value = factors.times_plus((column + row * strides[0]).load(), total.value)
+
+    unrolled = depth & -_UNROLL
+    with code.loop(0, unrolled, _UNROLL) as step:
+        for ahead in range(_UNROLL):
+            add_product(step + ahead)
+    with code.loop(unrolled, depth) as step:
+        add_product(step)
     with code.when(front > 0):
         for row, total in enumerate(sums):
             total.value += (block + row * sizes.columns).load(width)
