@@ -1,19 +1,21 @@
 """Matrix products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
+from ..errors import AxisError
 from ..op import Array, Fused, Primitive, Spec
 from .arithmetic import multiply
-from .axes import broadcast_shapes
+from .arrange import diagonal
+from .axes import ShapeLike, as_integer, broadcast_shapes, one_axis, several_axes
 from .batching import aligned
 from .numpy_api import implements
 from .operands import cast, operand, promote
-from .reduce import Sum
+from .reduce import Sum, sum
 from .shape import moveaxis
 
 
@@ -115,3 +117,53 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     if x.ndim == 2:
         return _affine(x, weight, bias)
     return _affine(_as_rows(x), weight, bias).reshape(*x.shape[:-1], weight.shape[0])
+
+
+@implements(np.outer)
+def outer(a: Array, b: Array) -> Array:
+    """The product of each element of `a` with each of `b`, both flattened."""
+    a, b = promote(a, b)
+    return multiply(a.reshape(a.size, 1), b.reshape(1, b.size))
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Array, b: Array, axes: int | Sequence[ShapeLike] = 2) -> Array:
+    """The sum of products over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
+    a, b = promote(a, b)
+    if not isinstance(axes, Iterable):
+        if not 0 <= (count := as_integer("tensordot", "axes", axes)) <= min(a.ndim, b.ndim):
+            raise AxisError(f"tensordot: shapes {a.shape} and {b.shape} do not have {count} axes to sum over")
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ValueError(f"tensordot: axes must be a number, or a pair with the axes of each operand, not {axes}")
+    of_a, of_b = several_axes("tensordot", axes[0], a.ndim), several_axes("tensordot", axes[1], b.ndim)
+    summed = [a.shape[axis] for axis in of_a]
+    if summed != [b.shape[axis] for axis in of_b]:
+        raise ValueError(f"tensordot: axes {of_a} of shape {a.shape} do not match axes {of_b} of shape {b.shape}")
+    a, b = moveaxis(a, of_a, range(-len(summed), 0)), moveaxis(b, of_b, range(len(summed)))
+    rows, columns, depth = a.shape[: a.ndim - len(summed)], b.shape[len(summed) :], math.prod(summed)
+    return matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(rows + columns)
+
+
+@implements(np.inner)
+def inner(a: Array, b: Array, /) -> Array:
+    a, b = promote(a, b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
+
+
+def conjugated(x: Array) -> Array:
+    return np.conj(x) if x.dtype.kind == "c" else x
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
+    a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in promote(a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
+    return matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0]
+
+
+@implements(np.trace)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The sum of `diagonal(a, offset, axis1, axis2)`. As in NumPy, the matrices lie along the first two axes."""
+    return sum(diagonal(a, offset, axis1, axis2), -1)

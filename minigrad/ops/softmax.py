@@ -8,13 +8,21 @@ from .. import dtypes
 from ..op import Array, Fused, Spec
 from .axes import one_axis
 from .elementwise import Discrete, drop_unused, where
-from .operands import cast, operand, widen
-from .reduce import SHORT_SUM, Sum, finite_max
+from .operands import cast, detach, operand, widen
+from .reduce import SHORT_SUM, Max, Sum, finite_max
 from .transcendental import exp, log
 
 
+def _shifted(x: Array, axis: int) -> Array:
+    """`x` less its largest element along `axis`, which cancels. Where that is `inf`, all others become `-inf`."""
+    if not x.shape[axis]:
+        return x
+    peak = Max((axis,), True)(detach(x))
+    return where(x == np.inf, 0, x - where(peak == -np.inf, 0, peak))
+
+
 def _log_softmax(x: Array, axis: int) -> Array:
-    shifted = x - finite_max(x, (axis,))
+    shifted = _shifted(x, axis)
     total = Sum((axis,), True)(exp(shifted))
     return shifted - log(where(total == 0, 1, total))
 
@@ -26,11 +34,11 @@ def log_softmax(input: Array, axis: int = -1) -> Array:
 
 
 def softmax(input: Array, axis: int = -1) -> Array:
-    """`exp(x) / sum(exp(x))` along `axis`. A row that is all `-inf` gives zeros."""
+    """`exp(x) / sum(exp(x))` along `axis`. A row that is all `-inf` gives zeros; entries of `inf` share it all."""
     x = operand(input)
-    wide, axes = widen(x), (one_axis("softmax", axis, x.ndim),)
-    weights = exp(wide - finite_max(wide, axes))
-    total = Sum(axes, True)(weights)
+    axis = one_axis("softmax", axis, x.ndim)
+    weights = exp(_shifted(widen(x), axis))
+    total = Sum((axis,), True)(weights)
     return cast(weights / where(total == 0, 1, total), dtypes.inexact(x.dtype))
 
 

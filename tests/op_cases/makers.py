@@ -19,10 +19,13 @@ class Data(NamedTuple):
     low: float = -3
     high: float = 3
     nan: bool = False
+    ridge: float = 0  # added along the diagonal, which makes matrices well conditioned
 
     def draw(self, rng, dtype, form):
         shape = () if form == "0-d" else [(0 if form == "empty" else 3) if size is N else size for size in self.shape]
         values = rng.uniform(self.low, self.high, shape)
+        if self.ridge and len(shape) > 1:
+            values += self.ridge * np.eye(*shape[-2:]) * np.arange(1, shape[-1] + 1)
         if np.dtype(dtype).kind != "f":
             return np.array(rng.random(shape) < 0.6 if dtype == "bool" else np.ceil(values), dtype)
         if self.nan:
@@ -66,14 +69,15 @@ def op(name, *arguments, ref=None, **options):
 
         return call
 
-    ours = getattr(mg, name, None) or getattr(F, name)
-    others = [None if ref else getattr(np, name), getattr(mg.Tensor, name, None)]
+    find = operator.attrgetter(name)  # it may be "linalg.solve"
+    ours = find(mg if hasattr(mg, name.split(".")[0]) else F)
+    others = [None if ref else find(np), getattr(mg.Tensor, name, None)]
     if inputs and arguments[0] is inputs[0]:
         flags["spellings"] = tuple(map(calling, filter(None, others)))
     elif inputs and not ref:
         flags["spellings"] = (calling(others[0]),)
     label = " ".join([name, *[f"{key}={value}" for key, value in options.items() if np.size(value) < 3]])
-    return Case(label, calling(ours), calling(ref or getattr(np, name)), inputs, **flags)
+    return Case(label, calling(ours), calling(ref or find(np)), inputs, **flags)
 
 
 def syntax(name, function, *inputs, **flags):

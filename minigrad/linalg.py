@@ -1,0 +1,20 @@
+"""Linear algebra on matrices and on stacks of them, along the last two axes.
+
+Integers give float32; 16-bit floats are computed in float32. The functions of `np.linalg` call these on tensors.
+"""
+
+from .autograd.public import public, public_any
+from .ops import decompositions, norms, solvers
+
+__all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
+
+norm = public(norms.norm)
+solve = public(solvers.solve)
+solve_triangular = public(solvers.solve_triangular)
+inv = public(solvers.inv)
+det = public(solvers.det)
+slogdet = public_any(solvers.slogdet)
+cholesky = public(decompositions.cholesky)
+eigh = public_any(decompositions.eigh)
+svd = public_any(decompositions.svd)
+qr = public_any(decompositions.qr)

@@ -1,0 +1,228 @@
+"""Cholesky, eigenvalue, singular value and QR decompositions, of matrices and of stacks of them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..op import Array, Spec
+from . import reduce
+from .arrange import tril, triu
+from .elementwise import where
+from .numpy_api import implements
+from .operands import detach
+from .product import conjugated, matmul
+from .shape import concatenate
+from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices, real_type
+
+
+def _mirrored(a: Array) -> Array:
+    """The symmetric matrix with the lower triangle of `a`."""
+    return tril(a) + conjugated(tril(a, -1)).mT
+
+
+def _folded(grad: Array) -> Array:
+    """The adjoint of `_mirrored`: each element below the diagonal stands for two."""
+    return tril(grad) + tril(grad.mT, -1)
+
+
+def _or_zeros(grad: Array | None, result: Array) -> Array:
+    return np.zeros_like(result) if grad is None else grad
+
+
+def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
+    """The gradient of the first `rank` columns of `basis`, and those. The others just turn to stay orthogonal."""
+    if basis.shape[-1] == rank:
+        return grad, basis
+    kept = basis[..., :rank]
+    return grad[..., :rank] - matmul(basis[..., rank:], matmul(grad[..., rank:].mT, kept)), kept
+
+
+def _over_gaps(numerator: Array, gaps: Array, values: Array) -> Array:
+    """`numerator / gaps`, but 0 where a gap between `values` is mere rounding.
+
+    The basis is arbitrary there, so a loss that is well defined does not change as it turns.
+    """
+    rounding = 4 * (2 + math.sqrt(values.shape[-1])) * float(np.finfo(values.dtype).eps)
+    closed = abs(detach(gaps)) <= rounding * reduce.finite_max(abs(detach(values)), (values.ndim - 1,))[..., None]
+    return where(closed, 0, numerator / where(closed, 1, gaps))
+
+
+class Cholesky(MatrixOp):
+    compute = staticmethod(np.linalg.cholesky)
+    _reads_inputs, _reads_output = False, True
+
+    def backward(self, grad: Array, out: Array, a: Spec) -> Array:
+        inner, divide = tril(matmul(out.mT, tril(grad))), SolveTriangular(False)
+        inner = where(diagonal_mask(out), inner / 2, inner)
+        return _folded(divide(out.mT, divide(out.mT, inner).mT))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    """The lower triangular `L` for which `L @ L.mT` is the positive definite `a`; with `upper`, `L.mT`.
+
+    Only that same triangle of `a` is read, so it gets the whole gradient, and the other zero.
+    """
+    a = matrices("cholesky", a)
+    return in_float32(Cholesky(), a.mT).mT if upper else in_float32(Cholesky(), a)
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class Eigh(MatrixOp):
+    lower: bool
+    _reads_inputs, _reads_output = False, True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.eigh(a, "L" if self.lower else "U")
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Spec) -> Array:
+        (for_values, for_vectors), (values, vectors) = grads, out
+        left = vectors * _or_zeros(for_values, values)[..., None, :]
+        if for_vectors is not None:
+            turn, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
+            left = left + matmul(vectors, _over_gaps((turn - turn.mT) / 2, gaps, values))
+        grad = _folded(matmul(left, vectors.mT))
+        return grad if self.lower else grad.mT
+
+    def infer(self, a: Spec) -> tuple[Spec, Spec]:
+        return Spec(a.shape[:-1], real_type(a)), Spec(a.shape, a.dtype)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Array, UPLO: str = "L") -> EighResult:
+    """The ascending `eigenvalues` of a symmetric matrix, and its `eigenvectors` as columns.
+
+    Only the triangle `UPLO` is read, so it gets the whole gradient, and the other zero.
+
+    Where eigenvalues repeat, the gradient is finite, and right for symmetric functions of them and for functions
+    of their whole eigenspace. It lacks the terms that would split them along other vectors, which matter to
+    `V @ diag(f(w)) @ V.mT` and to second derivatives.
+    """
+    if UPLO not in ("L", "U", "l", "u"):
+        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
+    return EighResult(*in_float32(Eigh(UPLO in "Ll"), matrices("eigh", a)))
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    return eigh(a, UPLO).eigenvalues
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class Svd(MatrixOp):
+    full: bool
+    _reads_inputs, _reads_output = False, True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.svd(a, self.full)
+
+    def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], a: Spec) -> Array:
+        (for_u, for_s, for_vh), (u, s, vh) = map(_or_zeros, grads, out), out
+        rank, row, column = s.shape[-1], s[..., None, :], s[..., None]
+        (for_u, u), (for_v, v) = _without_complement(for_u, u, rank), _without_complement(for_vh.mT, vh.mT, rank)
+        left = u * where(s == 0, 0, for_s)[..., None, :]  # a singular value has a kink at 0, like `abs`
+        if grads[0] is None and grads[2] is None:
+            return matmul(left, v.mT)
+        within_u, within_v = matmul(u.mT, for_u), matmul(v.mT, for_v)
+        turn_u, turn_v = within_u - within_u.mT, within_v - within_v.mT
+        together, opposed = _over_gaps(turn_u + turn_v, row - column, s), _over_gaps(turn_u - turn_v, row + column, s)
+        left = left + matmul(u, (together + opposed) / 2)
+        if a.shape[-2] > rank:
+            left = left + _over_gaps(for_u - matmul(u, within_u), row, s)
+        if a.shape[-1] > rank:
+            return matmul(left, v.mT) + matmul(u, _over_gaps(for_v - matmul(v, within_v), row, s).mT)
+        return matmul(left, v.mT)
+
+    def infer(self, a: Spec) -> tuple[Spec, ...]:
+        *stack, rows, columns = a.shape
+        rank = min(rows, columns)
+        u, vh = (rows, rows if self.full else rank), (columns if self.full else rank, columns)
+        return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a)), Spec((*stack, *vh), a.dtype)
+
+
+class Svdvals(MatrixOp):
+    """Leaves the vectors to the backward pass, if there is one."""
+
+    def compute(self, a: Array) -> Array:
+        return np.linalg.svd(a, compute_uv=False)
+
+    def backward(self, grad: Array, out: None, a: Array) -> Array:
+        return Svd(False).backward((None, grad, None), Svd(False)(a), a)
+
+    def infer(self, a: Spec) -> Spec:
+        return Svd(False).infer(a)[1]
+
+
+@implements(np.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    """`U`, the descending singular values `S`, and `Vh`; without `compute_uv`, `S` alone.
+
+    The extra vectors of `full_matrices` are any basis of their space, and the gradient is that of a loss which
+    depends on that space only. Repeated values are treated as in `eigh`; `U @ Vh` has the right gradient there.
+    """
+    a = matrices("svd", a, square=bool(hermitian))
+    a = _mirrored(a) if hermitian else a
+    return SVDResult(*in_float32(Svd(bool(full_matrices)), a)) if compute_uv else in_float32(Svdvals(), a)
+
+
+@implements(np.linalg.svdvals)
+def svdvals(a: Array, /) -> Array:
+    return svd(a, compute_uv=False)
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+class Qr(MatrixOp):
+    complete: bool
+    _reads_output = True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.qr(a, "complete" if self.complete else "reduced")
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
+        (for_q, for_r), (q, r), rank = map(_or_zeros, grads, out), out, min(a.shape[-2:])
+        (for_q, q), for_r = _without_complement(for_q, q, rank), triu(for_r[..., :rank, :])
+        if a.shape[-1] == rank:
+            return self._for_leading(for_q, for_r, q, r[..., :rank, :])
+        for_rest = for_r[..., rank:]  # these columns of `r` are just `q.mT @ a`
+        leading = self._for_leading(for_q + matmul(a[..., rank:], for_rest.mT), for_r[..., :rank], q, r[..., :rank])
+        return concatenate([leading, matmul(q, for_rest)], -1)
+
+    def _for_leading(self, for_q: Array, for_r: Array, q: Array, r: Array) -> Array:
+        """The gradient of the columns that determine `q`: NaN if they are dependent, unless it is unused."""
+        scaled = for_q + matmul(q, _mirrored(matmul(r, for_r.mT) - matmul(for_q.mT, q)))
+        anywhere = reduce.Any((r.ndim - 2, r.ndim - 1), True)
+        singular = anywhere(diagonal_mask(r) & (r == 0))
+        grad = SolveTriangular(False)(where(singular, diagonal_mask(r), r), scaled.mT).mT
+        return where(singular & (anywhere(for_q != 0) | anywhere(for_r != 0)), np.nan, grad)
+
+    def infer(self, a: Spec) -> tuple[Spec, Spec]:
+        *stack, rows, columns = a.shape
+        inner = rows if self.complete else min(rows, columns)
+        return Spec((*stack, rows, inner), a.dtype), Spec((*stack, inner, columns), a.dtype)
+
+
+@implements(np.linalg.qr)
+def qr(a: Array, mode: str = "reduced") -> Any:
+    """`Q` with orthonormal columns and the upper triangular `R`; with `mode="r"`, `R` alone.
+
+    The extra columns of `mode="complete"` are any basis of their space, and the gradient is that of a loss which
+    depends on that space only. There is a gradient only if the leading columns of `a` are independent.
+    """
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    result = QRResult(*in_float32(Qr(mode == "complete"), matrices("qr", a, square=False)))
+    return result.R if mode == "r" else result

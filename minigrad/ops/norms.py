@@ -1,0 +1,221 @@
+"""Norms, and dividing by them. Nothing overflows or underflows on the way to a result that can be represented."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..op import Array, Fused, Spec
+from .arithmetic import abs, add, maximum, multiply, no_slope, power, sign, sqrt, square
+from .axes import Axes, several_axes
+from .decompositions import svdvals
+from .elementwise import drop_unused, where
+from .numpy_api import implements
+from .operands import cast, detach, operand, widen
+from .reduce import Max, Min, Reduction, Sum
+from .shape import moveaxis, squeeze
+
+
+def _safe_scale(x: Array, axes: tuple[int, ...], at_least: float = 0) -> Array:
+    """A power of two, so that scaling by it is exact, after which the squares of `x` can be added up. Mostly 1."""
+    x, number, range_ = detach(x), x.dtype.type, np.finfo(x.dtype).maxexp
+    if not x.size:
+        return number(1)
+    peak = maximum(maximum(Max(axes, True)(x), -Min(axes, True)(x)), at_least)
+    large, small, step = (number(2.0 ** (range_ * eighths // 8)) for eighths in (3, -2, 5))
+    return cast(where(peak > large, 1 / step, where(peak < small, step, number(1))), x.dtype)
+
+
+class Norm(Reduction, Fused):
+    """`sum(abs(x) ** order) ** (1 / order)` of real floats."""
+
+    order: float
+    _reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        if self.order == 2:
+            total = Sum(self.axes, self.keepdims)(np.square(x))
+            if ((total > np.finfo(x.dtype).tiny ** 0.5) & (total < np.inf)).all():
+                return np.sqrt(total)
+        return self.decompose(x)
+
+    def decompose(self, x: Array) -> Array:
+        total = Sum(self.axes, True)
+        if self.order == 2:
+            scale = _safe_scale(x, self.axes)
+            squares = total(square(x * scale))
+            out = where(squares == 0, 0, sqrt(squares)) / scale
+        else:
+            x = abs(x)
+            dominant = (Max if self.order > 0 else Min)(self.axes, True)(detach(x)) if x.size else total(x)
+            unit = where((dominant > 0) & (dominant < np.inf), dominant, 1)
+            terms = power(where(x == 0, 0, x / unit), self.order)
+            out = power(total(terms), 1 / self.order) * unit
+        return out if self.keepdims else squeeze(out, self.axes)
+
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        grad, out = self.aligned(grad, x), self.aligned(out, x)
+        if self.order == 2:
+            slope = x / where(out == 0, np.inf, out)
+        else:
+            slope = where((x == 0) | (out == 0), 0, sign(x) * power(abs(x) / out, self.order - 1))
+        return drop_unused(grad, grad * slope)
+
+
+def _real(x: Array) -> Array:
+    """Floats fit for sums, with the magnitudes of `x`."""
+    return abs(x) if x.dtype.kind == "c" else widen(x)
+
+
+def _vector_norm(name: str, x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
+    """Of real floats, keeping the axes."""
+    if isinstance(ord, str) or ord != ord:
+        raise ValueError(f"{name}: ord={ord!r} is no norm of vectors; give a number")
+    axes = tuple(sorted(axes))
+    if ord == 0:
+        return Sum(axes, True)(where(x == 0, no_slope(x), 1))
+    if ord == 1 or (ord == math.inf and not x.size):
+        return Sum(axes, True)(abs(x))
+    if math.isinf(ord):
+        return (Max if ord > 0 else Min)(axes, True)(abs(x))
+    return Norm(axes, True, float(ord))(x)
+
+
+def _matrix_norm(x: Array, ord: Any, rows: int, columns: int) -> Array:
+    """A vector norm of the singular values, or of the norms of the rows or columns. Keeps the axes."""
+    if ord in (None, "fro", "f"):
+        return _vector_norm("norm", _real(x), 2, (rows, columns))
+    if ord in ("nuc", 2, -2):
+        values = svdvals(moveaxis(widen(x), (rows, columns), (-2, -1)))[..., None]
+        lengths, across = moveaxis(values, (-2, -1), (rows, columns)), rows
+    elif ord in (1, -1, math.inf, -math.inf):
+        within, across = (columns, rows) if math.isinf(ord) else (rows, columns)
+        lengths = _vector_norm("norm", _real(x), 1, (within,))
+    else:
+        raise ValueError(f"norm: ord={ord!r} is no norm of matrices; give 'fro', 'nuc', or plus or minus 1, 2 or inf")
+    return _vector_norm("norm", lengths, 1 if ord == "nuc" else ord * math.inf, (across,))
+
+
+def _finished(norms: Array, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    norms = norms if keepdims else squeeze(norms, axes)
+    return cast(norms, x.dtype) if dtypes.is_float(x.dtype) else norms
+
+
+@implements(np.linalg.norm)
+def norm(x: Array, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The norm of vectors along one axis, or of matrices along two; by default, the 2-norm of all elements.
+
+    It neither overflows nor underflows if the result can be represented. The slope at 0 is 0.
+
+    >>> mg.linalg.norm([3e-30, 4e-30])
+    Tensor(5.e-30)
+    """
+    x = operand(x)
+    axes = several_axes("norm", axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return _finished(_vector_norm("norm", _real(x), 2 if ord is None else ord, axes), x, axes, keepdims)
+    if len(axes) != 2:
+        raise ValueError(f"norm: axis={axis} of shape {x.shape} must be one axis for vectors, or two for matrices")
+    return _finished(_matrix_norm(x, ord, *axes), x, axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    x = operand(x)
+    axes = several_axes("vector_norm", axis, x.ndim)
+    return _finished(_vector_norm("vector_norm", _real(x), ord, axes), x, axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def normalize(x: Array, ord: float = 2, axis: Axes = None, eps: float = 1e-12) -> Array:
+    """`x / max(norm, eps)`, with the vector norm of the elements along the given axes, or of all.
+
+    >>> mg.normalize([[3, 4], [0, 0]], axis=1)
+    Tensor([[0.6, 0.8],
+            [0. , 0. ]])
+    """
+    x = operand(x)
+    wide, axes = widen(x), tuple(sorted(several_axes("normalize", axis, x.ndim)))
+    if not isinstance(ord, str) and ord > 0:  # the norm itself may be too large
+        scale = _safe_scale(_real(wide), axes, at_least=1)
+        wide, eps = wide * scale, eps * scale
+    return cast(wide / maximum(_vector_norm("normalize", _real(wide), ord, axes), eps), dtypes.inexact(x.dtype))
+
+
+class Standardize(Fused):
+    """`x / sqrt(sum(x * x) + eps)`, or if `centred`, `(x - mean) / sqrt(var + eps)`; and one over that root."""
+
+    axes: tuple[int, ...]
+    eps: float
+    centred: bool
+    _reads_inputs, _reads_output = False, True
+
+    def decompose(self, x: Array) -> tuple[Array, Array]:
+        scale = _safe_scale(x, self.axes, at_least=math.sqrt(self.eps))
+        out = x * scale
+        if self.centred:
+            out -= self._pooled(out)
+            out -= self._pooled(out)  # removes the rounding of the first mean
+        total = self._pooled(square(out)) + self.eps * scale * scale
+        root = where(total == 0, math.sqrt(self.eps) * scale, sqrt(total))  # for a huge constant, where `eps` is all
+        out /= root
+        return out, scale / root
+
+    forward = decompose  # on arrays, it works in place
+
+    def _pooled(self, x: Array) -> Array:
+        total = Sum(self.axes, True)
+        return total(x) / total.count(x) if self.centred else total(x)
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], x: Spec) -> Array:
+        (grad, for_factor), (result, factor) = grads, out
+        grad = np.zeros_like(result) if grad is None else grad
+        radial = self._pooled(drop_unused(grad, grad * result))
+        if for_factor is not None:  # only in higher derivatives
+            radial = radial + for_factor * factor / (Sum(self.axes, True).count(x) if self.centred else 1)
+        tangent = grad - drop_unused(radial, radial * result)
+        if self.centred:
+            tangent -= self._pooled(grad)
+        return drop_unused(tangent, tangent * factor)
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return Spec(x.shape, x.dtype), Sum(self.axes, True).infer(x)
+
+
+def _standardized(name: str, x: Array, axes: range, eps: float, *, centred: bool) -> Array:
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} is not defined for {x.dtype}")
+    if not axes or axes.stop > x.ndim:
+        raise ValueError(f"{name}: shape {x.shape} has no axis {axes.start}; the axes are (batch, channels, ...)")
+    if not eps >= 0:
+        raise ValueError(f"{name}: eps cannot be {eps}")
+    return Standardize(tuple(axes), float(eps), centred)(widen(x))[0]
+
+
+def l2_normalization(x: Array, mode: str = "instance", eps: float = 1e-10) -> Array:
+    """`x / sqrt(sum(x * x) + eps)` over all axes but 0; in `"channel"` mode over axis 1; in `"spatial"`, 2 and up."""
+    x = operand(x)
+    modes = {"instance": range(1, x.ndim), "channel": range(1, 2), "spatial": range(2, x.ndim)}
+    if mode not in modes:
+        raise ValueError(f"l2_normalization: mode must be 'instance', 'channel' or 'spatial', not {mode!r}")
+    return cast(_standardized("l2_normalization", x, modes[mode], eps, centred=False), dtypes.inexact(x.dtype))
+
+
+def instance_norm(x: Array, *, weight: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
+    """`(x - mean) / sqrt(var + eps)` over axes 2 and up, then times `weight` and plus `bias`, one for each channel."""
+    x = operand(x)
+    out, dtype = _standardized("instance_norm", x, range(2, x.ndim), eps, centred=True), dtypes.inexact(x.dtype)
+    for name, given, combine in ("weight", weight, multiply), ("bias", bias, add):
+        if given is not None:
+            each = operand(given)
+            if each.shape != x.shape[1:2]:
+                raise ValueError(
+                    f"instance_norm: a {name} of shape {each.shape} does not fit the channels of {x.shape}"
+                )
+            out, dtype = combine(out, each.reshape(-1, *[1] * (x.ndim - 2))), dtypes.common(dtype, each.dtype)
+    return cast(out, dtype)

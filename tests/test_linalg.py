@@ -1,0 +1,172 @@
+"""`mg.linalg` at singular matrices and repeated values, and its errors."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import LinAlgError
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad import linalg
+
+WEIGHTS = np.cos(np.arange(9.0) ** 2).reshape(3, 3)
+ROTATION = np.linalg.qr(WEIGHTS).Q
+# Equal exactly, and equal but for rounding.
+REPEATED = [np.diag([2.0, 2, 5]), ROTATION @ np.diag([2.0, 2, 5]) @ ROTATION.T]
+UNARY = [linalg.inv, linalg.det, linalg.slogdet, linalg.cholesky, linalg.eigh, linalg.svd, linalg.qr]
+both_modes = pytest.mark.parametrize("run", [lambda f: f, lambda f: mg.jit(f, strict=True)], ids=["eager", "jit"])
+
+
+def differences(f, a, step=1e-5):
+    steps = step * np.eye(a.size).reshape(-1, *a.shape)
+    return np.reshape([(f(a + h) - f(a - h)).item() / (2 * step) for h in map(mg.tensor, steps)], a.shape)
+
+
+def leibniz(a):
+    """The determinant as a polynomial."""
+    orders = itertools.permutations(range(len(a)))
+    return sum(round(np.linalg.det(np.eye(len(a))[list(p)])) * a[range(len(a)), list(p)].prod() for p in orders)
+
+
+@pytest.mark.parametrize(
+    "a", [np.arange(9.0).reshape(3, 3), np.ones((3, 3)), np.zeros((3, 3)), np.eye(3), np.zeros((1, 1)), WEIGHTS]
+)
+def test_det_has_three_derivatives_at_any_rank(a):
+    ours, reference = linalg.det, leibniz
+    for _ in range(3):
+        ours, reference = mg.jacobian(ours), mg.jacobian(reference)
+        assert_allclose(ours(a).numpy(), reference(a).numpy(), atol=1e-12)
+
+
+@both_modes
+def test_the_gradient_of_det_in_a_mixed_stack(run):
+    a = np.float32([[[1, 2], [2, 4]], [[1, 2], [3, 4]], [[1e-30, 0], [0, 2e-30]], [[np.nan, 1], [1, 1]]])
+    gradient = run(mg.grad(lambda a: linalg.det(a)[:3].sum()))(mg.tensor(a))
+    expected = [[[4, -2], [-2, 1]], [[4, -3], [-2, 1]], [[2e-30, 0], [0, 1e-30]], np.zeros((2, 2))]
+    assert_allclose(gradient.numpy(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("f", [lambda a: linalg.slogdet(a).logabsdet, lambda a: linalg.qr(a).Q])
+def test_a_singular_matrix_spoils_only_its_own_gradient_and_only_if_used(f):
+    a = np.stack([WEIGHTS, np.zeros((3, 3))])
+    alone = differences(lambda a: f(a).sum(), WEIGHTS)
+    for count, other in (1, 0), (2, np.nan):
+        gradient = mg.grad(lambda a, count=count: f(a)[:count].sum())(a)
+        assert_allclose(gradient.numpy(), [alone, np.full((3, 3), other)], atol=1e-7)
+
+
+def projection(vectors):
+    return (vectors @ vectors.mT * WEIGHTS).sum()
+
+
+@pytest.mark.parametrize("a", REPEATED)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda a: mg.log(linalg.eigh(a).eigenvalues).sum(),
+        lambda a: projection(linalg.eigh(a).eigenvectors[:, :2]),
+        lambda a: projection(linalg.eigh(a).eigenvectors[:, 2:]),
+        lambda a: mg.log(linalg.svd(a).S).sum(),
+        lambda a: projection(linalg.svd(a).U[:, 1:]),
+        lambda a: (linalg.svd(a).U @ linalg.svd(a).Vh * WEIGHTS).sum(),
+        lambda a: linalg.norm(a, "nuc"),
+    ],
+)
+def test_repeated_values_under_a_loss_that_needs_no_basis(loss, dtype, a):
+    assert_allclose(mg.grad(loss)(a.astype(dtype)).numpy(), differences(loss, a), atol=2e-6)
+
+
+@both_modes
+def test_the_identity(run):
+    def loss(a):
+        (values, vectors), (u, s, vh) = linalg.eigh(a), linalg.svd(a)
+        return (values**2).sum() + projection(vectors) + s.sum() + (u @ vh * WEIGHTS).sum()
+
+    expected = 3 * np.eye(3) + (WEIGHTS - WEIGHTS.T) / 2
+    assert_allclose(run(mg.grad(loss))(mg.eye(3)).numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (3, 3)])
+def test_the_leading_vectors_of_a_matrix_of_rank_one(shape):
+    def loss(a):
+        u, s, vh = linalg.svd(a)
+        return mg.sin(s[0] * mg.outer(u[:, 0], vh[0])).sum()
+
+    a = np.outer(np.arange(1.0, shape[0] + 1), np.cos(np.arange(shape[1])))
+    assert_allclose(mg.grad(loss)(a).numpy(), differences(loss, a), atol=1e-7)
+
+
+@pytest.mark.parametrize("f", [linalg.cholesky, lambda a: linalg.eigh(a).eigenvectors])
+def test_only_the_lower_triangle_is_read(f):
+    a = np.diag([2.0, 4, 7]) + np.tril(WEIGHTS)
+    spoiled, gradient = a + np.triu(np.full((3, 3), np.nan), 1), mg.grad(lambda a: f(a).sum())
+    assert_array_equal(gradient(spoiled).numpy(), np.tril(gradient(a).numpy()))
+
+
+@pytest.mark.parametrize(("lower", "trans"), list(itertools.product([False, True], "NTC")))
+def test_large_triangular_systems(lower, trans):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(101, 101)) + 1j * rng.normal(size=(101, 101)) + 20 * np.eye(101), rng.normal(size=(101, 2))
+    expected = scipy.linalg.solve_triangular(a, b, trans, lower)
+    a[np.triu_indices(101, 1) if lower else np.tril_indices(101, -1)] = np.nan
+    assert_allclose(linalg.solve_triangular(a, b, trans, lower).numpy(), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("f", UNARY, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("dtype", ["float16", "complex64"])
+def test_other_types_and_the_names_of_results(f, dtype):
+    a = np.array([[4, 1 - 1j], [1 + 1j, 3]], "complex64")
+    a = a if dtype == "complex64" else a.real
+    ours, expected = f(a.astype(dtype)), getattr(np.linalg, f.__name__)(a)
+    assert getattr(ours, "_fields", None) == getattr(expected, "_fields", None)
+    for x, y in zip(ours, expected) if isinstance(ours, tuple) else [(ours, expected)]:
+        assert_array_equal(x.numpy(), y.astype(dtype) if dtype == "float16" else y, strict=True)
+
+
+@pytest.mark.parametrize("f", [linalg.solve, linalg.solve_triangular])
+def test_a_list_keeps_its_digits_beside_float64(f):
+    assert f([[0.1]], np.ones(1)).item() == 10
+
+
+@pytest.mark.parametrize("f", UNARY, ids=lambda f: f.__name__)
+def test_a_vector_is_no_matrix(f):
+    with pytest.raises(LinAlgError, match=rf"{f.__name__}: shape \(3,\) is not"):
+        f(mg.ones(3))
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("f", "value", "message"),
+    [
+        (linalg.inv, 0, "inv: Singular"),
+        (lambda a: linalg.solve(a, a), 1, "solve: Singular"),
+        (lambda a: linalg.solve_triangular(a, a), 0, "solve_triangular: Singular"),
+        (linalg.cholesky, -1, "cholesky: Matrix is not positive definite"),
+        (linalg.svd, np.nan, "svd: SVD did not converge"),
+    ],
+)
+def test_failures_on_values(run, f, value, message):
+    f = run(f)
+    f(mg.eye(2))
+    with pytest.raises(LinAlgError, match=message):
+        f(mg.full((2, 2), value, "float32"))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: linalg.inv(mg.ones((2, 3))), "inv: .* square"),
+        (lambda: linalg.solve(mg.ones((5, 3, 3)), mg.ones((5, 3))), r"solve: .* use b\[..., None\]"),
+        (lambda: linalg.solve(mg.ones((5, 3, 3)), mg.ones((4, 3, 1))), "solve: .* do not broadcast"),
+        (lambda: linalg.solve_triangular(mg.eye(1), [1], trans="X"), "trans must be"),
+        (lambda: linalg.solve_triangular(mg.eye(1), [np.inf], check_finite=True), "inf or NaN"),
+        (lambda: linalg.eigh(mg.eye(2), "X"), "eigh: UPLO"),
+        (lambda: linalg.qr(mg.eye(2), "raw"), "qr: mode"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
