@@ -19,7 +19,7 @@ def report(steps: dict[str, Times], first_steps: dict[str, Times], imports: Time
         for contender, time in times.items()
         if isinstance(time, CannotRun)
     }
-    tables = [_table([["Step (ms)", *CONTENDERS], *rows]), _table([header, *_verdicts(steps, first_steps, imports)])]
+    tables = [table([["Step (ms)", *CONTENDERS], *rows]), table([header, *_verdicts(steps, first_steps, imports)])]
     return "\n\n".join([*tables, *failures])
 
 
@@ -51,7 +51,7 @@ def _milliseconds(time: float | CannotRun | None) -> str:
     return f"{time * 1e3:.{3 if time < 0.01 else 1}f}"
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
