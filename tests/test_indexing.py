@@ -111,12 +111,48 @@ def test_a_large_broadcast_stays_one(allocated):
     assert results[0][-1].tolist() == pytest.approx([0, 1, 2 * math.e**2, 2 * math.e**3])
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        np.s_[:, [3, 0], 1],
+        np.s_[5::2, None, [[1], [2]]],
+        np.s_[[7, 7]],
+        np.s_[..., [2, -1]],
+        np.s_[:0, [1]],
+        np.s_[:, [True, False, True, True]],
+        np.s_[3, np.broadcast_to([1, 2], (10**5, 2))],
+    ],
+)
+def test_a_large_broadcast_stays_one_through_indexing(index, allocated):
+    x, results = mg.broadcast_to(mg.tensor(counting((4, 3))), (10**5, 4, 3)), []
+    assert allocated(lambda: results.append(x[index])) < 10**5
+    assert_array_equal(results[0].numpy(), x.numpy()[index], strict=True)
+
+
+def test_an_empty_ellipsis_keeps_arrays_apart_in_a_large_broadcast():
+    x = np.broadcast_to(counting((4, 3)), (10**4, 4, 3))
+    assert_array_equal(mg.tensor(x)[:, [0, 1], ..., [2, 0]].numpy(), x[:, [0, 1], ..., [2, 0]], strict=True)
+
+
+def test_the_gradient_of_many_repeated_reads_keeps_every_term():
+    x = mg.zeros(3, requires_grad=True)
+    assert mg.gradients((0.1 * x[np.ones(10**6, int)]).sum(), x)[0].tolist() == [0, 10**5, 0]
+
+
 def read_rows(x):
     return sum((row * row).sum() for row in x)
 
 
 def gather_rows(x):
     return sum(x[[i, i]].sum() for i in range(len(x)))
+
+
+def unstack_rows(x):
+    return mg.stack([row * row for row in mg.unstack(x)]).sum()
+
+
+def split_rows(x):
+    return mg.concatenate([row * row for row in mg.split(x, len(x))]).sum()
 
 
 def write_rows(x):
@@ -133,10 +169,22 @@ def recur_over_rows(x):
     return y.sum()
 
 
-@pytest.mark.parametrize("loop", [read_rows, gather_rows, write_rows, recur_over_rows])
-def test_a_loop_over_rows_is_linear(loop, allocated):
+def overwrite_rows(x):
+    y = x.copy()
+    for i in range(1, len(x)):
+        y[i] = mg.tanh(y[i - 1])
+    return y.sum()
+
+
+READING, WRITING = [read_rows, gather_rows, unstack_rows, split_rows], [write_rows, recur_over_rows, overwrite_rows]
+
+
+@pytest.mark.parametrize(
+    ("loop", "create_graph"), [*[(loop, False) for loop in READING + WRITING], *[(loop, True) for loop in READING]]
+)
+def test_a_loop_over_rows_is_linear(loop, create_graph, allocated):
     def cost(rows):
         x = mg.zeros((rows, 4096), requires_grad=True)
-        return allocated(lambda: loop(x).backward())
+        return allocated(lambda: loop(x).backward(create_graph=create_graph))
 
     assert cost(80) < 5 * cost(20)  # 16 times, were it quadratic

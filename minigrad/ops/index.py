@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import dtypes
+from ..devices import is_array, on_device
 from ..op import Array, Primitive, Shape, Spec
 from . import keys
 from .axes import along, broadcasts_to, one_axis, with_size
 from .batching import aligned, all_mapped
-from .elementwise import where
+from .elementwise import Discrete, where
 from .keys import ARRAY, Key
 from .numpy_api import implements
-from .operands import as_type, cast, copy, is_weak, operand
+from .operands import LARGE, as_type, cast, collapsed, copy, is_weak, operand
+from .reduce import SHORT_SUM
 from .shape import BroadcastTo, Reshape, broadcast_to, moveaxis, ravel
 
 
@@ -33,7 +35,7 @@ class Erased(NamedTuple):
     arrays: tuple[Array, ...]
 
 
-class _BatchedKey:
+class BatchedKey:
     """A key, applied to each example of a batch. The examples' axis gets an index array of its own."""
 
     def __init__(self, key: Key, shape: Shape, arrays: Sequence[Array], mapped: Sequence[bool]) -> None:
@@ -63,7 +65,22 @@ class Index(Primitive):
     _reads_inputs = False
 
     def forward(self, x: Array, *arrays: Array) -> Array:
+        if arrays and on_device(x):
+            keys.check_range(self.key, x.shape, arrays)
+        if arrays and any(part.size > LARGE and 0 in part.strides for part in (x, *arrays)):
+            return self._keeping_broadcast(x, arrays)
         return x[keys.to_numpy(self.key, arrays)]
+
+    def _keeping_broadcast(self, x: Array, arrays: Sequence[Array]) -> Array:
+        """Reads once what a sliced axis of `x`, or an axis of an index array, only repeats."""
+        shape, strides = self.infer(x, *arrays).shape, iter(x.strides)
+        key = tuple(
+            (0, 1, 1) if entry is not keys.NEW_AXIS and not next(strides) and type(entry) is tuple else entry
+            for entry in keys.spelled_out(self.key, x.ndim)
+        )
+        if not math.prod(shape) or keys.picked_at(key, x.ndim) != keys.picked_at(self.key, x.ndim):
+            key = self.key  # an ellipsis that stands for no axis still keeps arrays apart
+        return np.broadcast_to(x[keys.to_numpy(key, [collapsed(array) for array in arrays])], shape)
 
     def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Patch]:
         return (Patch(self.key, grad, arrays),)
@@ -72,7 +89,7 @@ class Index(Primitive):
         x, *arrays = inputs
         if not mapped[0]:  # the examples are just one more axis of the index arrays
             return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.picked_at(self.key, x.ndim), 0)
-        each = _BatchedKey(self.key, x.shape, arrays, mapped[1:])
+        each = BatchedKey(self.key, x.shape, arrays, mapped[1:])
         return each.result(read(each.key, x, *each.arrays))
 
     def infer(self, x: Spec, *arrays: Spec) -> Spec:
@@ -102,7 +119,7 @@ class Update(Primitive):
     _reads_inputs = False
 
     def forward(self, x: Array, *inputs: Array) -> Array:
-        out = x if self.in_place else np.array(x, order="C")
+        out = x if self.in_place else x.copy() if is_array(x) else np.array(x)
         self.write(out, *inputs)
         return out
 
@@ -115,8 +132,13 @@ class Assign(Update):
 
     def write(self, out: Array, *inputs: Array) -> None:
         values, *arrays = inputs
-        if arrays:  # NumPy picks its order of writing by the strides, and the last write must win
-            values, *arrays = [np.asarray(array, order="C") for array in inputs]
+        if arrays and on_device(out):  # any write may win there, so all to one place get the last one's value
+            keys.check_range(self.key, out.shape, arrays)
+            if values.ndim:
+                _, last = _turns(self.key, out.shape, arrays)
+                values = np.broadcast_to(values, last.shape).ravel()[last]
+        elif arrays:  # NumPy picks its order of writing by the strides, and the last write must win
+            values, *arrays = [array if array.flags.c_contiguous else array.copy() for array in inputs]
         out[keys.to_numpy(self.key, arrays)] = values
 
     def backward(self, grad: Array, out: None, x: Spec, values: Spec, *arrays: Array) -> tuple[Any, ...]:
@@ -130,7 +152,7 @@ class Assign(Update):
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         x = all_mapped(inputs, mapped)[0]
-        each = _BatchedKey(self.key, x.shape, inputs[2:], mapped[2:])
+        each = BatchedKey(self.key, x.shape, inputs[2:], mapped[2:])
         return Assign(False, each.key)(x, each.values(inputs[1], mapped[1]), *each.arrays)
 
     def infer(self, x: Spec, values: Spec, *arrays: Spec) -> Spec:
@@ -143,6 +165,18 @@ def _check_fit(shape: Shape, target: Shape) -> None:
         raise ValueError(f"assign: values of shape {shape} do not broadcast to the selected shape {target}")
 
 
+def _turns(key: Key, shape: Shape, arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """For each element written at an index, its turn, and the last turn that writes to the same place."""
+    selected, index = keys.selected_shape(key, shape, arrays), keys.to_numpy(key, arrays)
+    last = np.zeros_like(arrays[0], np.int64, shape=shape) if on_device(arrays[0]) else np.empty(shape, np.int64)
+    turns = np.arange(math.prod(selected), like=last).reshape(selected)
+    if on_device(last):
+        np.maximum.at(last, index, turns)
+    else:
+        Assign(True, key).write(last, turns, *arrays)
+    return turns, last[index]
+
+
 class LastWrites(Primitive):
     """For each element written at an index, whether no later one overwrites it."""
 
@@ -150,15 +184,11 @@ class LastWrites(Primitive):
     shape: Shape
 
     def forward(self, *arrays: Array) -> Array:
-        shape = self.infer(*arrays).shape
-        turns = np.arange(math.prod(shape)).reshape(shape)
-        written = np.empty(self.shape, turns.dtype)
-        Assign(True, self.key).write(written, turns, *arrays)
-        return written[keys.to_numpy(self.key, arrays)] == turns
+        return np.equal(*_turns(self.key, self.shape, arrays))
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         shape = (all_mapped(inputs, mapped)[0].shape[0], *self.shape)
-        each = _BatchedKey(self.key, shape, inputs, mapped)
+        each = BatchedKey(self.key, shape, inputs, mapped)
         return each.result(LastWrites(each.key, shape)(*each.arrays))
 
     def infer(self, *arrays: Spec) -> Spec:
@@ -203,12 +233,13 @@ class AddAt(Update):
         for key, values, arrays in self.patches(inputs):
             if not arrays:
                 out[keys.to_numpy(key, arrays)] += values
-            elif len(arrays) == len(key) == out.ndim and out.flags.c_contiguous and values.size:
-                # NumPy has a fast path for one flat index. The read has checked the range already.
-                offsets = np.ravel_multi_index(arrays, out.shape, mode="wrap")
-                np.add.at(out.reshape(-1), offsets.ravel(), values.ravel())
+            elif out.dtype == dtypes.float32 and values.size > max(SHORT_SUM, out.size // 8):
+                # Many terms may meet in one element, and they are worth a pass over the whole.
+                total = out.astype(np.float64, order="C")
+                _add_at(total, key, values.astype(np.float64), arrays)
+                out[...] = total
             else:
-                np.add.at(out, keys.to_numpy(key, arrays), values)
+                _add_at(out, key, values, arrays)
 
     def backward(self, grad: Array, out: None, x: Spec, *inputs: Array) -> tuple[Any, ...]:
         grads = [grad]
@@ -220,13 +251,39 @@ class AddAt(Update):
         x = all_mapped(inputs, mapped)[0]
         new_keys, new_inputs = [], []
         for patch, flags in zip(self.patches(tuple(inputs[1:])), self.patches(tuple(mapped[1:]))):
-            each = _BatchedKey(patch.key, x.shape, patch.arrays, flags.arrays)
+            each = BatchedKey(patch.key, x.shape, patch.arrays, flags.arrays)
             new_keys.append(each.key)
             new_inputs += [each.values(patch.values, flags.values), *each.arrays]
         return AddAt(False, tuple(new_keys))(x, *new_inputs)
 
     def infer(self, x: Spec, *inputs: Spec) -> Spec:
         return Spec(x.shape, x.dtype)
+
+
+def _add_at(out: Array, key: Key, values: Array, arrays: Sequence[Array]) -> None:
+    if len(arrays) == len(key) == out.ndim and out.flags.c_contiguous and values.size:
+        # NumPy has a fast path for one flat index. The range has been checked already.
+        offsets = np.ravel_multi_index(arrays, out.shape, mode="wrap")
+        np.add.at(out.reshape(-1), offsets.ravel(), values.ravel())
+    else:
+        np.add.at(out, keys.to_numpy(key, arrays), values)
+
+
+class CheckRange(Discrete):
+    """The indices as int64, or an `IndexError` in the name of a function."""
+
+    function: str
+    start: int
+    stop: int
+
+    def compute(self, indices: Array) -> Array:
+        wrong = indices[(indices < self.start) | (indices >= self.stop)]
+        if wrong.size:
+            raise IndexError(f"{self.function}: index {wrong[0]} is out of range for size {self.stop}")
+        return indices.astype(np.int64)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(inputs[0].shape, dtypes.int64)
 
 
 def as_indices(name: str, indices: Any) -> Array:

@@ -103,6 +103,15 @@ def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
     return tuple(index) if REST in key else (*index, ...)
 
 
+def check_range(key: Key, shape: Shape, arrays: Sequence[Array]) -> None:
+    """Refuse an index array that is out of range, as NumPy does. A device would wrap around."""
+    entries = [entry for entry in spelled_out(key, len(shape)) if entry is not NEW_AXIS]
+    for axis, array in zip([axis for axis, entry in enumerate(entries) if entry == ARRAY], arrays):
+        wrong = array[(array < -shape[axis]) | (array >= shape[axis])]
+        if wrong.size:
+            raise IndexError(f"index {wrong[0]} is out of range for axis {axis} of shape {shape}")
+
+
 def spelled_out(key: Key, ndim: int) -> Key:
     """`key` with an entry for every axis, and no ellipsis."""
     at = key.index(REST) if REST in key else len(key)

@@ -1,17 +1,31 @@
 """Ops that rearrange elements without computing on them."""
 
 import math
+import operator
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from ..errors import AxisError
 from ..op import Array, Primitive, Shape, Spec
-from .axes import Axes, ShapeLike, along, as_integers, as_shape, broadcasts_to, one_axis, several_axes, with_size
+from .axes import (
+    Axes,
+    ShapeLike,
+    along,
+    as_integers,
+    as_shape,
+    broadcast_shapes,
+    broadcasts_to,
+    one_axis,
+    several_axes,
+    with_size,
+)
 from .batching import AlongAxis, aligned
 from .numpy_api import implements
-from .operands import operand, promote
+from .operands import LARGE, operand, promote
 
 
 class View(Primitive):
@@ -21,10 +35,22 @@ class View(Primitive):
     _is_view = True
 
 
+def _reshaped_broadcast(x: Array, shape: Shape) -> Array:
+    """A reshape maps runs of axes to runs of axes. Those that only repeat are kept out of NumPy's copy."""
+    ends = [list(accumulate(sizes, operator.mul)) for sizes in (x.shape, shape)]
+    cuts = sorted(set(ends[0]) & set(ends[1]))
+    old_runs, new_runs = [[bisect_left(cuts, end) for end in each] for each in ends]
+    varying = {run for run, size, stride in zip(old_runs, x.shape, x.strides) if stride and size > 1}
+    part = x[tuple([slice(None if run in varying else 1) for run in old_runs])]
+    return np.broadcast_to(part.reshape([size if run in varying else 1 for run, size in zip(new_runs, shape)]), shape)
+
+
 class Reshape(View):
     shape: Shape  # one size may be -1
 
     def forward(self, x: Array) -> Array:
+        if x.size > LARGE and 0 in x.strides:
+            return _reshaped_broadcast(x, self.infer(x).shape)
         return x.reshape(self.shape)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
@@ -110,6 +136,11 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     return Transpose(tuple([{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)]))(x)
 
 
+@implements(np.matrix_transpose)
+def _matrix_transpose(x: Array) -> Array:
+    return Transpose((*range(one_axis("matrix_transpose", -2, x.ndim)), x.ndim - 1, x.ndim - 2))(x)
+
+
 @implements(np.moveaxis)
 def moveaxis(x: Array, source: ShapeLike, destination: ShapeLike) -> Array:
     """`x` with the `source` axes moved to `destination`, and the others in their old order."""
@@ -143,6 +174,28 @@ class BroadcastTo(View):
 def broadcast_to(x: Array, shape: ShapeLike) -> Array:
     """`x` repeated to fill `shape`, without a copy."""
     return BroadcastTo(as_shape("broadcast_to", shape))(operand(x))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    parts = [operand(x) for x in arrays]
+    shape = broadcast_shapes("broadcast_arrays", *[part.shape for part in parts])
+    return tuple([BroadcastTo(shape)(part) for part in parts])
+
+
+def at_least(ndim: int, x: Array) -> Array:
+    """`x` with axes of size 1 in front, if it has fewer than `ndim`."""
+    x = operand(x)
+    return x if x.ndim >= ndim else Reshape((1,) * (ndim - x.ndim) + x.shape)(x)
+
+
+def _each_at_least(ndim: int, *arrays: Array) -> Array:
+    results = tuple([at_least(ndim, x) for x in arrays])
+    return results[0] if len(results) == 1 else results
+
+
+implements(np.atleast_1d)(partial(_each_at_least, 1))
+implements(np.atleast_2d)(partial(_each_at_least, 2))
 
 
 @implements(np.flip)
