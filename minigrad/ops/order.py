@@ -10,10 +10,10 @@ from ..op import Array, Spec
 from .axes import Axes, along, as_integer, one_axis, several_axes, with_size
 from .batching import AlongAxis
 from .elementwise import where
-from .index import getitem, index_along, take_along_axis
+from .index import getitem, index_along
 from .logic import isnan
 from .numpy_api import implements
-from .operands import cast, operand, widen
+from .operands import LARGE, cast, operand, widen
 from .reduce import Sum
 from .shape import concatenate, moveaxis, ravel, squeeze
 
@@ -39,7 +39,8 @@ def _ranks(x: Array, descending: bool) -> Array:
     """Unsigned integers in the order of `x`, with NaN highest and -0.0 equal to 0.0."""
     kind = dtypes.kind(x.dtype)
     if kind == "f":
-        x = np.add(x, 0, dtype=dtypes.widened(x.dtype), order="C")  # -0.0 + 0 is 0.0
+        wide = dtypes.widened(x.dtype)
+        x = np.add(x, 0, dtype=wide).astype(wide, order="C", copy=False)  # -0.0 + 0 is 0.0
         x[x != x] = np.nan  # of one sign and payload
     else:
         x = x.astype(f"{'i' if kind == 'i' else 'u'}{max(x.itemsize, 4)}", order="C")
@@ -58,7 +59,7 @@ def _stable_order(ranks: Array) -> Array:
         return np.argsort(ranks, kind="stable").astype(np.int64, copy=False)
     # With its index in the low half every word is unique, so NumPy's fastest sort is stable.
     words = np.left_shift(ranks, 32, dtype=np.uint64)
-    words |= np.arange(length, dtype=np.uint64)
+    words |= np.arange(length, dtype=np.uint64, like=words)
     words.sort()
     words &= 0xFFFFFFFF
     return words.view(np.int64)
@@ -70,9 +71,67 @@ def _lowest(ranks: Array, count: int) -> Array:
     chosen = ranks <= last
     if np.count_nonzero(chosen) > last.size * count:  # ties at the cut: the first ones get the places left
         tied = ranks == last
-        places = count - np.count_nonzero(ranks < last, axis=-1, keepdims=True)
+        places = count - np.count_nonzero(ranks < last, axis=-1)[..., None]
         chosen &= ~tied | (np.cumsum(tied, axis=-1) <= places)
     return (np.flatnonzero(chosen) % ranks.shape[-1]).reshape(*ranks.shape[:-1], count)
+
+
+def _offsets(indices: Array, length: int) -> Array:
+    """Where `indices` into rows of this length are, once those are flattened."""
+    rows = indices.shape[:-1]
+    return indices + (np.arange(math.prod(rows), like=indices) * length).reshape(*rows, 1)
+
+
+def _picked(rows: Array, indices: Array) -> Array:
+    """`np.take_along_axis` on the last axis, but faster where one flat index will do."""
+    if rows.flags.c_contiguous:
+        return rows.reshape(-1).take(_offsets(indices, rows.shape[-1]))
+    return np.take_along_axis(rows, indices, -1)
+
+
+def _candidates(rows: Array, descending: bool, count: int) -> Array | None:
+    """A few rising indices for each row, among which its first `count` are; `None` if ties or NaN hide them.
+
+    The row is dealt out to groups, and only the `count` groups with the best leaders can hold a winner.
+    """
+    *others, length = rows.shape
+    depth = math.isqrt(length // count)
+    groups = length // depth
+    dealt = rows[..., : depth * groups].reshape(*others, depth, groups)
+    leaders = dealt.max(-2) if descending else dealt.min(-2)
+    ranks = _ranks(leaders, descending)
+    best = ranks <= np.partition(ranks, count - 1)[..., count - 1 : count]
+    if np.count_nonzero(best) > math.prod(others) * count or (not descending and (leaders != leaders).any()):
+        return None
+    firsts = (np.flatnonzero(best) % groups).reshape(*others, 1, count)
+    members = (firsts + groups * np.arange(depth, like=rows)[:, None]).reshape(*others, depth * count)
+    undealt = np.arange(depth * groups, length, like=rows)
+    return np.concatenate([members, np.broadcast_to(undealt, (*others, undealt.size))], -1)
+
+
+def _one_by_one(ranks: Array, count: int) -> Array:
+    """The first `count` indices, by striking out the lowest rank each time. No rank may be all ones."""
+    found = []
+    for _ in range(count):
+        found.append(ranks.argmin(-1, keepdims=True))
+        ranks.reshape(-1)[_offsets(found[-1], ranks.shape[-1])] = np.iinfo(ranks.dtype).max
+    return np.concatenate(found, -1)
+
+
+def _first(rows: Array, descending: bool, count: int) -> Array:
+    """The first `count` indices of a stable sort of each row."""
+    length = rows.shape[-1]
+    if 0 < 64 * count <= length and rows.size > LARGE:
+        candidates = _candidates(rows, descending, count)
+        if candidates is not None:
+            return _picked(candidates, _first(_picked(rows, candidates), descending, count))
+    ranks = _ranks(rows, descending)
+    if not 0 < 2 * count < length:
+        return _stable_order(ranks)[..., :count]
+    if count <= 4 and dtypes.is_float(rows.dtype):
+        return _one_by_one(ranks, count)
+    chosen = _lowest(ranks, count)
+    return _picked(chosen, _stable_order(_picked(ranks, chosen)))
 
 
 class Argsort(AlongAxis):
@@ -82,16 +141,44 @@ class Argsort(AlongAxis):
     count: int
 
     def forward(self, x: Array) -> Array:
-        ranks = _ranks(np.moveaxis(x, self.axis, -1), self.descending)
-        if 0 < 2 * self.count < ranks.shape[-1]:
-            chosen = _lowest(ranks, self.count)
-            order = np.take_along_axis(chosen, _stable_order(np.take_along_axis(ranks, chosen, -1)), -1)
-        else:
-            order = _stable_order(ranks)[..., : self.count]
-        return np.moveaxis(order, -1, self.axis)
+        return _first(x.swapaxes(self.axis, -1), self.descending, self.count).swapaxes(self.axis, -1)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(with_size(x.shape, self.axis, self.count), dtypes.int64)
+
+
+class Pick(AlongAxis):
+    """The elements at indices from `Argsort`, which are in range and do not repeat within a row."""
+
+    _reads_inputs = False
+
+    def forward(self, x: Array, indices: Array) -> Array:
+        return _picked(x.swapaxes(self.axis, -1), indices.swapaxes(self.axis, -1)).swapaxes(self.axis, -1)
+
+    def backward(self, grad: Array, out: None, x: Spec, indices: Array) -> tuple[Array]:
+        return (Place(self.axis, x.shape[self.axis])(grad, indices),)
+
+    def infer(self, x: Spec, indices: Spec) -> Spec:
+        return Spec(indices.shape, x.dtype)
+
+
+class Place(AlongAxis):
+    """The reverse of `Pick`: rows of zeros, with the values at their indices."""
+
+    length: int
+    _reads_inputs = False
+
+    def forward(self, values: Array, indices: Array) -> Array:
+        values, indices = values.swapaxes(self.axis, -1), indices.swapaxes(self.axis, -1)
+        out = np.zeros((*values.shape[:-1], self.length), values.dtype, like=values)
+        out.reshape(-1)[_offsets(indices, self.length).ravel()] = values.ravel()
+        return out.swapaxes(self.axis, -1)
+
+    def backward(self, grad: Array, out: None, values: Spec, indices: Array) -> tuple[Array]:
+        return (Pick(self.axis)(grad, indices),)
+
+    def infer(self, values: Spec, indices: Spec) -> Spec:
+        return Spec(with_size(values.shape, self.axis, self.length), values.dtype)
 
 
 def _rows(name: str, x: Array, axis: int | None) -> tuple[Array, int]:
@@ -115,7 +202,7 @@ def sort(x: Array, axis: int | None = -1, *, descending: bool = False) -> Select
     """
     x, axis = _rows("sort", x, axis)
     indices = argsort(x, axis, descending=descending)
-    return Selection(take_along_axis(x, indices, axis), indices)
+    return Selection(Pick(axis)(x, indices), indices)
 
 
 @implements(np.sort)
@@ -165,9 +252,9 @@ def topk(
         raise ValueError(f"topk: there is no k-th element for k={k} along axis {axis} of shape {x.shape}")
 
     indices = Argsort(axis, bool(descending) == (k >= 0), found)(x)
-    index = index_along("topk", x.shape, indices, axis)
-    results = [getitem(x, index), indices]
+    results = [Pick(axis)(x, indices), indices]
     if flat_indices:
+        index = index_along("topk", x.shape, indices, axis)
         results.append(sum(part * math.prod(x.shape[each + 1 :]) for each, part in enumerate(index)))
     if padding:
         shape = with_size(x.shape, axis, 1 if kth_only else padding)
