@@ -5,13 +5,14 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from .. import dtypes
-from ..devices import check_device
+from ..devices import beside, check_device, on_device
 from ..dtypes import DType, DTypeLike, as_dtype
-from ..op import Array
-from ..ops.axes import ShapeLike, as_shape
+from ..op import Array, Spec
+from ..ops.axes import ShapeLike, as_integer, as_shape
+from ..ops.elementwise import where
 from ..ops.numpy_api import implements
 from ..ops.operands import cast, is_weak, operand, result_type
-from ..ops.shape import broadcast_to
+from ..ops.shape import broadcast_arrays, broadcast_to
 from .tensor import Tensor, wrap
 
 
@@ -23,6 +24,15 @@ class Placement(TypedDict, total=False):
 def _fresh(array: Array, *, requires_grad: bool = False, device: str | None = None) -> Tensor:
     check_device(device)
     return wrap(array).requires_grad_(requires_grad)
+
+
+def _derived(result: Tensor, *, requires_grad: bool = False, device: str | None = None) -> Tensor:
+    check_device(device)
+    return result.requires_grad_(result.requires_grad or requires_grad)
+
+
+def _content(x: Array) -> Array:
+    return x._data if isinstance(x, Tensor) else x
 
 
 def _or(dtype: DTypeLike, default: DType = dtypes.float32) -> DType:
@@ -60,10 +70,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike = None, **placement: Unpack[Placemen
 def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike = None, **placement: Unpack[Placement]) -> Tensor:
     """A tensor filled with `fill_value`. If that is a tensor, the gradient flows back to it."""
     filled = broadcast_to(operand(fill_value, None if dtype is None else as_dtype(dtype)), shape)
-    if not isinstance(filled, Tensor):
-        return _fresh(np.array(filled, order="C"), **placement)
-    check_device(placement.get("device"))
-    return filled.copy().requires_grad_(filled.requires_grad or placement.get("requires_grad", False))
+    return _derived(filled.copy(), **placement) if isinstance(filled, Tensor) else _fresh(filled.copy(), **placement)
 
 
 @implements(np.full_like)
@@ -72,15 +79,18 @@ def full_like(
 ) -> Tensor:
     """`full` with the shape and type of `x`, unless others are given."""
     x = operand(x)
-    return full(x.shape if shape is None else shape, fill_value, _or(dtype, x.dtype), **placement)
+    fill_value = beside(_content(x), operand(fill_value, _or(dtype, x.dtype)))
+    return full(x.shape if shape is None else shape, fill_value, **placement)
 
 
-@implements(np.zeros_like)
+@implements(np.zeros_like, np.empty_like)
 def zeros_like(
     x: Any, dtype: DTypeLike = None, *, shape: ShapeLike | None = None, **placement: Unpack[Placement]
 ) -> Tensor:
     """Zeros with the shape and type of `x`, unless others are given."""
     x = operand(x)
+    if on_device(_content(x)):
+        return full_like(x, 0, dtype, shape=shape, **placement)
     return zeros(x.shape if shape is None else shape, _or(dtype, x.dtype), **placement)
 
 
@@ -106,16 +116,36 @@ def arange(
     return _fresh(cast(np.arange(*bounds), _or(dtype, result_type(*bounds))), **placement)
 
 
+@implements(np.linspace)
 def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, **placement: Unpack[Placement]
 ) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, float32 by default."""
-    return _fresh(np.linspace(start, stop, num, endpoint, dtype=_or(dtype)), **placement)
+    """`num` evenly spaced values from `start` to `stop`, float32 by default.
+
+    Bounds that are tensors get a gradient. They, and arrays, give the result their float type.
+    """
+    if (num := as_integer("linspace", "num", num)) < 0:
+        raise ValueError(f"linspace: num cannot be negative, but is {num}")
+    if is_weak(start) and is_weak(stop):
+        return _fresh(np.linspace(start, stop, num, endpoint, dtype=_or(dtype)), **placement)
+    common = dtypes.inexact(result_type(*[x if is_weak(x) else operand(x) for x in (start, stop)]))
+    start, stop = broadcast_arrays(*[operand(x, dtypes.common(common, dtypes.float64)) for x in (start, stop)])
+    steps = max(num - bool(endpoint), 1)
+    counts = np.arange(num, dtype=np.float64).reshape(num, *[1] * start.ndim)
+    points = where(counts == steps, stop, start + (stop - start) / steps * counts)
+    dtype = _or(dtype, common)
+    return _derived(asarray(points // 1 if dtypes.is_integer(dtype) else points, dtype), **placement)
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None, **placement: Unpack[Placement]) -> Tensor:
     """An `N` by `M` matrix with ones on the `k`-th diagonal, float32 by default."""
     return _fresh(np.eye(N, M, k, _or(dtype)), **placement)
+
+
+@implements(np.result_type)
+def _result_type(*values: Any) -> DType:
+    typed = [Spec((1,), as_dtype(x)) if isinstance(x, np.dtype | type | str) else x for x in values]
+    return result_type(*typed)
 
 
 implements(np.shape)(lambda x: x.shape)
