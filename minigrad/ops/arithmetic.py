@@ -1,5 +1,6 @@
 """Elementwise arithmetic, and the functions with kinks."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import DType
 from ..op import Array, Spec
-from .elementwise import Analytic, Elementwise, binary, unary, where
+from .elementwise import Analytic, Discrete, Elementwise, binary, unary, where
 from .numpy_api import implements
-from .operands import copy, operand, promote
+from .operands import cast, copy, operand, promote
 
 
 class Add(Elementwise):
@@ -160,8 +161,48 @@ class Abs(Elementwise):
         return grad * sign(x)
 
     def infer(self, *inputs: Spec) -> Spec:
-        (x,) = inputs
-        return Spec(x.shape, np.empty(0, x.dtype).real.dtype)
+        return Spec(inputs[0].shape, real_type(inputs[0].dtype))
+
+
+def real_type(dtype: DType) -> DType:
+    """The type of the parts of a complex type; any other is its own."""
+    return np.empty(0, dtype).real.dtype
+
+
+class Hypot(Analytic):
+    """`sqrt(a * a + b * b)` without overflow. Its slope at the origin is 0."""
+
+    compute = np.hypot
+    kinds = "f"
+    _reads_output = True
+
+    def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
+        length = where(out == 0, math.inf, out)
+        return lambda: grad * (a / length), lambda: grad * (b / length)
+
+
+class Copysign(Analytic):
+    """The magnitude of `a` with the sign of `b`. The slope in `b` is 0, and that in `a` is 0 at 0."""
+
+    compute = np.copysign
+    kinds = "f"
+
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
+        return lambda: grad * (sign(a) * copysign(1, b)), lambda: no_slope(grad)
+
+
+class ComplexPart(Discrete):
+    imaginary: bool
+
+    def compute(self, x: Array) -> Array:
+        return (x.imag if self.imaginary else x.real).copy()
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(inputs[0].shape, real_type(inputs[0].dtype))
+
+
+class Conjugate(Discrete):
+    compute = np.conjugate
 
 
 class Extreme(Elementwise):
@@ -169,8 +210,9 @@ class Extreme(Elementwise):
     _reads_output = True
 
     def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
-        share = where(a == b, grad * 0.5, grad)
-        return lambda: where((a == out) | (a != a), share, 0), lambda: where((b == out) | (b != b), share, 0)
+        a_wins, b_wins = (a == out) | (a != a), (b == out) | (b != b)
+        share = where(a_wins & b_wins, grad * 0.5, grad)
+        return lambda: where(a_wins, share, 0), lambda: where(b_wins, share, 0)
 
 
 class Maximum(Extreme):
@@ -227,14 +269,20 @@ square = unary(Square())
 sqrt = unary(Sqrt())
 sign = unary(Sign())
 abs = unary(Abs())
+hypot = binary(Hypot())
+copysign = binary(Copysign())
 maximum = binary(Maximum())
 minimum = binary(Minimum())
 relu = unary(Relu())
 
 
 @implements(np.clip)
-def clip(x: Array, min: Array = None, max: Array = None) -> Array:
+def clip(x: Array, min: Array = None, max: Array = None, *, a_min: Array = None, a_max: Array = None) -> Array:
     """`x` limited to the range from `min` to `max`; either may be `None`. The slope at the bounds is 1."""
+    if a_min is not None or a_max is not None:
+        if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+            raise TypeError("clip: a_min and a_max are other names for min and max; give each bound once")
+        min, max = min if a_min is None else a_min, max if a_max is None else a_max
     x = operand(x)
     if dtypes.is_integer(x.dtype):  # a bound beyond the range of the type limits nothing
         min = None if type(min) is int and min < np.iinfo(x.dtype).min else min
@@ -246,3 +294,54 @@ def clip(x: Array, min: Array = None, max: Array = None) -> Array:
     if max is not None:
         x = where((x > max) | (max != max), max, x)
     return x
+
+
+@implements(np.reciprocal)
+def reciprocal(x: Array, /) -> Array:
+    """`1 / x`; of integers, in float32, where NumPy truncates."""
+    return divide(1, operand(x))
+
+
+@implements(np.positive)
+def positive(x: Array, /) -> Array:
+    """`+x`, a copy."""
+    return copy(x)
+
+
+@implements(np.real)
+def real(x: Array, /) -> Array:
+    """The real part."""
+    x = operand(x)
+    return ComplexPart(False)(x) if x.dtype.kind == "c" else copy(x)
+
+
+@implements(np.imag)
+def imag(x: Array, /) -> Array:
+    """The imaginary part; zeros for real numbers."""
+    x = operand(x)
+    return ComplexPart(True)(x) if x.dtype.kind == "c" else where(False, x, False)
+
+
+@implements(np.conjugate)
+def conj(x: Array, /) -> Array:
+    """The complex conjugate."""
+    x = operand(x)
+    return Conjugate()(x) if x.dtype.kind == "c" else copy(x)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Array, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Array:
+    """A copy with NaN and the infinities replaced, the latter by default with the extremes of the type.
+
+    What is replaced has a gradient of zero.
+    """
+    x = operand(x)
+    if x.dtype.kind == "c":
+        re, im = (nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (real(x), imag(x)))
+        return add(re, multiply(cast(im, x.dtype), 1j))
+    if not dtypes.is_float(x.dtype):
+        return copy(x)
+    largest = np.nextafter(x.dtype.type(math.inf), x.dtype.type(0))  # np.finfo does not know bfloat16
+    result = where(x != x, nan, x)
+    result = where(x == math.inf, largest if posinf is None else posinf, result)
+    return where(x == -math.inf, -largest if neginf is None else neginf, result)

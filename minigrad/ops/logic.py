@@ -7,8 +7,10 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import DType
 from ..op import Array
+from .arithmetic import abs, add, multiply, subtract
 from .elementwise import Discrete, Predicate, binary, unary, where
-from .operands import as_type, as_types, is_weak, operand, result_type
+from .numpy_api import implements
+from .operands import as_type, as_types, cast, detach, is_weak, operand, promote, result_type, widen
 
 
 class Comparison(Predicate):
@@ -83,6 +85,16 @@ class Isfinite(Predicate):
     """Whether each element is neither infinite nor NaN."""
 
     compute = np.isfinite
+
+
+class Signbit(Predicate):
+    """Whether the sign bit of each element is set, as it is for -0.0."""
+
+    compute = np.signbit
+    kinds = "f"
+
+    def operand_type(self, common: DType) -> DType:
+        return super().operand_type(dtypes.inexact(common))
 
 
 class Logical(Predicate):
@@ -165,6 +177,7 @@ greater_equal = binary(GreaterEqual())
 isnan = unary(Isnan())
 isinf = unary(Isinf())
 isfinite = unary(Isfinite())
+signbit = unary(Signbit())
 logical_and = binary(LogicalAnd())
 logical_or = binary(LogicalOr())
 logical_xor = binary(LogicalXor())
@@ -175,3 +188,39 @@ bitwise_xor = binary(BitwiseXor())
 invert = unary(Invert())
 left_shift = binary(LeftShift())
 right_shift = binary(RightShift())
+
+
+@implements(np.isclose)
+def isclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False) -> Array:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself alone."""
+    a, b = (detach(widen(x)) for x in promote(_unrounded(a), _unrounded(b), rule=dtypes.inexact))
+    within = less_equal(abs(subtract(a, b)), add(atol, multiply(rtol, abs(b))))
+    return logical_or(logical_and(within, isfinite(b)), _same(a, b, equal_nan))
+
+
+def _unrounded(x: Array) -> Array:
+    """Integers in float64, since float32 would make neighbours equal."""
+    if is_weak(x) and not isinstance(x, int):
+        return x
+    x = operand(x)
+    return cast(x, dtypes.float64) if dtypes.is_integer(x.dtype) else x
+
+
+def _same(a: Array, b: Array, equal_nan: bool) -> Array:
+    return logical_or(equal(a, b), logical_and(isnan(a), isnan(b))) if equal_nan else equal(a, b)
+
+
+def allclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False) -> Array:
+    """Whether `isclose` holds everywhere, as a boolean tensor. `np.allclose` gives a Python bool."""
+    return operand(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
+    """Whether shapes and elements are equal, as a boolean tensor. `np.array_equal` gives a Python bool."""
+    if operand(a1).shape != operand(a2).shape:
+        return operand(False)
+    return operand(np.all(_same(a1, a2, equal_nan)))
+
+
+implements(np.allclose)(lambda *args, **options: bool(allclose(*args, **options)))
+implements(np.array_equal)(lambda *args, **options: bool(array_equal(*args, **options)))

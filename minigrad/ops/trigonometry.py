@@ -1,0 +1,131 @@
+"""Trigonometric and hyperbolic functions and their inverses; `sin`, `cos` and `tanh` are in `transcendental`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..op import Array, Spec
+from .arithmetic import hypot, multiply, sqrt
+from .elementwise import Analytic, binary, unary, where
+from .numpy_api import implements
+from .operands import operand
+from .transcendental import FromOutput
+
+
+class Tan(FromOutput):
+    """The tangent."""
+
+    compute = np.tan
+
+    def backward(self, grad: Array, out: Array, x: Spec) -> Array:
+        return grad * (1 + out * out)
+
+
+class Arcsin(Analytic):
+    """The inverse sine."""
+
+    compute = np.arcsin
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / sqrt((1 - x) * (1 + x))
+
+
+class Arccos(Analytic):
+    """The inverse cosine."""
+
+    compute = np.arccos
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return -grad / sqrt((1 - x) * (1 + x))
+
+
+class Arctan(Analytic):
+    """The inverse tangent."""
+
+    compute = np.arctan
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / (1 + x * x)
+
+
+class Arctan2(Analytic):
+    """The angle of the point with ordinate `a` and abscissa `b`. Its slope at the origin is 0."""
+
+    compute = np.arctan2
+    kinds = "f"
+
+    def backward(self, grad: Array, out: None, y: Array, x: Array) -> tuple[Any, ...]:
+        radius = hypot(y, x)
+        flat = (radius == 0) | (radius == math.inf)
+        y, x, radius = where(flat, 0, y), where(flat, 0, x), where(flat, 1, radius)
+        return lambda: grad * (x / radius / radius), lambda: -grad * (y / radius / radius)
+
+
+class Sinh(Analytic):
+    """The hyperbolic sine."""
+
+    compute = np.sinh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad * cosh(x)
+
+
+class Cosh(Analytic):
+    """The hyperbolic cosine."""
+
+    compute = np.cosh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad * sinh(x)
+
+
+class Arcsinh(Analytic):
+    """The inverse hyperbolic sine."""
+
+    compute = np.arcsinh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / hypot(x, 1)
+
+
+class Arccosh(Analytic):
+    """The inverse hyperbolic cosine."""
+
+    compute = np.arccosh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / (sqrt(x - 1) * sqrt(x + 1))
+
+
+class Arctanh(Analytic):
+    """The inverse hyperbolic tangent."""
+
+    compute = np.arctanh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / ((1 - x) * (1 + x))
+
+
+tan = unary(Tan())
+arcsin = unary(Arcsin())
+arccos = unary(Arccos())
+arctan = unary(Arctan())
+arctan2 = binary(Arctan2())
+sinh = unary(Sinh())
+cosh = unary(Cosh())
+arcsinh = unary(Arcsinh())
+arccosh = unary(Arccosh())
+arctanh = unary(Arctanh())
+
+
+@implements(np.radians, np.deg2rad)
+def radians(x: Array, /) -> Array:
+    """Degrees converted to radians."""
+    return multiply(operand(x), math.pi / 180)
+
+
+@implements(np.degrees, np.rad2deg)
+def degrees(x: Array, /) -> Array:
+    """Radians converted to degrees."""
+    return multiply(operand(x), 180 / math.pi)
