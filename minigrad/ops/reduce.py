@@ -2,21 +2,21 @@
 
 import builtins
 import math
-import typing
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Primitive, Shape, Spec
-from .arithmetic import sqrt, square
+from ..dtypes import DTypeLike, as_dtype
+from ..op import Array, Fused, Primitive, Shape, Spec
+from .arithmetic import abs, divide, multiply, real_type, sqrt, square, subtract
 from .axes import Axes, one_axis, several_axes
 from .elementwise import drop_unused, where
 from .logic import isfinite, isnan
 from .numpy_api import implements
 from .operands import cast, detach, operand, widen
-from .scan import cumprod
+from .scan import accumulated, cumprod
 from .shape import BroadcastTo, Reshape, moveaxis, ravel
 from .transcendental import exp, log
 
@@ -29,11 +29,11 @@ class Reduction(Primitive):
 
     axes: tuple[int, ...]
     keepdims: bool
-    ufunc: ClassVar[typing.Any]
+    method: ClassVar[str]  # of arrays; on a GPU, few ufuncs can reduce
     needs_elements: ClassVar[bool] = False
 
     def forward(self, x: Array) -> Array:
-        return self.ufunc.reduce(x, self.axes, keepdims=self.keepdims)
+        return getattr(x, self.method)(self.axes, keepdims=self.keepdims)
 
     def infer(self, x: Spec) -> Spec:
         if self.needs_elements and not self.count(x):
@@ -57,7 +57,6 @@ class Reduction(Primitive):
 
 
 class Sum(Reduction):
-    ufunc: ClassVar[typing.Any] = np.add
     _reads_inputs = False
 
     def forward(self, x: Array) -> Array:
@@ -67,17 +66,90 @@ class Sum(Reduction):
             trailing = self.axes[0] == x.ndim - len(self.axes)
             if not (trailing and x.flags.c_contiguous and x.dtype == carried):
                 carried = dtypes.float64
-        return self.ufunc.reduce(x, self.axes, carried, None, self.keepdims).astype(x.dtype, copy=False)
+        return x.sum(self.axes, carried, None, self.keepdims).astype(x.dtype, copy=False)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return BroadcastTo(x.shape)(self.aligned(grad, x))
 
 
-class Prod(Reduction):
-    ufunc: ClassVar[typing.Any] = np.multiply
+class Mean(Sum, Fused):
+    """Of 32-bit floats or wider. Where the sum overflows, it is taken again with more room."""
 
     def forward(self, x: Array) -> Array:
-        product = self.ufunc.reduce(x, self.axes, dtypes.widened(x.dtype), keepdims=self.keepdims)
+        total = super().forward(x)
+        return total / self.count(x) if np.count_nonzero(np.isfinite(total)) == total.size else self.decompose(x)
+
+    def decompose(self, x: Array) -> Array:
+        total, count = Sum(self.axes, self.keepdims), self.count(x)
+        wide = _doubled(x)
+        average = divide(total(wide), count)
+        if wide is x:  # there is no wider type
+            average = where(isfinite(average), average, divide(total(multiply(x, 2.0**-64)), count * 2.0**-64))
+        return cast(average, x.dtype)
+
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
+        return super().backward(grad / self.count(x), out, x)
+
+
+class Variance(Reduction, Fused):
+    """Or its root, of 32-bit floats or wider. If squares overflow or underflow, they are taken again with more room."""
+
+    ddof: float
+    root: bool
+    _reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        if x.dtype.kind == "f":
+            squares = self.centred(x)
+            squares *= squares
+            variance = Sum(self.axes, self.keepdims)(squares) / self.freedom(x)
+            if ((variance > np.finfo(x.dtype).tiny * 2**24) & (variance < math.inf)).all():
+                return np.sqrt(variance) if self.root else variance
+        return self.decompose(x)
+
+    def decompose(self, x: Array) -> Array:
+        wide, unit = _doubled(x), None
+        if wide is x:  # there is no wider type, so extreme data is scaled
+            peak, step = finite_max(abs(x), self.axes), 2.0 ** (600 if self.root else 100)
+            unit = where(peak > 2.0**400, step, where(peak < 2.0**-400, 1 / step, np.float64(1)))
+            wide = divide(x, unit)
+        for _ in range(1 if unit is None else 2):  # as in `centred`, unless there are digits to spare
+            wide = subtract(wide, divide(Sum(self.axes, True)(wide), self.count(x)))
+        variance = divide(Sum(self.axes, self.keepdims)(square(abs(wide))), self.freedom(x))
+        result = where(variance == 0, 0, sqrt(variance)) if self.root else variance
+        if unit is not None:
+            unit = unit.reshape(result.shape)
+            result = multiply(result if self.root else multiply(result, unit), unit)
+        return cast(result, real_type(x.dtype))
+
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        if self.root:  # halves cannot overflow when centred
+            slope = self.centred(x * 0.5) / self.aligned(where(out == 0, math.inf, out), x)
+        else:
+            slope = self.centred(x)
+        grad = self.aligned(grad, x)
+        return drop_unused(grad, grad / (self.freedom(x) / 2) * slope)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(super().infer(x).shape, real_type(x.dtype))
+
+    def centred(self, x: Array) -> Array:
+        average = Mean(self.axes, True)
+        x = x - detach(average(x))
+        return x - average(x)  # removes the rounding of the first mean
+
+    def freedom(self, x: Spec) -> float:
+        return builtins.max(self.count(x) - self.ddof, 0)
+
+
+def _doubled(x: Array) -> Array:
+    """`x` in double precision, where no sum or square of narrower floats can overflow or underflow."""
+    return cast(x, dtypes.common(x.dtype, dtypes.float64))
+
+
+class Prod(Reduction):
+    def forward(self, x: Array) -> Array:
+        product = x.prod(self.axes, dtypes.widened(x.dtype), keepdims=self.keepdims)
         return product.astype(x.dtype, copy=False)
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
@@ -100,19 +172,19 @@ class Extremum(Reduction):
 
 
 class Max(Extremum):
-    ufunc = np.maximum
+    method = "max"
 
 
 class Min(Extremum):
-    ufunc = np.minimum
+    method = "min"
 
 
 class Any(Reduction):
-    ufunc = np.logical_or
+    method = "any"
 
 
 class All(Reduction):
-    ufunc = np.logical_and
+    method = "all"
 
 
 class Position(Reduction):
@@ -121,18 +193,18 @@ class Position(Reduction):
     needs_elements = True
 
     def forward(self, x: Array) -> Array:
-        return self.ufunc(x, self.axes[0], keepdims=self.keepdims).astype(np.int64, copy=False)
+        return getattr(x, self.method)(self.axes[0], keepdims=self.keepdims).astype(np.int64, copy=False)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape, dtypes.int64)
 
 
 class Argmax(Position):
-    ufunc = staticmethod(np.argmax)
+    method = "argmax"
 
 
 class Argmin(Position):
-    ufunc = staticmethod(np.argmin)
+    method = "argmin"
 
 
 def _over(kind: type[Reduction], x: Array, axis: Axes, keepdims: bool, name: str = "") -> Reduction:
@@ -148,17 +220,17 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 
 @implements(np.sum)
-def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def sum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum over the given axes, or over all. Accurate however long it is."""
     x = operand(x)
-    return _over(Sum, x, axis, keepdims)(cast(x, dtypes.summed(x.dtype)))
+    return accumulated(_over(Sum, x, axis, keepdims), x, dtype)
 
 
 @implements(np.prod)
-def prod(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def prod(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The product over the given axes, or over all. The gradient is right at zeros too."""
     x = operand(x)
-    return _over(Prod, x, axis, keepdims)(cast(x, dtypes.summed(x.dtype)))
+    return accumulated(_over(Prod, x, axis, keepdims), x, dtype)
 
 
 @implements(np.max, np.amax)
@@ -209,36 +281,55 @@ def argmin(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Arra
     return _position(Argmin, x, axis, keepdims)
 
 
+def _averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
+    """The operand of an average, in the `dtype` that was asked for."""
+    if dtype is not None and dtypes.kind(as_dtype(dtype)) not in "fc":
+        raise TypeError(f"{name}: dtype must be a float or complex type, not {as_dtype(dtype)}")
+    return operand(x, None if dtype is None else as_dtype(dtype))
+
+
 @implements(np.mean)
-def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The average; of integers, in float32."""
-    x = operand(x)
-    total = _over(Sum, x, axis, keepdims, "mean")
-    return cast(total(widen(x)) / total.count(x), dtypes.inexact(x.dtype))
+def mean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
+    """The average, even where the sum would overflow; of integers, in float32."""
+    x = _averaged("mean", x, dtype)
+    return _narrowed(_over(Mean, x, axis, keepdims)(widen(x)), x)
 
 
-def _variance(name: str, x: Array, axis: Axes, ddof: float, keepdims: bool) -> Array:
-    total = _over(Sum, x, axis, keepdims, name)
-    x = widen(x)
-    centred = x - detach(mean(x, total.axes, keepdims=True))
-    centred = centred - mean(centred, total.axes, keepdims=True)  # removes the rounding of the first mean
-    magnitude = abs(centred) if x.dtype.kind == "c" else centred
-    return total(square(magnitude)) / builtins.max(total.count(x) - ddof, 0)
+def _spread(name: str, x: Array, axis: Axes, ddof: float, keepdims: bool, correction: float | None) -> Array:
+    if ddof and correction is not None:
+        raise ValueError(f"{name}: correction is another name for ddof; give one, not both {correction} and {ddof}")
+    axes = tuple(sorted(several_axes(name, axis, x.ndim)))
+    op = Variance(axes, bool(keepdims), float(correction or ddof), name == "std")
+    wide = _doubled(x) if dtypes.is_integer(x.dtype) else widen(x)  # float32 could round the differences away
+    return cast(op(wide), real_type(dtypes.inexact(x.dtype)))
 
 
 @implements(np.var)
-def var(x: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    """The variance: the squared deviations from the mean, summed and divided by `count - ddof`."""
-    x = operand(x)
-    return _narrowed(_variance("var", x, axis, ddof, keepdims), x)
+def var(
+    x: Array,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Array:
+    """The squared deviations from the mean, summed and divided by `count - ddof`; `correction` means `ddof` too."""
+    return _spread("var", _averaged("var", x, dtype), axis, ddof, keepdims, correction)
 
 
 @implements(np.std)
-def std(x: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    """The square root of `var`. Its gradient on constant data is 0."""
-    x = operand(x)
-    variance = _variance("std", x, axis, ddof, keepdims)
-    return _narrowed(where(variance == 0, 0, sqrt(variance)), x)
+def std(
+    x: Array,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Array:
+    """The square root of `var`, even where that would overflow or underflow. Its gradient on constant data is 0."""
+    return _spread("std", _averaged("std", x, dtype), axis, ddof, keepdims, correction)
 
 
 def _narrowed(result: Array, x: Array) -> Array:
@@ -279,3 +370,10 @@ def nanmean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     axis = several_axes("nanmean", axis, x.ndim)
     total = nansum(widen(x), axis, keepdims=keepdims)
     return _narrowed(total / cast(sum(~isnan(x), axis, keepdims=keepdims), total.dtype), x)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    x = cast(operand(x), dtypes.bool_)
+    return sum(x, several_axes("count_nonzero", axis, x.ndim), keepdims=keepdims)

@@ -1,17 +1,21 @@
-"""Running sums and products along an axis."""
+"""Running sums, products and extremes along an axis."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Spec
+from ..dtypes import DType, DTypeLike, as_dtype
+from ..op import Array, Op, Spec
+from .arithmetic import add, nan_to_num, subtract
 from .axes import along, one_axis
 from .batching import AlongAxis
-from .elementwise import drop_unused
+from .elementwise import drop_unused, where
 from .numpy_api import implements
-from .operands import cast, operand
-from .shape import concatenate, flip, ravel
+from .operands import cast, detach, operand, widen
+from .shape import concatenate, ravel
+from .transcendental import exp, log
 
 # From this many elements in a row, adding whole rows beats NumPy's walk down each column.
 _WIDE_ROW = 128
@@ -34,12 +38,15 @@ class Scan(AlongAxis):
             source, target = source[:-1], target[1:]
         carried = dtypes.common(x.dtype, dtypes.float64) if dtypes.kind(x.dtype) in "fc" else x.dtype
         if self.axis < x.ndim - 1 and source.size and source[0].size >= _WIDE_ROW:
-            running = np.full_like(source[0], self.ufunc.identity, dtype=carried)
-            for position, row in enumerate(source):
+            target[0] = running = source[0].astype(carried)
+            for position, row in enumerate(source[1:], 1):
                 target[position] = self.ufunc(running, row, out=running)
         else:
-            target[...] = self.ufunc.accumulate(source.astype(carried, copy=False), axis=0)
+            target[...] = self.down_columns(source.astype(carried, copy=False))
         return out
+
+    def down_columns(self, x: Array) -> Array:
+        return self.ufunc.accumulate(x, axis=0)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape, x.dtype)
@@ -58,34 +65,105 @@ class Cumprod(Scan):
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
         # The product before each element, times what flows back to it. No division, so zeros are no trouble.
-        axis = self.axis
+        axis, reverse = self.axis, self.reverse
+        grad = _delayed(grad, axis, not reverse, 0) if self.exclusive else grad
+        flowing = Recurrence(axis, not reverse)(grad, _neighbours(x, axis, reverse)[1])
+        return drop_unused(flowing, flowing * Cumprod(axis, True, reverse)(x))
+
+
+class RunningExtreme(Scan):
+    """Never `exclusive`, since its ufunc has no identity."""
+
+    _reads_output = True
+
+    def down_columns(self, x: Array) -> Array:
+        if isinstance(x, np.ndarray):
+            return super().down_columns(x)
+        x = x.copy()  # a GPU accumulates only sums and products, so double the reach in each step
+        for step in range(len(x).bit_length()):
+            x[2**step :] = self.ufunc(x[2**step :], x[: -(2**step)])
+        return x
+
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        # Over a stretch where the extreme stays the same, each result is shared by the ties up to there.
+        grad = widen(grad)
+        before, after = _neighbours(out, self.axis, self.reverse)
+        stays = cast((before == after) | (before != before), grad.dtype)
+        winners = (x == out) | (x != x)
+        ties = Recurrence(self.axis, self.reverse)(cast(winners, grad.dtype), stays)
+        return where(winners, Recurrence(self.axis, not self.reverse)(grad / ties, stays), 0)
+
+
+class Cummax(RunningExtreme):
+    ufunc = np.maximum
+
+
+class Cummin(RunningExtreme):
+    ufunc = np.minimum
+
+
+class Recurrence(AlongAxis):
+    """`out[i] = terms[i] + link * out[i - 1]`, with one link between each two neighbours.
+
+    A zero passes nothing on, even if it meets inf or NaN.
+    """
+
+    reverse: bool
+    _reads_output = True
+
+    def forward(self, terms: Array, links: Array) -> Array:
+        out = terms.astype(dtypes.float64)
+        totals, spans = np.moveaxis(out, self.axis, 0), np.moveaxis(links.astype(dtypes.float64), self.axis, 0)
         if self.reverse:
-            grad, x = flip(grad, axis), flip(x, axis)
-        flowing, factor = _ahead(grad, axis, 1) if self.exclusive else grad, _ahead(x, axis, 1)
+            totals, spans = totals[::-1], spans[::-1]
         reach = 1
-        while reach < x.shape[axis]:  # solves flowing[i] += factor[i] * flowing[i + 1] by doubling
-            later = _ahead(flowing, axis, reach)
-            flowing = flowing + drop_unused(later, factor * later)
-            factor, reach = factor * _ahead(factor, axis, reach), 2 * reach
-        result = drop_unused(flowing, flowing * Cumprod(axis, True, False)(x))
-        return flip(result, axis) if self.reverse else result
+        while reach < len(totals):  # each total has `reach` terms so far, and `spans` link places that far apart
+            totals[reach:] += _passed_on(spans, totals[:-reach])
+            spans, reach = _passed_on(spans[reach:], spans[:-reach]), 2 * reach
+        return out.astype(terms.dtype, copy=False)
+
+    def backward(self, grad: Array, out: Array, terms: Array, links: Array) -> tuple[Any, ...]:
+        flowing = Recurrence(self.axis, not self.reverse)(grad, links)
+        sent, arriving = _neighbours(out, self.axis, self.reverse)[0], _neighbours(flowing, self.axis, self.reverse)[1]
+        return flowing, lambda: drop_unused(arriving, arriving * sent)
+
+    def infer(self, terms: Spec, links: Spec) -> Spec:
+        return Spec(terms.shape, terms.dtype)
 
 
-def _ahead(x: Array, axis: int, steps: int) -> Array:
-    """Element `i + steps` at place `i`, and zeros at the end."""
-    return concatenate([x[along(axis, slice(steps, None))], np.zeros_like(x[along(axis, slice(steps))])], axis)
+def _passed_on(a: Array, b: Array) -> Array:
+    product = a * b
+    return np.where((a == 0) | (b == 0), 0, product) if np.isnan(product).any() else product
 
 
-def _scan(kind: type[Scan], x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Array:
+def _neighbours(x: Array, axis: int, reverse: bool) -> tuple[Array, Array]:
+    """Of each two adjacent elements, the one that a scan meets first, and the other."""
+    heads, tails = x[along(axis, slice(-1))], x[along(axis, slice(1, None))]
+    return (tails, heads) if reverse else (heads, tails)
+
+
+def _delayed(x: Array, axis: int, reverse: bool, filler: Any) -> Array:
+    """`x` moved one place on in the direction of a scan, with `filler` in the place that is left."""
+    parts = [where(True, filler, x[along(axis, slice(1))]), _neighbours(x, axis, reverse)[0]]
+    return concatenate(parts[::-1] if reverse else parts, axis)
+
+
+def _with_axis(name: str, x: Array, axis: int | None) -> tuple[Array, int]:
     x = operand(x)
-    if axis is None:
-        x, axis = ravel(x), 0
-    op = kind(one_axis(kind._name, axis, x.ndim), bool(exclusive), bool(reverse))
-    return op(cast(x, dtypes.summed(x.dtype)))
+    return (ravel(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
+
+
+def accumulated(op: Op, x: Array, dtype: DTypeLike) -> Array:
+    """A sum or product under NumPy's `dtype=`, the type of both the terms and the result."""
+    if dtype is None:
+        return op(cast(x, dtypes.summed(x.dtype)))
+    return cast(accumulated(op, cast(x, as_dtype(dtype)), None), as_dtype(dtype))
 
 
 @implements(np.cumsum)
-def cumsum(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
+def cumsum(
+    x: Array, axis: int | None = None, dtype: DTypeLike = None, *, exclusive: bool = False, reverse: bool = False
+) -> Array:
     """The running sum along `axis`, or of all elements flattened.
 
     `exclusive` leaves each element out of its own sum, and `reverse` sums from the end.
@@ -93,10 +171,55 @@ def cumsum(x: Array, axis: int | None = None, *, exclusive: bool = False, revers
     >>> mg.cumsum([1, 2, 3], exclusive=True, reverse=True)
     Tensor([5, 3, 0])
     """
-    return _scan(Cumsum, x, axis, exclusive, reverse)
+    x, axis = _with_axis("cumsum", x, axis)
+    return accumulated(Cumsum(axis, bool(exclusive), bool(reverse)), x, dtype)
 
 
 @implements(np.cumprod)
-def cumprod(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
+def cumprod(
+    x: Array, axis: int | None = None, dtype: DTypeLike = None, *, exclusive: bool = False, reverse: bool = False
+) -> Array:
     """The running product, with the options of `cumsum`. The gradient is right at zeros too."""
-    return _scan(Cumprod, x, axis, exclusive, reverse)
+    x, axis = _with_axis("cumprod", x, axis)
+    return accumulated(Cumprod(axis, bool(exclusive), bool(reverse)), x, dtype)
+
+
+def extreme_value(dtype: DType, *, highest: bool) -> Any:
+    """The highest or lowest value of a type: the minimum or maximum of no elements."""
+    if dtypes.is_integer(dtype):
+        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+    return highest if dtype.kind == "b" else math.inf if highest else -math.inf
+
+
+def _running(kind: type[RunningExtreme], x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Array:
+    x, axis = _with_axis(kind._name, x, axis)
+    out = kind(axis, False, bool(reverse))(x)
+    return _delayed(out, axis, reverse, extreme_value(x.dtype, highest=kind is Cummin)) if exclusive else out
+
+
+def cummax(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    """The running maximum, with the options of `cumsum`. NaN propagates, and ties share the gradient equally.
+
+    With `exclusive`, it starts at `-inf` or the lowest integer of the type.
+    """
+    return _running(Cummax, x, axis, exclusive, reverse)
+
+
+def cummin(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    """The running minimum; see `cummax`."""
+    return _running(Cummin, x, axis, exclusive, reverse)
+
+
+def logcumsumexp(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    """`log(cumsum(exp(x)))` without overflow or underflow. Where all terms are `-inf`, the gradient is 0."""
+    x, axis = _with_axis("logcumsumexp", x, axis)
+    if x.dtype.kind == "c":
+        raise TypeError(f"logcumsumexp is not defined for {x.dtype}; convert with .astype() first")
+    # Each sum is kept in units of its largest term. The units cancel, so they need no gradient.
+    wide = cast(x, dtypes.float64)
+    peak = nan_to_num(cummax(detach(wide), axis, reverse=reverse), nan=float(np.finfo(np.float64).max))
+    scaled = Recurrence(axis, bool(reverse))(
+        exp(subtract(wide, peak)), exp(subtract(*_neighbours(peak, axis, reverse)))
+    )
+    out = cast(add(where(scaled == 0, -math.inf, log(scaled)), peak), dtypes.inexact(x.dtype))
+    return _delayed(out, axis, reverse, -math.inf) if exclusive else out

@@ -7,11 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import dtypes
 from ...dtypes import DType
 from ...graph.form import Node
 from ...op import Op
-from ...ops import arithmetic, elementwise, logic, operands, product, reduce, softmax, transcendental
+from ...ops import (
+    approximations,
+    arithmetic,
+    elementwise,
+    logic,
+    operands,
+    product,
+    reduce,
+    rounding,
+    softmax,
+    special,
+    transcendental,
+    trigonometry,
+)
+from ...ops.scan import extreme_value
 from . import transcendental as polynomials
 from .ir import Reg
 
@@ -44,6 +57,37 @@ def _intrinsic(name: str) -> Callable[..., Reg]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
+def _rounded(name: str) -> Callable[[Reg], Reg]:
+    return lambda x: x.intrinsic(name) if _is_float(x) else x
+
+
+def _log1p(x: Reg) -> Any:
+    rounded = 1 + x  # the quotient below makes up for what this loses
+    return ((rounded == 1) | (x == math.inf)).select(x, polynomials.log(rounded) * (x / (rounded - 1)))
+
+
+def _expm1(x: Reg) -> Any:
+    half = polynomials.tanh(x * 0.5)
+    near_zero = (_magnitude(x) < 1e-20).select(x, 2 * half / (1 - half))
+    return (_magnitude(x) < 0.7).select(near_zero, polynomials.exp(x) - 1)
+
+
+def _logaddexp(a: Reg, b: Reg) -> Any:
+    return _maximum(a, b) + _log1p(polynomials.exp((a == b).select(0, -_magnitude(a - b))))
+
+
+def _tanh_slope(x: Reg) -> Any:
+    growth = polynomials.exp(x)
+    secant = 2 / (growth + 1 / growth)
+    return secant * secant
+
+
+def _erf_float32(x: Reg) -> Any:
+    limit = approximations.ERF_FIT_LIMIT
+    x = (x > limit).select(limit, (x < -limit).select(-limit, x))
+    return polynomials.tanh(x * polynomials._polynomial(x * x, approximations.ERF_FIT))
+
+
 ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     operands.Cast: lambda x: x,  # every result is converted to its type
     elementwise.Where: Reg.select,
@@ -58,16 +102,36 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Power: _intrinsic("pow"),
     arithmetic.Sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     arithmetic.Abs: _magnitude,
+    arithmetic.Copysign: _intrinsic("copysign"),
     arithmetic.Maximum: _maximum,
     arithmetic.Minimum: _minimum,
     arithmetic.Relu: lambda x: (x < 0).select(0, x),
     arithmetic.WherePositive: lambda gate, x: (gate > 0).select(x, 0),
     transcendental.Exp: polynomials.exp,
+    transcendental.Expm1: _expm1,
+    transcendental.Exp2: _intrinsic("exp2"),
     transcendental.Log: polynomials.log,
+    transcendental.Log1p: _log1p,
+    transcendental.Log2: _intrinsic("log2"),
+    transcendental.Log10: _intrinsic("log10"),
+    transcendental.Logaddexp: _logaddexp,
     transcendental.Tanh: polynomials.tanh,
+    transcendental.TanhSlope: _tanh_slope,
     transcendental.Sigmoid: lambda x: 1 / (1 + polynomials.exp(-x)),
     transcendental.Sin: _intrinsic("sin"),
     transcendental.Cos: _intrinsic("cos"),
+    trigonometry.Tan: _intrinsic("tan"),
+    trigonometry.Arcsin: _intrinsic("asin"),
+    trigonometry.Arccos: _intrinsic("acos"),
+    trigonometry.Arctan: _intrinsic("atan"),
+    trigonometry.Arctan2: _intrinsic("atan2"),
+    trigonometry.Sinh: _intrinsic("sinh"),
+    trigonometry.Cosh: _intrinsic("cosh"),
+    special.Erf: _erf_float32,
+    rounding.Floor: _rounded("floor"),
+    rounding.Ceil: _rounded("ceil"),
+    rounding.Trunc: _rounded("trunc"),
+    rounding.Rint: _rounded("rint"),
     logic.Equal: operator.eq,
     logic.NotEqual: operator.ne,
     logic.Less: operator.lt,
@@ -77,6 +141,7 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     logic.Isnan: lambda x: x != x,
     logic.Isinf: lambda x: _magnitude(x) == math.inf if _is_float(x) else x != x,
     logic.Isfinite: lambda x: _magnitude(x) < math.inf if _is_float(x) else x == x,
+    logic.Signbit: lambda x: x.view(np.dtype(f"i{x.dtype.itemsize}")) < 0,
     logic.LogicalAnd: operator.and_,
     logic.LogicalOr: operator.or_,
     logic.LogicalXor: operator.xor,
@@ -101,17 +166,11 @@ class Fold(NamedTuple):
     identity: Callable[[DType], Any]
 
 
-def _extreme(dtype: DType, *, highest: bool) -> Any:
-    if dtypes.is_integer(dtype):
-        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
-    return highest if dtype.kind == "b" else math.inf if highest else -math.inf
-
-
 REDUCTIONS: dict[type[Op], Fold] = {
     reduce.Sum: Fold(operator.add, lambda dtype: 0),
     reduce.Prod: Fold(operator.mul, lambda dtype: 1),
-    reduce.Max: Fold(_maximum, lambda dtype: _extreme(dtype, highest=False)),
-    reduce.Min: Fold(_minimum, lambda dtype: _extreme(dtype, highest=True)),
+    reduce.Max: Fold(_maximum, lambda dtype: extreme_value(dtype, highest=False)),
+    reduce.Min: Fold(_minimum, lambda dtype: extreme_value(dtype, highest=True)),
     reduce.Any: Fold(operator.or_, lambda dtype: False),
     reduce.All: Fold(operator.and_, lambda dtype: True),
 }
@@ -123,4 +182,6 @@ def has_native_form(node: Node) -> bool:
         return False
     if kind in (product.Matmul, arithmetic.Power):
         return node.outputs[0].dtype.kind == "f"
+    if kind is special.Erf:
+        return node.outputs[0].dtype == np.float32
     return kind in ELEMENTWISE or kind in REDUCTIONS
