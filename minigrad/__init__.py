@@ -2,7 +2,7 @@
 
 import numpy as _np
 
-from . import nn, optim, random
+from . import linalg, nn, optim, random
 from . import ops as _ops
 from .autograd.batching import vmap
 from .autograd.creation import (
@@ -18,9 +18,11 @@ from .autograd.creation import (
     zeros,
     zeros_like,
 )
+from .autograd.finite import check_non_finite
 from .autograd.gradients import gradients
 from .autograd.mode import enable_grad, is_grad_enabled, no_grad
 from .autograd.public import public as _public
+from .autograd.public import public_any as _public_any
 from .autograd.public import public_selection as _public_selection
 from .autograd.recompute import checkpoint
 from .autograd.tensor import Tensor
@@ -138,6 +140,107 @@ topk = _public_selection(_ops.order.topk)
 dot = _public(_ops.product.dot)
 matmul = _public(_ops.product.matmul)
 
+reciprocal = _public(_ops.arithmetic.reciprocal)
+positive = _public(_ops.arithmetic.positive)
+hypot = _public(_ops.arithmetic.hypot)
+copysign = _public(_ops.arithmetic.copysign)
+nan_to_num = _public(_ops.arithmetic.nan_to_num)
+real = _public(_ops.arithmetic.real)
+imag = _public(_ops.arithmetic.imag)
+conj = _public(_ops.arithmetic.conj)
+
+expm1 = _public(_ops.transcendental.expm1)
+exp2 = _public(_ops.transcendental.exp2)
+log1p = _public(_ops.transcendental.log1p)
+log2 = _public(_ops.transcendental.log2)
+log10 = _public(_ops.transcendental.log10)
+logaddexp = _public(_ops.transcendental.logaddexp)
+xlogy = _public(_ops.transcendental.xlogy)
+
+tan = _public(_ops.trigonometry.tan)
+arcsin = _public(_ops.trigonometry.arcsin)
+arccos = _public(_ops.trigonometry.arccos)
+arctan = _public(_ops.trigonometry.arctan)
+arctan2 = _public(_ops.trigonometry.arctan2)
+sinh = _public(_ops.trigonometry.sinh)
+cosh = _public(_ops.trigonometry.cosh)
+arcsinh = _public(_ops.trigonometry.arcsinh)
+arccosh = _public(_ops.trigonometry.arccosh)
+arctanh = _public(_ops.trigonometry.arctanh)
+radians = _public(_ops.trigonometry.radians)
+degrees = _public(_ops.trigonometry.degrees)
+
+erf = _public(_ops.special.erf)
+erfc = _public(_ops.special.erfc)
+erfinv = _public(_ops.special.erfinv)
+gammaln = _public(_ops.special.gammaln)
+digamma = _public(_ops.special.digamma)
+
+round = _public(_ops.rounding.round)
+rint = _public(_ops.rounding.rint)
+floor = _public(_ops.rounding.floor)
+ceil = _public(_ops.rounding.ceil)
+trunc = _public(_ops.rounding.trunc)
+fix = _public(_ops.rounding.fix)
+
+signbit = _public(_ops.logic.signbit)
+isclose = _public(_ops.logic.isclose)
+allclose = _public(_ops.logic.allclose)
+array_equal = _public(_ops.logic.array_equal)
+
+count_nonzero = _public(_ops.reduce.count_nonzero)
+
+logcumsumexp = _public(_ops.scan.logcumsumexp)
+cummax = _public(_ops.scan.cummax)
+cummin = _public(_ops.scan.cummin)
+
+unstack = _public_any(_ops.arrange.unstack)
+split = _public_any(_ops.arrange.split)
+array_split = _public_any(_ops.arrange.array_split)
+hstack = _public(_ops.arrange.hstack)
+vstack = _public(_ops.arrange.vstack)
+repeat = _public(_ops.arrange.repeat)
+tile = _public(_ops.arrange.tile)
+roll = _public(_ops.arrange.roll)
+pad = _public(_ops.arrange.pad)
+tril = _public(_ops.arrange.tril)
+triu = _public(_ops.arrange.triu)
+diag = _public(_ops.arrange.diag)
+diagonal = _public(_ops.arrange.diagonal)
+diff = _public(_ops.arrange.diff)
+meshgrid = _public_any(_ops.arrange.meshgrid)
+
+nonzero = _public_any(_ops.search.nonzero)
+unique = _public_any(_ops.search.unique)
+searchsorted = _public(_ops.search.searchsorted)
+interp = _public(_ops.search.interp)
+one_hot = _public(_ops.search.one_hot)
+cond_take = _public_selection(_ops.search.cond_take)
+
+scatter = _public(_ops.scatter.scatter)
+scatter_add = _public(_ops.scatter.scatter_add)
+scatter_max = _public(_ops.scatter.scatter_max)
+
+outer = _public(_ops.product.outer)
+tensordot = _public(_ops.product.tensordot)
+trace = _public(_ops.product.trace)
+
+einsum = _public(_ops.einsum.einsum)
+
+normalize = _public(_ops.norms.normalize)
+
+asin = arcsin
+acos = arccos
+atan = arctan
+atan2 = arctan2
+asinh = arcsinh
+acosh = arccosh
+atanh = arctanh
+absolute = abs
+mod = remainder
+pow = power
+concat = concatenate
+
 __all__ = [
     "nn", "optim", "random", "Tensor", "Op", "jit", "gradients", "no_grad", "enable_grad", "is_grad_enabled",
     "AxisError", "JitError", "JitWarning",
@@ -155,6 +258,15 @@ __all__ = [
     "flip", "concatenate", "take", "take_along_axis", "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "argmin", "argmax", "logsumexp", "nansum", "nanmean", "cumsum", "cumprod", "argsort",
     "median", "sort", "topk", "dot", "matmul",
+    "reciprocal", "positive", "hypot", "copysign", "nan_to_num", "real", "imag", "conj", "expm1", "exp2", "log1p",
+    "log2", "log10", "logaddexp", "xlogy", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh",
+    "arcsinh", "arccosh", "arctanh", "radians", "degrees", "erf", "erfc", "erfinv", "gammaln", "digamma", "round",
+    "rint", "floor", "ceil", "trunc", "fix", "signbit", "isclose", "allclose", "array_equal", "count_nonzero",
+    "logcumsumexp", "cummax", "cummin", "unstack", "split", "array_split", "hstack", "vstack", "repeat", "tile",
+    "roll", "pad", "tril", "triu", "diag", "diagonal", "diff", "meshgrid", "nonzero", "unique", "searchsorted",
+    "interp", "one_hot", "cond_take", "scatter", "scatter_add", "scatter_max", "outer", "tensordot", "trace",
+    "einsum", "normalize", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "absolute", "mod", "pow",
+    "concat", "linalg", "check_non_finite",
 ]  # fmt: skip
 
 _claim_classes(globals())

@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, Self
 import numpy as np
 
 from ..op import Array, Operand
-from ..ops import arithmetic, index, logic, operands, order, product, reduce, scan, shape, transcendental
+from ..ops import (
+    arithmetic,
+    arrange,
+    index,
+    logic,
+    operands,
+    order,
+    product,
+    reduce,
+    rounding,
+    scan,
+    search,
+    shape,
+    transcendental,
+)
 from ..ops.axes import Axes, ShapeLike
 from ..ops.numpy_api import IMPLEMENTATIONS
 from ..ops.order import Selection
@@ -106,6 +120,7 @@ class Methods(Operand):
     __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)
     __hash__ = object.__hash__
     __neg__, __abs__, __invert__ = (_method(arithmetic.negative), _method(arithmetic.abs), _method(logic.invert))
+    __round__ = _method(rounding.round)
     __pos__ = _method(operands.copy)
 
     def __iadd__(self, other: Any) -> Self:
@@ -161,6 +176,16 @@ class Methods(Operand):
     sigmoid = _method(transcendental.sigmoid)
     sin = _method(transcendental.sin)
     cos = _method(transcendental.cos)
+    expm1 = _method(transcendental.expm1)
+    log1p = _method(transcendental.log1p)
+    round = _method(rounding.round)
+    floor = _method(rounding.floor)
+    ceil = _method(rounding.ceil)
+    conj = _method(arithmetic.conj)
+    repeat = _method(arrange.repeat)
+    diagonal = _method(arrange.diagonal)
+    trace = _method(product.trace)
+    searchsorted = _method(search.searchsorted)
     ravel = flatten = _method(shape.ravel)
     squeeze = _method(shape.squeeze)
     swapaxes = _method(shape.swapaxes)
@@ -193,6 +218,20 @@ class Methods(Operand):
         """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
         result: Tensor = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
         return result
+
+    def nonzero(self) -> tuple["Tensor", ...]:
+        """For each axis, the indices of the elements that are not zero."""
+        return tuple(search.nonzero(self))
+
+    @property
+    def real(self) -> "Tensor":
+        """The real part."""
+        return _method(arithmetic.real)(self)
+
+    @property
+    def imag(self) -> "Tensor":
+        """The imaginary part."""
+        return _method(arithmetic.imag)(self)
 
     @property
     def T(self) -> "Tensor":

@@ -3,18 +3,46 @@
 The functions take arrays or tensors and return the same kind; backward rules are written with them.
 """
 
-from . import arithmetic, elementwise, index, logic, operands, order, product, reduce, scan, shape, transcendental
+from . import (
+    arithmetic,
+    arrange,
+    einsum,
+    elementwise,
+    index,
+    logic,
+    norms,
+    operands,
+    order,
+    product,
+    reduce,
+    rounding,
+    scan,
+    scatter,
+    search,
+    shape,
+    special,
+    transcendental,
+    trigonometry,
+)
 
 __all__ = [
     "arithmetic",
+    "arrange",
+    "einsum",
     "elementwise",
     "index",
     "logic",
+    "norms",
     "operands",
     "order",
     "product",
     "reduce",
+    "rounding",
     "scan",
+    "scatter",
+    "search",
     "shape",
+    "special",
     "transcendental",
+    "trigonometry",
 ]

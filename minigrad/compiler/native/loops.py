@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...dtypes import float32, float64, int64
 from ...graph.form import Value
+from ...ops.elementwise import Analytic
 from ...ops.reduce import SHORT_SUM, Reduction, Sum
 from ..fusion import Kernel
 from ..layout import dense_strides, merged_axes
@@ -99,7 +100,7 @@ def lanes_for(kernel: Kernel, target: Target) -> int:
 
 def elementwise_cost(kernel: Kernel) -> float:
     """Roughly, in cycles."""
-    heavy = sum(node.op._name in ("exp", "log", "tanh", "sigmoid", "sqrt", "divide") for node in kernel.body)
+    heavy = sum(isinstance(node.op, Analytic) for node in kernel.body)  # a quotient, a root or a polynomial
     return math.prod(kernel.shape) * (len(kernel.nodes) + len(kernel.inputs) + len(kernel.stored) + 8 * heavy) / 12
 
 

@@ -85,7 +85,7 @@ def _tanh_slope(x: Reg) -> Any:
 def _erf_float32(x: Reg) -> Any:
     limit = approximations.ERF_FIT_LIMIT
     x = (x > limit).select(limit, (x < -limit).select(-limit, x))
-    return polynomials.tanh(x * polynomials._polynomial(x * x, approximations.ERF_FIT))
+    return polynomials.tanh(x * polynomials.polynomial(x * x, approximations.ERF_FIT))
 
 
 ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {

@@ -12,7 +12,7 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469057e-4
 
 
-def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     result = x.code.constant(x.dtype, coefficients[-1], x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         result = result.times_plus(x, coefficient)
@@ -36,7 +36,7 @@ def _split_exp(x: Reg) -> tuple[Reg, Reg]:
     whole = shifted - rounder
     rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
     degree = 7 if x.dtype.itemsize == 4 else 13
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, degree + 1)])
+    series = polynomial(rest, [1 / math.factorial(power) for power in range(2, degree + 1)])
     return shifted.view(_integers(x)) - rounder.view(_integers(x)), series.times_plus(rest * rest, rest)
 
 
@@ -68,7 +68,7 @@ def log(x: Reg) -> Reg:
     whole = denormal.select(whole - info.nmant, whole)
     ratio = (mantissa - 1) / (mantissa + 1)  # log(mantissa) = 2 artanh(ratio)
     terms = 5 if x.dtype.itemsize == 4 else 11
-    series = ratio * _polynomial(ratio * ratio, [2 / (2 * term + 1) for term in range(terms)])
+    series = ratio * polynomial(ratio * ratio, [2 / (2 * term + 1) for term in range(terms)])
     result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
     special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)  # type: ignore[no-any-return]
