@@ -1,6 +1,7 @@
 """A stand-in for a GPU array. NumPy computes, but what CuPy refuses is refused, and what it gets wrong goes wrong.
 
 The facts are from CuPy's "Differences between CuPy and NumPy", its reference for ufuncs, and its signatures.
+Not mirrored: its `linalg` gives invalid results in place of errors, unless `cupyx.errstate` says otherwise.
 """
 
 import numbers
@@ -33,6 +34,7 @@ UFUNC_METHODS = {
     "reduceat": {np.add},
     "at": {np.add, np.subtract, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor},
 }
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 UPLOADS = {np.array, np.asarray, np.asanyarray, np.ascontiguousarray}
 SHARED_ATTRIBUTES = {"shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "item", "tolist", "tobytes"}
 WRAPPED_ATTRIBUTES = {"T", "mT", "real", "imag", "base"}
@@ -97,6 +99,8 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
             if inputs[0].dtype.kind in "bc" or (inputs[0].itemsize < 4 and inputs[0].dtype != np.float16):
                 raise TypeError(f"the device has no {ufunc.__name__}.at for {inputs[0].dtype}")
             return ufunc.at(inputs[0]._array, inputs[0]._wrapped_around(inputs[1]), *_inside(inputs[2:]))
+        if ufunc in COMPARISONS:  # a NumPy scalar on the left of one arrives as a 0-d array
+            inputs = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs]
         result = _call(getattr(ufunc, method), *inputs, **kwargs)
         return kwargs["out"][0] if "out" in kwargs else result
 

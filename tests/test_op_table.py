@@ -8,12 +8,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import CASES
+from stand_in import StandIn
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.op import Fused, Primitive, Spec
 
 TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
+PUBLIC = {
+    prefix + name: getattr(module, name)
+    for prefix, module in (("", mg), ("", F), ("linalg.", mg.linalg))
+    for name in module.__all__
+}
 REFUSALS = (ValueError, IndexError, TypeError)
 
 
@@ -219,7 +225,7 @@ def test_arguments_are_untouched(case):
     assert_same(tensors, case.arrays(dtype))
 
 
-@each(lambda case: case.inputs and case.name.split()[0] in mg.__all__ + F.__all__)
+@each(lambda case: case.inputs and case.name.split()[0] in PUBLIC)
 def test_arrays_give_tensors_of_their_own(case):
     for dtype in types(case):
         arrays = case.arrays(dtype)
@@ -252,6 +258,35 @@ def test_a_jitted_function_can_be_differentiated(case):
     compiled, tensors = case._replace(function=mg.jit(case.function, strict=True)), leaves(case.arrays())
     for _ in range(2):
         assert_same(outcome(compiled, *tensors), outcome(case, *tensors), exact=False)
+
+
+def to_second_order(case, tensors):
+    """The results, the gradients from a pass on arrays and from one on tensors, and second derivatives."""
+    if not case.differentiable:
+        return parts(case.function(*tensors))
+    first = gradients(score(case, *tensors), tensors, create_graph=True)
+    second = gradients([(grad * weights(grad)).sum() for grad in first], tensors)
+    return [*outcome(case, *tensors), *first, *second]
+
+
+@each(lambda case: case.inputs)
+def test_a_stand_in_for_a_gpu_array_gives_the_same(case):
+    for dtype in types(case):
+        run = case._replace(differentiable=case.differentiable and dtype == "float32")
+        results = to_second_order(run, leaves(map(StandIn, case.arrays(dtype))))
+        assert {type(y._data) for y in results} == {StandIn}
+        assert_same(results, to_second_order(run, leaves(case.arrays(dtype))), exact=False)
+
+
+@each(lambda case: len(case.inputs) > 1 and case.name.split()[0] in PUBLIC)
+def test_numpy_operands_follow_a_tensor_to_its_device(case):
+    arrays = case.arrays(types(case)[0])
+    for chosen in 0, len(arrays) - 1:
+        given = (
+            [leaves([place(x)])[0] if at == chosen else x for at, x in enumerate(arrays)]
+            for place in (StandIn, np.array)
+        )
+        assert_same(*[parts(case.function(*inputs)) for inputs in given], exact=False)
 
 
 @pytest.fixture
@@ -309,11 +344,12 @@ def test_every_primitive_has_a_case(runs):
 
 
 def test_every_public_function_and_operator_has_a_case():
-    functions = {name for module in (mg, F) for name in module.__all__ if inspect.isfunction(getattr(module, name))}
+    functions = {name for name, value in PUBLIC.items() if inspect.isfunction(value)}
     operators = {name for name in dir(mg.Tensor) if name.startswith("__") and name.strip("_") in operator.__all__}
     transforms = {"grad", "value_and_grad", "vjp", "jvp", "vmap", "jacobian", "hessian"}
     not_ops = transforms | {
         "functional_call",
+        "check_non_finite",
         "checkpoint",
         "gradients",
         "is_grad_enabled",

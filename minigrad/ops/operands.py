@@ -97,7 +97,7 @@ class Stack(AlongAxis):
 @implements(np.stack)
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis."""
-    parts = promote(*arrays)
+    parts = [np.asarray(x) if isinstance(x, np.generic) else x for x in promote(*arrays)]  # a GPU joins only arrays
     if not parts:
         raise ValueError("stack: there must be at least one array")
     return Stack(one_axis("stack", axis, parts[0].ndim + 1))(*parts)

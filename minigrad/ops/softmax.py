@@ -8,6 +8,7 @@ from .. import dtypes
 from ..op import Array, Fused, Spec
 from .axes import one_axis
 from .elementwise import Discrete, drop_unused, where
+from .logic import equal
 from .operands import cast, detach, operand, widen
 from .reduce import SHORT_SUM, Max, Sum, finite_max
 from .transcendental import exp, log
@@ -60,7 +61,7 @@ class CheckLabels(Discrete):
 
 def one_hot(labels: Array, classes: int) -> Array:
     """A boolean row for each label; all false for one that is out of range."""
-    return labels[..., None] == np.arange(classes)
+    return equal(labels[..., None], np.arange(classes))
 
 
 class CrossEntropy(Fused):
@@ -71,7 +72,8 @@ class CrossEntropy(Fused):
 
     def forward(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         rows, classes = logits.shape
-        if rows and not 0 <= self.ignored < classes and np.maximum.reduce(labels.view(np.uint64)) < classes:
+        is_usual = type(logits) is np.ndarray and rows and not 0 <= self.ignored < classes
+        if is_usual and np.maximum.reduce(labels.view(np.uint64)) < classes:
             # NumPy reduces short rows one call at a time, but columns all at once.
             work, at = (
                 np.array(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F"),
@@ -87,7 +89,7 @@ class CrossEntropy(Fused):
                 work /= rows
                 return np.asarray(loss), work.T
         loss, slope = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
-        return np.asarray(loss), slope
+        return np.asarray(loss, like=slope), slope
 
     def decompose(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         labels = CheckLabels(logits.shape[1], self.ignored)(labels)
