@@ -9,7 +9,7 @@ demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

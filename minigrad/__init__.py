@@ -1,5 +1,8 @@
 """minigrad: autograd on NumPy, with training steps compiled to native code."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 import numpy as _np
 
 from . import linalg, nn, optim, random
@@ -27,7 +30,8 @@ from .autograd.public import public_selection as _public_selection
 from .autograd.recompute import checkpoint
 from .autograd.tensor import Tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from .compiler.jitted import jit
+from .coded import intb1, intb2, intb4, qint4, qint8, qint32, quint4, quint8
+from .dtypes import bfloat16 as _bfloat16
 from .errors import AxisError, JitError, JitWarning
 from .exports import claim_classes as _claim_classes
 from .nn.substitution import functional_call
@@ -66,80 +70,6 @@ maximum = _public(_ops.arithmetic.maximum)
 minimum = _public(_ops.arithmetic.minimum)
 clip = _public(_ops.arithmetic.clip)
 relu = _public(_ops.arithmetic.relu)
-
-exp = _public(_ops.transcendental.exp)
-log = _public(_ops.transcendental.log)
-tanh = _public(_ops.transcendental.tanh)
-sigmoid = _public(_ops.transcendental.sigmoid)
-sin = _public(_ops.transcendental.sin)
-cos = _public(_ops.transcendental.cos)
-
-where = _public(_ops.elementwise.where)
-
-equal = _public(_ops.logic.equal)
-not_equal = _public(_ops.logic.not_equal)
-less = _public(_ops.logic.less)
-less_equal = _public(_ops.logic.less_equal)
-greater = _public(_ops.logic.greater)
-greater_equal = _public(_ops.logic.greater_equal)
-isnan = _public(_ops.logic.isnan)
-isinf = _public(_ops.logic.isinf)
-isfinite = _public(_ops.logic.isfinite)
-logical_and = _public(_ops.logic.logical_and)
-logical_or = _public(_ops.logic.logical_or)
-logical_xor = _public(_ops.logic.logical_xor)
-logical_not = _public(_ops.logic.logical_not)
-bitwise_and = _public(_ops.logic.bitwise_and)
-bitwise_or = _public(_ops.logic.bitwise_or)
-bitwise_xor = _public(_ops.logic.bitwise_xor)
-invert = _public(_ops.logic.invert)
-left_shift = _public(_ops.logic.left_shift)
-right_shift = _public(_ops.logic.right_shift)
-
-astype = _public(_ops.operands.astype)
-copy = _public(_ops.operands.copy)
-stack = _public(_ops.operands.stack)
-
-reshape = _public(_ops.shape.reshape)
-ravel = _public(_ops.shape.ravel)
-expand_dims = _public(_ops.shape.expand_dims)
-squeeze = _public(_ops.shape.squeeze)
-transpose = _public(_ops.shape.transpose)
-swapaxes = _public(_ops.shape.swapaxes)
-moveaxis = _public(_ops.shape.moveaxis)
-broadcast_to = _public(_ops.shape.broadcast_to)
-flip = _public(_ops.shape.flip)
-concatenate = _public(_ops.shape.concatenate)
-
-take = _public(_ops.index.take)
-take_along_axis = _public(_ops.index.take_along_axis)
-
-sum = _public(_ops.reduce.sum)
-prod = _public(_ops.reduce.prod)
-mean = _public(_ops.reduce.mean)
-var = _public(_ops.reduce.var)
-std = _public(_ops.reduce.std)
-min = _public(_ops.reduce.min)
-max = _public(_ops.reduce.max)
-any = _public(_ops.reduce.any)
-all = _public(_ops.reduce.all)
-argmin = _public(_ops.reduce.argmin)
-argmax = _public(_ops.reduce.argmax)
-logsumexp = _public(_ops.reduce.logsumexp)
-nansum = _public(_ops.reduce.nansum)
-nanmean = _public(_ops.reduce.nanmean)
-
-cumsum = _public(_ops.scan.cumsum)
-cumprod = _public(_ops.scan.cumprod)
-
-argsort = _public(_ops.order.argsort)
-median = _public(_ops.order.median)
-sort = _public_selection(_ops.order.sort)
-topk = _public_selection(_ops.order.topk)
-
-dot = _public(_ops.product.dot)
-matmul = _public(_ops.product.matmul)
-
 reciprocal = _public(_ops.arithmetic.reciprocal)
 positive = _public(_ops.arithmetic.positive)
 hypot = _public(_ops.arithmetic.hypot)
@@ -149,6 +79,14 @@ real = _public(_ops.arithmetic.real)
 imag = _public(_ops.arithmetic.imag)
 conj = _public(_ops.arithmetic.conj)
 
+where = _public(_ops.elementwise.where)
+
+exp = _public(_ops.transcendental.exp)
+log = _public(_ops.transcendental.log)
+tanh = _public(_ops.transcendental.tanh)
+sigmoid = _public(_ops.transcendental.sigmoid)
+sin = _public(_ops.transcendental.sin)
+cos = _public(_ops.transcendental.cos)
 expm1 = _public(_ops.transcendental.expm1)
 exp2 = _public(_ops.transcendental.exp2)
 log1p = _public(_ops.transcendental.log1p)
@@ -183,16 +121,46 @@ ceil = _public(_ops.rounding.ceil)
 trunc = _public(_ops.rounding.trunc)
 fix = _public(_ops.rounding.fix)
 
+equal = _public(_ops.logic.equal)
+not_equal = _public(_ops.logic.not_equal)
+less = _public(_ops.logic.less)
+less_equal = _public(_ops.logic.less_equal)
+greater = _public(_ops.logic.greater)
+greater_equal = _public(_ops.logic.greater_equal)
+isnan = _public(_ops.logic.isnan)
+isinf = _public(_ops.logic.isinf)
+isfinite = _public(_ops.logic.isfinite)
+logical_and = _public(_ops.logic.logical_and)
+logical_or = _public(_ops.logic.logical_or)
+logical_xor = _public(_ops.logic.logical_xor)
+logical_not = _public(_ops.logic.logical_not)
+bitwise_and = _public(_ops.logic.bitwise_and)
+bitwise_or = _public(_ops.logic.bitwise_or)
+bitwise_xor = _public(_ops.logic.bitwise_xor)
+invert = _public(_ops.logic.invert)
+left_shift = _public(_ops.logic.left_shift)
+right_shift = _public(_ops.logic.right_shift)
 signbit = _public(_ops.logic.signbit)
 isclose = _public(_ops.logic.isclose)
 allclose = _public(_ops.logic.allclose)
 array_equal = _public(_ops.logic.array_equal)
 
-count_nonzero = _public(_ops.reduce.count_nonzero)
+astype = _public(_ops.convert.astype)
+fake_quantize = _public(_ops.convert.fake_quantize)
 
-logcumsumexp = _public(_ops.scan.logcumsumexp)
-cummax = _public(_ops.scan.cummax)
-cummin = _public(_ops.scan.cummin)
+copy = _public(_ops.operands.copy)
+stack = _public(_ops.operands.stack)
+
+reshape = _public(_ops.shape.reshape)
+ravel = _public(_ops.shape.ravel)
+expand_dims = _public(_ops.shape.expand_dims)
+squeeze = _public(_ops.shape.squeeze)
+transpose = _public(_ops.shape.transpose)
+swapaxes = _public(_ops.shape.swapaxes)
+moveaxis = _public(_ops.shape.moveaxis)
+broadcast_to = _public(_ops.shape.broadcast_to)
+flip = _public(_ops.shape.flip)
+concatenate = _public(_ops.shape.concatenate)
 
 unstack = _public_any(_ops.arrange.unstack)
 split = _public_any(_ops.arrange.split)
@@ -210,6 +178,13 @@ diagonal = _public(_ops.arrange.diagonal)
 diff = _public(_ops.arrange.diff)
 meshgrid = _public_any(_ops.arrange.meshgrid)
 
+take = _public(_ops.index.take)
+take_along_axis = _public(_ops.index.take_along_axis)
+
+scatter = _public(_ops.scatter.scatter)
+scatter_add = _public(_ops.scatter.scatter_add)
+scatter_max = _public(_ops.scatter.scatter_max)
+
 nonzero = _public_any(_ops.search.nonzero)
 unique = _public_any(_ops.search.unique)
 searchsorted = _public(_ops.search.searchsorted)
@@ -217,10 +192,35 @@ interp = _public(_ops.search.interp)
 one_hot = _public(_ops.search.one_hot)
 cond_take = _public_selection(_ops.search.cond_take)
 
-scatter = _public(_ops.scatter.scatter)
-scatter_add = _public(_ops.scatter.scatter_add)
-scatter_max = _public(_ops.scatter.scatter_max)
+argsort = _public(_ops.order.argsort)
+median = _public(_ops.order.median)
+sort = _public_selection(_ops.order.sort)
+topk = _public_selection(_ops.order.topk)
 
+sum = _public(_ops.reduce.sum)
+prod = _public(_ops.reduce.prod)
+mean = _public(_ops.reduce.mean)
+var = _public(_ops.reduce.var)
+std = _public(_ops.reduce.std)
+min = _public(_ops.reduce.min)
+max = _public(_ops.reduce.max)
+any = _public(_ops.reduce.any)
+all = _public(_ops.reduce.all)
+argmin = _public(_ops.reduce.argmin)
+argmax = _public(_ops.reduce.argmax)
+logsumexp = _public(_ops.reduce.logsumexp)
+nansum = _public(_ops.reduce.nansum)
+nanmean = _public(_ops.reduce.nanmean)
+count_nonzero = _public(_ops.reduce.count_nonzero)
+
+cumsum = _public(_ops.scan.cumsum)
+cumprod = _public(_ops.scan.cumprod)
+logcumsumexp = _public(_ops.scan.logcumsumexp)
+cummax = _public(_ops.scan.cummax)
+cummin = _public(_ops.scan.cummin)
+
+dot = _public(_ops.product.dot)
+matmul = _public(_ops.product.matmul)
 outer = _public(_ops.product.outer)
 tensordot = _public(_ops.product.tensordot)
 trace = _public(_ops.product.trace)
@@ -229,6 +229,7 @@ einsum = _public(_ops.einsum.einsum)
 
 normalize = _public(_ops.norms.normalize)
 
+# Other names for the same, from NumPy 2 and the array API standard
 asin = arcsin
 acos = arccos
 atan = arctan
@@ -242,31 +243,44 @@ pow = power
 concat = concatenate
 
 __all__ = [
-    "nn", "optim", "random", "Tensor", "Op", "jit", "gradients", "no_grad", "enable_grad", "is_grad_enabled",
-    "AxisError", "JitError", "JitWarning",
-    "grad", "value_and_grad", "vjp", "jvp", "vmap", "jacobian", "hessian", "functional_call", "checkpoint",
-    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16",
-    "float32", "float64", "complex64", "complex128",
-    "tensor", "asarray", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "arange",
-    "linspace", "eye",
-    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "negative", "square",
-    "sqrt", "abs", "sign", "maximum", "minimum", "clip", "relu", "exp", "log", "tanh", "sigmoid", "sin",
-    "cos", "where", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan",
-    "isinf", "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and",
-    "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "astype", "copy", "stack",
-    "reshape", "ravel", "expand_dims", "squeeze", "transpose", "swapaxes", "moveaxis", "broadcast_to",
-    "flip", "concatenate", "take", "take_along_axis", "sum", "prod", "mean", "var", "std", "min", "max",
-    "any", "all", "argmin", "argmax", "logsumexp", "nansum", "nanmean", "cumsum", "cumprod", "argsort",
-    "median", "sort", "topk", "dot", "matmul",
-    "reciprocal", "positive", "hypot", "copysign", "nan_to_num", "real", "imag", "conj", "expm1", "exp2", "log1p",
-    "log2", "log10", "logaddexp", "xlogy", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh",
-    "arcsinh", "arccosh", "arctanh", "radians", "degrees", "erf", "erfc", "erfinv", "gammaln", "digamma", "round",
-    "rint", "floor", "ceil", "trunc", "fix", "signbit", "isclose", "allclose", "array_equal", "count_nonzero",
-    "logcumsumexp", "cummax", "cummin", "unstack", "split", "array_split", "hstack", "vstack", "repeat", "tile",
-    "roll", "pad", "tril", "triu", "diag", "diagonal", "diff", "meshgrid", "nonzero", "unique", "searchsorted",
-    "interp", "one_hot", "cond_take", "scatter", "scatter_add", "scatter_max", "outer", "tensordot", "trace",
-    "einsum", "normalize", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "absolute", "mod", "pow",
-    "concat", "linalg", "check_non_finite",
+    "linalg", "nn", "optim", "random", "Tensor", "Op", "jit", "AxisError", "JitError", "JitWarning",
+    "gradients", "no_grad", "enable_grad", "is_grad_enabled", "grad", "value_and_grad", "vjp", "jvp", "vmap",
+    "jacobian", "hessian", "functional_call", "checkpoint", "check_non_finite",
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64",
+    "complex64", "complex128", "bfloat16", "intb1", "intb2", "intb4", "quint8", "quint4", "qint8", "qint4", "qint32",
+    "tensor", "asarray", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "arange", "linspace", "eye",
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "negative", "square", "sqrt", "abs",
+    "sign", "maximum", "minimum", "clip", "relu", "reciprocal", "positive", "hypot", "copysign", "nan_to_num", "real",
+    "imag", "conj", "where", "exp", "log", "tanh", "sigmoid", "sin", "cos", "expm1", "exp2", "log1p", "log2", "log10",
+    "logaddexp", "xlogy", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh",
+    "arctanh", "radians", "degrees", "erf", "erfc", "erfinv", "gammaln", "digamma", "round", "rint", "floor", "ceil",
+    "trunc", "fix", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf",
+    "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "invert", "left_shift", "right_shift", "signbit", "isclose", "allclose", "array_equal", "astype", "fake_quantize",
+    "copy", "stack", "reshape", "ravel", "expand_dims", "squeeze", "transpose", "swapaxes", "moveaxis", "broadcast_to",
+    "flip", "concatenate", "unstack", "split", "array_split", "hstack", "vstack", "repeat", "tile", "roll", "pad",
+    "tril", "triu", "diag", "diagonal", "diff", "meshgrid", "take", "take_along_axis", "scatter", "scatter_add",
+    "scatter_max", "nonzero", "unique", "searchsorted", "interp", "one_hot", "cond_take", "argsort", "median", "sort",
+    "topk", "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "argmin", "argmax", "logsumexp", "nansum",
+    "nanmean", "count_nonzero", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "dot", "matmul", "outer",
+    "tensordot", "trace", "einsum", "normalize", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "absolute",
+    "mod", "pow", "concat",
 ]  # fmt: skip
 
 _claim_classes(globals())
+
+# These load on first use, to keep `import minigrad` quick.
+if _TYPE_CHECKING:
+    from .compiler.jitted import jit
+
+    bfloat16: _np.dtype[_np.generic]
+else:
+    _LAZY = {"jit": lambda: _import_module(".compiler.jitted", __name__).jit, "bfloat16": _bfloat16}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        return globals().setdefault(name, _LAZY[name]())
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .coded import coded_type, no_arithmetic
+
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = Any
 
@@ -19,12 +21,23 @@ PYTHON_DEFAULTS: dict[Any, DType] = {bool: bool_, int: int64, float: float32, co
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
-def as_dtype(dtype: DTypeLike) -> DType:
-    """`dtype` as a NumPy dtype in native byte order; anything but a number type is refused."""
-    result: DType = np.dtype(dtype)
+def as_dtype(dtype: DTypeLike, *, coded: bool = False) -> DType:
+    """`dtype` as a NumPy dtype in native byte order. It must be a number type, or if allowed, a `coded` one."""
+    if special := coded_type(dtype):
+        if not coded:
+            raise TypeError(f"{special} cannot be used here; make a tensor of numbers and convert it with .astype()")
+        tagged: DType = special.tagged
+        return tagged
+    result: DType = bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
     if kind(result) not in _RANKS:
         raise TypeError(f"tensors hold booleans and numbers, not dtype {result}")
     return result if result.isnative else result.newbyteorder("=")
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # on first use, since it slows the import
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 @cache
@@ -46,6 +59,8 @@ def is_integer(dtype: DType) -> bool:
 @cache
 def rank(dtype: DType) -> int:
     """The place of `dtype` in the order bool < integer < float < complex."""
+    if coded_type(dtype):
+        raise no_arithmetic(dtype)
     return _RANKS[kind(dtype)]
 
 
@@ -70,7 +85,9 @@ def summed(dtype: DType) -> DType:
 @cache
 def common(a: DType, b: DType) -> DType:
     """The type in which `a` and `b` meet. Unlike in NumPy, an integer never widens a float."""
+    if a == b:
+        return a
     low, high = sorted((a, b), key=rank)
-    if a == b or rank(low) < rank(float32) <= rank(high):
+    if rank(low) < rank(float32) <= rank(high):
         return high
     return np.promote_types(widened(a), widened(b))

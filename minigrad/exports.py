@@ -6,5 +6,5 @@ from typing import Any
 def claim_classes(namespace: dict[str, Any]) -> None:
     """Call with the `globals()` of a public module."""
     for name in namespace["__all__"]:
-        if isinstance(item := namespace[name], type) and item.__module__.startswith("minigrad."):
+        if isinstance(item := namespace.get(name), type) and item.__module__.startswith("minigrad."):
             item.__module__ = namespace["__name__"]

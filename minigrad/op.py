@@ -4,11 +4,13 @@ import contextvars
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
 import numpy as np
 
+from .coded import no_arithmetic
 from .devices import DEVICE_ARRAYS, on_device, together
 from .dtypes import DType, as_dtype
 
@@ -186,6 +188,11 @@ class Primitive(Op):
             raise
         return np.asarray(out) if isinstance(out, np.generic) else out
 
+    @property
+    def _may_fail(self) -> bool:
+        """Whether it can raise on some values, so that a compiler must run it even if its result is unused."""
+        return False
+
     def _with(self, **changes: Any) -> Self:
         return type(self)(**{field: getattr(self, field) for field in self._fields} | changes)
 
@@ -195,6 +202,9 @@ class Primitive(Op):
             self.infer(*inputs)
         except (ValueError, IndexError, TypeError) as error:
             raise error from None
+        for x in inputs:
+            if x.dtype.names and isinstance(sys.exception(), TypeError):
+                raise no_arithmetic(x.dtype) from None
 
 
 class Fused(Primitive):

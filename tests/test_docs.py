@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (mg, mg.nn, F, mg.optim, mg.random)
+    for module in (mg, mg.nn, F, mg.optim, mg.random, mg.linalg)
     for name in module.__all__
 }
 
@@ -82,3 +82,10 @@ def test_every_public_method_has_a_docstring():
         if not name.startswith("_") and not inspect.getdoc(member)
     ]
     assert missing == []
+
+
+def test_the_manual_names_everything_public():
+    named = set(
+        re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", "\n".join(page.read_text("utf-8") for page in PAGES))))
+    )
+    assert [path for path, item in PUBLIC.items() if callable(item) and path.rpartition(".")[2] not in named] == []

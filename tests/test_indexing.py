@@ -179,12 +179,11 @@ def overwrite_rows(x):
 READING, WRITING = [read_rows, gather_rows, unstack_rows, split_rows], [write_rows, recur_over_rows, overwrite_rows]
 
 
-@pytest.mark.parametrize(
-    ("loop", "create_graph"), [*[(loop, False) for loop in READING + WRITING], *[(loop, True) for loop in READING]]
-)
-def test_a_loop_over_rows_is_linear(loop, create_graph, allocated):
+@pytest.mark.parametrize("loop", READING + WRITING)
+@pytest.mark.parametrize(("dtype", "create_graph"), [("float32", False), ("float32", True), ("float16", False)])
+def test_a_loop_over_rows_is_linear(loop, dtype, create_graph, allocated):
     def cost(rows):
-        x = mg.zeros((rows, 4096), requires_grad=True)
+        x = mg.zeros((rows, 4096), dtype, requires_grad=True)
         return allocated(lambda: loop(x).backward(create_graph=create_graph))
 
     assert cost(80) < 5 * cost(20)  # 16 times, were it quadratic

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import CASES
+from op_cases.makers import Data
 from stand_in import StandIn
 
 import minigrad as mg
@@ -152,6 +153,23 @@ def test_create_graph_gives_the_same_bits(case):
         tensors = leaves(case.arrays(dtype))
         y = score(case, *tensors)
         assert_same(gradients(y, tensors, create_graph=True), gradients(y, tensors))
+
+
+@each(lambda case: case.inputs and "f" in case.kinds and case.fixed_size)
+@pytest.mark.parametrize("dtype", [mg.float16, mg.bfloat16], ids=str)
+def test_16_bit_floats_keep_their_type_and_follow_float32(case, dtype):
+    arrays = [x.astype(dtype) if isinstance(given, Data) else x for x, given in zip(case.arrays(), case.inputs)]
+    tensors = [mg.tensor(x, requires_grad=x.dtype == dtype) for x in arrays]
+    results = parts(case.function(*tensors))
+    expected = parts(case.function(*leaves([x.astype("float32") if x.dtype == dtype else x for x in arrays])))
+    for y, wide in zip(results, expected, strict=True):
+        assert y.dtype == (dtype if wide.dtype == "float32" and not case.float_type else wide.dtype)
+        y, wide = y.numpy().astype(complex), wide.numpy().astype(complex)
+        assert_allclose(y, wide, rtol=0.02, atol=0.02 * np.abs(wide[np.isfinite(wide)]).max(initial=0))
+    recorded = [y.sum() for y in results if y.requires_grad]
+    assert all(
+        grad.dtype == dtype for grad in mg.gradients(recorded, [x for x in tensors if x.requires_grad], zeros=True)
+    )
 
 
 def on_floats(case, arrays):
@@ -351,6 +369,7 @@ def test_every_public_function_and_operator_has_a_case():
         "functional_call",
         "check_non_finite",
         "checkpoint",
+        *("quint8", "quint4", "qint8", "qint4", "qint32", "gradcheck", "numeric_gradient"),
         "gradients",
         "is_grad_enabled",
         "jit",

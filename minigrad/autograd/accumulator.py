@@ -5,9 +5,10 @@ from sys import getrefcount
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Spec
+from ..op import Array, Operand, Spec
 from ..ops.index import AddAt, Assign, Erased, Patch
 from ..ops.operands import cast
+from .mode import TRACE
 
 
 def owns_alone(holder: object, attribute: str) -> bool:
@@ -15,6 +16,8 @@ def owns_alone(holder: object, attribute: str) -> bool:
     if getrefcount(getattr(holder, attribute)) != 2:  # the attribute and the argument; a view would be a third
         return False
     array = getattr(holder, attribute)
+    if isinstance(array, Operand):  # a tensor, which a trace may know by its array
+        return TRACE.get() is None and owns_alone(array, "_data")
     return type(array) is np.ndarray and array.base is None and array.flags.writeable
 
 
@@ -40,15 +43,16 @@ class Accumulator:
             wide = dtypes.widened(self.like.dtype)
             self.dense = cast(self.dense, wide) + cast(gradient, wide)
 
-    def total(self) -> Array:
+    def total(self, *, may_be_wide: bool = False) -> Array:
         if self.patches:
             self._apply_patches()
-        total = cast(self.dense, self.like.dtype)
+        total = self.dense if may_be_wide else cast(self.dense, self.like.dtype)
         return np.asarray(total) if isinstance(total, np.generic) else total
 
-    def erased(self, where: Erased) -> Array:
-        """The dense part, with zeros at an index."""
-        return Assign(owns_alone(self, "dense"), where.key)(self.dense, self.like.dtype.type(0), *where.arrays)
+    def erase(self, where: Erased) -> None:
+        """Put zeros at an index."""
+        zero = self.dense.dtype.type(0)
+        self.dense = Assign(owns_alone(self, "dense"), where.key)(self.dense, zero, *where.arrays)
 
     def _apply_patches(self) -> None:
         patches, wide = self.patches, dtypes.widened(self.like.dtype)

@@ -61,7 +61,7 @@ class Level(Trace):
         mapped = [_level_of(x) is self for x in inputs]
         if not any(mapped):
             return super().intercept(op, inputs)
-        if isinstance(op, Fused):
+        if isinstance(op, Fused) and not op.batch:
             return op.decompose(*inputs)
         inner = [x._data.examples if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
         if isinstance(op, Primitive):

@@ -47,7 +47,7 @@ def tensor(data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, d
 def asarray(data: Any, dtype: DTypeLike = None, *, copy: bool | None = None, device: str | None = None) -> Tensor:
     """`data` as a tensor. A tensor passes through with its history; an array is shared only if `copy=False`."""
     check_device(device)
-    value = operand(data, None if dtype is None else as_dtype(dtype))
+    value = operand(data, None if dtype is None else as_dtype(dtype, coded=True))
     if copy is False and value is not data:
         has_memory = not isinstance(data, (list, tuple, int, float, complex, Tensor))
         if not (has_memory and np.may_share_memory(value, operand(data))):

@@ -9,6 +9,7 @@ from ..op import Array, Operand
 from ..ops import (
     arithmetic,
     arrange,
+    convert,
     index,
     logic,
     operands,
@@ -162,7 +163,7 @@ class Methods(Operand):
     def __irshift__(self, other: Any) -> Self:
         return self._update(logic.right_shift, other)
 
-    astype = _method(operands.astype)
+    astype = _method(convert.astype)
     copy = _method(operands.copy)
     abs = _method(arithmetic.abs)
     sqrt = _method(arithmetic.sqrt)

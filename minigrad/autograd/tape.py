@@ -10,7 +10,7 @@ import numpy as np
 
 from ..op import Array, Op, Primitive, Spec
 from ..ops.elementwise import drop_unused
-from ..ops.index import Erased, Patch
+from ..ops.index import Assign, Erased, Patch
 from ..ops.operands import cast
 from ..ops.reduce import sum_to
 from .accumulator import Accumulator
@@ -76,11 +76,12 @@ class Backpropagation:
         """Finish the sums, call the hooks, and note what was asked for."""
         for position, grad in enumerate(grads):
             if grad is not None:
-                if type(grad) is Accumulator:
-                    grad = grad.total()
+                wanted = position in node.keepers if self._targets is None else (node, position) in self._targets
+                if type(grad) is Accumulator:  # narrowing it at each of a loop's assignments would be quadratic
+                    grad = grad.total(may_be_wide=type(node.op) is Assign and not (wanted or node.hooks))
                 for hooked, hook in node.hooks:
                     grad = hook(grad) if hooked == position else grad
-                if position in node.keepers if self._targets is None else (node, position) in self._targets:
+                if wanted:
                     self._found[node, position] = grad
                 grads[position] = grad
 
@@ -91,7 +92,7 @@ class Backpropagation:
             grads = self._pending[node] = [None] * node.results
             if node.op:
                 heappush(self._queue, (-node.time, node))
-        if grads[position] is None and type(gradient) is not Patch:
+        if grads[position] is None and type(gradient) is not Patch and gradient.dtype == like.dtype:
             grads[position] = gradient
             return
         if type(grads[position]) is not Accumulator:
@@ -142,7 +143,9 @@ class Backpropagation:
         if erased:
             del grad, answer  # they would count as other owners of the buffer, and force a copy
             edge, like, where = erased
-            self._send(edge, like, Accumulator(like, grads.pop()).erased(where))
+            rest = Accumulator(like, grads.pop())
+            rest.erase(where)
+            self._send(edge, like, rest.dense)
 
 
 def _lifted(node: Node, lift: Lift) -> tuple[list[Array], Any]:

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import dtypes
+from ..coded import QParams, coded_type, codes_of, no_arithmetic
 from ..devices import DEVICE_ARRAYS, beside, check_device, is_array, on_device, to_host, together
-from ..dtypes import DTypeLike, as_dtype
+from ..dtypes import DType, DTypeLike, as_dtype
 from ..errors import warn
 from ..op import Array, Op, Primitive, Spec, read_only
 from ..ops import index, operands
@@ -46,7 +47,7 @@ class Tensor(Methods):
         self, data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, device: str | None = None
     ) -> None:
         check_device(device)
-        value = operand(data, None if dtype is None else as_dtype(dtype))
+        value = operand(data, None if dtype is None else as_dtype(dtype, coded=True))
         if isinstance(value, Tensor):
             array = (value if is_array(value._data) else value.detach())._read()
         else:
@@ -112,7 +113,17 @@ class Tensor(Methods):
         shape = property(attrgetter("_data.shape"), doc="The size along each axis.")
         ndim = property(attrgetter("_data.ndim"), doc="The number of axes.")
         size = property(attrgetter("_data.size"), doc="The number of elements.")
-        dtype = property(attrgetter("_data.dtype"), doc="The type of the elements, a NumPy dtype.")
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements: a NumPy dtype, or a low-bit or quantized type."""
+        dtype = self._data.dtype
+        return dtype if dtype.names is None else coded_type(dtype)  # type: ignore[return-value]
+
+    @property
+    def qparams(self) -> QParams | None:
+        """The `scale` and `zero_point` of a quantized tensor; `None` for any other."""
+        return getattr(self.dtype, "qparams", None)
 
     @property
     def device(self) -> str:
@@ -129,13 +140,15 @@ class Tensor(Methods):
         notes = (f", shape={self.shape}" if not self.size and self.ndim > 1 else "") + notes
         notes += ", requires_grad=True" if self._edge else ""
         name = type(self).__name__
-        data = to_host(self._data)
+        data = codes_of(to_host(self._data)) if is_array(self._data) else self._data
         content = np.array2string(data, separator=", ", prefix=name + "(") if is_array(data) else repr(data)
         return f"{name}({content}{notes})"
 
     def __format__(self, spec: str) -> str:
         return (
-            format(self._data.item(), spec) if self.ndim == 0 or (spec and self.size == 1) else format(str(self), spec)
+            format(codes_of(self._data).item(), spec)
+            if self.ndim == 0 or (spec and self.size == 1)
+            else format(str(self), spec)
         )
 
     # Leaving minigrad
@@ -149,14 +162,16 @@ class Tensor(Methods):
         return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()
 
     def _scalar(self, how: str) -> Any:
+        if self.qparams and how != ".item()":
+            raise no_arithmetic(self.dtype)
         if self.size != 1:
             hint = ".any() or .all()" if how.startswith("branch") else "a reduction or an index"
             raise ValueError(f"{how} needs one element, but the shape is {self.shape}; use {hint}")
-        return self._export(how).item()
+        return codes_of(self._export(how)).item()
 
     def numpy(self) -> NDArray[Any]:
         """The value as a read-only array, without a copy."""
-        array: NDArray[Any] = read_only(to_host(self._export(".numpy()")))
+        array: NDArray[Any] = read_only(codes_of(to_host(self._export(".numpy()"))))
         return array
 
     def item(self) -> Any:
@@ -165,7 +180,7 @@ class Tensor(Methods):
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return self._export(".tolist()").tolist()
+        return codes_of(self._export(".tolist()")).tolist()
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
         if self._is_recorded():

@@ -5,12 +5,8 @@ from typing import Any
 from ..autograd.tensor import Tensor, wrap
 from ..op import Fused, Primitive
 from ..ops.arithmetic import Power
-from ..ops.index import Assign, CheckRange, Index
-from ..ops.keys import ARRAY
 from ..ops.operands import Detach
-from ..ops.search import CheckIncreasing
 from ..ops.shape import BroadcastTo, Reshape
-from ..ops.softmax import CheckLabels
 from .form import Graph, Node, Value, as_tuple
 
 
@@ -55,10 +51,8 @@ def merge_repeats(graph: Graph) -> None:
 def _must_run(node: Node) -> bool:
     """Whether it can fail on some values, has a size that Python may have read, or is a user's and can do anything."""
     op, inputs, outputs = node
-    if not isinstance(op, Primitive) or isinstance(op, CheckLabels | CheckRange | CheckIncreasing):
+    if not isinstance(op, Primitive) or op._may_fail:
         return True
-    if isinstance(op, Index | Assign):
-        return ARRAY in op.key
     if isinstance(op, Power):
         return outputs[0].dtype.kind == "i"
     return any(None in spec.shape for spec in as_tuple(op.infer(*inputs)))

@@ -6,6 +6,7 @@ The functions take arrays or tensors and return the same kind; backward rules ar
 from . import (
     arithmetic,
     arrange,
+    convert,
     einsum,
     elementwise,
     index,
@@ -27,6 +28,7 @@ from . import (
 
 __all__ = [
     "arithmetic",
+    "convert",
     "arrange",
     "einsum",
     "elementwise",

@@ -64,6 +64,10 @@ class Index(Primitive):
     key: Key
     _reads_inputs = False
 
+    @property
+    def _may_fail(self) -> bool:
+        return ARRAY in self.key
+
     def forward(self, x: Array, *arrays: Array) -> Array:
         if arrays and on_device(x):
             keys.check_range(self.key, x.shape, arrays)
@@ -129,6 +133,10 @@ class Update(Primitive):
 
 class Assign(Update):
     key: Key
+
+    @property
+    def _may_fail(self) -> bool:
+        return ARRAY in self.key
 
     def write(self, out: Array, *inputs: Array) -> None:
         values, *arrays = inputs
@@ -272,6 +280,7 @@ def _add_at(out: Array, key: Key, values: Array, arrays: Sequence[Array]) -> Non
 class CheckRange(Discrete):
     """The indices as int64, or an `IndexError` in the name of a function."""
 
+    _may_fail = True
     function: str
     start: int
     stop: int

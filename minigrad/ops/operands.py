@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
+from ..coded import coded_type, no_arithmetic
 from ..devices import DEVICE_ARRAYS, on_device
-from ..dtypes import PYTHON_DEFAULTS, DType, DTypeLike, as_dtype
+from ..dtypes import PYTHON_DEFAULTS, DType, as_dtype
 from ..op import Array, Op, Operand, Spec
 from .axes import along, one_axis
 from .batching import AlongAxis, Broadcasting
@@ -45,14 +46,23 @@ class Cast(Broadcasting):
     dtype: DType
     _reads_inputs = False
 
+    @property
+    def _may_fail(self) -> bool:
+        return coded_type(self.dtype) is not None
+
     def forward(self, x: Array) -> Array:
+        source, target = coded_type(x.dtype), coded_type(self.dtype)
+        if source and source != target:
+            raise no_arithmetic(source)
+        if target:
+            return x.copy() if source else target.holding(np.asanyarray(x) if isinstance(x, np.generic) else x)
         return keeping_broadcast(lambda part: part.astype(self.dtype), x)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad
 
     def infer(self, x: Spec) -> Spec:
-        return Spec(x.shape, self.dtype)
+        return Spec(x.shape, as_dtype(self.dtype, coded=True))
 
 
 def cast(x: Array, dtype: DType) -> Array:
@@ -62,13 +72,6 @@ def cast(x: Array, dtype: DType) -> Array:
 def widen(x: Array) -> Array:
     """`x` in a float type that is fit for sums: integers and 16-bit floats become float32."""
     return cast(x, dtypes.widened(dtypes.inexact(x.dtype)))
-
-
-@implements(np.astype)
-def astype(x: Array, dtype: DTypeLike) -> Array:
-    """`x` converted to `dtype`. Between float types the gradient passes through."""
-    x, dtype = operand(x), as_dtype(dtype)
-    return Cast(dtype)(x)
 
 
 @implements(np.copy)
@@ -140,7 +143,7 @@ def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
             raise OverflowError("an integer is too large for int64; give a float dtype")
         raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}")
     if dtype is None:
-        dtype = as_dtype(array.dtype)
+        dtype = as_dtype(array.dtype, coded=True)
         if not typed and dtype.kind in "fc":
             dtype = PYTHON_DEFAULTS[float if dtype.kind == "f" else complex]
     elif not typed and dtypes.is_integer(dtype):

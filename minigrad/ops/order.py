@@ -183,7 +183,7 @@ class Place(AlongAxis):
 
 def _rows(name: str, x: Array, axis: int | None) -> tuple[Array, int]:
     x = operand(x)
-    if dtypes.kind(x.dtype) == "c" or x.dtype.itemsize > 8:
+    if dtypes.rank(x.dtype) > dtypes.rank(dtypes.float64) or x.dtype.itemsize > 8:
         raise TypeError(f"{name} cannot order values of type {x.dtype}")
     return (ravel(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
 

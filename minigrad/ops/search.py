@@ -107,6 +107,8 @@ def searchsorted(a: Array, v: Array, side: Literal["left", "right"] = "left", so
 class CheckIncreasing(Predicate):
     """Whether each knot of `interp` is not above the next: true, or a `ValueError`."""
 
+    _may_fail = True
+
     def compute(self, knots: Array, following: Array) -> Array:
         rising = knots <= following
         if not rising.all():

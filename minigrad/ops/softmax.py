@@ -46,6 +46,7 @@ def softmax(input: Array, axis: int = -1) -> Array:
 class CheckLabels(Discrete):
     """The labels as they are, or an `IndexError`."""
 
+    _may_fail = True
     classes: int
     ignored: int
 

@@ -25,6 +25,7 @@ _SMALL_TRIANGLE = 32
 class MatrixOp(Broadcasting):
     """The family of ops on the last two axes. They take float32 or wider, and can fail on some values."""
 
+    _may_fail = True
     compute: ClassVar[Any]
 
     def forward(self, *inputs: Array) -> Any:

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import special
 
+import minigrad as mg
+
 from .makers import (
     ANY,
     AXES,
@@ -246,4 +248,14 @@ CASES = [
     op("cross_entropy", Data((3, 4)), LABELS, ref=cross_entropy, **FLOAT),
     op("cross_entropy", Data((3, 4)), LABELS, ref=cross_entropy, ignore_index=0, **FLOAT),
     op("cross_entropy", Data((3, 4)), LABELS, ref=cross_entropy, reduction="none", **FLOAT),
+]
+
+
+def quantized(x):
+    return (np.clip(np.round(x / 0.25) + 8, 0, 15) - 8) * 0.25
+
+
+CASES += [
+    Case("astype quantized", lambda x: mg.astype(x, mg.quint4(0.25, 8)).astype(x.dtype), quantized, [X], **MADE),
+    Case("fake_quantize", lambda x: mg.fake_quantize(x, mg.quint4(0.25, 8)).detach(), quantized, [X], **MADE),
 ]

@@ -73,7 +73,7 @@ def op(name, *arguments, ref=None, **options):
     ours = find(mg if hasattr(mg, name.split(".")[0]) else F)
     others = [None if ref else find(np), getattr(mg.Tensor, name, None)]
     if inputs and arguments[0] is inputs[0]:
-        flags["spellings"] = tuple(map(calling, filter(None, others)))
+        flags["spellings"] = tuple(map(calling, filter(callable, others)))
     elif inputs and not ref:
         flags["spellings"] = (calling(others[0]),)
     label = " ".join([name, *[f"{key}={value}" for key, value in options.items() if np.size(value) < 3]])

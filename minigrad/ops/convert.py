@@ -1,0 +1,74 @@
+"""`astype`: conversions that the user asks for, which unlike a cast may quantize and dequantize."""
+
+import numpy as np
+
+from .. import dtypes
+from ..coded import CodedType, coded_type, codes_of
+from ..dtypes import DType, DTypeLike, as_dtype
+from ..op import Array, Spec
+from .arithmetic import clip
+from .batching import Broadcasting
+from .elementwise import where
+from .numpy_api import implements
+from .operands import Cast, cast, detach, operand, widen
+
+
+class Codes(Broadcasting):
+    """The codes as plain integers."""
+
+    def forward(self, x: Array) -> Array:
+        return codes_of(x)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, getattr(coded_type(x.dtype), "dtype", x.dtype))
+
+
+class Encode(Cast):
+    """Whole floats as the codes of a quantized type."""
+
+    def forward(self, x: Array) -> Array:
+        if np.isnan(x).any():
+            raise ValueError(f"astype: {coded_type(self.dtype)} has no code for NaN")
+        return super().forward(x.astype(np.int64))
+
+
+def _steps(x: Array, q: CodedType) -> Array:
+    """The codes before they saturate; in float64, which holds those of 32 bits."""
+    assert q.qparams
+    return cast(np.rint(widen(x) / q.qparams.scale), dtypes.float64) + q.qparams.zero_point
+
+
+def _values(codes: Array, q: CodedType, dtype: DType) -> Array:
+    if q.qparams is None:
+        return cast(codes, dtype)
+    wide = dtypes.float64 if dtype.itemsize >= 8 else dtypes.float32
+    return cast((cast(codes, wide) - q.qparams.zero_point) * q.qparams.scale, dtype)
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: DTypeLike) -> Array:
+    """`x` converted to `dtype`. Between float types the gradient passes through.
+
+    To a quantized type, `x / scale` is rounded to even, the zero point is added, and the code saturates.
+    """
+    x, dtype = operand(x), as_dtype(dtype, coded=True)
+    source, target = coded_type(x.dtype), coded_type(dtype)
+    if source and source != target:
+        x = _values(Codes()(x), source, dtypes.float32 if target else dtype)
+    if target and target.qparams and source != target:
+        return Encode(dtype)(clip(_steps(detach(x), target), target.lowest, target.highest))
+    return Cast(dtype)(x)
+
+
+def fake_quantize(x: Array, dtype: DTypeLike) -> Array:
+    """`x` rounded to the values of a quantized type, but still in floats.
+
+    The gradient passes straight through, and is zero where the code saturates.
+    """
+    x, q = operand(x), coded_type(dtype)
+    if q is None or q.qparams is None:
+        raise TypeError(f"fake_quantize needs a quantized type such as mg.qint8(scale), not {dtype!r}")
+    x = cast(x, dtypes.inexact(x.dtype))
+    steps = _steps(fixed := detach(x), q)
+    codes = clip(steps, q.lowest, q.highest)
+    return _values(codes, q, x.dtype) + where(codes == steps, x - fixed, 0)
