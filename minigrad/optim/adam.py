@@ -42,6 +42,7 @@ def _step_pack(pack: Pack, numbers: tuple[float, ...]) -> None:
     if params.size <= BLOCK:
         _update_in_place(params, grads, means, squares, factors)
     else:
+        factors = [np.array(factor, params.dtype) for factor in factors]  # once, instead of in every pass
         for start in range(0, params.size, BLOCK):
             block = slice(start, start + BLOCK)
             _update_in_place(params[block], grads[block], means[block], squares[block], factors)
@@ -50,7 +51,7 @@ def _step_pack(pack: Pack, numbers: tuple[float, ...]) -> None:
             moment *= np.abs(moment) >= np.finfo(moment.dtype).tiny
 
 
-def _update_in_place(param: Array, grad: Array, mean: Array, square: Array, factors: list[float]) -> None:
+def _update_in_place(param: Array, grad: Array, mean: Array, square: Array, factors: list[Any]) -> None:
     """What `Adam._update` does, in one temporary array."""
     decay, beta1, rest1, beta2, rest2, eps, rate = factors
     if decay:

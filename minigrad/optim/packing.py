@@ -13,7 +13,7 @@ import numpy as np
 from ..autograd.tensor import Tensor
 from ..op import Array
 
-BLOCK = 1 << 14  # elements, so that the dozen passes of an update stay in the second-level cache
+BLOCK = 1 << 15  # elements, so that the dozen passes of an update stay in the second-level cache
 _data = attrgetter("_data")
 _grad_data = attrgetter("_grad._data")
 
