@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,14 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 class AxisError(np.exceptions.AxisError, AssertionError):
     """An axis is out of range or repeated. Also a `ValueError`, an `IndexError` and an `AssertionError`."""
+
+
+class GradientError(AssertionError):
+    """`gradcheck` found a wrong gradient, or could not tell. `.report` has the details."""
+
+    def __init__(self, report: Any) -> None:
+        super().__init__(report)
+        self.report = report
 
 
 class JitError(RuntimeError):

@@ -1,0 +1,98 @@
+"""`gradcheck` and `numeric_gradient`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import GradientError
+from .gradients.blame import blame
+from .gradients.calls import Call
+from .gradients.frameworks import Minigrad
+from .gradients.report import Report
+from .gradients.search import check, obstacle
+from .gradients.slopes import Line
+from .gradients.subject import Subject
+
+Function = Callable[..., Any]
+
+
+@np.errstate(all="ignore")
+def gradcheck(
+    fn: Function,
+    *inputs: Any,
+    vjp: Function | None = None,
+    order: int = 1,
+    surrogate: Function | None = None,
+    seed: int = 0,
+    raises: bool = True,
+) -> Report:
+    """Check the gradient of `fn` at `inputs` against finite differences. It needs no step and no tolerance.
+
+    `fn` is a function or module of minigrad, PyTorch or JAX, or a NumPy function whose backward pass is
+    `vjp(grad, *inputs)`. Float arrays among the nested inputs are checked, and so are the parameters of a module
+    and those that a minigrad function uses. Derivatives up to `order` are checked. With `surrogate`, the gradient
+    should be that function's instead. Anything but a pass raises `GradientError`, unless `raises=False`.
+
+    >>> mg.gradcheck(mg.tanh, mg.tensor([0.5, -1.0])).verdict
+    'pass'
+    >>> report = mg.gradcheck(np.square, np.array([3.0]), vjp=lambda grad, x: grad * x, raises=False)
+    >>> report.verdict, report.analytic, round(report.numeric, 6)
+    ('fail', 3.0, 6.0)
+    """
+    if not isinstance(order, int | np.integer) or order < 1:
+        raise ValueError(f"gradcheck: order must be a positive integer, not {order!r}")
+    if vjp and order > 1:
+        raise ValueError("gradcheck: a `vjp` has no derivative of its own; check it as a function, with its own `vjp`")
+    subject = Call(fn, inputs, vjp).with_parameters().subject(surrogate)
+    report = _up_to(order, subject, seed)
+    if report.verdict == "fail" and isinstance(subject.framework, Minigrad) and surrogate is None:
+        report = blame(subject, report, lambda op: _up_to(order, op, seed))
+    if raises and not report:
+        raise GradientError(report)
+    return report
+
+
+def _up_to(order: int, subject: Subject, seed: int) -> Report:
+    rng = np.random.default_rng([seed, 0x67726164])  # not the stream that made the inputs, if their seed is the same
+    report = check(subject, rng)
+    for level in range(2, order + 1):
+        if not report or not subject.outputs.values.size:
+            break
+        subject = subject.derivative(rng)
+        higher = check(subject, rng)
+        if not higher:
+            note = f"in the derivative of order {level}, where the outputs are the gradients of order {level - 1}: "
+            return replace(higher, message=note + higher.message)
+        report = max(report, higher, key=lambda each: each.resolution)
+    return report
+
+
+@np.errstate(all="ignore")
+def numeric_gradient(fn: Function, *inputs: Any) -> tuple[NDArray[Any], ...]:
+    """The finite-difference gradient of the scalar function `fn`: an array for each float array in `inputs`.
+
+    Each element gets the step that suits it, at the cost of up to 160 calls. `fn` is given what it was passed:
+    NumPy arrays or any framework's tensors.
+
+    >>> mg.numeric_gradient(lambda x: (x**3).sum(), np.array([1.0, 2.0]))[0].round(6)
+    array([ 3., 12.])
+    """
+    subject = Call(fn, inputs, plain=True).subject()
+    if subject.outputs.values.size != 1:
+        shapes = [array.shape for array in subject.outputs.arrays]
+        raise ValueError(f"numeric_gradient needs a function that returns one float, not results of shapes {shapes}")
+    if reason := obstacle(subject):
+        raise ValueError(f"numeric_gradient: {reason}")
+    x, scales = subject.x, subject.scales(subject.x)
+
+    def partial(element: int) -> float:
+        estimates = [(np.inf, np.nan)]
+        for size in {scale[element] for scale in scales} - {0}:
+            slope, error, _ = Line(subject, x, size * (np.arange(x.size) == element)).measure(np.ones(1))
+            estimates.append((error / size, slope / size))
+        return float(min(estimates)[1])
+
+    return tuple(subject.inputs.split(np.array([partial(element) for element in range(x.size)])))

@@ -1,0 +1,45 @@
+"""Finding the op behind a wrong gradient, by checking each at the inputs that it really had."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ...autograd.tensor import Tensor
+from ...op import Primitive
+from .calls import Call, argument_names
+from .report import Report
+from .sandbox import Use, witnessed
+from .subject import Subject
+
+_USES_PER_LINE = 4  # a loop repeats the same ops
+
+
+def blame(subject: Subject, report: Report, check: Callable[[Subject], Report]) -> Report:
+    """The report of a failure, with the guilty op added. The user's own ops are the first suspects."""
+    witness = witnessed(lambda: subject.differentiated(subject.native(subject.inputs, subject.x)))
+    seen: Counter[object] = Counter()
+    for use in sorted(witness.uses, key=lambda use: isinstance(use.op, Primitive)):
+        seen[kind := (type(use.op), use.line)] += 1
+        if isinstance(use.op, Primitive) and seen[kind] > _USES_PER_LINE:
+            continue
+        if (own := check(_alone(use))).verdict == "fail":
+            finding = f"The fault is in {use.op._name}.backward, called at {use.line}"
+            if len(witness.uses) > 1:
+                finding += ". Checked alone, at the inputs that it had:\n  " + own.message.replace("\n", "\n  ")
+            return replace(report, message=f"{report.message}\n{finding}", op=use.op._name)
+    if witness.cuts:
+        cuts = ", ".join(list(dict.fromkeys(witness.cuts))[:3])
+        return replace(report, message=f"{report.message}\nEach op is right by itself, but no gradient passes {cuts}.")
+    return report
+
+
+def _alone(use: Use) -> Subject:
+    places = [at for at, x in enumerate(use.inputs) if isinstance(x, Tensor) and x.requires_grad]
+
+    def apply(*variables: Tensor) -> Any:
+        given = dict(zip(places, variables))
+        return use.op(*[given.get(at, x) for at, x in enumerate(use.inputs)])
+
+    names = argument_names(use.op, len(use.inputs))
+    return Call(apply, [use.inputs[at] for at in places], names=[names[at] for at in places]).subject()

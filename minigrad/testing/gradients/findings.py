@@ -1,0 +1,124 @@
+"""From a disagreement to a finding: which element, and both of its values."""
+
+import math
+
+import numpy as np
+
+from .kinks import Outlier
+from .mistakes import likely_mistake
+from .report import BrokenBackward, Report
+from .slopes import Line, Pull, Slope
+from .subject import Subject, Vector
+
+
+def _failure(subject: Subject, element: int, message: str, analytic: float, numeric: float, seen: float) -> Report:
+    at, index = subject.inputs.find(element)
+    return Report("fail", message, seen, subject.inputs.names[at], index, float(analytic), float(numeric))
+
+
+def _place(subject: Subject, x: Vector, element: int) -> str:
+    return f"{subject.inputs.label(element)} = {x[element]:.6g}"
+
+
+def broken(subject: Subject, error: BrokenBackward) -> Report:
+    name = None if error.position is None else subject.inputs.names[error.position]
+    return Report("fail", f"for {name}, {error}" if name else str(error), input=name)
+
+
+def not_finite(subject: Subject, x: Vector, pull: Pull) -> Report:
+    """Backward gave NaN or an infinity. That is an error unless the function is itself singular there."""
+    suspects = np.isfinite(x) & np.isnan(pull.gradient)
+    element = int(np.argmax(suspects if suspects.any() else np.isfinite(x) & np.isinf(pull.gradient)))
+    value, scale = pull.gradient[element], subject.scales(x)[1][element]
+    line = Line(subject, x, scale * (np.arange(x.size) == element))
+    numeric = line.measure(pull.cotangent)[0] / scale / _unit(pull)
+    message = f"backward gives {'NaN' if math.isnan(value) else value} for {_place(subject, x, element)}"
+    report = _failure(subject, element, message, value, numeric, math.inf)
+    steepness = np.fmax(abs(line.above @ pull.cotangent), abs(line.below @ pull.cotangent)) / line.steps
+    if not np.isfinite(subject.outputs.values).all():
+        reason = "some outputs are not finite either"
+    elif math.isinf(value) and steepness[0] > 2 * steepness[len(steepness) // 2]:
+        reason = "the slope does look infinite"
+    else:
+        hint = "Look for 0 / 0 or 0 * inf: a mask must select, as `where` does, not multiply."
+        return _failure(subject, element, f"{message}, where the function is finite.\n{hint}", value, numeric, math.inf)
+    return Report("inconclusive", f"{message}, and {reason}; try other inputs", input=report.input, index=report.index)
+
+
+def at_kink(subject: Subject, outlier: Outlier, pull: Pull) -> Report:
+    involved = np.flatnonzero(abs(outlier.direction) > 0.1)
+    element = int(involved[np.argmax(abs(outlier.direction[involved]))])
+    analytic, *ends = np.array([outlier.analytic, outlier.low, outlier.high]) / _unit(pull)
+    low, high = sorted(ends)
+    close = f"{low:.6g}" if math.isclose(low, high, rel_tol=1e-3) else f"from {low:.6g} to {high:.6g}"
+    if len(involved) == 1:
+        what, hint = "backward gives", "At a kink, a gradient must lie between the slopes on either side."
+    else:
+        what = f"for it and {len(involved) - 1} more together, backward gives"
+        hint = "Tied elements must share the gradient: neither may each get all of it, nor may all get none."
+    message = f"wrong gradient at exactly {_place(subject, subject.x, element)}: {what} {analytic:.6g}, "
+    message += f"but at points close by it gives {close}.\n{hint}"
+    numeric = min(max(analytic, low), high)
+    return _failure(subject, element, message, analytic, numeric, abs(analytic - numeric) / max(abs(analytic), high))
+
+
+def _unit(pull: Pull) -> float:
+    """The weight to divide by, so that a scalar function's values are its plain derivatives."""
+    return float(pull.cotangent[0]) if pull.cotangent.size == 1 else 1.0
+
+
+def wrong_slope(line: Line, pull: Pull, slope: Slope) -> Report:
+    subject, x = line.subject, line.x
+    resolution = slope.tolerance / max(abs(slope.analytic), abs(slope.numeric))
+    line, slope = _narrow_input(line, pull, slope)
+    element = int(np.argmax(abs(line.direction)))
+    mistake = likely_mistake(line, pull, element)
+    if single := _narrow_output(line, pull):
+        output, slope = single
+        what = f"the derivative of {subject.outputs.label(output)}"
+    else:
+        what = f"the gradient, for a random `grad` of about {np.max(abs(pull.cotangent)):.1g},"
+    analytic, numeric, error = np.array(slope[:3]) / line.direction[element]
+    message = (
+        f"wrong gradient for {_place(subject, x, element)}: backward says that {what} is {analytic:.7g}, "
+        f"but finite differences give {numeric:.7g} ± {abs(error):.1g}."
+    )
+    return _failure(subject, element, "\n".join(filter(None, [message, mistake])), analytic, numeric, resolution)
+
+
+def _severity(slope: Slope) -> float:
+    return float(np.nan_to_num(np.float64(slope.gap) / slope.tolerance))
+
+
+def _narrow_input(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope]:
+    """Halve the direction until one element moves."""
+    while (moving := np.flatnonzero(line.direction)).size > 1:
+        tried = []
+        for half in np.array_split(moving, 2):
+            direction = np.zeros_like(line.direction)
+            direction[half] = line.direction[half]
+            part = Line(line.subject, line.x, direction)
+            tried.append((part, part.compare(pull)))
+            if _severity(tried[-1][1]) > max(1, _severity(slope) / 2):
+                break
+        line, slope = max(tried, key=lambda pair: _severity(pair[1]))
+    return line, slope
+
+
+def _narrow_output(line: Line, pull: Pull) -> tuple[int, Slope] | None:
+    """One output whose derivative along the line is wrong, if halving the cotangent finds one."""
+
+    def compare(outputs: Vector, weights: Vector | float) -> Slope:
+        cotangent = np.zeros_like(pull.cotangent)
+        cotangent[outputs] = weights
+        return line.compare(Pull(line.subject, line.x, cotangent, np.random.default_rng(0)))
+
+    outputs = np.flatnonzero(pull.cotangent)
+    while outputs.size > 1:
+        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(half, pull.cotangent[half])))
+    slope = compare(outputs, 1.0)
+    return (int(outputs[0]), slope) if slope.is_wrong else None
+
+
+def _excess(slope: Slope) -> float:
+    return slope.gap if slope.is_wrong else 0.0

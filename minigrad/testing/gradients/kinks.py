@@ -1,0 +1,92 @@
+"""At a kink or a tie, a gradient is right if it is a mixture of the gradients close by.
+
+A mixture lies within their range along every direction. So the test is a hunt for a direction in which it does not.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from .report import BrokenBackward
+from .slopes import Pull
+from .subject import Subject, Vector, norm, signed
+
+_SAMPLES = 64
+_SUSPECTS = 8  # how many single elements get a closer look
+
+
+class Outlier(NamedTuple):
+    """Along `direction` the gradient is `analytic`, but those close by are from `low` to `high`."""
+
+    direction: Vector
+    analytic: float
+    low: float
+    high: float
+
+
+class Neighbourhood:
+    """Points around the subject's, with its ties broken."""
+
+    def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
+        self._subject, self._rng = subject, rng
+        own, typical, _ = subject.scales(subject.x)
+        self._scale = np.where(own > 0, own, typical)
+        _, self._group, counts = np.unique(subject.x, return_inverse=True, return_counts=True)
+        self._tied = np.flatnonzero(counts[self._group] > 1)
+
+    def point(self, closeness: float, lean: Vector | float = 0.0) -> Vector:
+        """A point about `eps ** closeness` away, relatively; `lean` adds to the random offsets."""
+        inputs, tied = self._subject.inputs, self._tied
+        reach = self._scale * inputs.eps**closeness
+
+        def draw() -> Vector:
+            return inputs.rounded(inputs.values + reach * (signed(self._rng, reach.size) + lean))
+
+        x = draw()
+        for _ in range(4):  # in a narrow type, some ties survive a draw
+            _, group, counts = np.unique(x[tied], return_inverse=True, return_counts=True)
+            if not (still := tied[counts[group] > 1]).size:
+                break
+            x[still] = draw()[still]
+        return x
+
+    def outlier(self, pull: Pull) -> Outlier | None:
+        """Evidence that the gradient is no mixture of its neighbours, if there is any."""
+        samples = self._gradients(pull, [0.0] * _SAMPLES)
+        if len(samples) < _SAMPLES // 2:
+            return None
+        rounding = np.maximum(8 * self._subject.inputs.eps, 1e-5) * abs(samples).max(axis=0) + 4 * pull.noise
+        for direction in self._directions(pull.gradient, samples, rounding):
+            # Of many tied elements, one may never win by chance; so lean its way.
+            lean = 4 * direction / abs(direction).max()
+            slopes = np.sort(np.concatenate([samples, self._gradients(pull, [lean, -lean])]) @ direction)
+            # An extreme that was seen only a few times may not be the true one.
+            unseen = 3 * max(slopes[8] - slopes[0], slopes[-1] - slopes[-9])
+            margin, analytic = unseen + 2 * norm(rounding * direction), float(pull.gradient @ direction)
+            if analytic < slopes[0] - margin or analytic > slopes[-1] + margin:
+                return Outlier(direction, analytic, float(slopes[0]), float(slopes[-1]))
+        return None
+
+    def _gradients(self, pull: Pull, leans: list[Vector | float]) -> Vector:
+        found = []
+        for lean in leans:
+            with suppress(BrokenBackward):
+                found.append(self._subject.backward(self.point(0.6, lean), pull.cotangent))
+        return np.reshape([each for each in found if np.isfinite(each).all()], (-1, pull.gradient.size))
+
+    def _directions(self, gradient: Vector, samples: Vector, rounding: Vector) -> Iterator[Vector]:
+        # The elements that are furthest out of their range.
+        excess = np.maximum(gradient - samples.max(axis=0), samples.min(axis=0) - gradient) - rounding
+        for element in np.argsort(-excess)[:_SUSPECTS]:
+            if excess[element] > 0:
+                yield (np.arange(gradient.size) == element).astype(float)
+        # Whole groups of tied elements, whose total does not depend on who wins.
+        for group in np.argsort(-abs(np.bincount(self._group, gradient - samples[0])))[:_SUSPECTS]:
+            yield (self._group == group).astype(float)
+        # Whatever else half of the samples cannot make up; the other half then have their say.
+        basis, rest = (samples[1 : len(samples) // 2] - samples[0]).T, gradient - samples[0]
+        rest = rest - basis @ np.linalg.lstsq(basis, rest, rcond=1e-3)[0]
+        if rest.any():
+            yield rest / abs(rest).max()

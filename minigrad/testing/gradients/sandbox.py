@@ -1,0 +1,91 @@
+"""Running a minigrad function so that it leaves no mark, and seeing what it does."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ...autograd.mode import RECORDING, TRACE, Trace
+from ...autograd.tensor import Tensor, independent
+from ...devices import is_array
+from ...errors import user_line
+from ...op import Array, Op
+
+
+class Sandbox(Trace):
+    """Undoes every write to an outside tensor. The random generators keep their state in tensors too."""
+
+    def __init__(self) -> None:
+        super().__init__(TRACE.get())
+        self._found: dict[Tensor, tuple[Any, ...]] = {}
+
+    def before_write(self, tensor: Tensor) -> None:
+        if not self.made(tensor):
+            self._found.setdefault(tensor, (tensor._data, tensor._edge, tensor._grad))
+        super().before_write(tensor)
+
+    def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
+        self.before_write(tensor)
+
+    def before_change(self, tensor: Tensor, what: str) -> None:
+        self.before_write(tensor)
+
+    @contextmanager
+    def running(self, replacements: Mapping[Tensor, Tensor]) -> Iterator[None]:
+        """Meanwhile, some outside tensors have the value and history of others."""
+        tracing, recording = TRACE.set(self), RECORDING.set(True)
+        try:
+            for tensor, new in replacements.items():
+                self.before_write(tensor)
+                tensor._data, tensor._edge = new._data, new._edge
+            yield
+        finally:
+            RECORDING.reset(recording)
+            TRACE.reset(tracing)
+            for tensor, state in self._found.items():
+                tensor._data, tensor._edge, tensor._grad = state
+            self._found.clear()
+
+
+class Use(NamedTuple):
+    """One op as it was called. The inputs that a gradient flows to require one."""
+
+    op: Op
+    inputs: list[Array]
+    line: str
+
+
+class Witness(Sandbox):
+    """Also notes the ops that gradients flow through, the parameters they reach, and where the tape is cut."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.uses: list[Use] = []
+        self.parameters: dict[Tensor, None] = {}
+        self.cuts: list[str] = []
+
+    def read(self, tensor: Tensor) -> Array:
+        if tensor.requires_grad and tensor.is_leaf and not self.made(tensor):
+            self.parameters[tensor] = None
+        return super().read(tensor)
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        if any(x.requires_grad for x in tensors) and all(is_array(x._data) for x in tensors):
+            if op._name == "detach":
+                self.cuts.append(f".detach() at {user_line()}")
+            elif op._differentiable and RECORDING.get():
+                self.uses.append(Use(op, [independent(x) if isinstance(x, Tensor) else x for x in inputs], user_line()))
+        return super().intercept(op, inputs)
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        if tensor.requires_grad:
+            self.read(tensor)
+            self.cuts.append(f"{how} at {user_line()}")
+        super().escape(tensor, how)
+
+
+def witnessed(run: Callable[[], object]) -> Witness:
+    witness = Witness()
+    with witness.running({}):
+        run()
+    return witness

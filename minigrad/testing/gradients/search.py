@@ -1,0 +1,159 @@
+"""Choosing the lines and cotangents along which to look for an error, and giving the verdict."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from .findings import at_kink, broken, not_finite, wrong_slope
+from .kinks import Neighbourhood
+from .report import BrokenBackward, Report
+from .slopes import Line, Pull, Slope
+from .subject import Subject, Vector, norm, signed
+
+# A pass rules out an error of 10%, or of 0.1% if everything is float64.
+_NEEDED, _NEEDED_IN_FLOAT64 = 0.08, 0.0008
+
+
+def obstacle(subject: Subject) -> str | None:
+    """Why finite differences can say nothing about this function, if so."""
+    y = subject.outputs.values
+    if not subject.outputs.arrays:
+        return "the function returns no floats, so there is no gradient to check"
+    if y.size and not np.isfinite(y).any():
+        return "every output is NaN or infinite at these inputs"
+    if not all(np.array_equal(subject.forward(subject.x), np.where(np.isfinite(y), y, 0)) for _ in range(3)):
+        return (
+            "the function is not repeatable: the same inputs gave different results. Draw random numbers from "
+            "mg.random or from a generator seeded inside the function, and keep any other state in tensors"
+        )
+    return None
+
+
+def check(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -> Report:
+    """The verdict on the subject's first derivative."""
+    if reason := obstacle(subject):
+        return Report("inconclusive", reason)
+    try:
+        report = _around_kinks(subject, rng, explain)
+    except BrokenBackward as error:
+        return broken(subject, error)
+    return _in_float64(subject, rng, explain) or report if report.verdict == "inconclusive" else report
+
+
+def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> Report:
+    survey = Survey(subject, subject.x, rng, explain)
+    report = survey.run()
+    if report.verdict == "fail" or not survey.bent or (report.verdict == "inconclusive" and report.index is not None):
+        return report
+    near = Neighbourhood(subject, rng)
+    if outlier := near.outlier(survey.pulls[0]):
+        return at_kink(subject, outlier, survey.pulls[0])
+    x = near.point(0.25)
+    if not np.isfinite(subject.forward(x)).all():
+        return report
+    beside = Survey(subject, x, rng, explain).run()
+    if beside.verdict == "fail":
+        return replace(beside, message=beside.message + "\nThese values are from just beside a kink in the inputs.")
+    return min(report, beside, key=lambda each: each.resolution)
+
+
+def _in_float64(subject: Subject, rng: np.random.Generator, explain: bool) -> Report | None:
+    """A pass, if the function is right when given wider inputs, and its gradient is much the same there."""
+    with suppress(Exception):  # it need not accept them
+        wide = subject.widened()
+        if not np.array_equal(wide.inputs.eps, subject.inputs.eps):
+            u = Pull(subject, subject.x, signed(rng, subject.outputs.values.size), rng).cotangent
+            exact, error = wide.backward(wide.x, u), wide.backward(wide.x, u) - subject.backward(subject.x, u)
+            survey = Survey(wide, wide.x, rng, explain=False)
+            gaps = [norm(error[part]) / norm(exact[part]) for part in wide.inputs.parts if not survey.vanishes(part)]
+            resolution = check(wide, rng, explain=False)
+            if resolution.verdict != "fail" and (total := resolution.resolution + max(gaps, default=0)) < _NEEDED:
+                return _passed(total)
+    return None
+
+
+def _passed(resolution: float) -> Report:
+    detail = f"a relative error of {resolution:.0e} would have shown" if resolution else "both are zero"
+    return Report("pass", f"the gradient agrees with finite differences; {detail}", resolution)
+
+
+class Survey:
+    """A search for errors at one point, input by input."""
+
+    def __init__(self, subject: Subject, x: Vector, rng: np.random.Generator, explain: bool) -> None:
+        self._subject, self._x, self._rng, self._explain = subject, x, rng, explain
+        self._scales = subject.scales(x)
+        self.bent = False  # whether a kink may be near
+        eps = np.max(np.concatenate([subject.inputs.eps, subject.outputs.eps]), initial=0)
+        self._needed = _NEEDED_IN_FLOAT64 if eps < 1e-10 else _NEEDED
+        self._range = 16.0 if eps > 1e-4 else 1e9 if eps > 1e-10 else 1e70  # of weights that will not overflow
+        # Both signs and a large size, for a rule may mistreat the gradient that it is given.
+        u = signed(rng, subject.outputs.values.size)
+        self.pulls = [self._pull(u), self._pull(-min(self._range, 1000) * np.sign(u) * abs(signed(rng, u.size)))]
+
+    def _pull(self, cotangent: Vector) -> Pull:
+        return Pull(self._subject, self._x, cotangent, self._rng)
+
+    def run(self) -> Report:
+        inputs, worst, weakest = self._subject.inputs, 0.0, None
+        if not np.isfinite(self.pulls[0].gradient[np.isfinite(self._x)]).all():
+            return not_finite(self._subject, self._x, self.pulls[0])
+        for name, part in zip(inputs.names, inputs.parts):
+            resolution, measured = math.inf, False
+            for line, pull, slope in self._comparisons(part):
+                if slope.is_wrong:
+                    report = Report("fail", "the gradient is wrong", slope.tolerance / slope.gap, name)
+                    return wrong_slope(line, pull, slope) if self._explain else report
+                self.bent |= slope.bent
+                resolution, measured = min(resolution, slope.resolution), measured or slope.tolerance < math.inf
+            if resolution > self._needed and self.vanishes(part) and (measured or part.start == part.stop):
+                continue
+            if resolution > worst:
+                worst, weakest = resolution, name
+        if worst <= self._needed:
+            return _passed(worst)
+        seen = f"an error below {worst:.1%} would not show" if worst < 1 else "its slope cannot be measured"
+        advice = "The function is too flat, noisy or jumpy here; try other inputs or a wider type"
+        return Report("inconclusive", f"nothing wrong was found, but for {weakest} {seen}. {advice}", worst, weakest)
+
+    def vanishes(self, part: slice) -> bool:
+        """Whether this input's gradient is zero but for rounding, so that no error is small relative to it."""
+        return any(norm(pull.gradient[part]) <= 4 * norm(pull.noise[part]) for pull in self.pulls)
+
+    def _line(self, part: slice, direction: Vector) -> Line:
+        whole = np.zeros_like(self._x)
+        whole[part] = direction[part]
+        return Line(self._subject, self._x, np.where(np.isfinite(self._x), whole, 0))
+
+    def _comparisons(self, part: slice) -> Iterator[tuple[Line, Pull, Slope]]:
+        if part.start == part.stop:
+            return
+        own, typical, unit = self._scales
+        pulls = [pull for pull in self.pulls if np.isfinite(pull.gradient[part][own[part] > 0]).all()]
+        # Random directions hear a single wrong element as well as many.
+        for scale in (own, typical):
+            if scale[part].any():
+                line = self._line(part, scale * signed(self._rng, scale.size))
+                balanced = self._balanced(line)
+                yield from ((line, pull, line.compare(pull)) for pull in [*pulls, *balanced])
+        # Along the gradient the signal is strongest, so a wrong factor shows best.
+        for pull in [self.pulls[0], *balanced] if typical[part].any() else []:
+            for scale in (typical, own, unit):
+                signs = np.sign(pull.gradient) if pull.gradient[part].any() else np.sign(signed(self._rng, scale.size))
+                line = self._line(part, scale * signs * abs(signed(self._rng, scale.size)))
+                yield line, pull, (slope := line.compare(pull, self._needed))
+                if slope.resolution <= self._needed:
+                    return
+
+    def _balanced(self, line: Line) -> list[Pull]:
+        """A cotangent under which small outputs count as much as large ones, if they differ much."""
+        changes = abs(np.concatenate([line.above, line.below, line.center[None]]))
+        sizes = np.max(changes, axis=0, where=np.isfinite(changes), initial=0)
+        if not sizes.any() or sizes.max() < 16 * sizes[sizes > 0].min():
+            return []
+        weights = np.where(sizes > 0, np.median(sizes[sizes > 0]) / sizes, 1).clip(1 / self._range, self._range)
+        pull = self._pull(weights * signed(self._rng, weights.size))
+        return [pull] if np.isfinite(pull.gradient[np.isfinite(self._x)]).all() else []

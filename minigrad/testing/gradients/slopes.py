@@ -1,0 +1,169 @@
+"""The slope of a function along a line, with an error bar, from a ladder of central differences."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .report import BrokenBackward
+from .subject import Subject, Vector, norm, signed
+
+_SIGMAS = 4.0  # half the width of an error bar
+_NOISY_STEPS = 4  # at so many of the smallest steps, all that departs from a straight line is noise
+_FLOAT32_ROUNDING = 2e-6  # always allowed, for a backward rule may hold float32 constants or intermediates
+_STRETCHES = 2.0 ** np.array([-40, -32, -24, -16, -10, -6, -3])  # over which coarser noise is looked for
+
+
+class Pull:
+    """A cotangent, and the gradient that backward gives for it."""
+
+    def __init__(self, subject: Subject, x: Vector, cotangent: Vector, rng: np.random.Generator) -> None:
+        outputs = subject.outputs
+        self.cotangent = u = outputs.rounded(np.where(np.isfinite(outputs.values), cotangent, 0))
+        self.gradient = subject.backward(x, u)
+        # Backward is linear in the cotangent, so a second difference in that is its rounding error.
+        nudge = outputs.rounded(u + u * signed(rng, u.size) / 16) - u
+        self.noise = abs(subject.backward(x, u + nudge) - self.gradient + subject.backward(x, u - nudge) - self.gradient)
+
+
+class Slope(NamedTuple):
+    """The slope of the outputs, weighted by a cotangent, as backward gives it and as it was measured."""
+
+    analytic: float
+    numeric: float
+    tolerance: float
+    step: float
+    bent: bool = False  # whether the tolerance allows for a change of slope within the step
+
+    @property
+    def gap(self) -> float:
+        return abs(self.analytic - self.numeric)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.gap > self.tolerance
+
+    @property
+    def resolution(self) -> float:
+        """The largest relative error that could be hiding in `analytic`."""
+        ratio = (self.gap + self.tolerance) / abs(self.analytic) if self.analytic else math.inf
+        return math.inf if math.isnan(ratio) else ratio
+
+
+class Line:
+    """The outputs on both sides of `x` along `direction`, at steps from the inputs' rounding up to 1/2."""
+
+    def __init__(self, subject: Subject, x: Vector, direction: Vector) -> None:
+        self.subject, self.x, self.direction = subject, x, direction
+        self._eps = float(np.max(subject.inputs.eps[direction != 0], initial=2.0**-52))
+        self._ratio = 4.0 if self._eps < 1e-10 else 2.0
+        self.steps = 0.5 / self._ratio ** np.arange(round(math.log(0.5 / self._eps, self._ratio)), -1, -1)
+        self.center = subject.forward(x)
+        self.above = np.array([self._change(step) for step in self.steps])
+        self.below = np.array([self._change(-step) for step in self.steps])
+
+    def _change(self, step: float) -> Vector:
+        return self.subject.forward(self.x + step * self.direction) - self.center
+
+    def measure(self, cotangent: Vector) -> tuple[float, float, float]:
+        """The slope, its error bar and the step that gave it, with no regard to backward."""
+        return self._settle(cotangent, self._noise(cotangent))
+
+    def quotients(self, step: float) -> Vector:
+        """The slope of each output at one of the steps."""
+        at = np.searchsorted(self.steps, step)
+        return np.asarray(self.above[at] - self.below[at]) / (2 * step)
+
+    def compare(self, pull: Pull, wanted: float = math.inf) -> Slope:
+        """Both slopes. Before they are called different, or less exact than `wanted`, other causes are tried."""
+        u = pull.cotangent
+        noise = self._noise(u)
+        slope = self._compare(pull, noise)
+        if slope.is_wrong:
+            slope = self._allowing_for_bends(slope, u)
+        if slope.is_wrong or slope.resolution > wanted:
+            slope = self._allowing_for_coarse_noise(slope, pull, noise)
+        if slope.is_wrong and slope.numeric == 0:  # the change may have been lost in a sum such as 1 + exp(x)
+            lost = _SIGMAS * norm(u * self.subject.outputs.eps) / slope.step
+            slope = slope._replace(tolerance=max(slope.tolerance, min(lost, 1e-6 * norm(u))))
+        return slope
+
+    def _compare(self, pull: Pull, noise: float) -> Slope:
+        moving = self.direction != 0
+        v, gradient = self.direction[moving], pull.gradient[moving]
+        # Rounding the inputs moves the outputs too.
+        noise = max(noise, norm(gradient * self.subject.inputs.spacing(self.x)[moving]) / 3)
+        numeric, error, step = self._settle(pull.cotangent, noise)
+        rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(pull.noise[moving] * v)
+        return Slope(float(gradient @ v), numeric, error + rounding, step)
+
+    def _noise(self, u: Vector) -> float:
+        """The standard deviation of the rounding error in the weighted outputs."""
+        above, below = self.above[: _NOISY_STEPS + 1], self.below[: _NOISY_STEPS + 1]
+        rise = above - below
+        departures = np.concatenate([(above + below)[:-1] / 2, (rise[:-1] - rise[1:] / self._ratio) / 1.25])
+        return max(_spread(departures, u), norm(u * self.subject.outputs.spacing(self.center)) / 3)
+
+    def _settle(self, u: Vector, noise: float) -> tuple[float, float, float]:
+        """Lepski's rule: go up the ladder while the error bar overlaps all before it. Gives slope, error and step."""
+        slopes = (self.above - self.below) @ u / (2 * self.steps)
+        bars = _SIGMAS * noise / (math.sqrt(2) * self.steps)
+        overlap = np.maximum.accumulate(slopes - bars) <= np.minimum.accumulate(slopes + bars)
+        usable = int(np.logical_and.accumulate(overlap & np.isfinite(slopes)).sum())
+        if usable < 2:
+            return math.nan, math.inf, float(self.steps[0])
+        at = usable - 2  # the last may be mostly curvature
+        return float(slopes[at]), 1.5 * float(bars[at]), float(self.steps[at])
+
+    def _allowing_for_bends(self, slope: Slope, u: Vector) -> Slope:
+        """A difference is the mean slope over its step, so it may be off by as much as backward varies there."""
+
+        def analytic(step: float) -> float:
+            try:
+                return float(self.subject.backward(self.x + step * self.direction, u)[moving] @ self.direction[moving])
+            except BrokenBackward:
+                return math.nan
+
+        moving = self.direction != 0
+        means = [(analytic(step) + analytic(-step)) / 2 for step in slope.step * np.array([1, 0.6, 0.25])]
+        bend = float(np.fmax.reduce(abs(np.array(means) - slope.analytic), initial=0))
+        bent = slope._replace(tolerance=slope.tolerance + 1.5 * bend, bent=True)
+        return slope if bent.is_wrong else bent
+
+    def _allowing_for_coarse_noise(self, slope: Slope, pull: Pull, noise: float) -> Slope:
+        """A part that runs in lower precision is a staircase, which the smallest steps take for flat."""
+        u = pull.cotangent
+        for stretch in _STRETCHES[_STRETCHES > 8 * self._eps]:
+            coarse = self._roughness(stretch, u)
+            if not coarse > 1.5 * noise or (other := self._compare(pull, coarse)).is_wrong:
+                continue
+            is_sharper = other.tolerance < (slope.gap / 2 if slope.is_wrong else slope.tolerance)
+            if is_sharper or (slope.is_wrong and self._is_staircase(stretch, u, noise)):
+                slope = other
+        return slope
+
+    def _roughness(self, stretch: float, u: Vector) -> float:
+        """The noise as seen over a longer stretch beside `x`: what a polynomial fails to fit."""
+        places = np.sqrt(np.linspace(0.01, 1, 12))  # uneven, so as not to keep step with the stairs
+        unfitted = np.linalg.qr(np.vander(places, 4), "complete")[0][:, 4:]
+        return 1.25 * _spread(unfitted.T @ np.array([self._change(stretch * place) for place in places]), u)
+
+    def _is_staircase(self, stretch: float, u: Vector, noise: float) -> bool:
+        """Whether the function has jumps, and these are small enough to be rounding."""
+        largest = max(np.max(abs(u * self.center)) / 32, 8 * np.max(abs(u) * self.subject.outputs.eps))
+        return any(8 * noise < self._jump(end / 16, end, u) < largest for end in (stretch, -stretch))
+
+    def _jump(self, start: float, end: float, u: Vector) -> float:
+        """Close in on the largest second difference. That of a curve or a kink fades, and that of a jump stays."""
+        places = np.linspace(start, end, 5)
+        values = np.array([self._change(place) @ u for place in places])
+        while abs(places[1] - places[0]) > self._eps:
+            at = int(np.argmax(abs(np.diff(values, 2))))
+            places, (first, middle, last) = np.linspace(places[at], places[at + 2], 5), values[at : at + 3]
+            values = np.array([first, self._change(places[1]) @ u, middle, self._change(places[3]) @ u, last])
+        return float(np.max(abs(np.diff(values, 2))))
+
+
+def _spread(samples: Vector, u: Vector) -> float:
+    """The size of the weighted sum of the outputs' errors, whether they are independent or move together."""
+    return max(norm(samples * u), norm(samples @ u)) / math.sqrt(len(samples))
