@@ -1,5 +1,6 @@
 """`gradcheck` and `numeric_gradient`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,6 @@ from .gradients.subject import Subject
 Function = Callable[..., Any]
 
 
-@np.errstate(all="ignore")
 def gradcheck(
     fn: Function,
     *inputs: Any,
@@ -46,10 +46,11 @@ def gradcheck(
         raise ValueError(f"gradcheck: order must be a positive integer, not {order!r}")
     if vjp and order > 1:
         raise ValueError("gradcheck: a `vjp` has no derivative of its own; check it as a function, with its own `vjp`")
-    subject = Call(fn, inputs, vjp).with_parameters().subject(surrogate)
-    report = _up_to(order, subject, seed)
-    if report.verdict == "fail" and isinstance(subject.framework, Minigrad) and surrogate is None:
-        report = blame(subject, report, lambda op: _up_to(order, op, seed))
+    with np.errstate(all="ignore"):
+        subject = Call(fn, inputs, vjp).with_parameters().subject(surrogate)
+        report = _up_to(order, subject, seed)
+        if report.verdict == "fail" and isinstance(subject.framework, Minigrad) and surrogate is None:
+            report = blame(subject, report, lambda op: _up_to(order, op, seed))
     if raises and not report:
         raise GradientError(report)
     return report
@@ -70,29 +71,34 @@ def _up_to(order: int, subject: Subject, seed: int) -> Report:
     return report
 
 
-@np.errstate(all="ignore")
 def numeric_gradient(fn: Function, *inputs: Any) -> tuple[NDArray[Any], ...]:
     """The finite-difference gradient of the scalar function `fn`: an array for each float array in `inputs`.
 
-    Each element gets the step that suits it, at the cost of up to 160 calls. `fn` is given what it was passed:
+    Each element gets the step that suits it, at the cost of a hundred calls or more. `fn` is given what it was passed:
     NumPy arrays or any framework's tensors.
 
     >>> mg.numeric_gradient(lambda x: (x**3).sum(), np.array([1.0, 2.0]))[0].round(6)
     array([ 3., 12.])
     """
-    subject = Call(fn, inputs, plain=True).subject()
-    if subject.outputs.values.size != 1:
-        shapes = [array.shape for array in subject.outputs.arrays]
-        raise ValueError(f"numeric_gradient needs a function that returns one float, not results of shapes {shapes}")
-    if reason := obstacle(subject):
-        raise ValueError(f"numeric_gradient: {reason}")
-    x, scales = subject.x, subject.scales(subject.x)
+    with np.errstate(all="ignore"):
+        subject = Call(fn, inputs, plain=True).subject()
+        if subject.outputs.values.size != 1:
+            shapes = [array.shape for array in subject.outputs.arrays]
+            raise ValueError(f"numeric_gradient needs a function that returns one float, not shapes {shapes}")
+        if reason := obstacle(subject):
+            raise ValueError(f"numeric_gradient: {reason}")
+        scales = np.transpose(subject.scales(subject.x))
+        return tuple(subject.inputs.split(np.array([_partial(subject, *each) for each in enumerate(scales)])))
 
-    def partial(element: int) -> float:
-        estimates = [(np.inf, np.nan)]
-        for size in {scale[element] for scale in scales} - {0}:
-            slope, error, _ = Line(subject, x, size * (np.arange(x.size) == element)).measure(np.ones(1))
-            estimates.append((error / size, slope / size))
-        return float(min(estimates)[1])
 
-    return tuple(subject.inputs.split(np.array([partial(element) for element in range(x.size)])))
+def _partial(subject: Subject, element: int, scales: NDArray[Any]) -> float:
+    """One derivative. A longer step is tried while the error is large, and believed if it agrees with the shorter."""
+    best, least = math.nan, math.inf
+    for scale in np.unique(scales[scales > 0]):
+        line = Line(subject, subject.x, scale * (np.arange(subject.x.size) == element))
+        slope, error = np.array(line.measure_through_stairs(np.ones(1))) / scale
+        if error < least and not abs(slope - best) > error + least:
+            best, least = slope, error
+        if least < math.sqrt(subject.inputs.eps[element]) * abs(best):
+            break
+    return best

@@ -154,4 +154,6 @@ def _named_tensors(fn: Any, arguments: Sequence[Any]) -> Iterator[tuple[Tensor, 
         if isinstance(holder, Module):
             yield from ((p, f"{name}.{path}".lstrip(".")) for path, p in holder.named_parameters())
         elif name:
-            yield from (pair for pair in zip(tree.flatten(holder)[0], _paths(name, holder)) if isinstance(pair[0], Tensor))
+            yield from (
+                pair for pair in zip(tree.flatten(holder)[0], _paths(name, holder)) if isinstance(pair[0], Tensor)
+            )

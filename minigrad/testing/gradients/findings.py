@@ -56,6 +56,8 @@ def at_kink(subject: Subject, outlier: Outlier, pull: Pull) -> Report:
     else:
         what = f"for it and {len(involved) - 1} more together, backward gives"
         hint = "Tied elements must share the gradient: neither may each get all of it, nor may all get none."
+    if pull.cotangent.size > 1:
+        what += f", for a {'`grad` of ones' if np.all(pull.cotangent == 1) else 'random `grad`'},"
     message = f"wrong gradient at exactly {_place(subject, subject.x, element)}: {what} {analytic:.6g}, "
     message += f"but at points close by it gives {close}.\n{hint}"
     numeric = min(max(analytic, low), high)
@@ -70,15 +72,15 @@ def _unit(pull: Pull) -> float:
 def wrong_slope(line: Line, pull: Pull, slope: Slope) -> Report:
     subject, x = line.subject, line.x
     resolution = slope.tolerance / max(abs(slope.analytic), abs(slope.numeric))
-    line, slope = _narrow_input(line, pull, slope)
+    line, slope = _narrow_quickly(line, pull, slope) or _narrow_carefully(line, pull, slope)
     element = int(np.argmax(abs(line.direction)))
-    mistake = likely_mistake(line, pull, element)
+    mistake = likely_mistake(line, pull, element, slope.noise)
     if single := _narrow_output(line, pull):
         output, slope = single
         what = f"the derivative of {subject.outputs.label(output)}"
     else:
         what = f"the gradient, for a random `grad` of about {np.max(abs(pull.cotangent)):.1g},"
-    analytic, numeric, error = np.array(slope[:3]) / line.direction[element]
+    analytic, numeric, error = np.array(slope[:3]) / line.direction[element] + 0.0  # never -0
     message = (
         f"wrong gradient for {_place(subject, x, element)}: backward says that {what} is {analytic:.7g}, "
         f"but finite differences give {numeric:.7g} ± {abs(error):.1g}."
@@ -90,14 +92,34 @@ def _severity(slope: Slope) -> float:
     return float(np.nan_to_num(np.float64(slope.gap) / slope.tolerance))
 
 
-def _narrow_input(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope]:
-    """Halve the direction until one element moves."""
+def _only(vector: Vector, elements: Vector) -> Vector:
+    result = np.zeros_like(vector)
+    result[elements] = vector[elements]
+    return result
+
+
+def _narrow_quickly(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope] | None:
+    """Halve the direction until one element moves, keeping the step. `None` if the trail goes cold."""
+    subject, x = line.subject, line.x
+
+    def gap(elements: Vector) -> float:
+        step = slope.step * _only(line.direction, elements)
+        rise = (subject.forward(x + step) - subject.forward(x - step)) @ pull.cotangent
+        return float(abs(rise - 2 * pull.gradient[elements] @ step[elements]))
+
+    moving = np.flatnonzero(line.direction)
+    while moving.size > 1:
+        moving = max(np.array_split(moving, 2), key=gap)
+    line = Line(subject, x, _only(line.direction, moving))
+    return (line, slope) if (slope := line.compare(pull)).is_wrong else None
+
+
+def _narrow_carefully(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope]:
+    """The same, with a whole ladder of steps for each half."""
     while (moving := np.flatnonzero(line.direction)).size > 1:
         tried = []
         for half in np.array_split(moving, 2):
-            direction = np.zeros_like(line.direction)
-            direction[half] = line.direction[half]
-            part = Line(line.subject, line.x, direction)
+            part = Line(line.subject, line.x, _only(line.direction, half))
             tried.append((part, part.compare(pull)))
             if _severity(tried[-1][1]) > max(1, _severity(slope) / 2):
                 break
@@ -108,15 +130,13 @@ def _narrow_input(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope]:
 def _narrow_output(line: Line, pull: Pull) -> tuple[int, Slope] | None:
     """One output whose derivative along the line is wrong, if halving the cotangent finds one."""
 
-    def compare(outputs: Vector, weights: Vector | float) -> Slope:
-        cotangent = np.zeros_like(pull.cotangent)
-        cotangent[outputs] = weights
+    def compare(cotangent: Vector) -> Slope:
         return line.compare(Pull(line.subject, line.x, cotangent, np.random.default_rng(0)))
 
     outputs = np.flatnonzero(pull.cotangent)
     while outputs.size > 1:
-        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(half, pull.cotangent[half])))
-    slope = compare(outputs, 1.0)
+        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(_only(pull.cotangent, half))))
+    slope = compare(_only(np.ones_like(pull.cotangent), outputs))
     return (int(outputs[0]), slope) if slope.is_wrong else None
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from .slopes import Line, Pull
 from .subject import Vector, norm
 
-_MEASURED = 36  # of a larger input, only a sample of the elements is measured
+_SMALL, _SAMPLE = 36, 8  # a small input is measured whole, a larger one at a sample of its elements
 
 
-def likely_mistake(line: Line, pull: Pull, element: int) -> str | None:
+def likely_mistake(line: Line, pull: Pull, element: int, noise: float) -> str | None:
     """A sentence about the input that holds `element`, the one that moves along `line`."""
-    return _misuse_of_grad(line, pull) or _pattern(line, pull, element)
+    return _misuse_of_grad(line, pull) or _pattern(line, pull, element, noise)
 
 
 def _misuse_of_grad(line: Line, pull: Pull) -> str | None:
@@ -23,16 +23,18 @@ def _misuse_of_grad(line: Line, pull: Pull) -> str | None:
     return None
 
 
-def _pattern(line: Line, pull: Pull, element: int) -> str | None:
+def _pattern(line: Line, pull: Pull, element: int, noise: float) -> str | None:
     subject, x, u = line.subject, line.x, pull.cotangent
     at, _ = subject.inputs.find(element)
     part, shape, scales = subject.inputs.parts[at], subject.inputs.arrays[at].shape, subject.scales(x)[1]
     size = part.stop - part.start
-    chosen = np.union1d(np.linspace(part.start, part.stop - 1, min(size, _MEASURED)).astype(int), [element])
+    chosen = np.union1d(
+        np.linspace(part.start, part.stop - 1, size if size <= _SMALL else _SAMPLE).astype(int), [element]
+    )
     numeric, errors, terms = np.zeros(len(chosen)), np.zeros(len(chosen)), []
     for place, each in enumerate(chosen):
         axis = Line(subject, x, scales * (np.arange(x.size) == each))
-        slope, error, step = axis.measure(u)
+        slope, error, step = axis.measure(u, noise)
         numeric[place], errors[place] = slope / scales[each], error / scales[each]
         terms.append(axis.quotients(step) / scales[each])
     analytic, jacobian = pull.gradient[chosen], np.transpose(terms)
@@ -47,7 +49,9 @@ def _pattern(line: Line, pull: Pull, element: int) -> str | None:
     if not pull.gradient[part].any():
         return "The whole gradient of this input is zero. For a gradient that is meant to differ, pass `surrogate=`."
     if not numeric[wrong].any():
-        return "The function is flat here: a mask is missing, or this is a straight-through rule and needs `surrogate=`."
+        return (
+            "The function is flat here: a mask is missing, or this is a straight-through rule and needs `surrogate=`."
+        )
     factor = float(analytic @ (numeric / norm(numeric)) / norm(numeric))
     if np.count_nonzero(numeric) > min(1, size - 1) and matches(numeric, analytic / factor):
         return _factor(factor, u.size / size)
@@ -59,14 +63,18 @@ def _pattern(line: Line, pull: Pull, element: int) -> str | None:
         along_u = np.zeros_like(x)
         along_u[part] = u * scales[part].mean() / abs(u).max()
         pushed = Line(subject, x, along_u)
-        if matches(pushed.quotients(pushed.measure(u)[2])[chosen - part.start] * abs(u).max() / scales[part].mean()):
+        if matches(
+            pushed.quotients(pushed.measure(u, noise)[2])[chosen - part.start] * abs(u).max() / scales[part].mean()
+        ):
             return "Backward applies the Jacobian, not its transpose: a transpose or an inverse permutation is missing."
     if len(chosen) == size and matches(np.sort(numeric), np.sort(analytic)):
         return "The values are right but in the wrong places."
     is_one_term = (abs(jacobian * u[:, None] - analytic) <= errors) & (jacobian != 0)
     if is_one_term.any(axis=0)[wrong].all():
         return "A sum is missing: this element reaches several outputs, and its gradient has the term of only one."
-    return f"Of {len(chosen)} elements measured in this input, {wrong.sum()} {'is' if wrong.sum() == 1 else 'are'} wrong."
+    return (
+        f"Of {len(chosen)} elements measured in this input, {wrong.sum()} {'is' if wrong.sum() == 1 else 'are'} wrong."
+    )
 
 
 def _factor(factor: float, copies: float) -> str:

@@ -40,7 +40,7 @@ def check(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -
         report = _around_kinks(subject, rng, explain)
     except BrokenBackward as error:
         return broken(subject, error)
-    return _in_float64(subject, rng, explain) or report if report.verdict == "inconclusive" else report
+    return (_in_float64(subject, rng) or report) if report.verdict == "inconclusive" else report
 
 
 def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> Report:
@@ -50,7 +50,9 @@ def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> 
         return report
     near = Neighbourhood(subject, rng)
     if outlier := near.outlier(survey.pulls[0]):
-        return at_kink(subject, outlier, survey.pulls[0])
+        ones = Pull(subject, subject.x, np.ones_like(subject.outputs.values), rng)  # its numbers are easier to read
+        plain = near.outlier(ones) if explain else None
+        return at_kink(subject, plain, ones) if plain else at_kink(subject, outlier, survey.pulls[0])
     x = near.point(0.25)
     if not np.isfinite(subject.forward(x)).all():
         return report
@@ -60,17 +62,17 @@ def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> 
     return min(report, beside, key=lambda each: each.resolution)
 
 
-def _in_float64(subject: Subject, rng: np.random.Generator, explain: bool) -> Report | None:
+def _in_float64(subject: Subject, rng: np.random.Generator) -> Report | None:
     """A pass, if the function is right when given wider inputs, and its gradient is much the same there."""
     with suppress(Exception):  # it need not accept them
         wide = subject.widened()
         if not np.array_equal(wide.inputs.eps, subject.inputs.eps):
-            u = Pull(subject, subject.x, signed(rng, subject.outputs.values.size), rng).cotangent
-            exact, error = wide.backward(wide.x, u), wide.backward(wide.x, u) - subject.backward(subject.x, u)
             survey = Survey(wide, wide.x, rng, explain=False)
+            u, exact = survey.pulls[0].cotangent, survey.pulls[0].gradient
+            error = subject.backward(subject.x, u) - exact
             gaps = [norm(error[part]) / norm(exact[part]) for part in wide.inputs.parts if not survey.vanishes(part)]
-            resolution = check(wide, rng, explain=False)
-            if resolution.verdict != "fail" and (total := resolution.resolution + max(gaps, default=0)) < _NEEDED:
+            report = check(wide, rng, explain=False)
+            if report.verdict != "fail" and (total := report.resolution + max(gaps, default=0)) < _NEEDED:
                 return _passed(total)
     return None
 
@@ -121,7 +123,8 @@ class Survey:
 
     def vanishes(self, part: slice) -> bool:
         """Whether this input's gradient is zero but for rounding, so that no error is small relative to it."""
-        return any(norm(pull.gradient[part]) <= 4 * norm(pull.noise[part]) for pull in self.pulls)
+        pulls = [self._pull(signed(self._rng, self._subject.outputs.values.size)) for _ in range(6)]
+        return sum(norm(pull.gradient[part]) - 4 * norm(pull.noise[part]) for pull in pulls) <= 0
 
     def _line(self, part: slice, direction: Vector) -> Line:
         whole = np.zeros_like(self._x)

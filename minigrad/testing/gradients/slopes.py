@@ -1,6 +1,7 @@
 """The slope of a function along a line, with an error bar, from a ladder of central differences."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ class Pull:
         self.gradient = subject.backward(x, u)
         # Backward is linear in the cotangent, so a second difference in that is its rounding error.
         nudge = outputs.rounded(u + u * signed(rng, u.size) / 16) - u
-        self.noise = abs(subject.backward(x, u + nudge) - self.gradient + subject.backward(x, u - nudge) - self.gradient)
+        self.noise = abs(
+            subject.backward(x, u + nudge) - self.gradient + subject.backward(x, u - nudge) - self.gradient
+        )
 
 
 class Slope(NamedTuple):
@@ -33,6 +36,7 @@ class Slope(NamedTuple):
     numeric: float
     tolerance: float
     step: float
+    noise: float
     bent: bool = False  # whether the tolerance allows for a change of slope within the step
 
     @property
@@ -65,9 +69,19 @@ class Line:
     def _change(self, step: float) -> Vector:
         return self.subject.forward(self.x + step * self.direction) - self.center
 
-    def measure(self, cotangent: Vector) -> tuple[float, float, float]:
+    def measure(self, cotangent: Vector, least_noise: float = 0.0) -> tuple[float, float, float]:
         """The slope, its error bar and the step that gave it, with no regard to backward."""
-        return self._settle(cotangent, self._noise(cotangent))
+        return self._settle(cotangent, max(least_noise, self._noise(cotangent)))
+
+    def measure_through_stairs(self, cotangent: Vector) -> tuple[float, float]:
+        """The slope and its error bar, where a part of the function may run in lower precision."""
+        noise = self._noise(cotangent)
+        slope, error, _ = self._settle(cotangent, noise)
+        for stretch, coarse in self._coarse_noises(cotangent, noise):
+            other, bar, _ = self._settle(cotangent, coarse)
+            if abs(other - slope) > error + bar and self._is_staircase(stretch, cotangent, noise):
+                slope, error, noise = other, bar, coarse
+        return slope, error
 
     def quotients(self, step: float) -> Vector:
         """The slope of each output at one of the steps."""
@@ -95,7 +109,7 @@ class Line:
         noise = max(noise, norm(gradient * self.subject.inputs.spacing(self.x)[moving]) / 3)
         numeric, error, step = self._settle(pull.cotangent, noise)
         rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(pull.noise[moving] * v)
-        return Slope(float(gradient @ v), numeric, error + rounding, step)
+        return Slope(float(gradient @ v), numeric, error + rounding, step, noise)
 
     def _noise(self, u: Vector) -> float:
         """The standard deviation of the rounding error in the weighted outputs."""
@@ -133,20 +147,23 @@ class Line:
     def _allowing_for_coarse_noise(self, slope: Slope, pull: Pull, noise: float) -> Slope:
         """A part that runs in lower precision is a staircase, which the smallest steps take for flat."""
         u = pull.cotangent
-        for stretch in _STRETCHES[_STRETCHES > 8 * self._eps]:
-            coarse = self._roughness(stretch, u)
-            if not coarse > 1.5 * noise or (other := self._compare(pull, coarse)).is_wrong:
-                continue
-            is_sharper = other.tolerance < (slope.gap / 2 if slope.is_wrong else slope.tolerance)
-            if is_sharper or (slope.is_wrong and self._is_staircase(stretch, u, noise)):
+        for stretch, coarse in self._coarse_noises(u, noise):
+            other = self._compare(pull, coarse)
+            is_sharper = not other.is_wrong and other.tolerance < (slope.gap / 2 if slope.is_wrong else slope.tolerance)
+            is_news = not other.is_wrong or abs(other.numeric - slope.numeric) > other.tolerance + slope.tolerance
+            # Kinks are rough too, but excuse nothing; so where the answer is vaguer, there must be jumps.
+            if is_sharper or (slope.is_wrong and is_news and self._is_staircase(stretch, u, slope.noise)):
                 slope = other
         return slope
 
-    def _roughness(self, stretch: float, u: Vector) -> float:
-        """The noise as seen over a longer stretch beside `x`: what a polynomial fails to fit."""
+    def _coarse_noises(self, u: Vector, noise: float) -> Iterator[tuple[float, float]]:
+        """Longer stretches beside `x` over which there is more noise, and how much: what a cubic fails to fit."""
         places = np.sqrt(np.linspace(0.01, 1, 12))  # uneven, so as not to keep step with the stairs
         unfitted = np.linalg.qr(np.vander(places, 4), "complete")[0][:, 4:]
-        return 1.25 * _spread(unfitted.T @ np.array([self._change(stretch * place) for place in places]), u)
+        for stretch in _STRETCHES[8 * self._eps < _STRETCHES]:
+            coarse = 1.25 * _spread(unfitted.T @ np.array([self._change(stretch * place) for place in places]), u)
+            if coarse > 1.5 * noise:
+                yield stretch, coarse
 
     def _is_staircase(self, stretch: float, u: Vector, noise: float) -> bool:
         """Whether the function has jumps, and these are small enough to be rounding."""
