@@ -79,7 +79,7 @@ class Line:
         slope, error, _ = self._settle(cotangent, noise)
         for stretch, coarse in self._coarse_noises(cotangent, noise):
             other, bar, _ = self._settle(cotangent, coarse)
-            if abs(other - slope) > error + bar and self._is_staircase(stretch, cotangent, noise):
+            if abs(other - slope) > error + bar and self._is_staircase(stretch, cotangent, noise, coarse):
                 slope, error, noise = other, bar, coarse
         return slope, error
 
@@ -146,14 +146,18 @@ class Line:
 
     def _allowing_for_coarse_noise(self, slope: Slope, pull: Pull, noise: float) -> Slope:
         """A part that runs in lower precision is a staircase, which the smallest steps take for flat."""
-        u = pull.cotangent
+        u, was_wrong = pull.cotangent, slope.is_wrong
         for stretch, coarse in self._coarse_noises(u, noise):
             other = self._compare(pull, coarse)
-            is_sharper = not other.is_wrong and other.tolerance < (slope.gap / 2 if slope.is_wrong else slope.tolerance)
-            is_news = not other.is_wrong or abs(other.numeric - slope.numeric) > other.tolerance + slope.tolerance
-            # Kinks are rough too, but excuse nothing; so where the answer is vaguer, there must be jumps.
-            if is_sharper or (slope.is_wrong and is_news and self._is_staircase(stretch, u, slope.noise)):
-                slope = other
+            if slope.is_wrong:
+                is_news = not other.is_wrong or abs(other.numeric - slope.numeric) > other.tolerance + slope.tolerance
+                is_clear = not other.is_wrong and other.tolerance < slope.gap / 2
+                # Kinks are rough too, but excuse nothing; so short of clear agreement, there must be jumps.
+                is_better = is_clear or (is_news and self._is_staircase(stretch, u, slope.noise, coarse))
+            else:
+                is_better = other.tolerance < slope.tolerance and (was_wrong or not other.is_wrong)
+            if is_better:
+                slope = self._allowing_for_bends(other, u) if other.is_wrong else other
         return slope
 
     def _coarse_noises(self, u: Vector, noise: float) -> Iterator[tuple[float, float]]:
@@ -165,10 +169,11 @@ class Line:
             if coarse > 1.5 * noise:
                 yield stretch, coarse
 
-    def _is_staircase(self, stretch: float, u: Vector, noise: float) -> bool:
-        """Whether the function has jumps, and these are small enough to be rounding."""
+    def _is_staircase(self, stretch: float, u: Vector, noise: float, coarse: float) -> bool:
+        """Whether the function has jumps: large enough to explain the `coarse` noise, small enough to be rounding."""
+        smallest = max(8 * noise, coarse / (4 * math.sqrt(np.count_nonzero(self.direction) + np.count_nonzero(u))))
         largest = max(np.max(abs(u * self.center)) / 32, 8 * np.max(abs(u) * self.subject.outputs.eps))
-        return any(8 * noise < self._jump(end / 16, end, u) < largest for end in (stretch, -stretch))
+        return any(smallest < self._jump(end / 16, end, u) < largest for end in (stretch, -stretch))
 
     def _jump(self, start: float, end: float, u: Vector) -> float:
         """Close in on the largest second difference. That of a curve or a kink fades, and that of a jump stays."""
@@ -178,7 +183,8 @@ class Line:
             at = int(np.argmax(abs(np.diff(values, 2))))
             places, (first, middle, last) = np.linspace(places[at], places[at + 2], 5), values[at : at + 3]
             values = np.array([first, self._change(places[1]) @ u, middle, self._change(places[3]) @ u, last])
-        return float(np.max(abs(np.diff(values, 2))))
+        beside = [self._change(places[-1] + ulps * self._eps) @ u for ulps in range(2, 14, 2)]
+        return float(np.max(abs(np.diff(values, 2))) - 4 * np.median(abs(np.diff(beside, 2))))
 
 
 def _spread(samples: Vector, u: Vector) -> float:
