@@ -72,10 +72,11 @@ def _unit(pull: Pull) -> float:
 def wrong_slope(line: Line, pull: Pull, slope: Slope) -> Report:
     subject, x = line.subject, line.x
     resolution = slope.tolerance / max(abs(slope.analytic), abs(slope.numeric))
-    line, slope = _narrow_quickly(line, pull, slope) or _narrow_carefully(line, pull, slope)
+    if np.count_nonzero(line.direction) > 1:
+        line, slope = _narrow_quickly(line, pull, slope) or _narrow_carefully(line, pull, slope)
     element = int(np.argmax(abs(line.direction)))
     mistake = likely_mistake(line, pull, element, slope.noise)
-    if single := _narrow_output(line, pull):
+    if single := _narrow_output(line, pull, slope.noise / max(abs(pull.cotangent)) if slope.coarse else 0.0):
         output, slope = single
         what = f"the derivative of {subject.outputs.label(output)}"
     else:
@@ -127,11 +128,13 @@ def _narrow_carefully(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope
     return line, slope
 
 
-def _narrow_output(line: Line, pull: Pull) -> tuple[int, Slope] | None:
+def _narrow_output(line: Line, pull: Pull, noise: float) -> tuple[int, Slope] | None:
     """One output whose derivative along the line is wrong, if halving the cotangent finds one."""
 
     def compare(cotangent: Vector) -> Slope:
-        return line.compare(Pull(line.subject, line.x, cotangent, np.random.default_rng(0)))
+        return line.compare(
+            Pull(line.subject, line.x, cotangent, np.random.default_rng(0)), least_noise=noise * max(abs(cotangent))
+        )
 
     outputs = np.flatnonzero(pull.cotangent)
     while outputs.size > 1:

@@ -85,8 +85,8 @@ class Neighbourhood:
         # Whole groups of tied elements, whose total does not depend on who wins.
         for group in np.argsort(-abs(np.bincount(self._group, gradient - samples[0])))[:_SUSPECTS]:
             yield (self._group == group).astype(float)
-        # Whatever else half of the samples cannot make up; the other half then have their say.
-        basis, rest = (samples[1 : len(samples) // 2] - samples[0]).T, gradient - samples[0]
-        rest = rest - basis @ np.linalg.lstsq(basis, rest, rcond=1e-3)[0]
-        if rest.any():
+        # Whatever half of the samples cannot make up, provided that they can make up the other half.
+        basis, others = np.array_split((np.vstack([samples[1:], gradient]) - samples[0]).T, 2, axis=1)
+        *held_out, rest = (others - basis @ np.linalg.lstsq(basis, others, rcond=1e-3)[0]).T
+        if norm(rest) > 10 * np.median([norm(each) for each in held_out]):
             yield rest / abs(rest).max()

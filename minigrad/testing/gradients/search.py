@@ -142,12 +142,16 @@ class Survey:
                 line = self._line(part, scale * signed(self._rng, scale.size))
                 balanced = self._balanced(line)
                 yield from ((line, pull, line.compare(pull)) for pull in [*pulls, *balanced])
+        if typical[part].any():
+            chosen = part.start + self._rng.choice(np.flatnonzero(own[part] >= np.median(own[part])))
+            line = self._line(slice(chosen, chosen + 1), typical)
+            yield line, self.pulls[0], line.compare_through_stairs(self.pulls[0])
         # Along the gradient the signal is strongest, so a wrong factor shows best.
         for pull in [self.pulls[0], *balanced] if typical[part].any() else []:
             for scale in (typical, own, unit):
-                signs = np.sign(pull.gradient) if pull.gradient[part].any() else np.sign(signed(self._rng, scale.size))
-                line = self._line(part, scale * signs * abs(signed(self._rng, scale.size)))
-                yield line, pull, (slope := line.compare(pull, self._needed))
+                draws = scale * signed(self._rng, scale.size)
+                line = self._line(part, np.where(pull.gradient == 0, draws, np.copysign(draws, pull.gradient)))
+                yield line, pull, (slope := line.compare(pull, self._needed / 20))
                 if slope.resolution <= self._needed:
                     return
 

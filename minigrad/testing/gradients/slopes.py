@@ -12,6 +12,7 @@ from .subject import Subject, Vector, norm, signed
 _SIGMAS = 4.0  # half the width of an error bar
 _NOISY_STEPS = 4  # at so many of the smallest steps, all that departs from a straight line is noise
 _FLOAT32_ROUNDING = 2e-6  # always allowed, for a backward rule may hold float32 constants or intermediates
+_SOLVER_ERROR = 2e-5  # allowed too, but only relative to the largest term: a solver may stop short of its solution
 _STRETCHES = 2.0 ** np.array([-40, -32, -24, -16, -10, -6, -3])  # over which coarser noise is looked for
 
 
@@ -37,6 +38,7 @@ class Slope(NamedTuple):
     tolerance: float
     step: float
     noise: float
+    coarse: bool = False  # whether the noise is more than the smallest steps show
     bent: bool = False  # whether the tolerance allows for a change of slope within the step
 
     @property
@@ -52,6 +54,9 @@ class Slope(NamedTuple):
         """The largest relative error that could be hiding in `analytic`."""
         ratio = (self.gap + self.tolerance) / abs(self.analytic) if self.analytic else math.inf
         return math.inf if math.isnan(ratio) else ratio
+
+    def differs_from(self, other: "Slope") -> bool:
+        return abs(self.numeric - other.numeric) > self.tolerance + other.tolerance
 
 
 class Line:
@@ -88,10 +93,10 @@ class Line:
         at = np.searchsorted(self.steps, step)
         return np.asarray(self.above[at] - self.below[at]) / (2 * step)
 
-    def compare(self, pull: Pull, wanted: float = math.inf) -> Slope:
+    def compare(self, pull: Pull, wanted: float = math.inf, least_noise: float = 0.0) -> Slope:
         """Both slopes. Before they are called different, or less exact than `wanted`, other causes are tried."""
         u = pull.cotangent
-        noise = self._noise(u)
+        noise = max(least_noise, self._noise(u))
         slope = self._compare(pull, noise)
         if slope.is_wrong:
             slope = self._allowing_for_bends(slope, u)
@@ -102,6 +107,22 @@ class Line:
             slope = slope._replace(tolerance=max(slope.tolerance, min(lost, 1e-6 * norm(u))))
         return slope
 
+    def compare_through_stairs(self, pull: Pull) -> Slope:
+        """The same for one moving element, where backward may have missed a part that looks flat at small steps.
+
+        Only fine, dense stairs count as rounding. A function such as `floor` really has no slope.
+        """
+        u, slope = pull.cotangent, self.compare(pull)
+        if slope.is_wrong or np.array_equal(self.center, np.round(self.center)):
+            return slope
+        largest = self._largest_stair(u, 2.0**-7 if slope.analytic else 2.0**-10)
+        for stretch, coarse in self._coarse_noises(u, slope.noise):
+            other = self._compare(pull, coarse)._replace(coarse=True)
+            jumps = (self._jump(end / 2, end, u) for end in stretch * np.array([1, -1, 0.5, -0.5]))
+            if other.differs_from(slope) and all(max(8 * slope.noise, coarse / 4) < jump < largest for jump in jumps):
+                return self._allowing_for_bends(other, u)
+        return slope
+
     def _compare(self, pull: Pull, noise: float) -> Slope:
         moving = self.direction != 0
         v, gradient = self.direction[moving], pull.gradient[moving]
@@ -109,6 +130,7 @@ class Line:
         noise = max(noise, norm(gradient * self.subject.inputs.spacing(self.x)[moving]) / 3)
         numeric, error, step = self._settle(pull.cotangent, noise)
         rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(pull.noise[moving] * v)
+        rounding += _SOLVER_ERROR * np.max(abs(gradient * v), initial=0)
         return Slope(float(gradient @ v), numeric, error + rounding, step, noise)
 
     def _noise(self, u: Vector) -> float:
@@ -148,14 +170,14 @@ class Line:
         """A part that runs in lower precision is a staircase, which the smallest steps take for flat."""
         u, was_wrong = pull.cotangent, slope.is_wrong
         for stretch, coarse in self._coarse_noises(u, noise):
-            other = self._compare(pull, coarse)
+            other = self._compare(pull, coarse)._replace(coarse=True)
             if slope.is_wrong:
-                is_news = not other.is_wrong or abs(other.numeric - slope.numeric) > other.tolerance + slope.tolerance
+                is_news = not other.is_wrong or other.differs_from(slope)
                 is_clear = not other.is_wrong and other.tolerance < slope.gap / 2
                 # Kinks are rough too, but excuse nothing; so short of clear agreement, there must be jumps.
                 is_better = is_clear or (is_news and self._is_staircase(stretch, u, slope.noise, coarse))
             else:
-                is_better = other.tolerance < slope.tolerance and (was_wrong or not other.is_wrong)
+                is_better = other.tolerance < slope.tolerance and (was_wrong or not other.differs_from(slope))
             if is_better:
                 slope = self._allowing_for_bends(other, u) if other.is_wrong else other
         return slope
@@ -172,8 +194,12 @@ class Line:
     def _is_staircase(self, stretch: float, u: Vector, noise: float, coarse: float) -> bool:
         """Whether the function has jumps: large enough to explain the `coarse` noise, small enough to be rounding."""
         smallest = max(8 * noise, coarse / (4 * math.sqrt(np.count_nonzero(self.direction) + np.count_nonzero(u))))
-        largest = max(np.max(abs(u * self.center)) / 32, 8 * np.max(abs(u) * self.subject.outputs.eps))
+        largest = self._largest_stair(u, 2.0**-5)
         return any(smallest < self._jump(end / 16, end, u) < largest for end in (stretch, -stretch))
+
+    def _largest_stair(self, u: Vector, share: float) -> float:
+        """That share of an output; or, as a small output may be a difference of larger numbers, the rounding of 1."""
+        return float(np.max(abs(u) * np.maximum(share * abs(self.center), 8 * self.subject.outputs.eps)))
 
     def _jump(self, start: float, end: float, u: Vector) -> float:
         """Close in on the largest second difference. That of a curve or a kink fades, and that of a jump stays."""
