@@ -7,6 +7,7 @@ import numpy as _np
 
 from . import linalg, nn, optim, random
 from . import ops as _ops
+from .autograd.anomaly import detect_anomaly
 from .autograd.batching import vmap
 from .autograd.creation import (
     arange,
@@ -32,7 +33,7 @@ from .autograd.tensor import Tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .coded import intb1, intb2, intb4, qint4, qint8, qint32, quint4, quint8
 from .dtypes import bfloat16 as _bfloat16
-from .errors import AxisError, JitError, JitWarning
+from .errors import AxisError, GradientError, JitError, JitWarning
 from .exports import claim_classes as _claim_classes
 from .nn.substitution import functional_call
 from .op import Op
@@ -246,6 +247,7 @@ __all__ = [
     "linalg", "nn", "optim", "random", "Tensor", "Op", "jit", "AxisError", "JitError", "JitWarning",
     "gradients", "no_grad", "enable_grad", "is_grad_enabled", "grad", "value_and_grad", "vjp", "jvp", "vmap",
     "jacobian", "hessian", "functional_call", "checkpoint", "check_non_finite",
+    "testing", "gradcheck", "numeric_gradient", "GradientError", "detect_anomaly",
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64",
     "complex64", "complex128", "bfloat16", "intb1", "intb2", "intb4", "quint8", "quint4", "qint8", "qint4", "qint32",
     "tensor", "asarray", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "arange", "linspace", "eye",
@@ -271,11 +273,19 @@ _claim_classes(globals())
 
 # These load on first use, to keep `import minigrad` quick.
 if _TYPE_CHECKING:
+    from . import testing
     from .compiler.jitted import jit
+    from .testing.checker import gradcheck, numeric_gradient
 
     bfloat16: _np.dtype[_np.generic]
 else:
-    _LAZY = {"jit": lambda: _import_module(".compiler.jitted", __name__).jit, "bfloat16": _bfloat16}
+    _LAZY = {
+        "jit": lambda: _import_module(".compiler.jitted", __name__).jit,
+        "testing": lambda: _import_module(".testing", __name__),
+        "gradcheck": lambda: _import_module(".testing.checker", __name__).gradcheck,
+        "numeric_gradient": lambda: _import_module(".testing.checker", __name__).numeric_gradient,
+        "bfloat16": _bfloat16,
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

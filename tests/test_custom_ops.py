@@ -1,9 +1,15 @@
 """Ops that a user writes."""
 
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import linalg, special
 
 import minigrad as mg
 
@@ -27,9 +33,9 @@ class Extremes(mg.Op):
         return scale * (grad[0] * (x == x.min()) + grad[1] * (x == x.max())), None
 
 
-def custom(forward=lambda x: 2 * x, backward=lambda grad, x: 2 * grad):
+def custom(forward=lambda x: 2 * x, backward=lambda grad, x: 2 * grad, inline=False):
     methods = {"forward": lambda self, x: forward(x), "backward": lambda self, grad, out, x: backward(grad, x)}
-    return type("Mine", (mg.Op,), methods)()
+    return type("Mine", (mg.Op,), methods | {"inline": inline})()
 
 
 @pytest.fixture
@@ -96,3 +102,170 @@ def test_a_broken_op_is_named(x, op, error, message, create_graph):
     with pytest.raises(error, match=f"Mine.*{message}"):
         op(x).backward(seed, create_graph=create_graph)
     assert (x.tolist(), seed.tolist()) == ([-1, 0.5, 2], [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: np.add.at(x, [0], 1),
+        lambda x: x.sort(),
+        lambda x: np.negative(x, out=x),
+        lambda x: np.copyto(x, 0),
+        lambda x: x.reshape(-1, 1).fill(0),
+        lambda x: linalg.blas.dscal(2.0, x),
+    ],
+)
+@pytest.mark.parametrize("method", ["forward", "backward"])
+def test_every_route_of_writing_raises_and_harms_nothing(x, write, method):
+    op = custom(**{method: lambda *arguments: (write(arguments[-1]), arguments[0])[1]})
+    with pytest.raises(ValueError, match=f"Mine.{method} writes into"):
+        op(x).sum().backward()
+    assert x.tolist() == [-1, 0.5, 2]
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        np.asarray,
+        lambda x: mg.asarray(x).numpy(),
+        lambda x: np.array(x.tolist()),
+        lambda x: np.array([y.item() for y in x]),
+    ],
+)
+def test_a_rule_that_leaves_tensors_does_not_lose_a_derivative_silently(x, leave):
+    op = custom(np.square, lambda grad, x: 2 * grad * leave(x))
+    (first,) = mg.gradients(op(x).sum(), x, create_graph=True)
+    assert first.tolist() == [-2, 1, 4]
+    for differentiate in (first.sum().backward, lambda: mg.jvp(op, (x,), (x,))):
+        with pytest.raises(NotImplementedError, match="Mine has no second derivative or jvp"):
+            differentiate()
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("rule", [lambda grad, x: np.full(3, 2.0), lambda grad, x: mg.multiply(grad, 2)])
+def test_a_rule_may_give_an_array_or_a_tensor(x, rule, create_graph):
+    (first,) = mg.gradients(custom(backward=rule)(x).sum(), x, create_graph=create_graph)
+    assert (type(first.numpy()), first.tolist()) == (np.ndarray, [2, 2, 2])
+
+
+class Stashing(mg.Op):
+    def forward(self, x):
+        self.saved = x
+        return x * x
+
+    def backward(self, grad, out, x):
+        return 2 * self.saved * grad
+
+
+def test_state_on_self_serves_one_application_and_one_derivative(x):
+    op = Stashing()
+    for scale in (1, 2):
+        assert mg.grad(lambda x: op(x).sum())(x * scale).tolist() == [-2 * scale, scale, 4 * scale]
+    for twice in (lambda x: op(x) + op(-x), mg.vmap(op), mg.jit(lambda x: op(op(x)))):
+        with pytest.raises(RuntimeError, match=r"Stashing.backward reads self.saved"):
+            twice(x).sum().backward()
+    with pytest.raises(NotImplementedError, match=r"no second derivative.*self.saved"):
+        mg.hessian(lambda x: op(x).sum())(x)
+
+
+class Power(mg.Op):
+    def __init__(self, exponent):
+        self.exponent, self.calls = exponent, 0
+
+    def forward(self, x, shift, mode):
+        self.calls += 1
+        assert (type(shift), mode) == (float, "plain")
+        return x**self.exponent + shift
+
+    def backward(self, grad, out, x, shift, mode):
+        return grad * self.exponent * x ** (self.exponent - 1), None, None
+
+
+class Needy(Softplus):
+    beta = 2.0
+    gamma: float
+
+
+def test_an_init_of_its_own_python_arguments_and_pickling(x):
+    op, needy = pickle.loads(pickle.dumps((Power(3), Needy(gamma=4))))
+    assert not mg.testing.check_op(op, x, 0.5, "plain", reference=lambda x, shift, _: x**3 + shift).skipped
+    assert repr(needy) == "Needy(beta=2.0, gamma=4)"
+    with pytest.raises(TypeError, match="Needy needs a value for gamma"):
+        Needy()
+
+
+class InlineSoftplus(Softplus):
+    inline = True
+
+
+class Clipped(mg.Op):
+    """Its gradient is not that of its forward."""
+
+    limit: float
+    inline = True
+
+    def forward(self, x, scale):
+        return np.sqrt(4.0) * x * scale, x.argmax()
+
+    def backward(self, grad, out, x, scale):
+        return np.clip(grad[0], -self.limit, self.limit), grad[0] * x
+
+
+def test_an_inline_op_is_compiled_and_keeps_the_contract(x):
+    step = mg.jit(mg.grad(lambda x: InlineSoftplus(2.0)(x).sum()), strict=True)
+    assert_allclose(step(x.detach()).numpy(), special.expit(2 * x.numpy()))
+    assert "Softplus" not in step.explain() and "Opaque" not in step.explain()
+    assert mg.testing.check_op(InlineSoftplus(2.0), x).skipped.keys() == {"values"}
+
+
+def looped(f, in_axes):
+    return lambda xs, shared: mg.stack([f(x, shared) for x in xs])
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, mg.jit])
+@pytest.mark.parametrize("outer", [lambda f: f, mg.jit(strict=True)])
+def test_the_backward_of_an_inline_op_defines_its_gradient(inner, outer):
+    def outcome(mapper, xs, scale):
+        y = inner(mapper(mapper(lambda x, scale: Clipped(0.25)(x, scale)[0], (0, None)), (0, None)))(xs, scale)
+        return y, *mg.gradients(y.sum(), [xs, scale])
+
+    inputs = mg.arange(12.0).reshape(2, 3, 2).requires_grad_(), mg.tensor(3.0, requires_grad=True)
+    expected, compiled = outcome(looped, *inputs), outer(lambda *inputs: outcome(mg.vmap, *inputs))
+    assert (np.unique(expected[1].numpy()), expected[2].item()) == (0.25, 66)
+    for _ in range(2):
+        for actual, wanted in zip(compiled(*inputs), expected, strict=True):
+            assert_allclose(actual.numpy(), wanted.numpy(), strict=True)
+
+
+def test_an_inline_op_is_batched():
+    calls = []
+    op = custom(lambda x: calls.append(1) or 2 * x, lambda grad, x: calls.append(1) or 3 * grad, inline=True)
+    assert mg.vmap(mg.grad(op))(mg.ones(50)).tolist() == [3] * 50
+    assert len(calls) == 3  # once more for the types
+
+
+def test_jit_notices_a_changed_setting_of_an_inline_op(x):
+    op = Clipped(0.25)
+    slope = mg.jit(mg.grad(lambda x: op(x, 1.0)[0].sum()), strict=True)
+    for op.limit in (0.25, 0.5):
+        assert slope(x.detach()).tolist() == [op.limit] * 3
+
+
+@pytest.mark.parametrize("method", ["forward", "backward"])
+def test_an_inline_op_that_cannot_be_traced(x, method):
+    op = custom(**{method: lambda *arguments: special.cbrt(arguments[0])}, inline=True)
+    slope, message = mg.grad(lambda x: op(x).sum()), f"Mine has inline = True, but its {method} cannot be traced"
+    with pytest.warns(mg.JitWarning, match=message):
+        assert mg.jit(slope)(x).tolist() == slope(x).tolist()
+    with pytest.raises(TypeError, match=message):
+        mg.vmap(slope)(x)
+
+
+def test_the_example_finds_the_mistake_and_learns_a_sparse_mixture():
+    script = Path(__file__).parents[1] / "examples" / "custom_op.py"
+    result = subprocess.run([sys.executable, "-W", "error", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"fail: .*FirstAttempt.backward.*Mended:\npassed: .*second derivative", result.stdout, re.DOTALL)
+    assert result.stdout.split("Mixture:")[1].split() == [
+        f"{w:.2f}" for w in np.bincount([1, 4, 9], [0.5, 0.3, 0.2], 12)
+    ]

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (mg, mg.nn, F, mg.optim, mg.random, mg.linalg)
+    for module in (mg, mg.nn, F, mg.optim, mg.random, mg.linalg, mg.testing, mg.testing.strategies)
     for name in module.__all__
 }
 

@@ -83,20 +83,6 @@ def expected_results(case, arrays, dtype):
     return [y.astype(float_type) if y.dtype.kind == "f" else y for y in results]
 
 
-def assert_slopes(scalar, arrays, analytic):
-    """`analytic` against central differences, an element at a time."""
-    step = 1e-6
-    for x, gradient in zip([x for x in arrays if x.dtype.kind == "f"], analytic, strict=True):
-        numeric = np.empty_like(x)
-        for at, centre in np.ndenumerate(x.copy()):
-            heights = []
-            for x[at] in (centre + step, centre - step):
-                heights.append(scalar(leaves(arrays)).item())
-            x[at], numeric[at] = centre, (heights[0] - heights[1]) / (2 * step)
-        assert np.isfinite(numeric).all()
-        assert_allclose(gradient.numpy(), numeric, rtol=1e-5, atol=1e-7, strict=True)
-
-
 @each()
 def test_values_and_types(case):
     for dtype in types(case):
@@ -131,20 +117,20 @@ def test_only_float_results_of_differentiable_ops_are_recorded(case):
         assert not any(y.requires_grad and not np.isnan(y.numpy()).any() for y in results)
 
 
-@each_differentiable
-def test_first_derivative(case):
-    tensors = leaves(arrays := case.arrays())
-    assert_slopes(lambda tensors: score(case, *tensors), arrays, gradients(score(case, *tensors), tensors))
+def contract_type(case):
+    return "float64" if "f" in case.kinds else types(case)[0]
 
 
-@each_differentiable
-def test_second_derivative(case):
-    def slope(tensors, create_graph=False):
-        first = gradients(score(case, *tensors), tensors, create_graph=create_graph)
-        return sum((grad * weights(grad)).sum() for grad in first)
+@each(lambda case: case.inputs)
+def test_check_op(case):
+    def without_derivatives(*tensors):
+        return [y.astype("complex128") for y in parts(case.function(*tensors))]
 
-    tensors = leaves(arrays := case.arrays())
-    assert_slopes(slope, arrays, gradients(slope(tensors, create_graph=True), tensors))
+    arrays = case.arrays(contract_type(case))
+    has_no_slope = case.name in ("tensor", "detach") or (not case.differentiable and np.isnan(arrays[0]).any())
+    checked = mg.testing.check_op(without_derivatives if has_no_slope else case.function, *arrays)
+    assert {"arguments untouched", "strided inputs", "vmap", "jit"} <= set(checked.passed)
+    assert not case.differentiable or checked.skipped.keys() == {"values"}  # those have a test above
 
 
 @each_differentiable
@@ -172,69 +158,15 @@ def test_16_bit_floats_keep_their_type_and_follow_float32(case, dtype):
     )
 
 
-def on_floats(case, arrays):
-    """The case's float results as a function of its float inputs, and those inputs."""
-
-    def function(*floats):
-        rest = iter(floats)
-        inputs = [next(rest) if x.dtype.kind == "f" else mg.asarray(x) for x in arrays]
-        return [y for y in parts(case.function(*inputs)) if y.dtype.kind == "f"]
-
-    return function, [x for x in arrays if x.dtype.kind == "f"]
-
-
-@each_differentiable
-def test_jvp_is_the_transpose_of_vjp(case):
-    function, primals = on_floats(case, case.arrays())
-    tangents = [weights(x) ** 3 for x in primals]
-    results, pushed = mg.jvp(function, primals, tangents)
-    cotangents = [weights(y) for y in results]
-    pulled = mg.vjp(function, *primals)[1](cotangents)
-    forward, backward = (
-        sum(np.sum(a.numpy() * b) for a, b in zip(*pair, strict=True))
-        for pair in ((pushed, cotangents), (pulled, tangents))
-    )
-    assert np.isfinite(forward)
-    assert forward == pytest.approx(backward, rel=1e-9, abs=1e-12)
-
-
-@each(lambda case: case.inputs and case.fixed_size)
-def test_vmap_equals_a_loop(case):
-    """With each input alone differing by example, and with all; and likewise for gradients taken inside."""
-    arrays = case.arrays(types(case)[0])
-    batches = [np.stack([x, np.flip(x), x * 0.9 if x.dtype.kind == "f" else x]) for x in arrays]
-    floats = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
-
-    def function(*inputs):
-        inputs = list(map(mg.asarray, inputs))
-        slopes = mg.grad(lambda *xs: score(case, *xs), floats)(*inputs) if case.differentiable else ()
-        return [*parts(case.function(*inputs)), *slopes]
-
-    free = [at for at, x in enumerate(arrays) if x.dtype.kind != "b" or "mask" not in case.name]
-    for chosen in {*[(at,) for at in free], tuple(free)}:
-        axes = [0 if at in chosen else None for at in range(len(arrays))]
-        inputs = [x if axis is None else batch for x, batch, axis in zip(arrays, batches, axes)]
-        looped = [function(*[x if axis is None else x[at] for x, axis in zip(inputs, axes)]) for at in range(3)]
-        assert_same(mg.vmap(function, axes)(*inputs), [mg.stack(column) for column in zip(*looped)], exact=False)
-
-
-def strided(x):
-    """The same values, backwards, with gaps, and with the axes in the opposite order."""
-    room = np.zeros([2 * size for size in x.shape], x.dtype, order="F")
-    view = room[(*[slice(None, None, -2)] * x.ndim, ...)]
-    view[...] = x
-    return view
+@each(lambda case: case.inputs and case.fixed_size and "f" in case.kinds)
+def test_vmap_keeps_float32(case):
+    arrays = case.arrays("float32")
+    expected = [mg.stack([y, y]) for y in parts(case.function(*leaves(arrays)))]
+    assert_same(parts(mg.vmap(case.function)(*[np.stack([x, x]) for x in arrays])), expected, exact=False)
 
 
 @each(lambda case: case.inputs)
-def test_strided_inputs(case):
-    arrays = case.arrays(types(case)[0])
-    expected = outcome(case, *leaves(arrays))
-    assert_same(outcome(case, *leaves(map(strided, arrays), copy=False)), expected, exact=False)
-
-
-@each(lambda case: case.inputs)
-def test_arguments_are_untouched(case):
+def test_a_write_to_a_result_does_not_reach_the_arguments(case):
     tensors = leaves(case.arrays(dtype := types(case)[0]))
     for y in outcome(case, *tensors):
         with mg.no_grad():
@@ -252,6 +184,18 @@ def test_arrays_give_tensors_of_their_own(case):
         assert not any(np.shares_memory(x, y.numpy()) for x in arrays for y in results)
 
 
+@each(lambda case: case.inputs and case.differentiable)
+def test_detect_anomaly_sees_nothing_inside_an_op(case):
+    tensors = leaves(case.arrays())
+    expected = outcome(case, *tensors)
+    if all(np.isfinite(y.numpy()).all() for y in expected):
+        with mg.detect_anomaly():
+            assert_same(outcome(case, *tensors), expected)
+    else:
+        with pytest.raises(FloatingPointError), mg.detect_anomaly():
+            outcome(case, *tensors)
+
+
 @each(lambda case: case.spellings)
 def test_numpy_functions_and_methods_do_the_same(case):
     tensors = leaves(case.arrays(types(case)[0]))
@@ -259,13 +203,13 @@ def test_numpy_functions_and_methods_do_the_same(case):
         assert_same(outcome(case._replace(function=spelling), *tensors), outcome(case, *tensors))
 
 
-@each(lambda case: case.inputs)
-def test_jit_equals_eager(case):
+@each(lambda case: case.inputs and len(types(case)) > 1)
+def test_jit_equals_eager_in_the_other_types(case):
     def run(*tensors):
         return outcome(case, *tensors) if any(x.requires_grad for x in tensors) else parts(case.function(*tensors))
 
     compiled = mg.jit(run, strict=True)
-    for dtype in types(case):
+    for dtype in [dtype for dtype in types(case) if dtype != contract_type(case)]:
         arrays = case.arrays(dtype)
         for inputs in arrays, [np.array(np.flip(x)) for x in arrays]:  # new values, which the trace has not seen
             assert_same(compiled(*leaves(inputs)), run(*leaves(inputs)), exact=False)
@@ -369,7 +313,7 @@ def test_every_public_function_and_operator_has_a_case():
         "functional_call",
         "check_non_finite",
         "checkpoint",
-        *("quint8", "quint4", "qint8", "qint4", "qint32", "gradcheck", "numeric_gradient"),
+        *("quint8", "quint4", "qint8", "qint4", "qint32", "gradcheck", "numeric_gradient", "detect_anomaly"),
         "gradients",
         "is_grad_enabled",
         "jit",

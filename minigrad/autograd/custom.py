@@ -1,22 +1,30 @@
 """Running a user's backward rule: on read-only arguments, with its answer checked."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import dtypes, tree
-from ..op import Array, Op, Operand
+from ..devices import is_array
+from ..op import Array, Op, Operand, Stash, WritesArgument, read_only
 from ..ops.axes import broadcasts_to
 from ..ops.operands import LateFloat, operand
 from ..ops.shape import Reshape
-from .mode import RECORDING, STRICT_EXPORTS
+from .mode import RECORDING, STRICT_EXPORTS, TRACE, Trace
 
 
-def checked_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+    if op._stash and op._stash.application != Stash.fingerprint(out, inputs):
+        raise RuntimeError(
+            f"{op._name}.backward reads self.{op._stash.name}, which a later call of forward has overwritten; "
+            "compute it from the inputs, or have forward return it as another output"
+        )
+    return _checked(op, op._protected("backward", grad, out, *inputs), out, inputs, op._owned)
+
+
+def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Callable[[Any], Array]) -> list[Array]:
     """A gradient or `None` for each input. One may still have the broadcast shape of the result."""
-    answer = op._protected(op.backward, grad, out, *inputs)
     gradients = list(answer) if isinstance(answer, (tuple, list)) else [answer]
     if len(gradients) != len(inputs):
         raise ValueError(
@@ -28,7 +36,7 @@ def checked_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> li
         if gradient is None or not (hasattr(x, "dtype") and dtypes.is_float(x.dtype)):
             gradients[position] = None
             continue
-        gradient = gradients[position] = gradient if isinstance(gradient, Operand) else op._owned(gradient)
+        gradient = gradients[position] = adopt(gradient)
         if not dtypes.is_float(gradient.dtype):
             raise TypeError(f"{op._name}.backward returned {gradient.dtype} for input {position}, not floats")
         if gradient.shape != x.shape and not (gradient.shape in out_shapes and broadcasts_to(x.shape, gradient.shape)):
@@ -36,6 +44,10 @@ def checked_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> li
                 f"{op._name}.backward returned shape {gradient.shape} for input {position} of shape {x.shape}"
             )
     return gradients
+
+
+class NoSecondDerivative(NotImplementedError):
+    """A derivative was asked of a rule that works on arrays only."""
 
 
 class OpaqueBackward(Op):
@@ -47,53 +59,88 @@ class OpaqueBackward(Op):
     op: Op
     differentiable_results: tuple[bool, ...]
     several_results: bool
+    obstacle: str  # what went wrong on tensors
 
-    def forward(self, *arrays: Array) -> tuple[Array, ...]:
+    def _run(self, *arrays: Array) -> tuple[Array, ...]:
         rest = iter(arrays)
         grads = tuple([next(rest) if present else None for present in self.differentiable_results])
         outs = tuple([next(rest) for _ in grads])
         grad, out = (grads, outs) if self.several_results else (grads[0], outs[0])
         # A trace needs an array in every place, so an empty boolean one stands for a null gradient.
         null = np.empty(0, bool)
-        return tuple([null if part is None else part for part in checked_backward(self.op, grad, out, list(rest))])
+        return tuple([null if part is None else part for part in backward_on_arrays(self.op, grad, out, list(rest))])
 
     def backward(self, *arguments: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{self.op._name} has no second derivative: for that, its backward may use only NumPy functions "
-            "that work on tensors, and make buffers with np.zeros_like(x)"
+        raise NoSecondDerivative(
+            f"{self.op._name} has no second derivative or jvp: for those, its backward may use only NumPy functions "
+            f"that work on tensors, and make buffers with np.zeros_like(x). On tensors it failed: {self.obstacle}"
         )
 
 
-def _recorded_backward(op: Op, arguments: tuple[Any, Any, Sequence[Array]]) -> list[Array]:
-    """The rule, run on tensors. It gets views of them, so that a write reaches nobody else's."""
+class _KeepingHistory(Trace):
+    """Watches a user's method on tensors, where a value that left for Python would lose its derivative."""
+
+    def escape(self, tensor: Any, how: str) -> None:
+        if tensor._edge and RECORDING.get():
+            raise TypeError(f"{how} drops the gradient")
+        super().escape(tensor, how)
+
+
+def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a method of the op. It gets views of the tensors, so that a write reaches nobody else's."""
     leaves, structure = tree.flatten(arguments)
-    views: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else x for x in leaves]
+    views: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
     before = [(view, view._data) for view in views if isinstance(view, Operand)]  # type: ignore[attr-defined]
-    restore = STRICT_EXPORTS.set(True)
+    strict, tracing = STRICT_EXPORTS.set(True), TRACE.set(_KeepingHistory(TRACE.get()))
     try:
-        gradients = checked_backward(op, *tree.unflatten(structure, views))
+        result = method(*tree.unflatten(structure, views))
     finally:
-        STRICT_EXPORTS.reset(restore)
+        TRACE.reset(tracing)
+        STRICT_EXPORTS.reset(strict)
     if any(view._data is not data for view, data in before):  # type: ignore[attr-defined]
-        raise ValueError(f"{op._name}.backward writes into one of its arguments")
-    return gradients
+        raise WritesArgument(op._name, method.__name__)
+    return result
 
 
-def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, opaque: bool) -> tuple[Array, ...]:
+def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+    if op._stash:
+        raise TypeError(f"it reads self.{op._stash.name}, which forward has stored")
+    answer = on_tensors(op, op.backward, grad, out, *inputs)
+    gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else op._owned(each))
+    # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
+    return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]
+
+
+class NotTraceable(TypeError):
+    """A method of an inline op fails on tensors."""
+
+
+def not_traceable(op: Op, method: str, error: Exception) -> NotTraceable:
+    if isinstance(error, NotTraceable):
+        return error
+    return NotTraceable(f"{op._name} has inline = True, but its {method} cannot be traced ({error})")
+
+
+def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, lifted: bool) -> tuple[Array, ...]:
+    """The gradients from a user's rule. If the arguments are `lifted` to tensors, so are the gradients."""
     several = isinstance(out, tuple)
     if several:  # the rule should not have to ask which of its float results were used
         grad = tuple(
             np.zeros_like(part) if each is None and dtypes.is_float(part.dtype) else each
             for each, part in zip(grad, out)
         )
-    if RECORDING.get():
-        # A rule that fails on tensors still has a first derivative; one that is broken fails again on arrays.
-        with suppress(TypeError, ValueError, AttributeError):
-            return tuple(_recorded_backward(op, (grad, out, inputs)))
-    elif not opaque:
-        return tuple(checked_backward(op, grad, out, inputs))
+    if not lifted:
+        return tuple(backward_on_arrays(op, grad, out, inputs))
+    obstacle = ""
+    if op.inline or RECORDING.get():
+        try:
+            return tuple(backward_on_tensors(op, grad, out, inputs))
+        except Exception as error:  # it may still have a first derivative; if it is broken, it fails again on arrays
+            obstacle = str(error)
+            if op.inline and (trace := TRACE.get()):
+                trace.refuse(str(not_traceable(op, "backward", error)))
     grads, outs = (grad, out) if several else ((grad,), (out,))
-    rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several)
+    rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several, obstacle)
     gradients = rule(*[each for each in grads if each is not None], *outs, *inputs)
     return tuple([None if part.dtype == dtypes.bool_ else part for part in gradients])
 

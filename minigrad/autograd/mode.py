@@ -14,7 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Trace:
-    """What tensors report to while `jit`, `vmap` or `checkpoint` watches a call. By default, it is passed on."""
+    """What tensors report to while `jit`, `vmap` or the like watches a call. By default, it is passed on."""
 
     def __init__(self, outer: "Trace | None") -> None:
         self.outer = outer
@@ -66,6 +66,15 @@ class Trace:
         """Its value is leaving for Python, where a trace cannot follow."""
         if self.outer:
             self.outer.escape(tensor, how)
+
+    def refuse(self, reason: str) -> None:
+        """What happens now could not be compiled."""
+        if self.outer:
+            self.outer.refuse(reason)
+
+    def walker(self, usual: Any) -> Any:
+        """The class to make a backward pass with."""
+        return self.outer.walker(usual) if self.outer else usual
 
 
 RECORDING: ContextVar[bool] = ContextVar("recording", default=True)

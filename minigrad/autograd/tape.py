@@ -15,7 +15,7 @@ from ..ops.operands import cast
 from ..ops.reduce import sum_to
 from .accumulator import Accumulator
 from .custom import custom_backward
-from .mode import RECORDING, TRACE
+from .mode import TRACE
 
 Edge: TypeAlias = tuple["Node", int]  # a node, and which of its results
 # Turns what a node saved into what its rule should compute with: a tensor with that history.
@@ -117,7 +117,7 @@ class Backpropagation:
         if isinstance(op, Primitive):
             answer = op.backward(grad, out, *inputs)
         else:
-            answer = custom_backward(op, grad, out, inputs, opaque=bool(lift) and not RECORDING.get())
+            answer = custom_backward(op, grad, out, inputs, lifted=bool(lift))
         if not self._retain:
             node.inputs = node.out = None
 

@@ -65,6 +65,11 @@ class Tensor(Methods):
         """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
         if not isinstance(op, Primitive):
             inputs = [custom_argument(x) for x in inputs]
+            if op.inline:
+                from .inline import batched  # it builds on `vmap`, which builds on this module
+
+                if (result := batched(op, inputs)) is not None:
+                    return result
         trace = TRACE.get()
         if trace is not None and (result := trace.intercept(op, inputs)) is not None:
             return self._as_source_of(result) if op._is_view else result
@@ -483,7 +488,9 @@ def differentiate(
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
     """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
-    on_tensors = create_graph or TRACE.get() is not None
+    trace = TRACE.get()
+    on_tensors = create_graph or trace is not None
+    walker = Backpropagation if trace is None else trace.walker(Backpropagation)
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:
@@ -494,7 +501,7 @@ def differentiate(
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:
                 seeds.append((output._edge, seed if on_tensors else seed._data))
-        found = Backpropagation(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
+        found: dict[Edge, Any] = walker(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
     finally:
         RECORDING.reset(restore)
     for edge, gradient in found.items():

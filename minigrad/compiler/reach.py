@@ -161,6 +161,8 @@ class Reach:
             self._optimizers.append((item, {param: (own, {**own}) for param, own in item.state.items()}))
         if isinstance(item, type) and not self._is_users_class(item):
             return
+        if (isinstance(item, Op) or (isinstance(item, type) and issubclass(item, Op))) and item.inline:
+            self._inline_methods(item if isinstance(item, type) else type(item))
         own = getattr(item, "__dict__", {})
         self._holders.append((path, item, own))
         if hasattr(item, "__dict__") and not isinstance(item, Op):
@@ -168,6 +170,12 @@ class Reach:
             self.guards.add(f"the attributes of {path}", LENGTH, own)
         kinds = item.__mro__[1:] if isinstance(item, type) else type(item).__mro__
         self._queue += [(kind.__name__, kind) for kind in kinds if self._is_users_class(kind)]
+
+    def _inline_methods(self, op: type) -> None:
+        """They are traced, so what they read is compiled in."""
+        for kind in filter(self._is_users_class, op.__mro__):
+            for name in ("forward", "backward"):
+                self._follow(f"{kind.__name__}.{name}", ENTRY, vars(kind), name)
 
     def _is_users(self, module: Any, file: str | None) -> bool:
         """Whether code is the user's: not installed, or from the package of the function or of a model."""
@@ -222,7 +230,7 @@ class Reach:
     def _attributes(self, path: str, holder: Any, own: Mapping[str, Any]) -> None:
         if isinstance(holder, type):
             names = [name for name, value in own.items() if name in self._names or _is_special_method(name, value)]
-            if issubclass(holder, Op):  # called back on every run, so whatever they reach is read afresh
+            if issubclass(holder, Op):  # unless inline, they are called back, and read what they reach afresh
                 names = [name for name in names if name not in ("forward", "backward")]
         else:
             everything = not isinstance(holder, ModuleType) and self._may_read_anything(type(holder))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import tape
+from ..autograd import inline, tape
+from ..autograd.custom import NotTraceable
 from ..autograd.mode import Trace
 from ..autograd.tensor import Tensor, wrap
 from ..errors import user_line
@@ -64,6 +65,13 @@ class Tracer(Trace):
             held = self.held[tensor] = Held(tensor, Value(self.graph, tensor._data))
             self._name(held.stand_in, held.value)
         return self.held[tensor]
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        try:
+            return inline.traced(op, inputs) if op.inline else None
+        except NotTraceable as error:
+            self.refuse(str(error))
+            return None
 
     def read(self, tensor: Tensor) -> Array:
         held = self.hold(tensor)

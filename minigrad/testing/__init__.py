@@ -1,1 +1,17 @@
 """Tools for testing ops and their gradients."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from .contract import check_op
+
+__all__ = ["check_op"]  # and `strategies`, which a star import must not load: it needs Hypothesis
+
+if _TYPE_CHECKING:
+    from . import strategies as strategies
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "strategies":
+            raise AttributeError(f"module 'minigrad.testing' has no attribute {name!r}")
+        return _import_module(".strategies", __name__)
