@@ -59,7 +59,7 @@ class CodedType:
 
     def holding(self, codes: Any) -> Any:
         """An array of these codes, which are checked."""
-        if self.qparams and codes.dtype.kind not in "iu":
+        if self.qparams and codes.size and codes.dtype.kind not in "iu":
             raise TypeError(f"the codes of {self} are integers, not {codes.dtype}; to quantize, use .astype({self})")
         is_code = (codes >= self.lowest) & (codes <= self.highest) & (self.qparams is not None or codes % 2 == 1)
         if not is_code.all():

@@ -37,7 +37,8 @@ def as_dtype(dtype: DTypeLike, *, coded: bool = False) -> DType:
 def bfloat16() -> DType:
     import ml_dtypes  # on first use, since it slows the import
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 @cache
@@ -56,12 +57,16 @@ def is_integer(dtype: DType) -> bool:
     return kind(dtype) in "iu"
 
 
+def _arithmetic_kind(dtype: DType) -> str:
+    if coded_type(dtype):
+        raise no_arithmetic(dtype)
+    return kind(dtype)
+
+
 @cache
 def rank(dtype: DType) -> int:
     """The place of `dtype` in the order bool < integer < float < complex."""
-    if coded_type(dtype):
-        raise no_arithmetic(dtype)
-    return _RANKS[kind(dtype)]
+    return _RANKS[_arithmetic_kind(dtype)]
 
 
 @cache
@@ -73,19 +78,19 @@ def inexact(dtype: DType) -> DType:
 @cache
 def widened(dtype: DType) -> DType:
     """The type in which 16-bit floats are added up; other types are their own."""
-    return float32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+    return float32 if _arithmetic_kind(dtype) == "f" and dtype.itemsize < 4 else dtype
 
 
 @cache
 def summed(dtype: DType) -> DType:
     """The type of a sum or product: booleans and small integers become 64 bits wide."""
-    return {"b": int64, "i": int64, "u": uint64}.get(kind(dtype), dtype)
+    return {"b": int64, "i": int64, "u": uint64}.get(_arithmetic_kind(dtype), dtype)
 
 
 @cache
 def common(a: DType, b: DType) -> DType:
     """The type in which `a` and `b` meet. Unlike in NumPy, an integer never widens a float."""
-    if a == b:
+    if coded_type(a) == coded_type(b) and (a == b or coded_type(a)):
         return a
     low, high = sorted((a, b), key=rank)
     if rank(low) < rank(float32) <= rank(high):

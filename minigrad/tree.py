@@ -45,11 +45,16 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     return getattr(kind, "_make", kind)(items)
 
 
-def alike(a: Structure, b: Structure) -> bool:
-    """Whether two structures are equal, but for the kinds of their sequences."""
-    if a is None or b is None:
-        return a is b
-    return a[1] == b[1] and len(a[2]) == len(b[2]) and all(map(alike, a[2], b[2]))
+def leaves_at(name: str, structure: Structure, tree: Any) -> list[Any]:
+    """What `tree` has at the leaves of `structure`. The order of its keys and the kinds of its sequences are free."""
+    if structure is None:
+        return [tree]
+    _, keys, children = structure
+    if keys is not None and isinstance(tree, dict) and tree.keys() == set(keys):
+        tree = [tree[key] for key in keys]
+    elif keys is not None or not isinstance(tree, tuple | list) or len(tree) != len(children):
+        raise ValueError(f"{name} are not nested like the values that they belong to")
+    return [leaf for child, branch in zip(children, tree) for leaf in leaves_at(name, child, branch)]
 
 
 def spread(name: str, prefix: Any, tree: Any) -> list[Any]:

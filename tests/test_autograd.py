@@ -178,3 +178,10 @@ def test_no_grad_is_local_to_a_task(x):
         return await asyncio.gather(mg.no_grad()(compute)(), compute())
 
     assert asyncio.run(both()) == [False, True]
+
+
+def test_an_input_given_twice_gets_two_gradients():
+    x = mg.ones(2, requires_grad=True)
+    first, second = mg.gradients(x.sum(), [x, x])
+    first += 1
+    assert second.tolist() == [1, 1]

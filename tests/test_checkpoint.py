@@ -67,3 +67,10 @@ def test_a_function_that_changes_its_mind_is_an_error():
     y = mg.checkpoint(lambda x: next(functions)(x), mg.ones((), requires_grad=True))
     with pytest.raises(RuntimeError, match="something else"):
         y.backward()
+
+
+def test_arrays_inside_the_arguments_may_change_afterwards():
+    w, batch = mg.ones(2, requires_grad=True), {"x": np.array([2.0, 3.0])}
+    loss = mg.checkpoint(lambda w, batch: (w * batch["x"]).sum(), w, batch)
+    batch["x"][:] = 50
+    assert mg.gradients(loss, w)[0].tolist() == [2, 3]

@@ -127,3 +127,9 @@ def test_a_long_chain_is_walked_and_dropped_without_recursion(steps):
     y.backward()
     del y
     assert x.grad.item() == 1
+
+
+@pytest.mark.parametrize("average", [mg.mean, mg.nanmean])
+def test_averages_neither_overflow_nor_round_integers_first(average):
+    assert average(mg.tensor([3e38, 3e38])).item() == np.float32(3e38)
+    assert average(mg.tensor([2**40 + 1, -(2**40)])).item() == 0.5

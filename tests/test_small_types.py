@@ -100,7 +100,7 @@ def test_types_are_equal_only_with_equal_settings():
         (lambda: mg.Tensor([1.0], mg.qint8(1)), TypeError, "astype"),
         (lambda: mg.Tensor([16], mg.quint4(1, 0)), ValueError, "0 to 15, not 16"),
         (lambda: mg.Tensor([1], mg.qint8(1), requires_grad=True), TypeError, "gradient"),
-        (lambda: mg.zeros(2, mg.intb1), TypeError, "astype"),
+        (lambda: mg.zeros(2, mg.intb1), ValueError, "odd integers"),
         (lambda: float(mg.Tensor(4, mg.qint8(0.5))), TypeError, "astype"),
         (lambda: mg.stack([mg.Tensor(1, mg.qint8(1)), mg.Tensor(1, mg.qint8(2))]), TypeError, "astype"),
         (lambda: mg.fake_quantize([1.0], mg.intb1), TypeError, "quantized type"),
@@ -158,3 +158,41 @@ def test_types_survive_pickling_under_public_names(dtype):
 def test_arithmetic_raises(dtype, compute):
     with pytest.raises(TypeError, match="astype"):
         compute(sample(dtype)[1])
+
+
+@pytest.mark.parametrize(
+    "compute", [lambda x: x.sum(1), lambda x: x.prod(0), mg.trace, lambda x: mg.einsum("ij->i", x), mg.cumsum]
+)
+def test_codes_are_never_added_up(compute):
+    with pytest.raises(TypeError, match="astype"):
+        compute(mg.tensor([[5, 7], [9, 11]], mg.quint8(0.5, 3)))
+
+
+@pytest.mark.parametrize("make", [np.array, mg.tensor])
+def test_written_codes_are_checked_even_in_their_storage_type(make):
+    x = mg.tensor([1, 3], mg.intb2)
+    with pytest.raises(ValueError, match="odd integers"):
+        x[:] = make([2, 101], "int8")
+
+
+@pytest.mark.parametrize(
+    "fill", [lambda x: np.pad(x, 1), np.tril, np.triu, lambda x: np.diag(x[0]), np.zeros_like, np.ones_like]
+)
+def test_zero_and_one_are_values_and_not_codes(fill):
+    values = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert_array_equal(fill(mg.astype(values, mg.quint8(0.5, 3))).astype("float64").numpy(), fill(values))
+
+
+def test_low_bit_tensors_can_be_filled_and_padded_without_a_zero():
+    assert mg.pad(mg.full(1, 3, mg.intb2), 1, "edge").tolist() == [3, 3, 3]
+    assert mg.ones(2, mg.intb1).dtype == mg.intb1
+
+
+@pytest.mark.parametrize("dtype", [mg.qint8(1.0), mg.intb2])
+def test_a_large_broadcast_stays_one(dtype):
+    codes = mg.broadcast_to(mg.tensor(3.0), (10**6, 10**6)).astype(dtype).copy()
+    assert (codes.numpy().strides, codes[5, 7].item()) == ((0, 0), 3)
+
+
+def test_an_empty_list_is_a_list_of_codes():
+    assert mg.tensor([], mg.qint8(1.0)).shape == (0,)

@@ -235,3 +235,11 @@ def test_functional_call_refuses_what_does_not_fit():
         mg.functional_call(nn.Linear(2, 2), {"weigth": mg.ones((2, 2))})
     with pytest.raises(ValueError, match=r"'bias' has shape \(2,\), not \(3,\)"):
         mg.functional_call(nn.Linear(2, 2), {"bias": mg.ones(3)})
+
+
+def test_tangents_and_cotangents_are_matched_by_key():
+    assert mg.jvp(lambda d: d["a"] * d["b"], ({"a": 3.0, "b": 2.0},), ({"b": 1.0, "a": 0.0},))[1].item() == 3
+    _, pullback = mg.vjp(lambda x: {"once": x, "twice": 2 * x}, 1.0)
+    assert pullback({"twice": 1.0, "once": 0.0})[0].item() == 2
+    with pytest.raises(ValueError, match="not nested like"):
+        pullback({"twice": 1.0, "thrice": 0.0})

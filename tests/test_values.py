@@ -66,7 +66,16 @@ def test_any_sequence_of_writes_reads_and_backward_passes(steps):
 
 @pytest.mark.parametrize(
     "view",
-    [lambda x: x[0], lambda x: next(iter(x)), lambda x: x.detach(), lambda x: x.T[1:][0], lambda x: x.reshape(-1)],
+    [
+        lambda x: x[0],
+        lambda x: x[mg.tensor(0)],
+        lambda x: next(iter(x)),
+        lambda x: x.detach(),
+        lambda x: x.T[1:][0],
+        lambda x: x.reshape(-1),
+        lambda x: x.diagonal(),
+        lambda x: x.real,
+    ],
 )
 def test_a_write_that_would_be_lost_raises(view):
     x = mg.zeros((2, 2))

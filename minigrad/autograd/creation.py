@@ -1,14 +1,17 @@
 """Functions that make new tensors."""
 
+from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from .. import dtypes
+from ..coded import coded_type
 from ..devices import beside, check_device, on_device
 from ..dtypes import DType, DTypeLike, as_dtype
 from ..op import Array, Spec
 from ..ops.axes import ShapeLike, as_integer, as_shape
+from ..ops.convert import astype
 from ..ops.elementwise import where
 from ..ops.numpy_api import implements
 from ..ops.operands import cast, is_weak, operand, result_type
@@ -57,19 +60,25 @@ def asarray(data: Any, dtype: DTypeLike = None, *, copy: bool | None = None, dev
     return wrap(value.view()) if copy is False else Tensor(value)
 
 
+def _made(make: Callable[..., Array], shape: ShapeLike, dtype: DTypeLike) -> Array:
+    """`np.zeros` or `np.ones`; in a low-bit or quantized type, the codes that stand for those."""
+    sizes = as_shape(make.__name__, shape)
+    return astype(make(sizes), dtype) if coded_type(dtype) else make(sizes, _or(dtype))
+
+
 def zeros(shape: ShapeLike, dtype: DTypeLike = None, **placement: Unpack[Placement]) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return _fresh(np.zeros(as_shape("zeros", shape), _or(dtype)), **placement)
+    return _fresh(_made(np.zeros, shape, dtype), **placement)
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike = None, **placement: Unpack[Placement]) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return _fresh(np.ones(as_shape("ones", shape), _or(dtype)), **placement)
+    return _fresh(_made(np.ones, shape, dtype), **placement)
 
 
 def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike = None, **placement: Unpack[Placement]) -> Tensor:
     """A tensor filled with `fill_value`. If that is a tensor, the gradient flows back to it."""
-    filled = broadcast_to(operand(fill_value, None if dtype is None else as_dtype(dtype)), shape)
+    filled = broadcast_to(operand(fill_value, None if dtype is None else as_dtype(dtype, coded=True)), shape)
     return _derived(filled.copy(), **placement) if isinstance(filled, Tensor) else _fresh(filled.copy(), **placement)
 
 
@@ -99,7 +108,8 @@ def ones_like(
     x: Any, dtype: DTypeLike = None, *, shape: ShapeLike | None = None, **placement: Unpack[Placement]
 ) -> Tensor:
     """Ones with the shape and type of `x`, unless others are given."""
-    return full_like(x, 1, dtype, shape=shape, **placement)
+    x = operand(x)
+    return full_like(x, astype(1, _or(dtype, x.dtype)), dtype, shape=shape, **placement)
 
 
 def _number(x: Any) -> Any:
@@ -149,5 +159,7 @@ def _result_type(*values: Any) -> DType:
 
 
 implements(np.shape)(lambda x: x.shape)
+implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 implements(np.ndim)(lambda x: x.ndim)
 implements(np.size)(lambda x, axis=None: x.size if axis is None else x.shape[axis])

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import dtypes
 from .creation import zeros_like
-from .tensor import Tensor, differentiate
+from .tensor import Tensor, differentiate, independent
 
 
 def _as_tensors(role: str, given: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -45,7 +45,7 @@ def gradients(
 
     def gradient_of(x: Tensor) -> Tensor | None:
         if x._edge in found:
-            return found[x._edge]
+            return independent(found[x._edge])  # an input may be given twice
         return zeros_like(x) if zeros and dtypes.is_float(x.dtype) else None
 
     return tuple(map(gradient_of, sources))

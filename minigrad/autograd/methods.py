@@ -23,7 +23,8 @@ from ..ops import (
     transcendental,
 )
 from ..ops.axes import Axes, ShapeLike
-from ..ops.numpy_api import IMPLEMENTATIONS
+from ..ops.numpy_api import call_instead, implementation
+from ..ops.operands import LateFloat
 from ..ops.order import Selection
 
 if TYPE_CHECKING:
@@ -47,7 +48,11 @@ def _reflected(function: Binary) -> Callable[[Any, Any], "Tensor"]:
 
 
 def _equality(function: Binary) -> Callable[[Any, object], Any]:
-    return lambda self, other: NotImplemented if other is None or type(other) is str else function(self, other)
+    def compare(self: Any, other: object) -> Any:
+        is_data = isinstance(other, (int, float, complex, list, tuple, range, LateFloat)) or hasattr(other, "__array__")
+        return function(self, other) if is_data or hasattr(other, "shape") else NotImplemented
+
+    return compare
 
 
 class _Instead:
@@ -80,15 +85,20 @@ class Methods(Operand):
             )
         if method != "__call__" or options:
             raise TypeError(f"np.{ufunc.__name__} on tensors takes no options or methods; use tensor.numpy()")
-        return self.__array_function__(ufunc, (), inputs, {})
+        return implementation(ufunc)(*inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function not in IMPLEMENTATIONS:
-            raise TypeError(
-                f"minigrad has no {function.__name__}; call it on tensor.numpy(), which drops the gradient, "
-                "or write it as an mg.Op"
-            )
-        return IMPLEMENTATIONS[function](*args, **kwargs)
+        return call_instead(function, args, kwargs)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False:
+            raise BufferError("a tensor is a value, so DLPack export copies it; leave out copy=False")
+        return np.array(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU, where `__dlpack__` puts its copy
+
+    __pandas_priority__ = 5000  # or `series + tensor` would be pandas' business, and lose the gradient
 
     __getitem__ = _method(index.getitem)
 
@@ -123,6 +133,12 @@ class Methods(Operand):
     __neg__, __abs__, __invert__ = (_method(arithmetic.negative), _method(arithmetic.abs), _method(logic.invert))
     __round__ = _method(rounding.round)
     __pos__ = _method(operands.copy)
+
+    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return arithmetic.floor_divide(self, other), arithmetic.remainder(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return arithmetic.floor_divide(other, self), arithmetic.remainder(other, self)
 
     def __iadd__(self, other: Any) -> Self:
         return self._update(arithmetic.add, other)

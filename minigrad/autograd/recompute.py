@@ -80,7 +80,7 @@ def checkpoint(f: Callable[..., R], *args: Any) -> R:
     """
     if TRACE.get() is not None or not RECORDING.get():
         return f(*args)
-    kept = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+    kept = tree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
     segment = _Segment()
     result: R
     result, nodes = segment.run(f, args)

@@ -67,11 +67,7 @@ class _Pullback:
     def _seeds(self, given: Any) -> list[Any]:
         """The cotangents, checked against the results that they belong to."""
         what = "tangents" if self._name == "jvp" else "cotangents"
-        leaves, found = tree.flatten(given)
-        if self.out_structure is None:
-            leaves = [given]
-        elif not tree.alike(found, self.out_structure):
-            raise ValueError(f"{self._name}: the {what} are not nested like the values that they belong to")
+        leaves = tree.leaves_at(f"{self._name}: the {what}", self.out_structure, given)
         checked: list[Tensor | None] = []
         for leaf, like in zip(leaves, self._outputs):
             if like is None or leaf is None:

@@ -312,7 +312,7 @@ def positive(x: Array, /) -> Array:
 def real(x: Array, /) -> Array:
     """The real part."""
     x = operand(x)
-    return ComplexPart(False)(x) if x.dtype.kind == "c" else copy(x)
+    return ComplexPart(False)(x) if x.dtype.kind == "c" else x[...]
 
 
 @implements(np.imag)

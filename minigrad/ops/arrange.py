@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import dtypes
+from ..coded import coded_type
 from ..op import Array, Operand, Primitive, Spec
 from . import operands
 from .arithmetic import subtract
@@ -26,7 +27,8 @@ from .axes import (
     with_size,
 )
 from .elementwise import where
-from .index import getitem, take
+from .index import Select, getitem, take
+from .keys import ARRAY, REST
 from .logic import not_equal
 from .numpy_api import implements
 from .operands import cast, copy, operand, promote
@@ -148,6 +150,13 @@ def roll(x: Array, shift: ShapeLike, axis: Axes = None) -> Array:
     return copy(x) if rolled is x else rolled
 
 
+def _zero(x: Array) -> Array:
+    """What stands for 0 in the type of `x`. A code cannot be a weak scalar, so it comes in an array."""
+    if coded := coded_type(x.dtype):
+        return operand([coded.qparams.zero_point if coded.qparams else 0], x.dtype)
+    return x.dtype.type(0)
+
+
 def _for_each_side(what: str, values: Array, ndim: int) -> Array:
     if not broadcasts_to(values.shape, (ndim, 2)):
         raise ValueError(
@@ -189,8 +198,9 @@ def pad(
         raise ValueError(f"pad: mode must be 'constant', 'edge', 'reflect', 'symmetric' or 'wrap', not {mode!r}")
     if mode != "constant" and constant_values is not None:
         raise ValueError(f"pad: constant_values need mode='constant', not {mode!r}")
-    fill = operand(0 if constant_values is None else constant_values, x.dtype)
-    fill = _for_each_side("constant_values", fill, x.ndim)
+    if mode == "constant":
+        fill = operand(_zero(x) if constant_values is None else constant_values, x.dtype)
+        fill = _for_each_side("constant_values", fill, x.ndim)
     for axis, widths in enumerate(_pad_widths(pad_width, x.ndim)):
         if not any(widths):
             continue
@@ -217,14 +227,14 @@ def _columns_and_diagonal(name: str, x: Array, k: int) -> tuple[Array, Array]:
 def tril(x: Array, k: int = 0) -> Array:
     """The matrices in the last two axes, with zeros above the `k`-th diagonal."""
     x = operand(x)
-    return where(np.less_equal(*_columns_and_diagonal("tril", x, k)), x, x.dtype.type(0))
+    return where(np.less_equal(*_columns_and_diagonal("tril", x, k)), x, _zero(x))
 
 
 @implements(np.triu)
 def triu(x: Array, k: int = 0) -> Array:
     """The matrices in the last two axes, with zeros below the `k`-th diagonal."""
     x = operand(x)
-    return where(np.greater_equal(*_columns_and_diagonal("triu", x, k)), x, x.dtype.type(0))
+    return where(np.greater_equal(*_columns_and_diagonal("triu", x, k)), x, _zero(x))
 
 
 @implements(np.diagonal)
@@ -233,7 +243,7 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     x, offset = operand(x), as_integer("diagonal", "offset", offset)
     matrices = moveaxis(x, several_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     rows = np.arange(max(-offset, 0), min(matrices.shape[-2], matrices.shape[-1] - offset))
-    return getitem(matrices, (..., rows, rows + offset))
+    return Select((REST, ARRAY, ARRAY))(matrices, rows, rows + offset)
 
 
 @implements(np.diag)
@@ -245,7 +255,7 @@ def diag(x: Array, k: int = 0) -> Array:
     if x.ndim != 1:
         raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}; diagonal takes a batch of matrices")
     row = pad(x, (max(k, 0), max(-k, 0)))
-    return where(np.eye(row.size, k=k, dtype=bool), row, x.dtype.type(0))
+    return where(np.eye(row.size, k=k, dtype=bool), row, _zero(x))
 
 
 @implements(np.diff)

@@ -49,6 +49,11 @@ def several_axes(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
     return axes
 
 
+def reduced_axes(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
+    """The sorted axes of a reduction. As in NumPy, a 0-d array can be reduced along axis 0 or -1."""
+    return tuple(sorted(several_axes(name, axis, max(ndim, 1))))[:ndim]
+
+
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The key that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)

@@ -5,12 +5,12 @@ import numpy as np
 from .. import dtypes
 from ..coded import CodedType, coded_type, codes_of
 from ..dtypes import DType, DTypeLike, as_dtype
-from ..op import Array, Spec
+from ..op import Array, Operand, Spec
 from .arithmetic import clip
 from .batching import Broadcasting
 from .elementwise import where
 from .numpy_api import implements
-from .operands import Cast, cast, detach, operand, widen
+from .operands import Cast, cast, detach, keeping_broadcast, operand, widen
 
 
 class Codes(Broadcasting):
@@ -27,9 +27,12 @@ class Encode(Cast):
     """Whole floats as the codes of a quantized type."""
 
     def forward(self, x: Array) -> Array:
+        return super().forward(keeping_broadcast(self.integers, x))
+
+    def integers(self, x: Array) -> Array:
         if np.isnan(x).any():
             raise ValueError(f"astype: {coded_type(self.dtype)} has no code for NaN")
-        return super().forward(x.astype(np.int64))
+        return x.astype(np.int64)
 
 
 def _steps(x: Array, q: CodedType) -> Array:
@@ -46,13 +49,16 @@ def _values(codes: Array, q: CodedType, dtype: DType) -> Array:
 
 
 @implements(np.astype)
-def astype(x: Array, dtype: DTypeLike) -> Array:
+def astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Array:
     """`x` converted to `dtype`. Between float types the gradient passes through.
 
     To a quantized type, `x / scale` is rounded to even, the zero point is added, and the code saturates.
+    With `copy=False`, a tensor that has the type already is itself the result.
     """
     x, dtype = operand(x), as_dtype(dtype, coded=True)
     source, target = coded_type(x.dtype), coded_type(dtype)
+    if not copy and isinstance(x, Operand) and x.dtype == dtype:
+        return x
     if source and source != target:
         x = _values(Codes()(x), source, dtypes.float32 if target else dtype)
     if target and target.qparams and source != target:

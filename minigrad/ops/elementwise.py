@@ -108,7 +108,6 @@ class Where(Elementwise):
         return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
 
 
-@implements(np.where)
 def where(condition: Array, a: Array, b: Array, /) -> Array:
     """`a` where `condition` holds, else `b`. What is not chosen adds exactly zero to any gradient."""
     return Where()(cast(operand(condition), dtypes.bool_), *promote(a, b))

@@ -106,8 +106,15 @@ class Slice(Index):
     _is_view = True
 
 
+class Select(Index):
+    """An index with arrays that in PyTorch would still give a view, so that a write to the result must raise."""
+
+    _is_view = True
+
+
 def read(key: Key, x: Array, *arrays: Array) -> Array:
-    return (Index if arrays else Slice)(key)(x, *arrays)
+    kind = Slice if not arrays else Index if any(array.ndim for array in arrays) else Select
+    return kind(key)(x, *arrays)
 
 
 def getitem(x: Array, index: Any) -> Array:

@@ -1,6 +1,8 @@
 """Which of our functions stands in for which of NumPy's, when that is called on a tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
+from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -16,3 +18,46 @@ def implements(*originals: Callable[..., Any]) -> Callable[[Function], Function]
         return function
 
     return register
+
+
+def implementation(original: Callable[..., Any]) -> Callable[..., Any]:
+    if original not in IMPLEMENTATIONS:
+        raise TypeError(
+            f"minigrad has no {original.__name__}; call it on tensor.numpy(), which drops the gradient, "
+            "or write it as an mg.Op"
+        )
+    return IMPLEMENTATIONS[original]
+
+
+def call_instead(original: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call our function with arguments that are meant for NumPy's.
+
+    The operands may have other names here, and options other places. One that we lack passes only at its default.
+    """
+    function = implementation(original)
+    theirs, ours = _parameters(original), _parameters(function)
+    if not (theirs and ours):
+        return function(*args, **kwargs)
+    given = dict(zip(theirs, args)) | kwargs
+    required = [name for name, own in zip(theirs, ours.values()) if _is_operand(own)]
+    operands = [given.pop(name) for name in required if name in given]
+    options = {name: value for name, value in given.items() if name in ours or not _is_default(value, theirs.get(name))}
+    return function(*operands, **options)
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """Empty if positional arguments cannot be told by name."""
+    try:
+        parameters = signature(function).parameters
+    except ValueError:  # written in C
+        return {}
+    return {} if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()) else parameters
+
+
+def _is_operand(parameter: Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
+
+
+def _is_default(value: Any, parameter: Parameter | None) -> bool:
+    return parameter is not None and type(value) is type(parameter.default) and value == parameter.default

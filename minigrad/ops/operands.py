@@ -55,7 +55,8 @@ class Cast(Broadcasting):
         if source and source != target:
             raise no_arithmetic(source)
         if target:
-            return x.copy() if source else target.holding(np.asanyarray(x) if isinstance(x, np.generic) else x)
+            convert = (lambda part: part.copy()) if source else target.holding
+            return keeping_broadcast(convert, np.asarray(x) if isinstance(x, np.generic) else x)
         return keeping_broadcast(lambda part: part.astype(self.dtype), x)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
@@ -66,7 +67,8 @@ class Cast(Broadcasting):
 
 
 def cast(x: Array, dtype: DType) -> Array:
-    return x if x.dtype == dtype else Cast(dtype)(x)
+    # Both ways round, since NumPy takes a low-bit or quantized type for the integer type of its codes.
+    return x if x.dtype is dtype or x.dtype == dtype == x.dtype else Cast(dtype)(x)
 
 
 def widen(x: Array) -> Array:
@@ -116,10 +118,16 @@ def operand(data: Any, dtype: DType | None = None) -> Array:
         held = _types_inside(data)
         if any(issubclass(kind, (Operand, LateFloat, *DEVICE_ARRAYS)) for kind in held):
             return stack(data if dtype is None else [operand(item, dtype) for item in data])
-        return _to_array(data, dtype, typed=any(issubclass(kind, (np.ndarray, np.floating)) for kind in held))
+        if dtype is None and held - {list, tuple} == {int}:
+            dtype = dtypes.int64  # NumPy would turn to floats for one that is too large
+        return _to_array(data, dtype, typed=any(map(_brings_precision, held)))
     if not hasattr(data, "__array__") and hasattr(data, "__dlpack__"):
         data = np.from_dlpack(data)
     return _to_array(data, dtype, typed=type(data) not in PYTHON_DEFAULTS)
+
+
+def _brings_precision(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not issubclass(kind, (np.integer, np.bool_))
 
 
 def _types_inside(items: Sequence[Any]) -> set[type]:
@@ -137,13 +145,16 @@ def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
     except ValueError as error:
         raise ValueError(f"a tensor cannot be made of ragged data: {error}") from None
     if array.dtype.kind in "OSU":
-        if array.size and all(type(item) is int for item in array.flat):
-            if dtype is not None:
-                return array.astype(dtype)
-            raise OverflowError("an integer is too large for int64; give a float dtype")
-        raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}")
+        if not (array.size and all(isinstance(item, (int, float, np.number, np.bool_)) for item in array.flat)):
+            raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}")
+        if dtype is not None:
+            return cast(array, dtype)
+        if typed:
+            raise TypeError(f"this {type(data).__name__} holds its numbers as objects; give a dtype")
+        raise OverflowError("an integer is too large for int64; give a float dtype")
+    own = as_dtype(array.dtype, coded=True)  # refuses dates and records
     if dtype is None:
-        dtype = as_dtype(array.dtype, coded=True)
+        dtype = own
         if not typed and dtype.kind in "fc":
             dtype = PYTHON_DEFAULTS[float if dtype.kind == "f" else complex]
     elif not typed and dtypes.is_integer(dtype):

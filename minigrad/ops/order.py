@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import dtypes
 from ..op import Array, Spec
-from .axes import Axes, along, as_integer, one_axis, several_axes, with_size
+from .axes import Axes, along, as_integer, one_axis, reduced_axes, with_size
 from .batching import AlongAxis
 from .elementwise import where
 from .index import getitem, index_along
@@ -271,7 +271,7 @@ def topk(
 def median(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The middle element, or the mean of the middle two; NaN if there is one."""
     x = operand(x)
-    reduction = Sum(several_axes("median", axis, x.ndim), bool(keepdims))
+    reduction = Sum(reduced_axes("median", axis, x.ndim), bool(keepdims))
     count, kept = reduction.count(x), x.ndim - len(reduction.axes)
     moved = moveaxis(widen(x), reduction.axes, range(kept, x.ndim))
     ordered = sort(moved.reshape(*moved.shape[:kept], count)).values

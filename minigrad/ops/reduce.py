@@ -11,7 +11,7 @@ from .. import dtypes
 from ..dtypes import DTypeLike, as_dtype
 from ..op import Array, Fused, Primitive, Shape, Spec
 from .arithmetic import abs, divide, multiply, real_type, sqrt, square, subtract
-from .axes import Axes, one_axis, several_axes
+from .axes import Axes, one_axis, reduced_axes
 from .elementwise import drop_unused, where
 from .logic import isfinite, isnan
 from .numpy_api import implements
@@ -208,7 +208,7 @@ class Argmin(Position):
 
 
 def _over(kind: type[Reduction], x: Array, axis: Axes, keepdims: bool, name: str = "") -> Reduction:
-    return kind(tuple(sorted(several_axes(name or kind._name, axis, x.ndim))), bool(keepdims))
+    return kind(reduced_axes(name or kind._name, axis, x.ndim), bool(keepdims))
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
@@ -263,9 +263,9 @@ def all(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def _position(kind: type[Position], x: Array, axis: int | None, keepdims: bool) -> Array:
     x = operand(x)
-    if axis is not None:
+    if axis is not None and x.ndim:
         return kind((one_axis(kind._name, axis, x.ndim),), bool(keepdims))(x)
-    position = kind((0,), False)(ravel(x))
+    position = kind((0 if axis is None else one_axis(kind._name, axis, 1),), False)(ravel(x))
     return Reshape((1,) * x.ndim)(position) if keepdims else position
 
 
@@ -292,16 +292,14 @@ def _averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
 def mean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The average, even where the sum would overflow; of integers, in float32."""
     x = _averaged("mean", x, dtype)
-    return _narrowed(_over(Mean, x, axis, keepdims)(widen(x)), x)
+    return _narrowed(_over(Mean, x, axis, keepdims)(_exactly(x)), x)
 
 
 def _spread(name: str, x: Array, axis: Axes, ddof: float, keepdims: bool, correction: float | None) -> Array:
     if ddof and correction is not None:
         raise ValueError(f"{name}: correction is another name for ddof; give one, not both {correction} and {ddof}")
-    axes = tuple(sorted(several_axes(name, axis, x.ndim)))
-    op = Variance(axes, bool(keepdims), float(correction or ddof), name == "std")
-    wide = _doubled(x) if dtypes.is_integer(x.dtype) else widen(x)  # float32 could round the differences away
-    return cast(op(wide), real_type(dtypes.inexact(x.dtype)))
+    op = Variance(reduced_axes(name, axis, x.ndim), bool(keepdims), float(correction or ddof), name == "std")
+    return cast(op(_exactly(x)), real_type(dtypes.inexact(x.dtype)))
 
 
 @implements(np.var)
@@ -332,9 +330,14 @@ def std(
     return _spread("std", _averaged("std", x, dtype), axis, ddof, keepdims, correction)
 
 
+def _exactly(x: Array) -> Array:
+    """`widen(x)`, but large integers keep the digits that may be all that is left of a sum."""
+    return _doubled(x) if dtypes.is_integer(x.dtype) and x.dtype.itemsize > 2 else widen(x)
+
+
 def _narrowed(result: Array, x: Array) -> Array:
-    """The reverse of `widen(x)`."""
-    return cast(result, x.dtype) if dtypes.is_float(x.dtype) else result
+    """The reverse of widening `x`."""
+    return cast(result, dtypes.inexact(x.dtype))
 
 
 def finite_max(x: Array, axes: tuple[int, ...]) -> Array:
@@ -357,18 +360,18 @@ def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 @implements(np.nansum)
-def nansum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def nansum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum of the elements that are not NaN."""
     x = operand(x)
-    return sum(where(isnan(x), False, x), several_axes("nansum", axis, x.ndim), keepdims=keepdims)
+    return sum(where(isnan(x), False, x), reduced_axes("nansum", axis, x.ndim), dtype, keepdims=keepdims)
 
 
 @implements(np.nanmean)
-def nanmean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def nanmean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The average of the elements that are not NaN."""
-    x = operand(x)
-    axis = several_axes("nanmean", axis, x.ndim)
-    total = nansum(widen(x), axis, keepdims=keepdims)
+    x = _averaged("nanmean", x, dtype)
+    axis = reduced_axes("nanmean", axis, x.ndim)
+    total = nansum(_doubled(x), axis, keepdims=keepdims)
     return _narrowed(total / cast(sum(~isnan(x), axis, keepdims=keepdims), total.dtype), x)
 
 
@@ -376,4 +379,4 @@ def nanmean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def count_nonzero(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """How many elements are not zero."""
     x = cast(operand(x), dtypes.bool_)
-    return sum(x, several_axes("count_nonzero", axis, x.ndim), keepdims=keepdims)
+    return sum(x, reduced_axes("count_nonzero", axis, x.ndim), keepdims=keepdims)

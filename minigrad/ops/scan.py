@@ -150,7 +150,8 @@ def _delayed(x: Array, axis: int, reverse: bool, filler: Any) -> Array:
 
 def _with_axis(name: str, x: Array, axis: int | None) -> tuple[Array, int]:
     x = operand(x)
-    return (ravel(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
+    x = ravel(x) if axis is None or not x.ndim else x
+    return x, 0 if axis is None else one_axis(name, axis, x.ndim)
 
 
 def accumulated(op: Op, x: Array, dtype: DTypeLike) -> Array:

@@ -34,6 +34,11 @@ def nonzero(x: Array) -> tuple[Array, ...]:
     return tuple(Nonzero()(cast(x, dtypes.bool_)))
 
 
+@implements(np.where)
+def _numpy_where(condition: Array, *choices: Array) -> Any:
+    return where(condition, *choices) if choices else nonzero(condition)
+
+
 class Distinct(Primitive):
     """Of the sorted distinct entries along axis 0: where each first is, which each entry is, and their counts."""
 
