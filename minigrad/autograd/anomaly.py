@@ -119,7 +119,7 @@ def _check_result(op: Op, inputs: Sequence[Any], out: Array, call: str) -> None:
     given = list(filter(_is_inexact, given))
 
     def handed_in(test: Any) -> Array:
-        found = [test(x) if isinstance(op, Broadcasting) else bool(test(x).any()) for x in given]
+        found = [test(x) if isinstance(op, Broadcasting) else bool(np.any(test(x))) for x in given]
         return reduce(np.logical_or, found, np.False_)
 
     nan, old_nan = np.isnan(out), handed_in(np.isnan)
