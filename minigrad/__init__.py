@@ -37,6 +37,7 @@ from .errors import AxisError, GradientError, JitError, JitWarning
 from .exports import claim_classes as _claim_classes
 from .nn.substitution import functional_call
 from .op import Op
+from .ops.order import FlatSelection, Selection
 
 __version__ = "0.1.0"
 
@@ -244,7 +245,8 @@ pow = power
 concat = concatenate
 
 __all__ = [
-    "linalg", "nn", "optim", "random", "Tensor", "Op", "jit", "AxisError", "JitError", "JitWarning",
+    "linalg", "nn", "optim", "random", "Tensor", "Selection", "FlatSelection", "Op", "jit", "AxisError", "JitError",
+    "JitWarning",
     "gradients", "no_grad", "enable_grad", "is_grad_enabled", "grad", "value_and_grad", "vjp", "jvp", "vmap",
     "jacobian", "hessian", "functional_call", "checkpoint", "check_non_finite",
     "testing", "gradcheck", "numeric_gradient", "GradientError", "detect_anomaly",

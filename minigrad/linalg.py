@@ -4,9 +4,13 @@ Integers give float32; 16-bit floats are computed in float32. The functions of `
 """
 
 from .autograd.public import public, public_any
+from .exports import claim_classes
 from .ops import decompositions, norms, solvers
+from .ops.decompositions import EighResult, QRResult, SVDResult
+from .ops.solvers import SlogdetResult
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
+__all__ += ["SlogdetResult", "EighResult", "SVDResult", "QRResult"]
 
 norm = public(norms.norm)
 solve = public(solvers.solve)
@@ -18,3 +22,5 @@ cholesky = public(decompositions.cholesky)
 eigh = public_any(decompositions.eigh)
 svd = public_any(decompositions.svd)
 qr = public_any(decompositions.qr)
+
+claim_classes(globals())

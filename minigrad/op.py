@@ -5,21 +5,19 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
 import numpy as np
 
 from .coded import no_arithmetic
-from .devices import DEVICE_ARRAYS, on_device, to_host, together
-from .dtypes import DType, as_dtype
-from .tree import flatten
+from .devices import DEVICE_ARRAYS, together
+from .dtypes import DType
+from .safeguards import Stash, owned, protected_call
 
 # What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
-
-_COMPARED = 1 << 20  # bytes
 
 
 class Spec(NamedTuple):
@@ -85,7 +83,7 @@ class Op:
     # Whether it is elementwise with a slope that can be inf or NaN, which the tape must keep from unused elements.
     _singular: ClassVar[bool] = False
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
-    _stash: ClassVar["Stash | None"] = None  # set on the instance, by its latest `forward`
+    _stash: ClassVar[Stash | None] = None  # set on the instance, by its latest `forward`
 
     if TYPE_CHECKING:  # any signature may override these
         forward: ClassVar[Callable[..., Any]]
@@ -133,67 +131,12 @@ class Op:
         """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
         state = vars(self)
         before = state.copy()
-        out = self._protected("forward", *inputs)
-        out = tuple([self._owned(part) for part in out]) if isinstance(out, tuple) else self._owned(out)
+        out = protected_call(self, "forward", *inputs)
+        out = tuple([owned(self, part) for part in out]) if isinstance(out, tuple) else owned(self, out)
         stored = [name for name, value in state.items() if name not in before or before[name] is not value]
         if stored or self._stash:
             state["_stash"] = Stash.of(self, stored, out, inputs)
         return out
-
-    def _protected(self, method: str, *arguments: Any) -> Any:
-        # `np.add.at`, LAPACK and other C code ignore the read-only flag, so compare too where that is cheap.
-        small = [(x, x.tobytes()) for x in flatten(arguments)[0] if type(x) is np.ndarray and x.nbytes <= _COMPARED]
-        try:
-            result = getattr(self, method)(*map(read_only, arguments))
-        except ValueError as error:
-            if "read-only" not in str(error):
-                raise
-            raise WritesArgument(self._name, method) from error
-        if written := [(x, before) for x, before in small if x.tobytes() != before]:
-            for x, before in written:
-                if x.flags.writeable:
-                    x[...] = np.frombuffer(before, x.dtype).reshape(x.shape)
-            raise WritesArgument(self._name, method)
-        return result
-
-    def _owned(self, result: Any) -> Array:
-        array = result if on_device(result) else np.asarray(result)
-        if array.dtype.kind in "OSU":
-            raise TypeError(f"{self._name} must return an array or a tuple of arrays, not {result!r}")
-        return array.astype(as_dtype(array.dtype))
-
-
-class WritesArgument(ValueError):
-    """Its arguments are the names of a user's op and of the method."""
-
-    def __str__(self) -> str:
-        return f"{'.'.join(self.args)} writes into one of its arguments; work on a .copy()"
-
-
-class Stash(NamedTuple):
-    """An attribute that `forward` has set and `backward` names. It is good for that one application."""
-
-    name: str
-    application: int
-
-    @classmethod
-    def of(cls, op: Op, stored: list[str], out: Any, inputs: Sequence[Any]) -> Self | None:
-        read = getattr(getattr(inspect.unwrap(op.backward), "__code__", None), "co_names", ())
-        return next((cls(name, cls.fingerprint(out, inputs)) for name in stored if name in read), None)
-
-    @staticmethod
-    def fingerprint(out: Any, inputs: Sequence[Any]) -> int:
-        return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs))[0]]))
-
-
-def read_only(value: Any) -> Any:
-    """A view of an array, or of each array in a tuple, that refuses writes. A device has only copies to offer."""
-    if isinstance(value, tuple):
-        return tuple(map(read_only, value))
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value.copy() if on_device(value) else value
 
 
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .autograd.batching import for_each_example
 from .autograd.creation import arange, asarray
+from .autograd.levels import for_each_example
 from .autograd.mode import TRACE
 from .autograd.snapshot import Snapshot
 from .autograd.tensor import Tensor

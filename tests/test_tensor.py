@@ -144,3 +144,10 @@ def test_a_gradient_is_never_dropped_silently():
         assert float(x) == 2
     with mg.no_grad():
         assert np.asarray(x) == float(x) == 2
+
+
+@pytest.mark.parametrize("function", [mg.sort, mg.linalg.svd, mg.linalg.eigh, mg.linalg.qr, mg.linalg.slogdet])
+def test_named_results_pickle_under_public_names(function):
+    pickled = pickle.dumps(result := function(mg.eye(2)))
+    assert type(pickle.loads(pickled)) is type(result)
+    assert b"minigrad.ops" not in pickled

@@ -134,6 +134,7 @@ def leak():
         (lambda: mg.vmap(lambda x: x.numpy())(mg.ones(2)), TypeError, "each example"),
         (lambda: mg.vmap(lambda x: x[x > 1])(mg.arange(4).reshape(2, 2)), ValueError, "differs by example"),
         (lambda: mg.vmap(lambda x: x.backward())(mg.ones(2, requires_grad=True)), TypeError, "mg.grad"),
+        (lambda: mg.vmap(lambda x: x.requires_grad_(False))(mg.ones(2)), RuntimeError, "detach"),
         (leak, RuntimeError, "has ended"),
     ],
 )

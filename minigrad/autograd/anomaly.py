@@ -17,7 +17,7 @@ from ..op import Array, Op, Primitive, Spec
 from ..ops.batching import Broadcasting
 from ..ops.index import Patch
 from ..ops.operands import Cast
-from .batching import unwrapped
+from .levels import unwrapped
 from .mode import TRACE, Trace
 from .tape import Backpropagation, Edge, Node
 from .tensor import Tensor

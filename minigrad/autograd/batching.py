@@ -1,69 +1,37 @@
 """`vmap`: running code that is written for one example on a whole batch.
 
-Inside, a tensor that differs by example wraps one with the examples along a first axis. Ops are turned into
-ops on those, so the tape and the tracer only ever see ordinary tensors.
+Ops are turned into ops on all examples, so the tape and the tracer only ever see ordinary tensors.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import tree
-from ..dtypes import DType
-from ..op import Array, Fused, Op, Operand, Primitive, Shape, Spec
+from ..op import Array, Fused, Op, Primitive
 from ..ops.axes import one_axis
 from ..ops.operands import stack
-from ..ops.shape import broadcast_to, moveaxis
+from ..ops.reduce import sum_to
+from ..ops.shape import moveaxis
 from .creation import asarray
-from .mode import TRACE, Trace
-from .tensor import Tensor, independent, wrap
+from .custom import backward_on_tensors
+from .inline import as_tensors, forward_on_tensors, or_explain
+from .levels import Level, level_of
+from .mode import TRACE
+from .tensor import independent
 
 
-class Batched(Operand):
-    """What a tensor holds in place of an array while it differs by example."""
-
-    __slots__ = ("examples", "level", "shape", "dtype", "ndim", "size")
-    shape: Shape
-    dtype: DType
-
-    def __init__(self, examples: Tensor, level: "Level") -> None:
-        self.examples, self.level = examples, level
-        one = Spec(examples.shape[1:], examples.dtype)
-        self.shape, self.dtype, self.ndim, self.size = one.shape, one.dtype, one.ndim, one.size
-
-    def _apply(self, op: Op, inputs: tuple[Array, ...]) -> NoReturn:
-        raise RuntimeError(f"{op._name}: this tensor belongs to a call of vmap that has ended; return it from there")
-
-    def __repr__(self) -> str:
-        return f"<{self.level.size} examples of shape {self.shape}>"
-
-
-def _level_of(x: Any) -> "Level | None":
-    return x._data.level if isinstance(x, Tensor) and type(x._data) is Batched else None
-
-
-class Level(Trace):
-    """One call of `vmap`, while it lasts."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(TRACE.get())
-        self.size = size
-
-    def wrap(self, examples: Array) -> Tensor:
-        return wrap(Batched(asarray(examples), self))
-
-    def unwrap(self, x: Tensor) -> Tensor:
-        """All examples along a first axis, whether or not `x` differs by example."""
-        examples: Tensor = x._data.examples if _level_of(x) is self else broadcast_to(x, (self.size, *x.shape))
-        return examples
-
+class _Batching(Level):
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
-        mapped = [_level_of(x) is self for x in inputs]
+        mapped = [level_of(x) is self for x in inputs]
         if not any(mapped):
             return super().intercept(op, inputs)
         if isinstance(op, Fused) and not op.batch:
             return op.decompose(*inputs)
         inner = [x._data.examples if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
+        if op.inline:
+            out = Mapped(op, tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
+            return tree.map_leaves(self.wrap, out)
         if isinstance(op, Primitive):
             op.infer(*inputs)  # so that an error names the shapes that the user's code sees
         out = op.batch(inner, mapped) if isinstance(op, Primitive) and op.batch else self._loop(op, inner, mapped)
@@ -78,67 +46,27 @@ class Level(Trace):
             raise ValueError(f"vmap: the size of the result of {op._name} differs by example; use mg.where, not a mask")
         return tuple(map(stack, columns)) if type(outs[0]) is tuple else stack(outs)
 
-    def before_write(self, tensor: Tensor) -> None:
-        if not self.made(tensor):
-            raise RuntimeError("a function under vmap cannot write to a tensor from outside; return the value instead")
-        super().before_write(tensor)
 
-    def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
-        if writing and not self.made(tensor):
-            raise RuntimeError("a function under vmap cannot change .grad; use mg.grad, and return the result")
-        super().before_grad(tensor, writing=writing)
+class Mapped(Op):
+    """An inline op on a batch. Its methods are the `vmap` of that op's."""
 
-    def escape(self, tensor: Tensor, how: str) -> None:
-        if _level_of(tensor):
-            raise TypeError(f"{how} needs one value, but under vmap this tensor has one for each example")
-        super().escape(tensor, how)
+    op: Op
+    axes: tuple[int | None, ...]
+    inline = True
 
+    def __init__(self, op: Op, axes: tuple[int | None, ...]) -> None:
+        vars(self).update(op=op, axes=axes, _name=op._name)
 
-def active_levels() -> list[Level]:
-    """The calls of `vmap` that we are inside, outermost first."""
-    levels, trace = [], TRACE.get()
-    while trace is not None:
-        levels += [trace] if isinstance(trace, Level) else []
-        trace = trace.outer
-    return levels[::-1]
+    def forward(self, *inputs: Any) -> Any:
+        return vmap(functools.partial(forward_on_tensors, self.op), self.axes)(*inputs)
 
+    def backward(self, grad: Any, out: Any, *inputs: Any) -> tuple[Array, ...]:
+        def for_one(grad: Any, out: Any, *inputs: Any) -> list[Array]:
+            gradients = or_explain(backward_on_tensors, self.op, "backward", grad, out, as_tensors(inputs))
+            return [each if each is None else sum_to(each, x.shape) for each, x in zip(gradients, inputs)]
 
-def unwrapped(x: Tensor) -> Tensor:
-    """The ordinary tensor inside all levels, which has the history."""
-    while _level_of(x):
-        x = x._data.examples
-    return x
-
-
-def spelled_out(x: Tensor, levels: Sequence[Level]) -> Tensor:
-    """`x` with an axis for each of these levels, in front. It stays wrapped for levels that began later."""
-    if (later := _level_of(x)) and later not in levels:
-        return later.wrap(moveaxis(spelled_out(x._data.examples, levels), len(levels), 0))
-    for level in reversed(levels):
-        x = level.unwrap(x)
-    return x
-
-
-def wrapped(x: Tensor, levels: Sequence[Level]) -> Tensor:
-    """The reverse of `spelled_out`."""
-    if later := _level_of(x):
-        return later.wrap(wrapped(moveaxis(x._data.examples, 0, len(levels)), levels))
-    for level in levels:
-        x = level.wrap(x)
-    return x
-
-
-def for_each_example(draw: Callable[[Shape], Tensor], shape: Shape) -> Tensor:
-    """`draw(shape)`, and under `vmap` another draw for each example. `draw` may write to outside state."""
-    levels = active_levels()
-    if not levels:
-        return draw(shape)
-    restore = TRACE.set(levels[0].outer)
-    try:
-        drawn = draw((*[level.size for level in levels], *shape))
-    finally:
-        TRACE.reset(restore)
-    return wrapped(drawn, levels)
+        gradients = vmap(for_one, (0, 0, *self.axes))(grad, out, *inputs)
+        return tuple([each if each is None or axis == 0 else each.sum(0) for each, axis in zip(gradients, self.axes)])
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -165,7 +93,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         if len(sizes) != 1:
             raise ValueError(f"vmap needs one number of examples, but the mapped arguments have {sorted(sizes)}")
 
-        level = Level(*sizes)
+        level = _Batching(*sizes)
         restore = TRACE.set(level)
         try:
             given = [level.wrap(batches[at]) if at in batches else leaf for at, leaf in enumerate(leaves)]
@@ -181,7 +109,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
 
 def _placed(level: Level, out: Any, axis: int | None) -> Any:
-    if axis is None and _level_of(out) is level:
+    if axis is None and level_of(out) is level:
         raise ValueError("vmap: out_axes is None for a result that differs by example")
     if axis is None or out is None:
         return out

@@ -1,16 +1,18 @@
 """Running a user's backward rule: on read-only arguments, with its answer checked."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import dtypes, tree
 from ..devices import is_array
-from ..op import Array, Op, Operand, Stash, WritesArgument, read_only
+from ..op import Array, Op, Operand
 from ..ops.axes import broadcasts_to
 from ..ops.operands import LateFloat, operand
 from ..ops.shape import Reshape
+from ..safeguards import Stash, WritesArgument, owned, protected_call, read_only
 from .mode import RECORDING, STRICT_EXPORTS, TRACE, Trace
 
 
@@ -20,7 +22,7 @@ def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> 
             f"{op._name}.backward reads self.{op._stash.name}, which a later call of forward has overwritten; "
             "compute it from the inputs, or have forward return it as another output"
         )
-    return _checked(op, op._protected("backward", grad, out, *inputs), out, inputs, op._owned)
+    return _checked(op, protected_call(op, "backward", grad, out, *inputs), out, inputs, partial(owned, op))
 
 
 def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Callable[[Any], Array]) -> list[Array]:
@@ -106,7 +108,7 @@ def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) ->
     if op._stash:
         raise TypeError(f"it reads self.{op._stash.name}, which forward has stored")
     answer = on_tensors(op, op.backward, grad, out, *inputs)
-    gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else op._owned(each))
+    gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else owned(op, each))
     # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
     return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]
 

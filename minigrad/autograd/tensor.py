@@ -6,24 +6,25 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import dtypes
-from ..coded import QParams, coded_type, codes_of, no_arithmetic
-from ..devices import DEVICE_ARRAYS, beside, check_device, is_array, on_device, to_host, together
+from ..coded import QParams, coded_type
+from ..devices import DEVICE_ARRAYS, beside, check_device, is_array, on_device, together
 from ..dtypes import DType, DTypeLike, as_dtype
 from ..errors import warn
-from ..op import Array, Op, Primitive, Spec, read_only
+from ..op import Array, Op, Primitive
 from ..ops import index, operands
 from ..ops.operands import cast, operand
 from .accumulator import owns_alone
+from .conversions import Conversions
 from .custom import custom_argument
-from .methods import Binary, Methods
-from .mode import RECORDING, STRICT_EXPORTS, TRACE
+from .methods import Binary
+from .mode import RECORDING, TRACE
+from .saving import pins_much, to_save
 from .tape import Backpropagation, Edge, Node
 
 
-class Tensor(Methods):
+class Tensor(Conversions):
     """An array that records the ops applied to it, so that gradients can flow back through them.
 
     The constructor copies `data`. A tensor is a value: a write such as `x[0] = 1` gives `x` a new value,
@@ -65,11 +66,6 @@ class Tensor(Methods):
         """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
         if not isinstance(op, Primitive):
             inputs = [custom_argument(x) for x in inputs]
-            if op.inline:
-                from .inline import batched  # it builds on `vmap`, which builds on this module
-
-                if (result := batched(op, inputs)) is not None:
-                    return result
         trace = TRACE.get()
         if trace is not None and (result := trace.intercept(op, inputs)) is not None:
             return self._as_source_of(result) if op._is_view else result
@@ -78,7 +74,7 @@ class Tensor(Methods):
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data if trace is None else trace.read(x)
-                if type(array) is not np.ndarray or (array.base is not None and _pins_much(array)):
+                if type(array) is not np.ndarray or (array.base is not None and pins_much(array)):
                     is_usual = False
                 arrays.append(array)
                 parents.append(x._edge)
@@ -94,11 +90,11 @@ class Tensor(Methods):
         if not (any(parents) and op._differentiable and RECORDING.get()):
             result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
         else:
-            saved = arrays if is_usual and op._reads_inputs else _to_save(op, inputs, arrays, trace is None)
+            saved = arrays if is_usual and op._reads_inputs else to_save(op, inputs, arrays, trace is None)
             if type(out) is not tuple and out.dtype.kind == "f":
                 result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
             else:
-                result = _recorded(op, parents, saved, out)
+                result = recorded(op, parents, saved, out)
         return self._as_source_of(result) if op._is_view else result
 
     def _as_source_of(self, view: "Tensor") -> "Tensor":
@@ -139,79 +135,6 @@ class Tensor(Methods):
         """This tensor on `device`. For another type, use `astype`."""
         check_device(device)
         return self
-
-    def __repr__(self) -> str:
-        notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and self.size else f", dtype={self.dtype}"
-        notes = (f", shape={self.shape}" if not self.size and self.ndim > 1 else "") + notes
-        notes += ", requires_grad=True" if self._edge else ""
-        name = type(self).__name__
-        data = codes_of(to_host(self._data)) if is_array(self._data) else self._data
-        content = np.array2string(data, separator=", ", prefix=name + "(") if is_array(data) else repr(data)
-        return f"{name}({content}{notes})"
-
-    def __format__(self, spec: str) -> str:
-        return (
-            format(codes_of(self._data).item(), spec)
-            if self.ndim == 0 or (spec and self.size == 1)
-            else format(str(self), spec)
-        )
-
-    # Leaving minigrad
-
-    def _export(self, how: str) -> Array:
-        if trace := TRACE.get():
-            trace.escape(self, how)
-        return self._data
-
-    def _is_recorded(self) -> bool:
-        return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()
-
-    def _scalar(self, how: str) -> Any:
-        if self.qparams and how != ".item()":
-            raise no_arithmetic(self.dtype)
-        if self.size != 1:
-            hint = ".any() or .all()" if how.startswith("branch") else "a reduction or an index"
-            raise ValueError(f"{how} needs one element, but the shape is {self.shape}; use {hint}")
-        return codes_of(self._export(how)).item()
-
-    def numpy(self) -> NDArray[Any]:
-        """The value as a read-only array, without a copy."""
-        array: NDArray[Any] = read_only(codes_of(to_host(self._export(".numpy()"))))
-        return array
-
-    def item(self) -> Any:
-        """The one element, as a Python number."""
-        return self._scalar(".item()")
-
-    def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
-        return codes_of(self._export(".tolist()")).tolist()
-
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
-        if self._is_recorded():
-            raise TypeError("converting this tensor to an array would drop its gradient; to do so, use t.numpy()")
-        return np.array(self.numpy(), dtype, copy=copy)
-
-    def __bool__(self) -> bool:
-        return bool(self._scalar("branching on a tensor"))
-
-    def __int__(self) -> int:
-        return int(self._scalar("int()"))
-
-    def __float__(self) -> float:
-        if self._is_recorded():
-            if STRICT_EXPORTS.get():
-                raise TypeError("float() of this tensor would drop its gradient; to do so, use .item()")
-            warn("float() of this tensor drops its gradient; to do so, use .item()")
-        return float(self._scalar("float()"))
-
-    def __complex__(self) -> complex:
-        return complex(float(self) if self._edge else self._scalar("complex()"))
-
-    def __index__(self) -> int:
-        if self.ndim or not dtypes.is_integer(self.dtype):
-            raise TypeError(f"only a 0-d integer tensor is an integer, not {self.dtype} of shape {self.shape}")
-        return int(self._scalar("using a tensor as a Python integer"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"requires_grad": self.requires_grad, "grad": self.grad, **getattr(self, "__dict__", {})}
@@ -293,7 +216,7 @@ class Tensor(Methods):
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
-        if bool(flag) == self.requires_grad:
+        if bool(flag) == self.requires_grad and is_array(self._data):
             return
         if not self.is_leaf:
             raise RuntimeError("requires_grad can be changed only on a leaf; use .detach() to make one")
@@ -365,10 +288,9 @@ class Tensor(Methods):
                 if trace:
                     trace.before_grad(tensor, writing=False)
                     trace.before_grad(tensor, writing=True)
-                earlier = tensor._grad
-                tensor._grad = (
-                    gradient if earlier is None else (earlier if create_graph else earlier.detach()) + gradient
-                )
+                if (earlier := tensor._grad) is not None:
+                    gradient = (earlier if create_graph else earlier.detach()) + gradient
+                tensor._grad = gradient
 
 
 _new = object.__new__
@@ -390,7 +312,7 @@ def independent(tensor: Tensor) -> Tensor:
     return wrap(tensor._read(), tensor._edge)
 
 
-def _recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
+def recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
     """The result or results of an op as tensors, the floats among them with a new node of the tape."""
     several = type(out) is tuple
     node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
@@ -407,24 +329,6 @@ def _on_one_device(op: Op, inputs: Sequence[Any], arrays: list[Array]) -> list[A
     if any(isinstance(x, Tensor) and not on_device(array) for x, array in zip(inputs, arrays)):
         raise ValueError(f"{op._name}: the tensors are on different devices")
     return together(arrays)
-
-
-def _pins_much(view: Array) -> bool:
-    """Whether keeping this view would keep far more alive, and force a copy of all that at its next write."""
-    return type(view.base) is np.ndarray and view.base.size > operands.LARGE and view.base.size > 8 * view.size
-
-
-def _to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: bool) -> list[Any]:
-    """What the tape keeps of the inputs."""
-    saved = []
-    for given, array in zip(inputs, arrays):
-        if isinstance(array, np.ndarray) or type(array) in DEVICE_ARRAYS:
-            if not op._reads_inputs and dtypes.is_float(array.dtype):
-                array = Spec(array.shape, array.dtype)
-            elif given is array or (may_copy_views and _pins_much(array)):  # the user may change theirs
-                array = operands.keeping_broadcast(lambda part: part.copy(order="K"), array)
-        saved.append(array)
-    return saved
 
 
 def _check_gradient(name: str, gradient: Array, like: Array) -> None:

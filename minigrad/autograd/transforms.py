@@ -12,8 +12,9 @@ from typing import Any
 from .. import dtypes, tree
 from ..ops.operands import operand
 from . import tape
-from .batching import active_levels, spelled_out, unwrapped, vmap, wrapped
+from .batching import vmap
 from .creation import asarray, eye, ones_like, zeros_like
+from .levels import active_levels, spelled_out, unwrapped, wrapped
 from .mode import RECORDING, STRICT_EXPORTS, no_grad
 from .tensor import Tensor, differentiate, independent, wrap
 

@@ -283,7 +283,11 @@ def hooks_of(path: str, tensor: Tensor) -> dict[str, Any]:
 
 
 def _is_special_method(name: str, value: Any) -> bool:
-    return name.startswith("__") and name not in ("__repr__", "__str__") and isinstance(value, FunctionType)
+    return (
+        name.startswith("__")
+        and name not in ("__repr__", "__str__", "__annotate_func__")
+        and isinstance(value, FunctionType)
+    )
 
 
 def _numpy_state() -> Any:

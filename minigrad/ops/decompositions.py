@@ -69,6 +69,8 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 
 
 class EighResult(NamedTuple):
+    """What `eigh` gives."""
+
     eigenvalues: Array
     eigenvectors: Array
 
@@ -114,6 +116,8 @@ def _eigvalsh(a: Array, UPLO: str = "L") -> Array:
 
 
 class SVDResult(NamedTuple):
+    """What `svd` gives."""
+
     U: Array
     S: Array
     Vh: Array
@@ -181,6 +185,8 @@ def svdvals(a: Array, /) -> Array:
 
 
 class QRResult(NamedTuple):
+    """What `qr` gives."""
+
     Q: Array
     R: Array
 

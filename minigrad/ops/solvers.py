@@ -217,6 +217,8 @@ def det(a: Array) -> Array:
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` gives."""
+
     sign: Array
     logabsdet: Array
 

@@ -17,7 +17,8 @@ from ..autograd.tensor import Tensor, independent, wrap
 from ..autograd.transforms import jvp, vjp
 from ..compiler.jitted import jit
 from ..errors import GradientError
-from ..op import Array, WritesArgument
+from ..op import Array
+from ..safeguards import WritesArgument
 from .checker import gradcheck
 
 Arrays = Sequence[NDArray[Any]]

@@ -1,0 +1,91 @@
+"""How a tensor's value leaves minigrad: as text, as Python numbers or as an array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import dtypes
+from ..coded import codes_of, no_arithmetic
+from ..devices import is_array, to_host
+from ..dtypes import DTypeLike
+from ..errors import warn
+from ..op import Array
+from ..safeguards import read_only
+from .methods import Methods
+from .mode import RECORDING, STRICT_EXPORTS, TRACE
+from .tape import Edge
+
+
+class Conversions(Methods):
+    __slots__ = ()
+    _data: Array
+    _edge: Edge | None
+
+    def __repr__(self) -> str:
+        notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and self._data.size else f", dtype={self.dtype}"
+        notes = (f", shape={self.shape}" if not self._data.size and self._data.ndim > 1 else "") + notes
+        notes += ", requires_grad=True" if self._edge else ""
+        name = type(self).__name__
+        data = codes_of(to_host(self._data)) if is_array(self._data) else self._data
+        content = np.array2string(data, separator=", ", prefix=name + "(") if is_array(data) else repr(data)
+        return f"{name}({content}{notes})"
+
+    def __format__(self, spec: str) -> str:
+        is_number = not self.shape or (spec and self._data.size == 1)
+        return format(codes_of(self._data).item() if is_number and is_array(self._data) else str(self), spec)
+
+    def _export(self, how: str) -> Array:
+        if trace := TRACE.get():
+            trace.escape(self, how)
+        return self._data
+
+    def _is_recorded(self) -> bool:
+        return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()
+
+    def _scalar(self, how: str) -> Any:
+        if getattr(self.dtype, "qparams", None) and how != ".item()":
+            raise no_arithmetic(self.dtype)
+        if self._data.size != 1:
+            hint = ".any() or .all()" if how.startswith("branch") else "a reduction or an index"
+            raise ValueError(f"{how} needs one element, but the shape is {self.shape}; use {hint}")
+        return codes_of(self._export(how)).item()
+
+    def numpy(self) -> NDArray[Any]:
+        """The value as a read-only array, without a copy."""
+        array: NDArray[Any] = read_only(codes_of(to_host(self._export(".numpy()"))))
+        return array
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self._scalar(".item()")
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return codes_of(self._export(".tolist()")).tolist()
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._is_recorded():
+            raise TypeError("converting this tensor to an array would drop its gradient; to do so, use t.numpy()")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar("branching on a tensor"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        if self._is_recorded():
+            if STRICT_EXPORTS.get():
+                raise TypeError("float() of this tensor would drop its gradient; to do so, use .item()")
+            warn("float() of this tensor drops its gradient; to do so, use .item()")
+        return float(self._scalar("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(float(self) if self._edge else self._scalar("complex()"))
+
+    def __index__(self) -> int:
+        if self._data.ndim or not dtypes.is_integer(self.dtype):
+            raise TypeError(f"only a 0-d integer tensor is an integer, not {self.dtype} of shape {self.shape}")
+        return int(self._scalar("using a tensor as a Python integer"))

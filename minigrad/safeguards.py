@@ -1,0 +1,77 @@
+"""Keeping the mistakes of a user's op from passing silently."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from .devices import on_device, to_host
+from .dtypes import as_dtype
+from .tree import flatten
+
+# What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+
+_COMPARED = 1 << 20  # bytes
+
+
+def protected_call(op: Any, method: str, *arguments: Any) -> Any:
+    """Call a method of a user's op, which must leave its arguments alone."""
+    # `np.add.at`, LAPACK and other C code ignore the read-only flag, so compare too where that is cheap.
+    small = [(x, x.tobytes()) for x in flatten(arguments)[0] if type(x) is np.ndarray and x.nbytes <= _COMPARED]
+    try:
+        result = getattr(op, method)(*map(read_only, arguments))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise WritesArgument(op._name, method) from error
+    if written := [(x, before) for x, before in small if x.tobytes() != before]:
+        for x, before in written:
+            if x.flags.writeable:
+                x[...] = np.frombuffer(before, x.dtype).reshape(x.shape)
+        raise WritesArgument(op._name, method)
+    return result
+
+
+def owned(op: Any, result: Any) -> Any:
+    """A copy of what the op has returned, which it could otherwise change later."""
+    array = result if on_device(result) else np.asarray(result)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"{op._name} must return an array or a tuple of arrays, not {result!r}")
+    return array.astype(as_dtype(array.dtype))
+
+
+class WritesArgument(ValueError):
+    """Its arguments are the names of a user's op and of the method."""
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.args)} writes into one of its arguments; work on a .copy()"
+
+
+class Stash(NamedTuple):
+    """An attribute that `forward` has set and `backward` names. It is good for that one application."""
+
+    name: str
+    application: int
+
+    @classmethod
+    def of(cls, op: Any, stored: list[str], out: Any, inputs: Sequence[Any]) -> Self | None:
+        read = getattr(getattr(inspect.unwrap(op.backward), "__code__", None), "co_names", ())
+        return next((cls(name, cls.fingerprint(out, inputs)) for name in stored if name in read), None)
+
+    @staticmethod
+    def fingerprint(out: Any, inputs: Sequence[Any]) -> int:
+        return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs))[0]]))
+
+
+def read_only(value: Any) -> Any:
+    """A view of an array, or of each array in a tuple, that refuses writes. A device has only copies to offer."""
+    if isinstance(value, tuple):
+        return tuple(map(read_only, value))
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value.copy() if on_device(value) else value
