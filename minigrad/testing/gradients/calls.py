@@ -102,7 +102,8 @@ class Call:
         grad = tree.map_leaves(lambda y: next(rest) if _floats(self.framework, y) else None, result)
         with Sandbox().running({}):
             answer = self._vjp(grad, *arguments)
-        if not isinstance(answer, tuple | list) or (len(arguments) == 1 and len(answer) != 1):
+        is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
+        if not isinstance(answer, tuple | list) or (is_one_sequence and len(answer) != 1):
             answer = (answer,)
         if len(answer) == len(arguments):
             found = tree.spread("the answer of vjp", tuple(answer), arguments)
@@ -118,7 +119,7 @@ def _own(x: Array) -> Array:
 
 def _floats(framework: Framework, result: Any) -> list[Array]:
     leaves = [np.float64(y) if type(y) is float else y for y in tree.flatten(result)[0]]
-    if any("complex" in str(getattr(y, "dtype", "")) for y in leaves):
+    if any("complex" in str(getattr(y, "dtype", "")) for y in leaves if not framework.is_float(y)):
         raise TypeError("complex results cannot be checked; return their real and imaginary parts")
     return [y for y in leaves if framework.is_float(y)]
 

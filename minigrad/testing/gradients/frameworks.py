@@ -49,7 +49,8 @@ class NumPyPair(Framework):
 class Minigrad(Framework):
     def from_numpy(self, array: Array) -> Array:
         # With a history, so that the function may write to it, or take gradients of its own.
-        return independent(wrap(array, (Node(), 0)).reshape(array.shape))
+        with enable_grad():
+            return independent(wrap(array, (Node(), 0)).reshape(array.shape))
 
     def vjp(self, f: Flat, inputs: Sequence[Array], grads: Sequence[Array], *, nested: bool) -> Sequence[Array]:
         with enable_grad():

@@ -91,7 +91,7 @@ class Line:
     def quotients(self, step: float) -> Vector:
         """The slope of each output at one of the steps."""
         at = np.searchsorted(self.steps, step)
-        return np.asarray(self.above[at] - self.below[at]) / (2 * step)
+        return np.asarray((self.above[at] - self.below[at]) / (2 * step))
 
     def compare(self, pull: Pull, wanted: float = math.inf, least_noise: float = 0.0) -> Slope:
         """Both slopes. Before they are called different, or less exact than `wanted`, other causes are tried."""

@@ -58,7 +58,8 @@ class Layout:
     def spacing(self, vector: Vector) -> Vector:
         """The gap from each element to the next number of its type."""
         smallest = [np.finfo(dtypes.float32 if a.dtype.kind != "f" else a.dtype).tiny for a in self.arrays]
-        return self.eps * np.maximum(2.0 ** np.floor(np.log2(abs(vector))), self.per_array(smallest))
+        binades: Vector = np.maximum(2.0 ** np.floor(np.log2(abs(vector))), self.per_array(smallest))
+        return np.asarray(self.eps * binades)
 
     def find(self, element: int) -> tuple[int, tuple[int, ...]]:
         """Which array an element of the vector belongs to, and its index there."""

@@ -1,0 +1,310 @@
+"""`gradcheck` and `numeric_gradient`: their options, their findings, and what they leave behind."""
+
+import inspect
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+import minigrad.nn.functional as F
+from minigrad import nn
+
+X = np.random.default_rng(0).normal(size=6)
+SQUARE = np.random.default_rng(1).normal(size=(3, 3))
+
+
+def failure(*args, **options):
+    with pytest.raises(mg.GradientError) as caught:
+        mg.gradcheck(*args, **options)
+    assert caught.value.report.verdict == "fail", caught.value
+    return caught.value.report
+
+
+class Softplus(mg.Op):
+    error: float = 1.0
+
+    def forward(self, x):
+        return np.logaddexp(0, x)
+
+    def backward(self, grad, out, x):
+        return self.error * grad / (1 + np.exp(-x))
+
+
+class Network(nn.Module):
+    def __init__(self, width, error=1.0):
+        super().__init__()
+        self.first, self.second, self.last = nn.Linear(width, width), nn.Linear(width, width), nn.Linear(width, 4)
+        self.activation, self.rng = Softplus(error), mg.random.default_rng(1)
+        self.register_buffer("calls", mg.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        h = mg.relu(self.first(x)) * mg.random.bernoulli(0.8, x.shape)
+        h = mg.relu(self.second(h)) * self.rng.bernoulli(0.8, x.shape)
+        return self.last(self.activation(h))
+
+
+# The report
+
+
+def test_only_a_pass_is_truthy():
+    report = mg.gradcheck(mg.sin, X)
+    assert report and report.verdict == "pass" and 0 < report.resolution < 1e-4
+    assert report.input is report.index is report.op is None
+    assert not mg.gradcheck(Softplus(2.0), X, raises=False)
+
+
+def test_the_error_is_an_assertion_that_survives_pickling():
+    with pytest.raises(AssertionError, match="wrong gradient") as caught:
+        mg.gradcheck(Softplus(2.0), X)
+    assert pickle.loads(pickle.dumps(caught.value)).report == caught.value.report
+
+
+def test_the_seed_decides_the_report():
+    first, again, other = (mg.gradcheck(mg.sin, X, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_one_wrong_element_among_many_is_found():
+    x, weights = np.random.default_rng(0).normal(size=(50, 60)), np.ones((50, 60))
+    weights[17, 42] = 1.01
+    report = failure(lambda a, b: a * np.sin(b).sum(), 2.0, x, vjp=lambda g, a, b: (None, g * a * weights * np.cos(b)))
+    assert (report.input, report.index) == ("b", (17, 42))
+    assert report.analytic == pytest.approx(2.02 * np.cos(x[17, 42]))
+    assert report.numeric == pytest.approx(2 * np.cos(x[17, 42]), rel=1e-5)
+
+
+def overwriting(grad, x):
+    result = np.zeros_like(x)
+    result[[0, 0, 1]] = grad
+    return result
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "x", "words"),
+    [
+        (np.square, lambda g, x: g * x, X, "0.5 times what it should be"),
+        (np.cos, lambda g, x: g * np.sin(x), X, "The sign is wrong"),
+        (lambda x: (x * SQUARE).sum(), lambda g, x: g * SQUARE.T, SQUARE, "The gradient is transposed"),
+        (lambda x: SQUARE @ x, lambda g, x: SQUARE @ g, X[:3], "Jacobian, not its transpose"),
+        (lambda x: x[[0, 0, 1]], overwriting, X, "A sum is missing"),
+        (lambda x: x + SQUARE, lambda g, x: g.mean(0), X[:3], "a mean over 3 terms"),
+        (lambda x: x + SQUARE, lambda g, x: g, X[:3], "a sum over the broadcast axes is missing"),
+        (lambda x: x.T, lambda g, x: g, SQUARE[:2], "it looks transposed"),
+        (lambda x: x @ X, lambda g, x: g * X[::-1], X, "in the wrong places"),
+        (np.sin, lambda g, x: np.cos(x), X, "ignores the gradient that it is given"),
+        (np.sin, lambda g, x: g.clip(-5, 5) * np.cos(x), X, "not linear in the gradient"),
+        (np.sin, lambda g, x: None, X, "The whole gradient of this input is zero"),
+        (lambda x: x.clip(0), lambda g, x: g, X, "a mask is missing"),
+        (np.max, lambda g, x: g * (x == x.max()), np.ones(3), "gives 3, but at points close by it gives 1"),
+        (np.abs, lambda g, x: g * np.where(x == 0, 2, np.sign(x)), np.arange(3.0), "from -1 to 1"),
+        (np.abs, lambda g, x: g * x / abs(x), np.arange(3.0), "gives NaN for x[0] = 0"),
+        (np.sin, lambda g, x: g / (x - x), X, "where the function is finite"),
+        (np.sin, lambda g, x: {}["key"], X, "backward raised KeyError"),
+        (np.sin, lambda g, x: (g, g), X, "2 gradients for 1 inputs"),
+        (np.square, lambda g, x: g * np.add(x, x, out=x), X, "writes into an input"),
+        (np.sin, lambda g, x: np.multiply(g, np.cos(x), out=g), X, "writes into the gradient"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_finding_names_the_mistake(forward, backward, x, words):
+    before = x.copy()
+    assert words in failure(lambda x: forward(x), x, vjp=backward).message
+    np.testing.assert_array_equal(x, before)
+
+
+def test_the_numbers_are_right_where_a_part_runs_in_float32():
+    report = failure(lambda x: np.sin(x.astype("float32")).astype(float), X, vjp=lambda g, x: 1.01 * g * np.cos(x))
+    assert report.numeric == pytest.approx(np.cos(X[report.index]), rel=1e-3)
+
+
+# Models
+
+
+def test_a_large_float32_model_passes_and_is_left_as_it_was():
+    mg.random.seed(0)
+    model, x = Network(224), mg.random.normal(size=(4, 224)).requires_grad_()
+    model(x).sum().backward()
+    tensors = [x, *model.parameters(), model.calls]
+
+    def state():
+        grads = [t.grad for t in tensors[:-1]]
+        return [t.tolist() for t in (*tensors, *grads, mg.random.get_state(), model.rng.get_state())]
+
+    before = state()
+    assert sum(p.size for p in model.parameters()) > 100_000
+    assert mg.gradcheck(model, x)
+    assert state() == before
+    assert None not in mg.gradients(model(x).sum(), tensors[:-1])
+
+
+def test_the_guilty_op_and_its_line_are_named():
+    mg.random.seed(0)
+    report = failure(Network(8, error=1.1), mg.random.normal(size=(4, 8)))
+    lines, first = inspect.getsourcelines(Network.forward)
+    assert report.op == "Softplus"
+    assert f"{__file__}:{first + len(lines) - 1}" in report.message
+
+
+def test_parameters_that_a_function_closes_over_are_checked_by_name():
+    mg.random.seed(0)
+    model = Network(16, error=2.0)
+    model.first.requires_grad_(False)
+    assert failure(lambda: F.cross_entropy(model(mg.ones((2, 16))), mg.tensor([0, 1]))).input == "model.second.weight"
+    assert failure(model, mg.ones((2, 16), dtype=mg.int64)).input == "second.weight"
+
+
+def test_a_parameter_may_also_be_an_input():
+    layer = nn.Linear(2, 2)
+    assert mg.gradcheck(lambda weight: layer(weight), layer.weight)
+
+
+def test_a_function_that_calls_backward_or_writes_leaves_no_mark():
+    w, x = mg.ones(2, requires_grad=True), mg.tensor([1.0, 2.0])
+
+    def untidy(x):
+        (w * 2).sum().backward()
+        x *= w
+        return x
+
+    with mg.no_grad():
+        assert mg.gradcheck(untidy, x)
+    assert w.grad is None and x.tolist() == [1, 2] and not x.requires_grad
+
+
+def test_a_cut_in_the_tape_is_named():
+    report = failure(lambda x: x * x.detach(), X)
+    assert report.op is None and f"no gradient passes .detach() at {__file__}" in report.message
+
+
+def test_a_custom_op_that_writes_fails_by_name():
+    class Careless(Softplus):
+        def backward(self, grad, out, x):
+            grad /= 1 + np.exp(-x)
+            return grad
+
+    report = failure(lambda x: 2 * Careless()(x), X)
+    assert report.op == "Careless" and "writes into one of its arguments" in report.message
+
+
+# Options
+
+
+def test_inputs_and_outputs_nest_and_integers_are_passed_over():
+    def f(batch, k, rate, error):
+        values, indices = mg.topk(batch["pair"][0], k)
+        return {"top": (values * rate, indices), "rest": [Softplus(error)(batch["pair"][1])[batch["rows"]], None]}
+
+    batch = {"pair": (mg.tensor(X), X.astype("float32")), "rows": np.array([0, 2])}
+    assert mg.gradcheck(f, batch, 2, 0.5, 1.0)
+    assert failure(f, batch, 2, 0.5, 2.0).input == "batch['pair'][1]"
+
+
+def test_a_numpy_pair_may_nest_too():
+    def forward(pair, rows):
+        return pair["a"][rows] * pair["b"], rows + 1
+
+    def backward(grads, pair, rows):
+        assert grads[1] is None
+        return {"a": np.bincount(rows, grads[0] * pair["b"], 6), "b": grads[0] * pair["a"][rows]}, None
+
+    assert mg.gradcheck(forward, {"a": X, "b": X[:3]}, np.array([1, 1, 4]), vjp=backward)
+
+
+def test_a_python_float_alone_is_an_input():
+    assert failure(Softplus(2.0), 0.0).analytic == 1
+
+
+def test_higher_orders():
+    class Frozen(Softplus):
+        def backward(self, grad, out, x):
+            return grad / (1 + np.exp(-(x.detach() if isinstance(x, mg.Tensor) else x)))
+
+    assert mg.gradcheck(mg.sin, X[:2], order=3)
+    assert mg.gradcheck(Frozen(), X)
+    report = failure(Frozen(), X, order=2)
+    assert report.op == "Frozen" and "order 2" in report.message
+
+
+def test_a_straight_through_estimator_needs_its_surrogate():
+    def rounded(x):
+        return x + (mg.round(x) - x).detach()
+
+    assert "surrogate=" in failure(rounded, X).message
+    assert mg.gradcheck(rounded, X, surrogate=lambda x: x)
+    assert failure(rounded, X, surrogate=mg.tanh).analytic == 1
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (mg.floor, 1000 * X),
+        (lambda x: mg.where(x > 0.5, x, 0.0).sum(), np.random.default_rng(0).normal(size=5000)),
+        (lambda x: x**1.5, np.arange(3.0)),
+        (F.log_softmax, np.array([1, -np.inf, 2])),
+        (mg.nansum, np.array([1, np.nan])),
+        (mg.sin, np.zeros((0, 3))),
+        (lambda x: F.softmax(x).sum(), X),
+        (mg.vmap(mg.grad(mg.sin)), X),
+    ],
+)
+def test_right_gradients_in_awkward_places(fn, x):
+    assert mg.gradcheck(fn, x)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "words"),
+    [
+        (lambda x: x * np.random.default_rng().random(), X, "not repeatable"),
+        (mg.argmax, X, "returns no floats"),
+        (mg.log, -np.ones(2), "every output is NaN"),
+        (mg.sqrt, np.arange(2.0), "does look infinite"),
+        (lambda x: x + 1e30, X, "cannot be measured"),
+    ],
+)
+def test_what_cannot_be_checked_is_inconclusive(fn, x, words):
+    with pytest.raises(mg.GradientError, match=f"^inconclusive: .*{words}"):
+        mg.gradcheck(fn, x)
+
+
+def test_bad_calls():
+    with pytest.raises(TypeError, match="nothing to differentiate"):
+        mg.gradcheck(mg.sin, 3)
+    with pytest.raises(ValueError, match="order must be"):
+        mg.gradcheck(mg.sin, X, order=0)
+    with pytest.raises(ValueError, match="no derivative of its own"):
+        mg.gradcheck(np.sin, X, vjp=np.multiply, order=2)
+    with pytest.raises(ZeroDivisionError):
+        mg.gradcheck(lambda x: 1 / 0, X)
+
+
+def test_neither_pytorch_nor_jax_is_imported():
+    code = "import sys, minigrad as mg; mg.gradcheck(mg.sin, 1.0); assert not {'torch', 'jax'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+# numeric_gradient
+
+
+def test_numeric_gradient_suits_its_step_to_each_element():
+    a, b = np.array([1e-9, 1.0, 1e9]), np.array([[0.0, 1e-12, 3.0]])
+    for_a, for_b = mg.numeric_gradient(lambda a, n, b: n * np.log(a).sum() + np.exp(b).sum(), a, 2, b)
+    np.testing.assert_allclose(for_a, 2 / a, rtol=1e-7)
+    np.testing.assert_allclose(for_b, np.exp(b), rtol=1e-7)
+
+
+def test_numeric_gradient_in_lower_precision():
+    (of_tensor,) = mg.numeric_gradient(lambda x: x.sin().sum(), mg.tensor(X, mg.float32))
+    (of_cast,) = mg.numeric_gradient(lambda x: float(np.sin(x.astype("float32")).sum()), X)
+    assert of_tensor.dtype == np.float32
+    np.testing.assert_allclose([of_tensor, of_cast], [np.cos(X)] * 2, rtol=2e-3)
+
+
+def test_numeric_gradient_needs_a_repeatable_scalar():
+    with pytest.raises(ValueError, match="one float"):
+        mg.numeric_gradient(np.sin, X)
+    with pytest.raises(ValueError, match="not repeatable"):
+        mg.numeric_gradient(lambda x: x.sum() * np.random.default_rng().random(), X)
