@@ -23,7 +23,7 @@ SCRATCH_BYTES = 1 << 18  # for each thread
 # The words of the pool's memory, on separate cache lines where different threads write them.
 _UNCLAIMED, _KERNEL, _ARRAYS, _FINISHED, _STOP, _HEADER_WORDS = 0, 1, 2, 16, 32, 48
 _SPINS = 20_000  # about half a millisecond, which bridges the Python between two steps
-_WORTH_A_TASK = 40_000  # cycles
+_WORTH_A_TASK = 16_000  # cycles
 
 
 @cache
@@ -36,7 +36,7 @@ def thread_count() -> int:
 
 def task_count(cycles: float) -> int:
     """Into how many tasks to divide work: a few for each thread, to even out their speeds."""
-    return 1 if thread_count() == 1 else max(1, min(int(cycles // _WORTH_A_TASK), 4 * thread_count()))
+    return 1 if thread_count() == 1 else max(1, min(int(cycles // _WORTH_A_TASK), 8 * thread_count()))
 
 
 def _aligned_scratch(memory: Pointer) -> Pointer:
