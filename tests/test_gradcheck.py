@@ -1,6 +1,7 @@
 """`gradcheck` and `numeric_gradient`: their options, their findings, and what they leave behind."""
 
 import inspect
+import itertools
 import pickle
 import subprocess
 import sys
@@ -190,6 +191,63 @@ def test_a_custom_op_that_writes_fails_by_name():
     assert report.op == "Careless" and "writes into one of its arguments" in report.message
 
 
+def test_an_op_that_is_the_whole_function_is_reported_once():
+    report = failure(Softplus(2.0), X)
+    assert report.op == "Softplus" and report.message.count("wrong gradient") == 1
+    assert type(report.resolution) is type(report.analytic) is type(report.numeric) is float
+
+
+def test_an_opaque_rule_under_grad_is_blamed_on_its_op():
+    class Opaque(Softplus):
+        def backward(self, grad, out, x):
+            return grad / (1 + np.exp(-np.asarray(x)))
+
+    report = failure(mg.grad(lambda x: Opaque()(x).sum()), X)
+    assert report.op == "Opaque" and f"Opaque.backward, called at {__file__}" in report.message
+
+
+def test_a_backward_that_draws_leaves_the_random_state():
+    class Drawing(Softplus):
+        def backward(self, grad, out, x):
+            return grad * mg.random.uniform(size=x.shape).numpy()
+
+    before = mg.random.get_state().tolist()
+    assert failure(Drawing(), X).op == "Drawing"
+    assert mg.random.get_state().tolist() == before
+
+
+# Repeatability and ties
+
+
+def test_a_backward_that_is_not_repeatable_never_passes():
+    rng = np.random.default_rng(0)
+    report = mg.gradcheck(np.sin, X, vjp=lambda g, x: g * rng.normal(size=6), raises=False)
+    assert report.verdict == "inconclusive" and "backward pass is not repeatable" in report.message
+    assert mg.gradcheck(np.sin, X, vjp=lambda g, x: g * np.cos(x) * (1 + 1e-15 * rng.normal(size=6)))
+
+
+def test_a_function_that_seldom_differs_is_not_repeatable():
+    calls = itertools.count(1)
+    report = mg.gradcheck(lambda x: x * (next(calls) % 20 > 0), X, vjp=lambda g, x: 2 * g, raises=False)
+    assert "not repeatable" in report.message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ties_for_a_middle_rank_may_share(seed):
+    x = np.random.default_rng(seed).integers(1, 6, 201).astype(float)
+    assert mg.gradcheck(np.median, x, vjp=lambda g, x: g * (tied := x == np.median(x)) / tied.sum(), seed=seed)
+    failure(np.median, x, vjp=lambda g, x: g * (x == np.median(x)), seed=seed)
+
+
+def test_ties_may_be_broken_by_position():
+    def backward(grad, x):
+        latest = np.maximum.accumulate(np.where(x == np.maximum.accumulate(x), np.arange(x.size), 0))
+        return np.bincount(latest, grad, x.size)
+
+    x = (np.arange(120) // 30 + np.random.default_rng(0).integers(0, 2, 120)).astype("float32")
+    assert mg.gradcheck(np.maximum.accumulate, x, vjp=backward)
+
+
 # Options
 
 
@@ -236,6 +294,9 @@ def test_a_straight_through_estimator_needs_its_surrogate():
     assert "surrogate=" in failure(rounded, X).message
     assert mg.gradcheck(rounded, X, surrogate=lambda x: x)
     assert failure(rounded, X, surrogate=mg.tanh).analytic == 1
+    assert failure(Softplus(), X, surrogate=mg.tanh).op == "Softplus"
+    with pytest.raises(ValueError, match="surrogate's results have shapes"):
+        mg.gradcheck(rounded, X, surrogate=mg.sum)
 
 
 @pytest.mark.parametrize(
@@ -271,6 +332,8 @@ def test_what_cannot_be_checked_is_inconclusive(fn, x, words):
 
 
 def test_bad_calls():
+    with pytest.raises(TypeError, match="needs an instance"):
+        mg.gradcheck(Softplus, X)
     with pytest.raises(TypeError, match="nothing to differentiate"):
         mg.gradcheck(mg.sin, 3)
     with pytest.raises(ValueError, match="order must be"):

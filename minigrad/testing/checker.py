@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import GradientError
-from .gradients.blame import blame
+from ..nn.module import Module
+from ..op import Op
+from .gradients.blame import blame, blame_sole_op
 from .gradients.calls import Call
 from .gradients.frameworks import Minigrad
 from .gradients.report import Report
@@ -44,13 +46,18 @@ def gradcheck(
     """
     if not isinstance(order, int | np.integer) or order < 1:
         raise ValueError(f"gradcheck: order must be a positive integer, not {order!r}")
+    if isinstance(fn, type) and issubclass(fn, Op | Module):
+        raise TypeError(f"gradcheck needs an instance, such as {fn.__name__}(), not the class")
     if vjp and order > 1:
         raise ValueError("gradcheck: a `vjp` has no derivative of its own; check it as a function, with its own `vjp`")
     with np.errstate(all="ignore"):
         subject = Call(fn, inputs, vjp).with_parameters().subject(surrogate)
         report = _up_to(order, subject, seed)
-        if report.verdict == "fail" and isinstance(subject.framework, Minigrad) and surrogate is None:
-            report = blame(subject, report, lambda op: _up_to(order, op, seed))
+        if report.verdict == "fail" and isinstance(subject.framework, Minigrad):
+            if surrogate is None:
+                report = blame(subject, report, lambda op: _up_to(order, op, seed))
+            else:
+                report = blame_sole_op(subject, report)
     if raises and not report:
         raise GradientError(report)
     return report

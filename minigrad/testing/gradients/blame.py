@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ...autograd.custom import OpaqueBackward
 from ...autograd.tensor import Tensor
 from ...op import Primitive
 from .calls import Call, argument_names
 from .report import Report
-from .sandbox import Use, witnessed
+from .sandbox import Use, Witness, witnessed
 from .subject import Subject
 
 _USES_PER_LINE = 4  # a loop repeats the same ops
@@ -17,21 +18,38 @@ _USES_PER_LINE = 4  # a loop repeats the same ops
 
 def blame(subject: Subject, report: Report, check: Callable[[Subject], Report]) -> Report:
     """The report of a failure, with the guilty op added. The user's own ops are the first suspects."""
-    witness = witnessed(lambda: subject.differentiated(subject.native(subject.inputs, subject.x)))
+    witness = _witness(subject)
     seen: Counter[object] = Counter()
     for use in sorted(witness.uses, key=lambda use: isinstance(use.op, Primitive)):
         seen[kind := (type(use.op), use.line)] += 1
         if isinstance(use.op, Primitive) and seen[kind] > _USES_PER_LINE:
             continue
         if (own := check(_alone(use))).verdict == "fail":
-            finding = f"The fault is in {use.op._name}.backward, called at {use.line}"
-            if len(witness.uses) > 1:
-                finding += ". Checked alone, at the inputs that it had:\n  " + own.message.replace("\n", "\n  ")
-            return replace(report, message=f"{report.message}\n{finding}", op=use.op._name)
+            if isinstance(use.op, OpaqueBackward):  # it stands for the rule of an op that ran earlier
+                return _naming(report, next((each for each in witness.uses if each.op is use.op.op), use))
+            alone = ". Checked alone, at the inputs that it had:\n  " + own.message.replace("\n", "\n  ")
+            return _naming(report, use, alone if len(witness.uses) > 1 else "")
     if witness.cuts:
         cuts = ", ".join(list(dict.fromkeys(witness.cuts))[:3])
         return replace(report, message=f"{report.message}\nEach op is right by itself, but no gradient passes {cuts}.")
     return report
+
+
+def blame_sole_op(subject: Subject, report: Report) -> Report:
+    """Against a surrogate, an op that fails alone may be meant to; so only a function of one op has a guilty one."""
+    uses = _witness(subject).uses
+    return _naming(report, uses[0]) if len(uses) == 1 and not isinstance(uses[0].op, Primitive) else report
+
+
+def _witness(subject: Subject) -> Witness:
+    inputs = subject.native(subject.inputs, subject.x)
+    return witnessed(lambda: subject.differentiated(inputs))
+
+
+def _naming(report: Report, use: Use, evidence: str = "") -> Report:
+    name = (use.op.op if isinstance(use.op, OpaqueBackward) else use.op)._name
+    finding = f"The fault is in {name}.backward, called at {use.line}{evidence}"
+    return replace(report, message=f"{report.message}\n{finding}", op=name)
 
 
 def _alone(use: Use) -> Subject:

@@ -64,7 +64,12 @@ class Call:
         if not arrays:
             raise TypeError("there is nothing to differentiate: no input is a float, and no parameter is used")
         differentiated, measured = partial(self._outputs, self._fn), partial(self._outputs, surrogate or self._fn)
-        return Subject(self.framework, differentiated, measured, arrays, [*self._names, *self._parameters.values()])
+        subject = Subject(self.framework, differentiated, measured, arrays, [*self._names, *self._parameters.values()])
+        if surrogate:
+            own = [tuple(y.shape) for y in differentiated(subject.native(subject.inputs, subject.x))]
+            if own != (shapes := [y.shape for y in subject.outputs.arrays]):
+                raise ValueError(f"gradcheck: the surrogate's results have shapes {shapes}, but the function's {own}")
+        return subject
 
     def _arguments(self, variables: Any) -> Any:
         leaves = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in self._leaves]

@@ -14,6 +14,7 @@ from ...autograd.tensor import Tensor, independent, wrap
 from ...devices import to_host
 from ...op import Array
 from .report import BrokenBackward
+from .sandbox import Sandbox
 
 Flat: TypeAlias = Callable[[Sequence[Array]], list[Array]]  # from a framework's float arrays to its float arrays
 
@@ -56,7 +57,8 @@ class Minigrad(Framework):
         with enable_grad():
             pairs = [(y, grad) for y, grad in zip(f(inputs), grads) if isinstance(y, Tensor)]
             outputs, seeds = [y for y, _ in pairs], [grad for _, grad in pairs]
-            return gradients(outputs, inputs, seeds, zeros=True, create_graph=nested)
+            with Sandbox().running({}):  # a rule may draw random numbers or write, too
+                return gradients(outputs, inputs, seeds, zeros=True, create_graph=nested)
 
 
 class Torch(Framework):

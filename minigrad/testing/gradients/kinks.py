@@ -3,7 +3,7 @@
 A mixture lies within their range along every direction. So the test is a hunt for a direction in which it does not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from .subject import Subject, Vector, norm, signed
 
 _SAMPLES = 64
 _SUSPECTS = 8  # how many single elements get a closer look
+_RIVALS = 64  # with how many tied elements a suspect trades places
 
 
 class Outlier(NamedTuple):
@@ -54,26 +55,44 @@ class Neighbourhood:
 
     def outlier(self, pull: Pull) -> Outlier | None:
         """Evidence that the gradient is no mixture of its neighbours, if there is any."""
-        samples = self._gradients(pull, [0.0] * _SAMPLES)
+        samples = self._gradients(pull, (self.point(0.6) for _ in range(_SAMPLES)))
         if len(samples) < _SAMPLES // 2:
             return None
         rounding = np.maximum(8 * self._subject.inputs.eps, 1e-5) * abs(samples).max(axis=0) + 4 * pull.noise
         for direction in self._directions(pull.gradient, samples, rounding):
             # Of many tied elements, one may never win by chance; so lean its way.
             lean = 4 * direction / abs(direction).max()
-            slopes = np.sort(np.concatenate([samples, self._gradients(pull, [lean, -lean])]) @ direction)
+            leaning = self._gradients(pull, [self.point(0.6, lean), self.point(0.6, -lean)])
+            slopes = np.sort(np.concatenate([samples, leaning]) @ direction)
             # An extreme that was seen only a few times may not be the true one.
             unseen = 3 * max(slopes[8] - slopes[0], slopes[-1] - slopes[-9])
             margin, analytic = unseen + 2 * norm(rounding * direction), float(pull.gradient @ direction)
             if analytic < slopes[0] - margin or analytic > slopes[-1] + margin:
-                return Outlier(direction, analytic, float(slopes[0]), float(slopes[-1]))
+                slopes = np.append(slopes, self._gradients(pull, self._rare_orders(pull, direction)) @ direction)
+                if analytic < slopes.min() - margin or analytic > slopes.max() + margin:
+                    return Outlier(direction, analytic, float(slopes.min()), float(slopes.max()))
         return None
 
-    def _gradients(self, pull: Pull, leans: list[Vector | float]) -> Vector:
+    def _rare_orders(self, pull: Pull, direction: Vector) -> Iterator[Vector]:
+        """Points with ties broken as chance seldom does: by position, or with the suspect in a winner's place."""
+        x, group = self.point(0.6), self._group
+        for sign in (1, -1):
+            ordered = np.empty_like(x)
+            ordered[np.argsort(group, kind="stable")] = x[np.lexsort((sign * x, group))]
+            yield ordered
+        suspect = np.argmax(abs(direction))
+        rivals = np.flatnonzero(group == group[suspect])
+        shares = abs(self._gradients(pull, [x])).sum(axis=0)
+        for rival in rivals[np.argsort(-shares[rivals])[:_RIVALS]]:
+            traded = x.copy()
+            traded[[suspect, rival]] = x[[rival, suspect]]
+            yield traded
+
+    def _gradients(self, pull: Pull, points: Iterable[Vector]) -> Vector:
         found = []
-        for lean in leans:
+        for x in points:
             with suppress(BrokenBackward):
-                found.append(self._subject.backward(self.point(0.6, lean), pull.cotangent))
+                found.append(self._subject.backward(x, pull.cotangent))
         return np.reshape([each for each in found if np.isfinite(each).all()], (-1, pull.gradient.size))
 
     def _directions(self, gradient: Vector, samples: Vector, rounding: Vector) -> Iterator[Vector]:

@@ -18,6 +18,9 @@ class Report:
     numeric: float | None = None
     op: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "resolution", float(self.resolution))  # not NumPy's
+
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 

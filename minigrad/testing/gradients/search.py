@@ -17,14 +17,14 @@ from .subject import Subject, Vector, norm, signed
 _NEEDED, _NEEDED_IN_FLOAT64 = 0.08, 0.0008
 
 
-def obstacle(subject: Subject) -> str | None:
+def obstacle(subject: Subject, repeats: int = 3) -> str | None:
     """Why finite differences can say nothing about this function, if so."""
     y = subject.outputs.values
     if not subject.outputs.arrays:
         return "the function returns no floats, so there is no gradient to check"
     if y.size and not np.isfinite(y).any():
         return "every output is NaN or infinite at these inputs"
-    if not all(np.array_equal(subject.forward(subject.x), np.where(np.isfinite(y), y, 0)) for _ in range(3)):
+    if not all(np.array_equal(subject.forward(subject.x), np.where(np.isfinite(y), y, 0)) for _ in range(repeats)):
         return (
             "the function is not repeatable: the same inputs gave different results. Draw random numbers from "
             "mg.random or from a generator seeded inside the function, and keep any other state in tensors"
@@ -32,14 +32,27 @@ def obstacle(subject: Subject) -> str | None:
     return None
 
 
+def _erratic_backward(subject: Subject) -> str | None:
+    """Its scatter would be taken for rounding, and excuse any error. A parallel sum may vary in its last digits."""
+    u = signed(np.random.default_rng(0), subject.outputs.values.size)
+    first, *others = np.nan_to_num([subject.backward(subject.x, u) for _ in range(4)], posinf=0, neginf=0)
+    for name, part in zip(subject.inputs.names, subject.inputs.parts):
+        allowed = norm(first[part] * np.sqrt(subject.inputs.eps[part].clip(2.0**-23)))
+        if any(norm(other[part] - first[part]) > allowed for other in others):
+            return f"the backward pass is not repeatable: the same inputs gave different gradients for {name}"
+    return None
+
+
 def check(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -> Report:
     """The verdict on the subject's first derivative."""
-    if reason := obstacle(subject):
-        return Report("inconclusive", reason)
     try:
+        if reason := obstacle(subject) or _erratic_backward(subject):
+            return Report("inconclusive", reason)
         report = _around_kinks(subject, rng, explain)
     except BrokenBackward as error:
         return broken(subject, error)
+    if not report and (reason := obstacle(subject, repeats=50)):  # it may differ only now and then
+        return Report("inconclusive", reason)
     return (_in_float64(subject, rng) or report) if report.verdict == "inconclusive" else report
 
 
@@ -145,7 +158,8 @@ class Survey:
         if typical[part].any():
             chosen = part.start + self._rng.choice(np.flatnonzero(own[part] >= np.median(own[part])))
             line = self._line(slice(chosen, chosen + 1), typical)
-            yield line, self.pulls[0], line.compare_through_stairs(self.pulls[0])
+            largest_term = np.max(abs(self.pulls[0].gradient * typical)[part], where=typical[part] > 0, initial=0)
+            yield line, self.pulls[0], line.compare_through_stairs(self.pulls[0]).allowing_for_solver(largest_term)
         # Along the gradient the signal is strongest, so a wrong factor shows best.
         for pull in [self.pulls[0], *balanced] if typical[part].any() else []:
             for scale in (typical, own, unit):

@@ -55,6 +55,10 @@ class Slope(NamedTuple):
         ratio = (self.gap + self.tolerance) / abs(self.analytic) if self.analytic else math.inf
         return math.inf if math.isnan(ratio) else ratio
 
+    def allowing_for_solver(self, largest_term: float) -> "Slope":
+        """A solver's error in one element is relative to the largest in its array."""
+        return self._replace(tolerance=self.tolerance + _SOLVER_ERROR * largest_term) if self.is_wrong else self
+
     def differs_from(self, other: "Slope") -> bool:
         return abs(self.numeric - other.numeric) > self.tolerance + other.tolerance
 
