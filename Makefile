@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py $(ARGS)
 
+# The workers fill the cores, so BLAS threads would only spin.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

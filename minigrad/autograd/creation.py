@@ -31,7 +31,7 @@ def _fresh(array: Array, *, requires_grad: bool = False, device: str | None = No
 
 def _derived(result: Tensor, *, requires_grad: bool = False, device: str | None = None) -> Tensor:
     check_device(device)
-    return result.requires_grad_(result.requires_grad or requires_grad)
+    return result.requires_grad_() if requires_grad else result
 
 
 def _content(x: Array) -> Array:
