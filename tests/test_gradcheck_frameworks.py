@@ -95,3 +95,8 @@ def test_a_wrong_gradient_of_a_torch_parameter_is_named():
 def test_numeric_gradient():
     for x in torch.tensor(X), jax.numpy.asarray(X):
         np.testing.assert_allclose(mg.numeric_gradient(lambda x: (x * x).sum(), x)[0], 2 * X, rtol=1e-3)
+
+
+def test_numeric_gradient_of_a_python_float():
+    for x in (torch.tensor(X), jax.numpy.asarray(X)):
+        np.testing.assert_allclose(mg.numeric_gradient(lambda x: (x * x).sum().item(), x)[0], 2 * X, rtol=1e-2)

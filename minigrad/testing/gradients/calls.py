@@ -123,7 +123,7 @@ def _own(x: Array) -> Array:
 
 
 def _floats(framework: Framework, result: Any) -> list[Array]:
-    leaves = [np.float64(y) if type(y) is float else y for y in tree.flatten(result)[0]]
+    leaves = [framework.from_numpy(np.array(y)) if type(y) is float else y for y in tree.flatten(result)[0]]
     if any("complex" in str(getattr(y, "dtype", "")) for y in leaves if not framework.is_float(y)):
         raise TypeError("complex results cannot be checked; return their real and imaginary parts")
     return [y for y in leaves if framework.is_float(y)]

@@ -15,16 +15,17 @@ from .subject import Subject, Vector, norm, signed
 
 # A pass rules out an error of 10%, or of 0.1% if everything is float64.
 _NEEDED, _NEEDED_IN_FLOAT64 = 0.08, 0.0008
+_REPEATS = 40  # a function may differ only now and then
 
 
-def obstacle(subject: Subject, repeats: int = 3) -> str | None:
+def obstacle(subject: Subject) -> str | None:
     """Why finite differences can say nothing about this function, if so."""
     y = subject.outputs.values
     if not subject.outputs.arrays:
         return "the function returns no floats, so there is no gradient to check"
     if y.size and not np.isfinite(y).any():
         return "every output is NaN or infinite at these inputs"
-    if not all(np.array_equal(subject.forward(subject.x), np.where(np.isfinite(y), y, 0)) for _ in range(repeats)):
+    if not all(np.array_equal(subject.forward(subject.x), np.where(np.isfinite(y), y, 0)) for _ in range(_REPEATS)):
         return (
             "the function is not repeatable: the same inputs gave different results. Draw random numbers from "
             "mg.random or from a generator seeded inside the function, and keep any other state in tensors"
@@ -51,8 +52,6 @@ def check(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -
         report = _around_kinks(subject, rng, explain)
     except BrokenBackward as error:
         return broken(subject, error)
-    if not report and (reason := obstacle(subject, repeats=50)):  # it may differ only now and then
-        return Report("inconclusive", reason)
     return (_in_float64(subject, rng) or report) if report.verdict == "inconclusive" else report
 
 
