@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+# NumPy's frames count as ours: its decorators and its dispatch lie between the user's and ours.
+_OURS = tuple([os.path.dirname(path) + os.sep for path in (__file__, np.__file__)])
 
 
 class AxisError(np.exceptions.AxisError, AssertionError):
@@ -34,7 +35,7 @@ class JitWarning(UserWarning):
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside this package, and its distance from our caller."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
+from minigrad.testing import strategies
 
 
 def counting(shape, start=0):
@@ -20,23 +21,7 @@ def counting(shape, start=0):
 def indexed_shapes(draw):
     """A shape and an index into it, which now and then is one that NumPy refuses."""
     shape = tuple(draw(st.lists(st.sampled_from([3, 2, 4, 1, 3, 2, 0]), max_size=4)))
-    picked = draw(st.sampled_from([(2,), (3,), (2, 2), (1,), (0,)]))
-    index, axis, rest = [], 0, False
-    for kind in draw(st.lists(st.sampled_from(["array", "slice", "int", "mask", "new", "rest"]), max_size=5)):
-        if kind == "new":
-            index.append(None)
-        elif kind == "rest" and not rest:
-            index.append(...)
-            rest, axis = True, draw(st.integers(axis, len(shape)))
-        elif kind == "mask":
-            index.append(draw(hnp.arrays(bool, shape[axis : axis + draw(st.integers(0, 2))])))
-            axis += index[-1].ndim
-        elif axis < len(shape):
-            size, axis = shape[axis], axis + 1
-            places = st.integers(-size, max(size - 1, 0))
-            arrays = hnp.arrays(np.int32, st.sampled_from([picked, picked[-1:], (1,), ()]), elements=places)
-            index.append(draw({"int": places, "array": arrays}.get(kind, st.slices(size))))
-    return shape, tuple(index)
+    return shape, draw(strategies.indices(shape, valid=False))
 
 
 def spelled(index, spelling):
