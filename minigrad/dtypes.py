@@ -76,6 +76,12 @@ def inexact(dtype: DType) -> DType:
 
 
 @cache
+def real_type(dtype: DType) -> DType:
+    """The type of the parts of a complex type; any other is its own."""
+    return np.empty(0, dtype).real.dtype
+
+
+@cache
 def widened(dtype: DType) -> DType:
     """The type in which 16-bit floats are added up; other types are their own."""
     return float32 if _arithmetic_kind(dtype) == "f" and dtype.itemsize < 4 else dtype

@@ -26,6 +26,8 @@ from .guards import Guards, same
 from .program import Program, build
 from .source import Source
 
+NEW_SIGNATURE = "an argument's shape, type or value, or the grad mode, was new"
+
 
 class Stale(NamedTuple):
     """Returned if the compiled code does not fit the call. Nothing has changed."""
@@ -123,7 +125,7 @@ class _Writer:
         return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
 
     def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
-        name, new = self.code.name, "an argument's shape, type or value, or the grad mode, was new"
+        name, new = self.code.name, NEW_SIGNATURE
         self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING.get)}() is {RECORDING.get()}", new)
         tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
         for position, leaf in enumerate(leaves):

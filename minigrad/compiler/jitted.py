@@ -14,7 +14,7 @@ from ..errors import JitError, JitWarning, warn
 from ..graph.run import SizeChanged
 from ..graph.tracer import Tracer
 from . import arguments
-from .call import Compiled, Stale, compile_call
+from .call import NEW_SIGNATURE, Compiled, Stale, compile_call
 from .effects import Effects
 from .floats import settled
 from .reach import Reach
@@ -115,9 +115,7 @@ class _Dispatcher:
         if self._changed_last_time:
             reasons = [f"the call before had changed {self._changed_last_time}"]
         if self._traces:
-            self._why_traced = (
-                reasons[0] if reasons else "an argument's shape, type or value, or the grad mode, was new"
-            )
+            self._why_traced = reasons[0] if reasons else NEW_SIGNATURE
         self._traces += 1
         names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
         reach = Reach(self._function, arguments.objects(args, kwargs, names))

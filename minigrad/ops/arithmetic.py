@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..dtypes import DType
+from ..dtypes import DType, real_type
 from ..op import Array, Spec
 from .elementwise import Analytic, Discrete, Elementwise, binary, unary, where
 from .numpy_api import implements
@@ -141,15 +141,21 @@ def power(base: Array, exponent: Array, /) -> Array:
     return _power(base, exponent)
 
 
-class Sign(Elementwise):
-    """-1, 0 or 1; NaN stays NaN. The gradient is zero."""
+class Step(Elementwise):
+    """Flat wherever it has a slope."""
 
-    compute = np.sign
-    kinds = "uifc"
+    kinds = "buif"
     _singular = _reads_inputs = False
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return no_slope(grad)
+
+
+class Sign(Step):
+    """-1, 0 or 1; NaN stays NaN. The gradient is zero."""
+
+    compute = np.sign
+    kinds = "uifc"
 
 
 class Abs(Elementwise):
@@ -162,11 +168,6 @@ class Abs(Elementwise):
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(inputs[0].shape, real_type(inputs[0].dtype))
-
-
-def real_type(dtype: DType) -> DType:
-    """The type of the parts of a complex type; any other is its own."""
-    return np.empty(0, dtype).real.dtype
 
 
 class Hypot(Analytic):

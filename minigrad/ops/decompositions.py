@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..dtypes import real_type
 from ..op import Array, Spec
 from . import reduce
 from .arrange import tril, triu
@@ -13,7 +14,7 @@ from .numpy_api import implements
 from .operands import detach
 from .product import conjugated, matmul
 from .shape import concatenate
-from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices, real_type
+from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices
 
 
 def _mirrored(a: Array) -> Array:
@@ -92,7 +93,7 @@ class Eigh(MatrixOp):
         return grad if self.lower else grad.mT
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:
-        return Spec(a.shape[:-1], real_type(a)), Spec(a.shape, a.dtype)
+        return Spec(a.shape[:-1], real_type(a.dtype)), Spec(a.shape, a.dtype)
 
 
 @implements(np.linalg.eigh)
@@ -151,7 +152,7 @@ class Svd(MatrixOp):
         *stack, rows, columns = a.shape
         rank = min(rows, columns)
         u, vh = (rows, rows if self.full else rank), (columns if self.full else rank, columns)
-        return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a)), Spec((*stack, *vh), a.dtype)
+        return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a.dtype)), Spec((*stack, *vh), a.dtype)
 
 
 class Svdvals(MatrixOp):

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from .. import dtypes
-from ..dtypes import DTypeLike, as_dtype
+from ..dtypes import DTypeLike, as_dtype, real_type
 from ..op import Array, Fused, Primitive, Shape, Spec
-from .arithmetic import abs, divide, multiply, real_type, sqrt, square, subtract
+from .arithmetic import abs, divide, multiply, sqrt, square, subtract
 from .axes import Axes, one_axis, reduced_axes
 from .elementwise import drop_unused, where
 from .logic import isfinite, isnan

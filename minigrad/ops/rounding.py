@@ -5,22 +5,14 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from .. import dtypes
-from ..op import Array, Spec
-from .arithmetic import abs, add, divide, floor_divide, multiply, no_slope, remainder, sign, subtract
+from ..op import Array
+from .arithmetic import Step, abs, add, divide, floor_divide, multiply, remainder, sign, subtract
 from .axes import as_integer
-from .elementwise import Elementwise, unary, where
+from .elementwise import unary, where
 from .numpy_api import implements
 from .operands import cast, copy, detach, operand, widen
 
 Ties: TypeAlias = Literal["even", "away", "down"]
-
-
-class Step(Elementwise):
-    kinds = "buif"
-    _singular = _reads_inputs = False
-
-    def backward(self, grad: Array, out: None, x: Spec) -> Array:
-        return no_slope(grad)
 
 
 class Floor(Step):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from .. import dtypes
+from ..dtypes import real_type
 from ..op import Array, Operand, Spec
 from .arithmetic import no_slope
 from .arrange import tril, triu
@@ -53,10 +54,6 @@ def in_float32(op: MatrixOp, a: Array, *others: Array) -> Any:
     if not dtypes.is_float(a.dtype):
         return out
     return tuple([cast(part, a.dtype) for part in out]) if type(out) is tuple else cast(out, a.dtype)
-
-
-def real_type(a: Spec) -> dtypes.DType:
-    return np.finfo(a.dtype).dtype
 
 
 def diagonal_mask(a: Array) -> Array:
@@ -235,7 +232,7 @@ class Slogdet(MatrixOp):
         return drop_unused(grad, grad * slope)
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:
-        return Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_type(a))
+        return Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_type(a.dtype))
 
 
 @implements(np.linalg.slogdet)
