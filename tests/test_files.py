@@ -1,5 +1,6 @@
 """`mg.save` and `mg.load`: what survives, what other programs see, bad files and failed writes."""
 
+import datetime
 import errno
 import gzip
 import hashlib
@@ -12,9 +13,11 @@ import stat
 import struct
 import subprocess
 import sys
+import threading
 import tracemalloc
 import zipfile
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 from stand_in import StandIn
 
 import minigrad as mg
@@ -201,6 +205,10 @@ def test_a_jitted_function_saves_and_loads_on_every_call(tmp_path):
         assert [(write(mg.tensor(i)), read().item())[1] for i in range(3)] == [1, 2, 3]
 
 
+class Unique(str):
+    __hash__ = object.__hash__
+
+
 cycle = [1]
 cycle.append({"again": cycle})
 
@@ -216,6 +224,7 @@ cycle.append({"again": cycle})
         ({True: 0}, TypeError, "key True"),
         (np.array([None]), TypeError, "object"),
         (np.ma.array([1], mask=[True]), TypeError, "MaskedArray"),
+        ({"a": 1, Unique("a"): 2}, ValueError, "key 'a' twice"),
         (cycle, ValueError, "cycle"),
         (nested(101), ValueError, "too deeply"),
     ],
@@ -283,6 +292,37 @@ def test_npz(write):
     assert loaded(zipped({})) == {}
 
 
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_what_no_tensor_can_hold_stays_an_array_in_an_npz(write):
+    others = {"name": "é", "labels": ["a", "bc"], "raw": b"x", "day": np.datetime64("2020-02-29")}
+    others |= {"span": np.array([3], ">m8[s]"), "table": np.array([(1, "x")], "i4,U1"), "none": np.array([], "U1")}
+    write(file := io.BytesIO(), w=np.arange(3.0), **others)
+    expected = {"w": mg.tensor(np.arange(3.0))} | {name: np.asarray(x) for name, x in others.items()}
+    assert exactly(loaded(file.getvalue())) == exactly(expected)
+
+
+def test_an_object_in_an_npz_is_never_unpickled_and_raises_when_used(monkeypatch):
+    np.savez(file := io.BytesIO(), w=np.arange(3), day=datetime.date(2020, 2, 29))
+    monkeypatch.delattr(pickle, "load")
+    arrays = loaded(file.getvalue())
+    assert arrays["w"].tolist() == [0, 1, 2] and "not loaded" in repr(arrays["day"])
+    for use in np.asarray, mg.tensor, bool, lambda x: x.item(), lambda x: x[()], lambda x: x == 1:
+        with pytest.raises(TypeError, match=r"'day\.npy' is an object array.*np\.load"):
+            use(arrays["day"])
+    with pytest.raises(TypeError, match="day"):
+        saved(arrays)
+
+
+@pytest.mark.parametrize("load", [mg.load, mg.Graph.load])
+@pytest.mark.parametrize("producer", ["minigrad", None])
+def test_an_onnx_file_is_called_one(load, producer):
+    onnx = pytest.importorskip("onnx")
+    mg.Graph.trace(mg.exp, mg.ones(2)).to_onnx(file := io.BytesIO())
+    data = file.getvalue() if producer else onnx.helper.make_model(onnx.load_from_string(file.getvalue()).graph)
+    with pytest.raises(mg.FileFormatError, match="file: it is an ONNX model"):
+        load(io.BytesIO(data if producer else data.SerializeToString()))
+
+
 # Bad files
 
 
@@ -324,7 +364,7 @@ BAD = {
     "not a shape": by_hand({"a": entry(0, 1, [-1, -1])}, b"1"),
     "F8_E4M3": by_hand({"a": entry(0, 1, dtype="F8_E4M3")}, b"1"),
     "lacks a type": by_hand({"a": 1}),
-    "twice": by_hand(b'{"a":1,"a":1}'),
+    "twice": by_hand(b'{"a":%b,"a":%b}' % ((json.dumps(entry(0, 0)).encode(),) * 2)),
     "not valid JSON": by_hand(b'{"' + b'\\"' * 200_000),
     "header is nested too deeply": by_hand(b'{"a":' + b"[" * 200_000),
     "document is nested too deeply": signed("[" * 200_000 + "]" * 200_000),
@@ -340,7 +380,6 @@ BAD = {
     "a pickle, such": pickle.dumps({"a": 1}, protocol=0),
     "torch.load": zipped({"archive/data.pkl": b""}),
     "object array": zipped({"a.npy": npy(np.array([None]))}),
-    "<U1": zipped({"a.npy": npy(np.array(["x"]))}),
     r"claims uint8 of shape \(1099": zipped({"a.npy": npy_header((2**40,))}),
     "claims more bytes": zip_that_lies(),
     "not an array": zipped({"notes.txt": b""}),
@@ -355,6 +394,57 @@ BAD = {
 def test_bad_files_name_the_cause(cause):
     with pytest.raises(mg.FileFormatError, match=cause):
         loaded(BAD[cause])
+
+
+def lists():
+    return "[" + "[]," * 1_000_000 + "[]]"
+
+
+def keys(value):
+    return "{" + ",".join(f'"{number}":{value}' for number in range(300_000)) + "}"
+
+
+BLOATED = {
+    "lists": lambda: '{"a":' + lists() + "}",
+    "depth": lambda: '{"a":' + '{"a":' * 600_000,
+    "axes": lambda: '{"a":{"dtype":"U8","shape":[' + "1000," * 600_000 + '1],"data_offsets":[0,0]}}',
+    "names": lambda: keys("{}"),
+    "entries": lambda: keys(json.dumps(entry(0, 0, dtype="?"))),
+    "fields": lambda: '{"a":' + keys("[]") + "}",
+    "keys of the metadata": lambda: '{"__metadata__":' + keys('""') + "}",
+    "lists in the metadata": lambda: '{"__metadata__":{"a":' + lists() + "}}",
+    "lists in the notes": lambda: signed("1", arrays='{"a":' + lists() + "}"),
+    "names in the notes": lambda: signed("1", arrays=keys("{}")),
+    "lists in the document": lambda: signed('{"a":' + lists() + "}"),
+    "keys of the document": lambda: signed('{"tuple":[],' + keys("[]")[1:]),
+    "the end of the document": lambda: signed("[" + lists() + ",{}]"),
+    "an open document": lambda: signed(lists()[:-1]),
+    "a deep document": lambda: signed("[" * 3_000_000),
+    "a damaged document": lambda: signed(lists(), checksum="1" * 64),
+    "lists in a graph": lambda: signed('{"inputs":' + lists() + "}", kind="graph"),
+}
+
+
+@pytest.mark.parametrize("load", [mg.load, mg.Graph.load])
+@pytest.mark.parametrize("kind", BLOATED)
+def test_a_bloated_header_is_refused_before_it_is_parsed(kind, load):
+    data = BLOATED[kind]()
+    data = data if isinstance(data, bytes) else by_hand(data.encode())
+    tracemalloc.start()
+    try:
+        with pytest.raises(mg.FileFormatError):
+            load(io.BytesIO(data))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 6 * len(data)
+
+
+def test_wide_trees_and_the_wide_headers_of_others_load():
+    tree = {"lists": [[]] * 100_000, "keys": dict.fromkeys(map(str, range(70_000))), "text": '"{[\\' * 300_000}
+    assert loaded(saved(tree)) == tree
+    header = {"a": entry(0, 1, [1] * 64) | {"more": None}, "__metadata__": dict.fromkeys(map(str, range(2**16)), "")}
+    assert loaded(by_hand(json.dumps(header, indent=8).encode(), b"\7"))["a"].item() == 7
 
 
 def test_a_file_written_from_the_docs_loads():
@@ -395,6 +485,71 @@ def test_streams_are_used_from_where_they_stand(can_seek):
     mg.save([mg.arange(9)], stream)
     stream.inner.seek(3)
     assert exactly(mg.load(stream)) == exactly([mg.arange(9)])
+
+
+@pytest.mark.parametrize("how", ["path", "file", "appending", "appending descriptor", "gzip"])
+def test_an_array_that_is_written_during_the_save(how, tmp_path, monkeypatch):
+    def pieces_of(array):
+        for piece in usual(array):
+            yield piece
+            counts[:] += 1
+
+    counts, usual, path = np.zeros(200_000, "int32"), container.pieces_of, tmp_path / "x"
+    monkeypatch.setattr(container, "pieces_of", pieces_of)
+    monkeypatch.setattr(streams, "_SPOOLED", 1000)
+    if how == "path":
+        mg.save(counts, path)
+    else:
+        target = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND) if "descriptor" in how else path
+        with (gzip.open if how == "gzip" else open)(target, "ab" if how == "appending" else "wb") as file:
+            file.write(b"abc")
+            mg.save(counts, file)
+            file.write(b"xyz")
+    data = gzip.decompress(path.read_bytes()) if how == "gzip" else path.read_bytes()
+    assert_array_equal(loaded(data if how == "path" else data[3:-3]), np.arange(200_000) // 2**16)
+
+
+def test_a_tensor_that_occurs_twice_is_read_once():
+    class Meddling(dict):
+        def items(self):
+            weight[0] = 5
+            return super().items()
+
+    weight = mg.zeros(1)
+    first, _, second = loaded(saved([weight, Meddling(), weight]))
+    assert (first.item(), second.item(), weight.item()) == (0, 0, 5)
+
+
+def test_threads_that_write_tensors_and_save_to_one_path(tmp_path):
+    def write():
+        while not done.is_set():
+            state["tensor"][:] += 1
+            state["tensor"] += 1
+            state["array"] += 1
+
+    def save_and_load(_):
+        mg.save(state, tmp_path / "x")
+        return len(np.unique(mg.load(tmp_path / "x")["tensor"].numpy()))
+
+    state, done = {"tensor": mg.zeros(70_000), "array": np.zeros(70_000, "uint8")}, threading.Event()
+    with ThreadPoolExecutor(4) as pool:
+        writer = pool.submit(write)
+        try:
+            assert list(pool.map(save_and_load, range(200))) == [1] * 200
+        finally:
+            done.set()
+        writer.result()
+    assert os.listdir(tmp_path) == ["x"]
+
+
+def test_processes_that_save_to_one_path(tmp_path):
+    script = (
+        "import sys, minigrad as mg\n"
+        "for _ in range(40): mg.save(mg.arange(int(sys.argv[2])), sys.argv[1]); mg.load(sys.argv[1])"
+    )
+    savers = [subprocess.Popen([sys.executable, "-c", script, tmp_path / "x", size]) for size in ("70000", "90000")]
+    assert [saver.wait() for saver in savers] == [0, 0]
+    assert len(mg.load(tmp_path / "x")) in (70_000, 90_000) and os.listdir(tmp_path) == ["x"]
 
 
 def test_wrong_files(tmp_path):

@@ -50,7 +50,7 @@ def reloaded(graph, **options):
 
 
 def contents(graph):
-    return container.read(saved(graph), lambda contents: contents[1:])
+    return container.read(saved(graph), lambda contents: (json.loads(contents.document), contents.arrays))
 
 
 def signed(document, arrays):

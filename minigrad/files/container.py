@@ -9,18 +9,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import FileFormatError
 from ..op import Array
 from .arrays import Layout, are_sizes, pieces_of, read_array
 from .foreign import check_is_safetensors, read_npz
+from .parsing import members
 from .streams import File, Source, reading, write_all
 
 VERSION = 1
 _METADATA, _MARK = "__metadata__", "minigrad."
 _MAX_HEADER = 100_000_000  # bytes, as in the safetensors library
-_MAX_JSON_DEPTH = 256
 _BLANK = "0" * 64  # stands for the checksum while that is computed
 SURROGATES = re.compile("[\ud800-\udfff]")
 
@@ -29,7 +27,7 @@ class Contents(NamedTuple):
     """What a file holds. Another program's has arrays only, and the kind `None`."""
 
     kind: str | None
-    document: Any
+    document: bytes  # JSON, for `parsing.document`
     arrays: dict[str, Array]
 
 
@@ -64,22 +62,24 @@ def write(file: File, kind: str, document: Any, arrays: Mapping[str, Array]) -> 
             f"cannot save {len(header):,} bytes of names and plain values, only {_MAX_HEADER:,}; put them in tensors"
         )
 
-    def pieces(header: bytes) -> Iterator[bytes]:
-        yield len(header).to_bytes(8, "little") + header
-        for name in names:
-            yield from pieces_of(arrays[name])
+    start = len(header).to_bytes(8, "little") + header
+    checksum = hashlib.sha256(start)
 
-    checksum = hashlib.sha256()
-    for piece in pieces(header):  # a pass of its own, since a stream cannot always go back
-        checksum.update(piece)
-    write_all(file, pieces(header.replace(_BLANK.encode(), checksum.hexdigest().encode(), 1)))
+    def pieces() -> Iterator[bytes]:
+        yield start
+        for name in names:
+            for piece in pieces_of(arrays[name]):  # read only once, since another thread may be writing the array
+                checksum.update(piece)
+                yield piece
+
+    write_all(file, pieces(), lambda: (start.index(_BLANK.encode()), checksum.hexdigest().encode()))
 
 
 def read(file: File, interpret: Callable[[Contents], Any]) -> Any:
     """What `interpret` makes of the verified contents. Its `FileFormatError`s get the file's name too."""
     with reading(file) as source:
         if source.start.startswith((b"PK\3\4", b"PK\5\6\0\0\0\0\0")) and source.start[8:9] != b"{":
-            return interpret(Contents(None, None, read_npz(source)))
+            return interpret(Contents(None, b"", read_npz(source)))
         check_is_safetensors(source.start)
         return interpret(_read_safetensors(source))
 
@@ -90,14 +90,11 @@ def _read_safetensors(source: Source) -> Contents:
         raise FileFormatError(f"it is truncated or damaged: its header claims {length:,} bytes of {source.size:,}")
     if length > _MAX_HEADER:
         raise FileFormatError(f"its header is too large: {length:,} bytes, where the limit is {_MAX_HEADER:,}")
-    entries = _parse("header", header := source.read(length))
-    _expect(isinstance(entries, dict), "its header is not a JSON object")
-    ours = _our_metadata(entries.pop(_METADATA, None))
-    notes = _parse("list of arrays", ours["arrays"].encode()) if ours else {}
-    layouts = _layouts(entries, notes, source.size - 8 - length)
+    ours, entries = _parse_header(header := source.read(length))
+    layouts = _in_order_of_data(entries, source.size - 8 - length)
     if not ours:
         arrays = {name: read_array(layout, source.read) for name, layout in layouts.items()}
-        return Contents(None, None, {name: arrays[name] for name in entries})
+        return Contents(None, b"", {name: arrays[name] for name in entries})
 
     checksum = hashlib.sha256(prefix + header.replace(ours["checksum"].encode(), _BLANK.encode(), 1))
 
@@ -107,7 +104,38 @@ def _read_safetensors(source: Source) -> Contents:
 
     arrays = {name: read_array(layout, read_and_sum) for name, layout in layouts.items()}
     _expect(checksum.hexdigest() == ours["checksum"], "its checksum does not match its contents")
-    return Contents(ours["kind"], _parse("document", ours["document"].encode()), arrays)
+    return Contents(ours["kind"], ours["document"].encode(), arrays)
+
+
+class _Entry(NamedTuple):
+    start: int
+    end: int
+    layout: Layout
+
+
+def _parse_header(header: bytes) -> tuple[dict[str, str], dict[str, _Entry]]:
+    """Our metadata, and where the arrays are."""
+    ours, entries = {}, {}
+    for name, entry in members("header", header):
+        if name == _METADATA:
+            ours = _our_metadata(entry)
+            continue
+        is_whole = isinstance(entry, dict) and entry.keys() >= {"dtype", "shape", "data_offsets"}
+        is_whole = is_whole and are_sizes(entry["data_offsets"]) and len(entry["data_offsets"]) == 2
+        _expect(is_whole, f"{name!r:.80} lacks a type, a shape or offsets")
+        start, end = entry["data_offsets"]
+        entries[name] = _Entry(start, end, _layout(name, entry, {}))
+    for name, note in members("list of arrays", ours.get("arrays", "{}").encode()):
+        _expect(name in entries and isinstance(note, dict), "it describes arrays that it does not hold")
+        entries[name] = entries[name]._replace(layout=_layout(name, entries[name].layout.entry(), note))
+    return ours, entries
+
+
+def _layout(name: str, entry: dict[str, Any], note: dict[str, Any]) -> Layout:
+    try:
+        return Layout.parse(entry, note)
+    except ValueError as error:
+        raise FileFormatError(f"array {name!r:.80} is damaged or unsupported: {error}") from None
 
 
 def _our_metadata(metadata: Any) -> dict[str, str]:
@@ -127,24 +155,15 @@ def _our_metadata(metadata: Any) -> dict[str, str]:
     return ours
 
 
-def _layouts(entries: dict[str, Any], notes: Any, size: int) -> dict[str, Layout]:
-    """Those of the arrays in the order of their data, which must fill the `size` bytes after the header."""
-    _expect(isinstance(notes, dict) and notes.keys() <= entries.keys(), "it describes arrays that it does not hold")
-    for name, entry in entries.items():
-        is_whole = isinstance(entry, dict) and entry.keys() >= {"dtype", "shape", "data_offsets"}
-        is_whole = is_whole and are_sizes(entry["data_offsets"]) and len(entry["data_offsets"]) == 2
-        _expect(is_whole and isinstance(notes.get(name, {}), dict), f"{name!r:.80} lacks a type, a shape or offsets")
+def _in_order_of_data(entries: dict[str, _Entry], size: int) -> dict[str, Layout]:
+    """The layouts of arrays whose data must fill the `size` bytes after the header."""
     layouts, position = {}, 0
-    for name in sorted(entries, key=lambda name: entries[name]["data_offsets"]):
-        try:
-            layout = layouts[name] = Layout.parse(entries[name], notes.get(name, {}))
-        except ValueError as error:
-            raise FileFormatError(f"array {name!r:.80} is damaged or unsupported: {error}") from None
-        start, end = entries[name]["data_offsets"]
+    for name in sorted(entries, key=lambda name: entries[name][:2]):
+        start, end, layout = entries[name]
         _expect(start >= position, f"the data of {name!r:.80} overlaps that of another array")
         _expect(start == position, f"there is a gap before the data of {name!r:.80}")
         _expect(end - start == layout.nbytes, f"{name!r:.80} claims shape {layout.shape} for {end - start:,} bytes")
-        position = end
+        layouts[name], position = layout, end
     if position > size:
         raise FileFormatError(f"it is truncated: its header claims {position:,} bytes of data, but it holds {size:,}")
     _expect(position == size, f"it has {size - position:,} bytes too many at its end")
@@ -158,21 +177,3 @@ def _expect(holds: object, fault: str) -> None:
 
 def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
-
-
-def _parse(what: str, text: bytes) -> Any:
-    # Python's parser recurses in C, so the depth is measured first.
-    brackets = re.sub(rb'"(?:[^"\\]++|\\.?)*+"?|[^][{}"]++', b"", text)
-    steps = np.frombuffer(brackets.translate(bytes.maketrans(b"[{]}", b"\1\1\xff\xff")), np.int8)
-    if steps.cumsum(dtype=np.int32).max(initial=0) > _MAX_JSON_DEPTH:
-        raise FileFormatError(f"its {what} is nested too deeply")
-    try:
-        return json.loads(text.decode(), object_pairs_hook=_without_repeats)
-    except ValueError as error:
-        raise FileFormatError(f"it is damaged: its {what} is not valid JSON ({error})") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
-        raise ValueError("a name occurs twice")
-    return result

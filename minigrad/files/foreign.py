@@ -5,9 +5,11 @@ import re
 import tokenize
 import zipfile
 import zlib
+from typing import NoReturn
 
 from numpy.lib import format as npy
 
+from ..coded import coded_type
 from ..errors import FileFormatError
 from ..op import Array
 from .arrays import can_store
@@ -20,6 +22,10 @@ _PICKLE = (
 _OTHERS = {
     rb"\x80[\2-\5]|\([dl]p\d+\n|c[\w.]+\n\w+\n": _PICKLE,
     rb"\x93NUMPY": "it is a .npy file; use mg.tensor(np.load(path))",
+    rb"\x08[\1-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": (  # a protocol buffer: the IR version, then a field of a model
+        "it is an ONNX model, which minigrad writes but does not read; run it with onnxruntime, "
+        "or read its weights with onnx.load"
+    ),
     rb"\x1f\x8b\x08": "it is compressed; use mg.load(gzip.open(path))",
     rb"version https://git-lfs": "it is a Git LFS pointer, and not the file itself; run git lfs pull",
 }
@@ -30,6 +36,24 @@ _DAMAGE = (
     zipfile.BadZipFile, zlib.error, tokenize.TokenError,
     EOFError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError,
 )  # fmt: skip
+
+
+class Pickled:
+    """Stands for an array of Python objects in an `.npz` file, which is not read."""
+
+    def __init__(self, name: str) -> None:
+        self.fault = (
+            f"{name} is an object array, which is a pickle, and loading one can run any code. "
+            "If you trust it, use np.load(path, allow_pickle=True)"
+        )
+
+    def __repr__(self) -> str:
+        return f"<not loaded: {self.fault}>"
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(self.fault)
+
+    __array__ = __bool__ = __eq__ = __getitem__ = item = tolist = _refuse
 
 
 def check_is_safetensors(start: bytes) -> None:
@@ -60,6 +84,8 @@ def read_npz(source: Source) -> dict[str, Array]:
             arrays = {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}
             if len(arrays) < len(members):
                 raise ValueError("a name occurs twice")
+            if arrays and all(isinstance(x, Pickled) for x in arrays.values()):
+                raise FileFormatError(next(iter(arrays.values())).fault)
             return arrays
     except FileFormatError:
         raise
@@ -79,11 +105,12 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             raise FileFormatError(f"{name} has version {version} of the .npy format, which is not for plain numbers")
         shape, _, dtype = _HEADER_READERS[version](stream)
         if dtype.hasobject:
-            raise FileFormatError(f"{name} is an object array, which is a pickle, and loading one can run any code")
-        if not can_store(dtype):
-            raise FileFormatError(f"{name} has the type {dtype}, which tensors cannot hold; use np.load")
-        if dtype.names or math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+            return Pickled(name)
+        is_plain = dtype.itemsize and not coded_type(dtype)  # nothing would check the codes
+        if not is_plain or math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
             raise ValueError(f"{name} claims {dtype} of shape {shape}, but holds {member.file_size:,} bytes")
         stream.seek(0)
         array = npy.read_array(stream, allow_pickle=False)
-    return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder("="))
+    return (
+        array if dtype.isnative or not can_store(dtype) else array.byteswap(inplace=True).view(dtype.newbyteorder("="))
+    )

@@ -4,7 +4,8 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, TypeAlias
 
@@ -13,6 +14,7 @@ from ..errors import FileFormatError
 File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
 
 _DESCRIPTORS = "/proc/self/fd"
+_SPOOLED = 1 << 26  # bytes that may wait in memory
 
 
 class Source:
@@ -50,16 +52,54 @@ def reading(file: File) -> Iterator[Source]:
             raise FileFormatError(f"cannot load {shown}: {error}") from None
 
 
-def write_all(file: File, pieces: Iterator[bytes]) -> None:
-    """Write to a file object, or put a new file in the place of a path."""
+def write_all(file: File, pieces: Iterable[bytes], patch: Callable[[], tuple[int, bytes]] | None = None) -> None:
+    """Write to a file object, or put a new file in the place of a path.
+
+    Once the pieces are used up, `patch` gives an offset and the bytes that belong there, such as a checksum.
+    """
     with ExitStack() as stack:
         stream: Any = stack.enter_context(_replacing(file)) if _is_path(file, "write") else file
-        for piece in pieces:
-            while piece:  # an unbuffered stream may take less than it is given
-                taken = stream.write(piece)
-                if taken is None and isinstance(stream, io.RawIOBase):
-                    raise BlockingIOError(errno.EAGAIN, "cannot save to a non-blocking stream")
-                piece = b"" if taken is None else piece[taken:]
+        if patch is None:
+            _write(stream, pieces)
+        elif _can_go_back(stream):
+            _write_patched(stream, pieces, patch)
+        else:
+            from tempfile import SpooledTemporaryFile  # slow to import
+
+            spool = stack.enter_context(SpooledTemporaryFile(_SPOOLED))
+            _write_patched(spool, pieces, patch)
+            spool.seek(0)
+            _write(stream, iter(lambda: spool.read(1 << 18), b""))
+
+
+def _write(stream: Any, pieces: Iterable[bytes]) -> None:
+    for piece in pieces:
+        while piece:  # an unbuffered stream may take less than it is given
+            taken = stream.write(piece)
+            if taken is None and isinstance(stream, io.RawIOBase):
+                raise BlockingIOError(errno.EAGAIN, "cannot save to a non-blocking stream")
+            piece = b"" if taken is None else piece[taken:]
+
+
+def _write_patched(stream: Any, pieces: Iterable[bytes], patch: Callable[[], tuple[int, bytes]]) -> None:
+    start = stream.tell()
+    _write(stream, pieces)
+    end, (offset, data) = stream.tell(), patch()
+    stream.seek(start + offset)
+    _write(stream, [data])
+    stream.seek(end)
+
+
+def _can_go_back(stream: Any) -> bool:
+    """`seekable` does not tell: it is true of a gzip stream, and of a file that only appends."""
+    raw = stream.raw if type(stream) in (io.BufferedWriter, io.BufferedRandom) else stream
+    if type(raw) is not io.FileIO:
+        return type(raw) is io.BytesIO
+    if sys.platform == "win32":
+        return raw.seekable() and "a" not in raw.mode
+    import fcntl
+
+    return raw.seekable() and not fcntl.fcntl(raw, fcntl.F_GETFL) & os.O_APPEND
 
 
 def _is_path(file: object, method: str) -> bool:

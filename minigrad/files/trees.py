@@ -10,13 +10,18 @@ from ..autograd.tensor import Tensor, wrap
 from ..devices import to_host
 from ..errors import FileFormatError
 from ..op import Array
-from . import container
+from . import container, parsing
 from .arrays import can_store
 from .streams import File
 
 _KIND = "tree"
 _MAX_DEPTH = 100
 _EXACT = 2**53  # not every reader of JSON keeps larger integers
+# Plain values, lists, and objects of one key that `decode` knows.
+_OUTLINE = (
+    rb'(?:[^{":]++|%b|\{\s*"(?:dict|list|tuple)"\s*:\s*\[|\{\s*"(?:tensor|array|scalar|float|int|str)"\s*:\s*%b\s*\})*+'
+    % (parsing.STRING, parsing.STRING)
+)
 
 
 def save(tree: Any, file: File) -> None:
@@ -32,53 +37,67 @@ def save(tree: Any, file: File) -> None:
     """
     if trace := TRACE.get():
         trace.refuse("it saves a file")
-    arrays: dict[str, Array] = {}
-    container.write(file, _KIND, _encode(tree, (), (), arrays), arrays)
+    encoder = _Encoder()
+    container.write(file, _KIND, encoder.encode(tree, (), ()), encoder.arrays)
 
 
 def load(file: File) -> Any:
     """What `save` wrote; or, as a dict of tensors, another program's `.safetensors` or `.npz` file.
 
-    It never unpickles. A file that is damaged, too new or of another kind raises `FileFormatError`.
+    Strings and dates in an `.npz` stay NumPy arrays. It never unpickles.
+    A file that is damaged, too new or of another kind raises `FileFormatError`.
     """
     if trace := TRACE.get():
         trace.refuse("it loads a file")
     return container.read(file, _interpret)
 
 
-def _encode(item: Any, path: tuple[Any, ...], within: tuple[int, ...], arrays: dict[str, Array]) -> Any:
-    if isinstance(item, Tensor | np.ndarray | np.generic) and not isinstance(item, str):
-        return _encode_array(item, path, arrays)
-    if item is None or isinstance(item, int | float | str):
-        return encode_plain(item)
-    if not isinstance(item, dict | list | tuple):
-        hint = "save its .state_dict()" if hasattr(item, "state_dict") else "convert it to tensors or plain values"
-        raise TypeError(f"save: {_place(path)} is a {type(item).__name__}, which cannot be saved; {hint}")
-    if id(item) in within:
-        raise ValueError(f"save: {_place(path)} contains itself, and a cycle cannot be saved")
-    if len(within) == _MAX_DEPTH:
-        raise ValueError(f"save: {_place(path[:3])}... is nested too deeply, past {_MAX_DEPTH} levels")
-    within = (*within, id(item))
-    if not isinstance(item, dict):
-        items = [_encode(child, (*path, index), within, arrays) for index, child in enumerate(item)]
+class _Encoder:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self._held: dict[Tensor, Array] = {}  # so that a tied weight has one value, whatever other threads do
+
+    def encode(self, item: Any, path: tuple[Any, ...], within: tuple[int, ...]) -> Any:
+        if isinstance(item, Tensor | np.ndarray | np.generic) and not isinstance(item, str):
+            return self._array(item, path)
+        if item is None or isinstance(item, int | float | str):
+            return encode_plain(item)
+        if not isinstance(item, dict | list | tuple):
+            hint = "save its .state_dict()" if hasattr(item, "state_dict") else "convert it to tensors or plain values"
+            raise TypeError(f"save: {_place(path)} is a {type(item).__name__}, which cannot be saved; {hint}")
+        if id(item) in within:
+            raise ValueError(f"save: {_place(path)} contains itself, and a cycle cannot be saved")
+        if len(within) == _MAX_DEPTH:
+            raise ValueError(f"save: {_place(path[:3])}... is nested too deeply, past {_MAX_DEPTH} levels")
+        within = (*within, id(item))
+        if isinstance(item, dict):
+            return {"dict": self._pairs(item, path, within)}
+        items = [self.encode(child, (*path, index), within) for index, child in enumerate(list(item))]
         return items if isinstance(item, list) else {"tuple": items}
-    items = []
-    for key, child in item.items():
-        if isinstance(key, bool) or not isinstance(key, str | int | np.integer):
-            raise TypeError(f"save: keys must be strings or integers, but {_place(path)} has the key {key!r}")
-        code = encode_plain(key if isinstance(key, str) else int(key))
-        items += code, _encode(child, (*path, code["int"] if _is_huge(key) else key), within, arrays)
-    return {"dict": items}
 
+    def _pairs(self, item: dict[Any, Any], path: tuple[Any, ...], within: tuple[int, ...]) -> list[Any]:
+        items: list[Any] = []
+        keys = set[str | int]()
+        for key, child in list(item.items()):
+            if isinstance(key, bool) or not isinstance(key, str | int | np.integer):
+                raise TypeError(f"save: keys must be strings or integers, but {_place(path)} has the key {key!r}")
+            if (plain := str.__str__(key) if isinstance(key, str) else int(key)) in keys:
+                raise ValueError(f"save: {_place(path)} has the key {plain!r} twice; keep one, or rename it")
+            keys.add(plain)
+            code = encode_plain(plain)
+            items += code, self.encode(child, (*path, code["int"] if _is_huge(key) else key), within)
+        return items
 
-def _encode_array(item: Any, path: tuple[Any, ...], arrays: dict[str, Array]) -> Any:
-    tag = "tensor" if isinstance(item, Tensor) else "array" if isinstance(item, np.ndarray) else "scalar"
-    array = np.asarray(to_host(item._export("mg.save")) if tag == "tensor" else item)
-    if not can_store(array.dtype) or hasattr(item, "mask"):
-        raise TypeError(f"save: {_place(path)} is a {type(item).__name__} of {array.dtype}, which cannot be saved")
-    name = container.free_name(".".join(map(str, path)), arrays)
-    arrays[name] = array
-    return {tag: name}
+    def _array(self, item: Any, path: tuple[Any, ...]) -> Any:
+        tag = "tensor" if isinstance(item, Tensor) else "array" if isinstance(item, np.ndarray) else "scalar"
+        if tag == "tensor" and item not in self._held:
+            self._held[item] = to_host(item._export("mg.save"))
+        array = np.asarray(self._held[item] if tag == "tensor" else item)
+        if not can_store(array.dtype) or hasattr(item, "mask"):
+            raise TypeError(f"save: {_place(path)} is a {type(item).__name__} of {array.dtype}, which cannot be saved")
+        name = container.free_name(".".join(map(str, path)), self.arrays)
+        self.arrays[name] = array
+        return {tag: name}
 
 
 def encode_plain(value: Any) -> Any:
@@ -101,13 +120,14 @@ def _place(path: tuple[Any, ...]) -> str:
 def _interpret(contents: container.Contents) -> Any:
     kind, document, arrays = contents
     if kind is None:
-        return {name: wrap(array) for name, array in arrays.items()}
+        return {name: wrap(x) if isinstance(x, np.ndarray) and can_store(x.dtype) else x for name, x in arrays.items()}
     if kind == "graph":
         raise FileFormatError("it holds a 'graph', and not what mg.save writes; open it with mg.Graph.load")
     if kind != _KIND:
         raise FileFormatError(f"it holds a {kind!r:.40}, and not what mg.save writes")
+    code = parsing.document(document, _OUTLINE)
     try:
-        tree = decode(document, arrays, 0)
+        tree = decode(code, arrays, 0)
     except ValueError as error:
         raise FileFormatError(f"its document is invalid: {error}") from None
     if arrays:
@@ -116,14 +136,14 @@ def _interpret(contents: container.Contents) -> Any:
 
 
 def decode(code: Any, arrays: dict[str, Array], depth: int) -> Any:
-    """The reverse of `_encode`. It takes the arrays that it uses out of `arrays`."""
+    """The reverse of `_Encoder.encode`. It reuses the lists of `code`, and takes its arrays out of `arrays`."""
     if not isinstance(code, dict | list):
         return code
     match [("list", code)] if isinstance(code, list) else list(code.items()):
-        case [("list" | "tuple" | "dict" as tag, list(children))]:
+        case [("list" | "tuple" | "dict" as tag, list(items))]:
             if depth == _MAX_DEPTH:
                 raise ValueError(f"it is nested too deeply, past {_MAX_DEPTH} levels")
-            items = [decode(child, arrays, depth + 1) for child in children]
+            items[:] = [decode(child, arrays, depth + 1) for child in items]
             if tag != "dict":
                 return items if tag == "list" else tuple(items)
             keys = items[::2]

@@ -16,7 +16,7 @@ from ..coded import CodedType, coded_type
 from ..devices import is_array, to_host
 from ..dtypes import DType, as_dtype
 from ..errors import FileFormatError
-from ..files import container, trees
+from ..files import container, parsing, trees
 from ..files.arrays import STORED_TYPES, can_store
 from ..files.streams import File
 from ..op import Array, Op, Primitive, Spec
@@ -33,6 +33,7 @@ from .verify import check_node, check_settings, check_shape, described
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32
+_OUTLINE = rb'\s*\{\s*"(?:inputs|constants|nodes|outputs)"\s*:\s*\[\s*[]{].*'  # it starts with a list of objects
 
 
 class Unsavable(TypeError):
@@ -75,7 +76,7 @@ def load(graph: Graph, file: File, ops: Iterable[type[Op]]) -> None:
     def interpret(contents: container.Contents) -> None:
         if contents.kind != _KIND:
             raise FileFormatError("it holds no graph; mg.load opens files of tensors")
-        _Reader(graph, contents.arrays, custom).fill(contents.document)
+        _Reader(graph, contents.arrays, custom).fill(parsing.document(contents.document, _OUTLINE))
 
     container.read(file, interpret)
 

@@ -15,4 +15,4 @@ def export(graph: Graph, file: File) -> None:
 
     if not graph.outputs:
         raise ValueError("to_onnx: the graph has no outputs; give it one with add_output")
-    write_all(file, iter([serialized(graph, translated(graph))]))
+    write_all(file, [serialized(graph, translated(graph))])
