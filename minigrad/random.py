@@ -23,9 +23,11 @@ from .dtypes import DType, DTypeLike, as_dtype
 from .errors import check_room
 from .exports import no_such_name
 from .op import Array, Fused, Operand, Shape, Spec
+from .ops.arithmetic import multiply, nextafter, sign, subtract
 from .ops.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
 from .ops.checks import Refuse
-from .ops.operands import LateFloat, cast, is_weak, operand, result_type, weak_or_operands
+from .ops.elementwise import where
+from .ops.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
 from .sizes import Size
 
 __all__ = [
@@ -102,7 +104,7 @@ def _float_settings(name: str, dtype: DTypeLike, *settings: Any) -> tuple[DType,
     result = dtypes.inexact(result_type(*typed)) if dtype is None else as_dtype(dtype)
     if not dtypes.is_float(result):
         raise TypeError(f"{name} draws floats, not {result}")
-    wide = dtypes.widened(result)  # so that `high - low` cannot overflow
+    wide = dtypes.widened(result)  # so that a draw is rounded only once
     return result, [x if is_weak(x) else cast(x, wide) for x in operands]
 
 
@@ -172,11 +174,12 @@ class Generator:
         dtype: DTypeLike = None,
         device: str | None = None,
     ) -> Tensor:
-        """Floats spread evenly from `low` to `high`; differentiable in both."""
+        """Floats spread evenly from `low` up to but not including `high`; differentiable in both."""
         dtype, (low, high) = _float_settings("uniform", dtype, low, high)
         draws = self._unit(_shape_for("uniform", size, low, high), dtype, _device_for(device, low, high))
         draws = cast(draws, dtypes.widened(dtype))
-        return asarray(draws * (high - low) + low, dtype)
+        draws = (draws * (high / 2 - low / 2) + low / 2) * 2  # halves, whose difference cannot overflow
+        return asarray(_short_of(high, low, draws, dtype), dtype)
 
     def normal(
         self,
@@ -244,6 +247,16 @@ class Generator:
         noise = -(-(self._unit(shape, dtypes.float64, logits.device) + 2.0**-55).log()).log()
         drawn: Tensor = (logits + noise).argmax(-1)
         return drawn
+
+
+def _short_of(high: Any, low: Any, draws: Tensor, dtype: DType) -> Array:
+    """The draws, with the last float before `high` for those that rounding to `dtype` would carry up to it."""
+    high, low = (detach(operand(x, dtypes.float64)) for x in (high, low))
+    way, end = sign(subtract(high, low)), cast(high, dtype)
+    is_only_choice = (way == 0) | ((end == cast(low, dtype)) & (multiply(way, subtract(high, end)) > 0))
+    last = where(is_only_choice, end, nextafter(end, cast(multiply(way, -math.inf), dtype)))
+    last, way, fixed = cast(last, draws.dtype), cast(way, draws.dtype), detach(draws)
+    return where(fixed * way > last * way, draws - fixed + last, draws)  # each keeps its gradient
 
 
 def _high_half(bits: Tensor, factor: int) -> Tensor:

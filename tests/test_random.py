@@ -194,3 +194,32 @@ def test_bad_arguments_raise_and_draw_nothing(rng, call, error, message):
     with pytest.raises(error, match=message):
         call(rng)
     assert rng.get_state().item() == before
+
+
+@pytest.mark.parametrize("dtype", [mg.bfloat16, mg.float16, mg.float32, mg.float64], ids=str)
+@pytest.mark.parametrize(("low", "high"), [(1, 2), (1000, 1001), (-1001, -1000), (0.6, 0.7), (1, 1 + 2**-50), (2, 1)])
+def test_uniform_never_reaches_its_upper_bound(dtype, low, high):
+    def draw(low, high):
+        mg.random.seed(0)
+        return mg.random.uniform(low, high, N, dtype=dtype)
+
+    wide = np.promote_types(dtype, np.float32)
+    plain = (draw(0, 1).numpy().astype(wide) * (high - low) + low).astype(dtype)
+    draws, compiled = draw(low, high).numpy(), mg.jit(draw, strict=True)
+    assert (np.sign(high - low) * (high - draws.astype(float)) > 0).all()
+    kept = plain != np.array(high, dtype)
+    assert_array_equal(draws[kept], plain[kept])
+    for _ in range(2):
+        assert_array_equal(compiled(float(low), float(high)).numpy(), draws, strict=True)
+
+
+def test_uniform_spans_more_than_its_type_can_hold(rng):
+    assert stats.kstest(rng.uniform(-3e38, 3e38, N).numpy() / 3e38, stats.uniform(-1, 2).cdf).pvalue > UNLIKELY
+
+
+def test_uniform_stays_below_bounds_that_are_tensors_and_keeps_their_gradient():
+    low, high = (mg.tensor(x, mg.bfloat16, requires_grad=True) for x in ([1, 128, 3], [2, 129, 3]))
+    draws = mg.random.default_rng(0).uniform(low, high, (N, 3))
+    assert draws.max(0).tolist() == [2 - 2**-7, 128, 3]
+    assert_allclose([x.tolist() for x in mg.gradients(draws.mean(0).sum(), [low, high])], 0.5, atol=0.02)
+    assert mg.nn.init.uniform_(mg.zeros(N, mg.bfloat16), 1, 2).max() < 2
