@@ -271,3 +271,13 @@ ERRORS = [
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(mg.ones((2, 3)))
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (-2, -1), (0, -1), (-2, 1)])
+@pytest.mark.parametrize("run", [lambda f: f, mg.jit, lambda f: lambda x: mg.vmap(f)(x[None])[0]])
+def test_a_transpose_that_could_mean_either_is_refused(axes, run):
+    x = np.arange(6.0).reshape(2, 3)
+    with pytest.raises(mg.AxisError, match=r"x\.swapaxes\(.*x\.transpose\(\("):
+        run(lambda x: x.transpose(*axes))(mg.tensor(x))
+    assert run(lambda x: x.transpose(axes))(mg.tensor(x)).tolist() == x.tolist()
+    assert run(lambda x: x.transpose(*axes[::-1]))(mg.tensor(x)).tolist() == x.T.tolist()

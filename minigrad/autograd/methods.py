@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, Self
 import numpy as np
 
 from ..devices import as_device
+from ..errors import AxisError
 from ..op import Array
 from ..ops import (
     arithmetic,
@@ -224,6 +225,11 @@ class Methods(Attributes):
 
     def transpose(self, *axes: Axes) -> "Tensor":
         """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
+        if len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1) and len(self.shape) == 2:
+            raise AxisError(
+                f"transpose{axes} of a matrix changes nothing in NumPy, but exchanges the axes in PyTorch; "
+                f"write x.swapaxes{axes} to exchange them, or x.transpose({axes}) for this order"
+            )
         result: Tensor = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
         return result
 
