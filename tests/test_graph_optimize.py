@@ -1,11 +1,13 @@
 """`graph.optimize`, and drawing a graph."""
 
+import copy
 import io
 import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_checks import assert_agrees, exported, model_of
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -71,13 +73,74 @@ def test_folded_constants_keep_their_layout_in_a_file():
     np.testing.assert_equal(mg.Graph.load(io.BytesIO(file.getvalue())).run(normal(70, 90)), before)
 
 
+class Tied(nn.Module):
+    def __init__(self, head):
+        super().__init__()
+        self.embedding, self.linear, self.head = nn.Embedding(200, 32), nn.Linear(32, 200, bias=False), head
+        self.linear.weight = self.embedding.weight
+
+    def forward(self, ids):
+        return self.head(self, self.embedding(ids))
+
+
+HEADS = {
+    "linear": lambda model, h: model.linear(h),
+    "transposed": lambda model, h: h @ model.embedding.weight.T,
+    "detached": lambda model, h: h @ model.embedding.weight.detach().T,
+    "copied": lambda model, h: h @ model.embedding.weight.T.copy(),
+    "cast": lambda model, h: h.astype("float64") @ model.embedding.weight.astype("float64").T,
+    "sliced": lambda model, h: h @ model.embedding.weight[1:].T,
+    "strided": lambda model, h: h[:, ::2] @ model.embedding.weight.T[::2],
+    "reshaped": lambda model, h: h @ model.embedding.weight.T.reshape(-1).reshape(32, 200),
+    "einsum": lambda model, h: mg.einsum("bd,vd->bv", h, model.embedding.weight),
+}
+
+
+@pytest.mark.parametrize(
+    ("head", "is_traced"), [*[(head, True) for head in HEADS], ("linear", False), ("transposed", False)]
+)
+def test_a_tied_weight_is_stored_once(head, is_traced):
+    model, ids = Tied(HEADS[head]), np.array([3, 199, 0])
+    if is_traced:
+        graph = mg.Graph.trace(model, ids)
+    else:
+        graph = mg.Graph()
+        graph.add_output("output", model(graph.input("ids", [3], "int64")))
+    expected = model(ids).detach()
+    for _ in range(3):
+        graph.save(file := io.BytesIO())
+        assert max(file.tell(), model_of(graph).ByteSize()) < 1.3 * 200 * 32 * 4
+        graph = mg.Graph.load(io.BytesIO(file.getvalue()))
+        assert_array_equal(graph.run(ids)["output"], expected.numpy())
+        assert_agrees(exported(graph), [ids], expected)
+        graph.optimize()
+
+
+def test_views_that_are_no_second_copy_are_folded():
+    weight = mg.tensor(normal(6, 4))
+    graph = mg.Graph.trace(lambda x: x @ weight[:3].T + x @ weight[3:].T, normal(2, 4))
+    assert optimized(graph, normal(2, 4)) == ["matmul", "matmul", "add"]
+
+
+def test_an_array_is_one_constant_until_it_changes():
+    def function(x):
+        cube = np.arange(8, dtype="float32").reshape(2, 2, 2).transpose(0, 2, 1)
+        results = [x * cube, x * cube.transpose(1, 2, 0), x * cube]
+        cube[0, 1] = -0.0
+        return [*results, x * cube]
+
+    graph = mg.Graph.trace(function, normal(2))
+    assert len(graph.find(op="constant")) == 2
+    np.testing.assert_equal(list(copy.deepcopy(graph).run(normal(2)).values()), function(normal(2)))
+
+
 def test_a_huge_result_is_not_folded():
     graph = mg.Graph()
     line = graph.constant(normal(10**5))
     graph.add_output("table", line[:, None] + line)
     graph.add_output("repeated", mg.broadcast_to(line, (10**5, 10**5)))
     graph.optimize()
-    assert ops(graph) == ["add", "broadcast_to"]
+    assert ops(graph) == ["slice", "add", "broadcast_to"]
 
 
 def test_sources_sinks_and_custom_ops_all_still_run():

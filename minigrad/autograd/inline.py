@@ -27,19 +27,26 @@ def traced(op: Op, inputs: Sequence[Any]) -> Any:
     return recorded(op, parents, to_save(op, inputs, arrays, False), tree.map_leaves(Tensor._read, out))
 
 
-def forward_on_tensors(op: Op, *inputs: Any) -> Any:
-    """`forward` on tensors. Its results get the types that they have on arrays, where NumPy's rules hold."""
+def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:
+    """`forward` on tensors. Its results get the types that they have on arrays, where NumPy's rules hold.
+
+    Unless `like` has those, a run on one example tells.
+    """
 
     def run(op: Op) -> Any:
         if op._stash:
             raise TypeError("it keeps state on self")
         out = on_tensors(op, op.forward, *as_tensors(inputs))
-        if type(usual) is not tuple:
-            return independent(cast(asarray(out), usual.dtype))
-        return tuple([independent(cast(asarray(y), like.dtype)) for y, like in zip(out, usual, strict=True)])
+        parts = zip(_parts(out), like, strict=True)
+        results = tuple([independent(cast(asarray(y), usual.dtype)) for y, usual in parts])
+        return results if isinstance(out, tuple) else results[0]
 
-    usual = op._run(*map(_one_example, inputs))
+    like = like or _parts(op._run(*map(_one_example, inputs)))
     return or_explain(run, op, "forward")
+
+
+def _parts(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else (out,)
 
 
 def or_explain(function: Callable[..., Any], op: Op, method: str, *arguments: Any) -> Any:

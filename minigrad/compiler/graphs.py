@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import tree
 from ..autograd.casting import without_autocast
+from ..autograd.tensor import Tensor
 from ..graph import editing
 from ..graph.binding import as_inputs, as_results
+from ..graph.feeding import Source
 from ..graph.form import Graph, Node, Value, names_in_shapes
+from ..graph.inlining import inline
 from ..graph.run import Arrays, run_node, specialized
-from ..op import Array, Primitive, Spec
+from ..op import Array, Op, Primitive, Spec
 from ..sizes import Size
 from .cores import get_num_threads
 from .program import TURN, Program, build, raise_fault
@@ -55,6 +59,7 @@ class _Stretch:
     def _compile(self, threads: int, *shapes: tuple[int, ...]) -> tuple[Graph, Program]:
         graph = specialized(self._graph, shapes)
         del graph.inputs[: len(self._names)]
+        inline(graph)
         return graph, without_autocast(build)(graph, {})
 
     def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
@@ -78,9 +83,9 @@ def _stages(graph: Graph) -> list[_InNumPy | _Stretch]:
     steady = set(names_in_shapes(graph.inputs))
 
     def can_compile(node: Node) -> bool:
-        if not isinstance(node.op, Primitive) and not node.inputs:  # a source, whose sizes are as steady as an input's
+        if isinstance(node.op, Source):  # its sizes are as steady as an input's
             steady.update(_names([node]))
-        return isinstance(node.op, Primitive) and _names([node]) <= steady
+        return (isinstance(node.op, Primitive) or node.op.inline) and _names([node]) <= steady
 
     stages: list[_InNumPy | _Stretch] = []
     needed = set(graph.outputs)
@@ -88,6 +93,13 @@ def _stages(graph: Graph) -> list[_InNumPy | _Stretch]:
         stages += [_Stretch(nodes, needed)] if is_compiled else map(_InNumPy, reversed(nodes))
         needed.update(x for node in nodes for x in node.inputs)
     return stages[::-1]
+
+
+def _state(item: Any) -> list[Any]:
+    """What compiled code takes from an inline op's attributes."""
+    if isinstance(item, Op):
+        return [part for leaf in tree.flatten(vars(item))[0] for part in _state(leaf)]
+    return [item._data if isinstance(item, Tensor) else item]
 
 
 class JittedGraph:
@@ -100,6 +112,7 @@ class JittedGraph:
     def _current_stages(self) -> list[_InNumPy | _Stretch]:
         form, (known, stages) = self._graph._form, self._made
         parts = [*form.inputs, None, *form.nodes, None, *form.outputs]
+        parts += [part for node in form.nodes if node.op.inline for part in _state(node.op)]
         if len(parts) != len(known) or not all(map(operator.is_, parts, known)):
             self._made = parts, (stages := _stages(form))
         return stages

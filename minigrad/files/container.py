@@ -62,17 +62,17 @@ def write(file: File, kind: str, document: Any, arrays: Mapping[str, Array]) -> 
             f"cannot save {len(header):,} bytes of names and plain values, only {_MAX_HEADER:,}; put them in tensors"
         )
 
-    start = len(header).to_bytes(8, "little") + header
-    checksum = hashlib.sha256(start)
+    first = len(header).to_bytes(8, "little") + header
+    checksum = hashlib.sha256(first)
 
     def pieces() -> Iterator[bytes]:
-        yield start
+        yield first
         for name in names:
             for piece in pieces_of(arrays[name]):  # read only once, since another thread may be writing the array
                 checksum.update(piece)
                 yield piece
 
-    write_all(file, pieces(), lambda: (start.index(_BLANK.encode()), checksum.hexdigest().encode()))
+    write_all(file, pieces(), lambda: (first.index(_BLANK.encode()), checksum.hexdigest().encode()))
 
 
 def read(file: File, interpret: Callable[[Contents], Any]) -> Any:

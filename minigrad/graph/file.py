@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.batching import Mapped
 from ..autograd.custom import OpaqueBackward
 from ..autograd.transfer import Transfer
 from ..coded import CodedType, coded_type
@@ -33,6 +34,7 @@ from .verify import check_node, check_settings, check_shape, described
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32
+_WRAPPERS: dict[type[Op], str] = {OpaqueBackward: "opaque_backward", Mapped: "mapped"}  # of a custom op
 _OUTLINE = rb'\s*\{\s*"(?:inputs|constants|nodes|outputs)"\s*:\s*\[\s*[]{].*'  # it starts with a list of objects
 
 
@@ -49,7 +51,7 @@ def built_in_ops() -> dict[str, type[Op]]:
         return [leaf for child in children for leaf in members(child)] or [family]
 
     kinds: list[type[Op]] = [*members(Primitive), Cast, Index, Sum, RandomState]
-    return {kind._name: kind for kind in kinds if kind is not Transfer} | {"opaque_backward": OpaqueBackward}
+    return {_WRAPPERS.get(kind, kind._name): kind for kind in (*kinds, *_WRAPPERS) if kind is not Transfer}
 
 
 def settings_of(kind: type[Op]) -> list[str]:
@@ -119,7 +121,7 @@ class _Writer:
         kind = type(op)
         if isinstance(op, Source | Sink):
             raise Unsavable("cannot save a graph with a source or a sink, which is code; use an input or an output")
-        name = "opaque_backward" if kind is OpaqueBackward else kind._name
+        name = _WRAPPERS.get(kind, kind._name)
         if built_in_ops().get(name) is not kind:
             name = _CUSTOM + kind.__name__
             if self.custom.setdefault(name, kind) is not kind:
@@ -284,10 +286,14 @@ class _Reader:
         vars(op).update({key: self._data(x, depth) for key, x in settings})
         if isinstance(op, Update):
             op.in_place = False
-        if isinstance(op, OpaqueBackward):
+        if isinstance(op, OpaqueBackward | Mapped):
             check_settings(op)
-            if type(op.op) in built_in_ops().values():
+            if type(op.op) in built_in_ops().values() and type(op.op) is not Mapped:
                 raise ValueError("it needs a custom op")
+        if isinstance(op, Mapped):
+            if not {0} <= set(op.axes) <= {0, None}:
+                raise ValueError(f"its axes cannot be {op.axes!r:.80}")
+            return Mapped(op.op, op.axes)  # which takes that op's name
         return op
 
     def _data(self, code: Any, depth: int = 0) -> Any:

@@ -14,6 +14,7 @@ from ..ops.arithmetic import Add
 from ..ops.convolution import Convolution, TransposedConvolution
 from ..ops.large import collapsed
 from ..ops.norms import BatchNorm
+from ..ops.operands import Cast
 from ..ops.product import Affine, Matmul
 from .capture import RandomState
 from .form import Graph, Node, Value, names_in_shapes
@@ -30,19 +31,32 @@ def is_pure(op: Op) -> bool:
 def fold_constants(graph: Graph) -> None:
     """Turn the results of built-in ops on constants into constants, under the same names."""
     known = {x: x.content for node in graph.nodes for x in node.inputs if x.is_constant}
-    kept = []
     for node in graph.nodes:
-        results: tuple[Array, ...] = ()
         if all(x in known for x in node.inputs) and _is_worth_folding(node, [known[x] for x in node.inputs]):
             with suppress(ValueError, IndexError, RuntimeError):  # the error belongs to the run
-                results = run_node(node, [known[x] for x in node.inputs])
-        known.update(zip(node.outputs, results))
-        if results and all(map(_is_dense, results)):
-            for value, result in zip(node.outputs, results):
-                value.is_constant, value.content = True, result
-        else:
-            kept.append(node)
-    graph.nodes = kept
+                known.update(zip(node.outputs, run_node(node, [known[x] for x in node.inputs])))
+    computed = [node.outputs for node in graph.nodes if node.outputs[0] in known]
+    folded = {x for outputs in computed if all(_is_dense(known[x]) for x in outputs) for x in outputs}
+    for x in folded - _second_copies(graph, known, folded):
+        x.is_constant, x.content = True, known[x]
+    graph.nodes = [node for node in graph.nodes if not node.outputs[0].is_constant]
+
+
+def _second_copies(graph: Graph, known: Collection[Value], folded: set[Value]) -> set[Value]:
+    """The views and casts that would have a file hold elements twice, as `w.T` does beside a tied `w`."""
+    sources: dict[Value, Value] = {}
+    for op, inputs, (x, *_) in graph.nodes:
+        if x in known and (op._is_view or isinstance(op, Cast)):
+            sources[x] = sources.get(inputs[0], inputs[0])
+    used = set(graph.outputs)
+    for _, inputs, outputs in reversed(graph.nodes):
+        if outputs[0] not in known or (outputs[0] in used and outputs[0] not in folded):
+            used.update(inputs)
+    stored = Counter[Value]()
+    for x in used:
+        if x.is_constant or x in folded:
+            stored[sources.get(x, x)] += x.size
+    return {x for x, source in sources.items() if stored[source] > source.size}
 
 
 def _is_worth_folding(node: Node, arrays: list[Array]) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
@@ -18,6 +19,7 @@ from ..ops.axes import as_shape
 from ..ops.dynamic import AsSize, Require
 from ..ops.index import Update
 from ..ops.large import collapsed
+from ..ops.shape import Transpose
 from ..sizes import DynamicSizeError, Size, evaluate, names_in, resolved, sizes_in, written
 from .form import Graph, Node, Value, as_tuple, names_in_shapes
 from .run import run_node
@@ -25,6 +27,13 @@ from .run import run_node
 # Stand in for a size of which there is no example: in comparisons, and in trial runs of a user's op.
 _AMPLE, _SMALL = 1 << 16, 4
 _OPPOSITES = {"==": "!=", "!=": "==", "<": "<=", "<=": "<"}  # with the sides exchanged
+
+
+class _Copies(dict[Any, tuple["weakref.ref[Array]", Value, Array]]):
+    """For a stretch of memory: the array that owns it, the constant made of it, and that one's axes by stride."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Copies, ()  # addresses mean nothing to a copy of the graph
 
 
 class SymbolicGraph(Graph):
@@ -44,6 +53,7 @@ class SymbolicGraph(Graph):
         self._christened: set[Value] = set()  # the drafts that hold a name which the user chose
         self.attributes: list[tuple[Module, dict[str, Any]]] = []  # of the modules that ran, as they first were
         self._paths: dict[int, tuple[Module, dict[int, str]]] = {}
+        self._copies = _Copies()
 
     # Values and their names
 
@@ -155,10 +165,26 @@ class SymbolicGraph(Graph):
 
     def value_of(self, x: Array) -> Value:
         if not isinstance(x, Value):
-            return self.constant(_copied(x) if isinstance(x, np.ndarray) else to_host(x))
+            return self._constant_for(x) if isinstance(x, np.ndarray) else self.constant(to_host(x))
         if x.graph is not self:
             raise ValueError(f"{x} belongs to another graph")
         return x
+
+    def _constant_for(self, array: Array) -> Value:
+        """A copy, which serves again while the array, or a transpose of it, has the same bits: a tied weight."""
+        if not array.ndim:
+            return self.constant(array.copy())
+        order, owner = np.argsort(array.strides), array.base if isinstance(array.base, np.ndarray) else array
+        upright = array.transpose(order)
+        key = array.ctypes.data, upright.shape, upright.strides, array.dtype
+        if key in self._copies:
+            reference, value, its_order = self._copies[key]
+            if reference() is owner and _same_bits(value.content.transpose(its_order), upright):
+                axes = tuple(its_order[np.argsort(order)].tolist())
+                return value if list(axes) == sorted(axes) else self.apply(Transpose(axes), [value])
+        value, copies = self.constant(_copied(array)), self._copies
+        copies[key] = weakref.ref(owner, lambda _: copies.pop(key, None)), value, order
+        return value
 
     def apply(self, op: Op, inputs: Sequence[Array]) -> Any:
         values = [self.value_of(x) for x in inputs]
@@ -355,6 +381,10 @@ class SymbolicGraph(Graph):
 def _copied(array: Array) -> Array:
     """With the same order of axes and the same broadcasts, on which the bits of sums and products depend."""
     return np.broadcast_to(collapsed(array).copy("K"), array.shape) if 0 in array.strides else array.copy("K")
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return bool(collapsed(a).tobytes("F") == collapsed(b).tobytes("F"))
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:

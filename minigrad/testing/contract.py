@@ -262,7 +262,8 @@ class _Contract:
         except Unsavable as error:
             raise _Skip(str(error)) from None
         ops = [node.op for node in graph._form.nodes]
-        ops += [setting for op in ops for setting in op._settings if isinstance(setting, Op)]
+        for op in ops:  # which grows
+            ops.extend(setting for setting in op._settings if isinstance(setting, Op))
         loaded = Graph.load(io.BytesIO(file.getvalue()), ops=[type(op) for op in ops])
         for arrays, expected in self._examples(range(len(self._arrays)), first):
             self.rewind()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import dtypes
+from ...autograd.custom import NotTraceable
 from ...autograd.tensor import wrap
 from ...dtypes import bool_, float32, float64, int64
 from ...op import Fused, Op, Primitive, Spec
@@ -20,6 +21,7 @@ from ...ops.product import Affine, Matmul
 from ...ops.shape import Reshape
 from ...sizes import DynamicSizeError, Expression, Size, evaluate, names_in, written
 from ..form import Graph, Node, Value, as_tuple
+from ..inlining import body_of
 from ..passes import needed_nodes, value_of
 from . import arrays, elementwise, layers
 from .wires import Board, Body, NoForm, Wire, working_type
@@ -73,9 +75,10 @@ class Translation:
     def __init__(self, graph: Graph) -> None:
         self.board = Board(lambda size: self._computed(size.expression))
         self.wires: dict[Value, Wire] = {}
+        self.constants: dict[Value, Wire] = {}  # of a broadcast, what it repeats
         self.axes: dict[str, tuple[Wire, int]] = {}  # where each named size can be read
         self.faults: list[Wire] = []
-        self.facts = [written(node.op.holds) for node in graph.nodes if isinstance(node.op, Require)]
+        self.facts = _facts(graph)
         self.makers = {x: node for node in graph.nodes for x in node.outputs}
         self.users: dict[Value, list[Op | None]] = {}  # `None` stands for an output
 
@@ -87,15 +90,15 @@ class Translation:
                 self.axes.setdefault(size.expression, (wire, axis))
 
     def wire(self, value: Value) -> Wire:
-        if value not in self.wires:
-            content = np.asarray(value.content)
-            stored = collapsed(content) if content.size else content
-            wire = self.board.constant(stored)
-            wire.name = value.name
-            if stored.shape == content.shape:
-                return self.wires.setdefault(value, wire)
-            return wire.cast(working_type(wire.dtype))("Expand", content.shape).cast(wire.dtype)
-        return self.wires[value]
+        if value in self.wires:
+            return self.wires[value]
+        content = np.asarray(value.content)
+        if value not in self.constants:
+            self.constants[value] = self.board.constant(collapsed(content) if content.size else content)
+            self.constants[value].name = value.name
+        if (wire := self.constants[value]).content.shape == content.shape:
+            return wire
+        return wire.cast(working_type(wire.dtype))("Expand", content.shape).cast(wire.dtype)
 
     def operand(self, value: Value) -> Wire:
         wire = self.wire(value).cast(working_type(value.dtype))
@@ -124,14 +127,16 @@ class Translation:
     def _add(self, node: Node) -> None:
         try:
             results = self._results(node)
-        except NoForm:
-            raise NoForm(node) from None
+        except NoForm as error:
+            raise (error if node.op.inline else NoForm(node)) from None
         for value, wire in zip(node.outputs, results):
             self.bind(value, wire)
 
     def _results(self, node: Node) -> Sequence[Wire]:
         """Results at the end that nothing uses may be left out."""
         op, inputs, outputs = node
+        if op.inline:
+            return self._inlined(node)
         if not isinstance(op, Primitive) or not all(dtypes.kind(x.dtype) in "buif" for x in (*inputs, *outputs)):
             raise NoForm
         if op._name in _FAULTS:
@@ -151,6 +156,12 @@ class Translation:
         if isinstance(op, Fused):
             return self._traced(type(op).decompose, op, inputs, operands, count)
         raise NoForm
+
+    def _inlined(self, node: Node) -> list[Wire]:
+        body, operands = body_of(node)
+        self.wires.update(zip(body.inputs, map(self.wire, operands)))
+        self.facts += _facts(body)
+        return self.add_all(needed_nodes(body, _is_check), body.outputs)
 
     def _traced(
         self,
@@ -206,6 +217,10 @@ class Translation:
         )
 
 
+def _facts(graph: Graph) -> list[Expression]:
+    return [written(node.op.holds) for node in graph.nodes if isinstance(node.op, Require)]
+
+
 def _is_check(node: Node) -> bool:
     return isinstance(node.op, Primitive) and node.op._name in _FAULTS
 
@@ -217,11 +232,15 @@ def translated(graph: Graph) -> Body:
         translation.bind(value, wire)
     try:
         outputs = translation.add_all(needed_nodes(graph, _is_check), graph.outputs)
+    except NotTraceable as error:
+        raise NotImplementedError(f"to_onnx: {error}") from error
     except NoForm as error:
         op, operands, results = error.args[0]
         fix = "replace that value, or remove the outputs that need it"
         if op._name == "random_state":
             fix = "the graph draws random numbers; make the noise an input, or for dropout call model.eval() first"
+        elif not isinstance(op, Primitive) and operands:
+            fix = f"if its forward works on tensors, give its class inline = True; or {fix}"
         raise NotImplementedError(
             f"to_onnx: the op {op._name} has no ONNX form, where it gives {results[0]} from {list(operands)}; {fix}"
         ) from None
