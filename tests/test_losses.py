@@ -6,6 +6,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
+from jit_checks import eager, strict
 from numpy.testing import assert_allclose
 
 import minigrad as mg
@@ -259,6 +260,7 @@ def test_distances_are_pytorchs(arrays):
         (F.binary_cross_entropy_with_logits, [INF, -INF, -1e30], [[1, 0, 1]], 1e30 / 3, [0, 0, -1 / 3]),
         (F.binary_cross_entropy_with_logits, [30.0], [[1]], np.exp(-30), [-np.exp(-30)]),
         (F.binary_cross_entropy, [0.0, 1.0, 0.0, 1.0], [[1, 0, 0, 1]], 50, [0, 0, 0.25, -0.25]),
+        (F.binary_cross_entropy, [2.0**-120], [[1]], 120 * np.log(2), [-(2.0**120)]),
         (F.binary_cross_entropy, [2.0**-140], [[1]], 140 * np.log(2), [0]),
         (F.nll_loss, [[-INF, -1.0], [np.nan, 0.0]], [[1, -100]], 1, [[0, -1], [0, 0]]),
         (F.nll_loss, [[-1.0, -1.0]], [[-100]], 0, [[0, 0]]),
@@ -291,14 +293,53 @@ def test_float16_squares_do_not_overflow_before_the_mean():
     assert_allclose(F.mse_loss(x, mg.zeros_like(x)).numpy(), np.float16(1e4), strict=True)
 
 
+PAIRED = ["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "poisson_nll_loss", "hinge_embedding_loss"]
+
+
+@pytest.mark.parametrize("wrap", [eager, strict])
+@pytest.mark.parametrize("loss", [*[getattr(F, name) for name in PAIRED], partial(F.gaussian_nll_loss, var=1.0)])
+def test_shapes_that_would_compare_every_pair_are_refused(wrap, loss):
+    for shapes in ((3, 1), (3,)), ((3,), (3, 1)), ((3, 1), (1, 3)), ((2, 1, 4, 4), (2, 4, 4)):
+        with pytest.raises(ValueError, match="every pair; give them one shape"):
+            wrap(lambda x, y: loss(x, y))(*map(mg.ones, shapes))
+
+
+@pytest.mark.parametrize("wrap", [eager, strict])
+def test_one_side_may_be_shared(wrap):
+    for x, y in (A, B[0, 0]), (A, B[0]), (A[0], B), (A[0], B[:1]), (A[0, 0], B[0, :1]):
+        assert_allclose(wrap(F.mse_loss)(mg.tensor(x), mg.tensor(y)), np.mean((x - y) ** 2))
+    divergence = wrap(F.kl_div)(mg.tensor(A[0]), mg.tensor(P), reduction="batchmean")
+    assert_allclose(divergence, np.sum(P * (np.log(P) - A[0])) / len(P))
+
+
+@pytest.mark.parametrize("wrap", [eager, strict])
 @pytest.mark.parametrize(
-    "name",
-    ["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "poisson_nll_loss", "hinge_embedding_loss"],
+    ("loss", "inputs", "good", "bad"),
+    [
+        (F.cosine_embedding_loss, (A, B), SIGNS, [0, 2]),
+        (F.hinge_embedding_loss, (A[:, 0],), SIGNS * 1.0, [0, 0.5, np.nan]),
+        (F.hinge_embedding_loss, (A[:, 0],), np.ones(5, bool), [False]),
+        (F.hinge_embedding_loss, (A[:, 0],), np.ones(5, np.uint8), [0, 255]),
+        (F.margin_ranking_loss, (A[:, 0], B[:, 0]), SIGNS, [0]),
+        (F.binary_cross_entropy_with_logits, (A,), Q, [-1, 255]),
+        (F.cross_entropy, (A,), Q, [-1]),
+        (F.kl_div, (A,), Q, [-1]),
+        (F.poisson_nll_loss, (A,), Q, [-1]),
+    ],
 )
-def test_a_column_against_a_row_warns(name):
-    with pytest.warns(UserWarning, match=rf"{name}.*\(3, 1\).*\(3,\).*\(3, 3\)") as caught:
-        getattr(F, name)(mg.ones((3, 1)), mg.ones(3))
-    assert caught[0].filename == __file__
+def test_a_target_outside_its_domain_is_refused(wrap, loss, inputs, good, bad):
+    run, inputs = wrap(loss), [mg.tensor(x) for x in inputs]
+    run(*inputs, mg.tensor(good))
+    for value in bad:
+        target = good.copy()
+        target.flat[-1] = value
+        with pytest.raises(ValueError, match=f"{loss.__name__}: .*target.*, not {value}"):
+            run(*inputs, mg.tensor(target))
+
+
+def test_a_target_may_be_rounded_out_of_range_or_have_no_weight():
+    loss = F.binary_cross_entropy_with_logits([0.0, 0.0], [1 + 1e-6, -1], [1, 0], reduction="none")
+    assert_allclose(loss, [np.log(2), 0], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

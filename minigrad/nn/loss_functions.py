@@ -4,10 +4,11 @@ import math
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from .. import dtypes
 from ..autograd.public import public
 from ..dtypes import DType
-from ..errors import warn
 from ..op import Array, Shape
 from ..ops.arithmetic import abs, clip, maximum, minimum, square
 from ..ops.axes import as_integer, broadcast_shapes, broadcasts_to, one_axis
@@ -24,6 +25,8 @@ from ..sizes import Size, most
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
+_SLACK = 0.01  # by which rounding, even in bfloat16, may take a computed target out of its range
+
 
 def _floats(name: str, *values: Any) -> list[Any]:
     """The type of the result, then the values in a float type that is fit for sums."""
@@ -33,11 +36,20 @@ def _floats(name: str, *values: Any) -> list[Any]:
     return [dtype, *map(widen, operands)]
 
 
-def _check_target(name: str, shape: Shape, target: Array, *, may_be_shared: bool = False) -> None:
-    """Warns of the classic mistake, `(n, 1)` against `(n,)`. A target that `may_be_shared` can have fewer elements."""
-    if target.shape != shape and not (may_be_shared and (not shape or broadcasts_to(target.shape, shape))):
+def _check_target(name: str, shape: Shape, target: Array) -> None:
+    """One of the two may be repeated to fit the other. Repeating both, as for `(n, 1)` and `(n,)`, is a mistake."""
+    if target.shape != shape:
         both = broadcast_shapes(name, shape, target.shape)
-        warn(f"{name}: input {shape} and target {target.shape} differ and are broadcast to {both}; give them one shape")
+        if not any((1,) * (len(both) - len(each)) + each == both for each in (shape, target.shape)):
+            raise ValueError(
+                f"{name}: input {shape} and target {target.shape} would be broadcast to {both}, which compares "
+                "every pair; give them one shape, as with target.reshape(input.shape)"
+            )
+
+
+def _check_signs(name: str, target: Array) -> None:
+    message = f"{name}: each target must be 1 or -1, not {{}}; for labels of 0 and 1, pass 2 * target - 1"
+    Refuse(message)((target != 1) & (target != -1), target)
 
 
 def _times(weight: Array, x: Array) -> Array:
@@ -108,6 +120,9 @@ def cross_entropy(
             return cast(_mean_loss(ignore_index)(logits, target)[0], dtype)
     elif ignore_index >= 0:
         raise ValueError(f"cross_entropy: ignore_index={ignore_index} needs integer labels, not probabilities")
+    else:
+        message = "cross_entropy: a target of floats holds probabilities, not {}; give labels as integers"
+        Refuse(message)(target < -_SLACK, target)
 
     log_p = log_softmax(moveaxis(logits, 1, -1) if logits.ndim > 2 else logits)
     weight = _class_weights("cross_entropy", weight, log_p)
@@ -189,8 +204,8 @@ def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reducti
     message = f"{name}: the input and target must be from 0 to 1, not {{}}; for logits, use {name}_with_logits"
     for each in p, y:
         Refuse(message)((each < 0) | (each > 1), each)
-    # No infinity arises on the way, for `detect_anomaly` to find. The slope of a tiny `p` would overflow.
-    yes = where(p == 0, -100, log(where(p < 1e-30, detach(p) + (p == 0), p)))
+    # No infinity arises on the way, for `detect_anomaly` to find. The slope of a subnormal `p` would overflow.
+    yes = where(p == 0, -100, log(where(p < np.finfo(p.dtype).tiny, detach(p) + (p == 0), p)))
     no = where(p == 1, -100, log1p(where(p == 1, 0, -p)))
     losses = (y - 1) * maximum(no, -100) - y * maximum(yes, -100)
     return _reduced(name, _weighted(name, weight, losses), reduction, dtype)
@@ -207,6 +222,9 @@ def binary_cross_entropy_with_logits(
     """
     name = "binary_cross_entropy_with_logits"
     dtype, x, y = _binary(name, input, target)
+    is_outside = (y < -_SLACK) | (y > 1 + _SLACK)
+    message = f"{name}: a target must be from 0 to 1, not {{}}; rescale it, or to leave it out give it a weight of 0"
+    Refuse(message)(is_outside if weight is None else is_outside & (_element_weights(name, weight, y) != 0), y)
     is_positive = x > 0
     above, below = where(is_positive, x, 0), where(is_positive, 0, x)  # unlike `abs`, smooth in sum at 0
     tail = log1p(exp(below - above))
@@ -276,11 +294,13 @@ def kl_div(
     The divergence of each row, averaged over the batch, is `reduction="batchmean"`; `"mean"` averages the elements.
     """
     dtype, log_q, y = _floats("kl_div", input, target)
-    _check_target("kl_div", log_q.shape, y, may_be_shared=True)
+    _check_target("kl_div", log_q.shape, y)
+    if not log_target:
+        Refuse("kl_div: the target holds probabilities, not {}; for logarithms, pass log_target=True")(y < -_SLACK, y)
     p, log_p = (exp(y), y) if log_target else (y, log(where(y == 0, 1, y)))
     losses = _times(p, log_p - log_q)
     if reduction == "batchmean":
-        return cast(sum(losses) / most(math.prod(log_q.shape[:1]), 1), dtype)
+        return cast(sum(losses) / most(math.prod(losses.shape[:1]), 1), dtype)
     return _reduced("kl_div", losses, reduction, dtype)
 
 
@@ -296,7 +316,8 @@ def poisson_nll_loss(
 ) -> Array:
     """`rate - target * log(rate)`, with `input` the rate or its logarithm. `full` adds Stirling's `log(target!)`."""
     dtype, x, counts = _floats("poisson_nll_loss", input, target)
-    _check_target("poisson_nll_loss", x.shape, counts, may_be_shared=True)
+    _check_target("poisson_nll_loss", x.shape, counts)
+    Refuse("poisson_nll_loss: the target holds counts, which are 0 or more, not {}")(counts < -_SLACK, counts)
     rate, log_rate = (exp(x), x) if log_input else (x, log(x + eps))
     losses = rate - _times(counts, log_rate)
     if full:
@@ -314,7 +335,7 @@ def gaussian_nll_loss(
     """
     name = "gaussian_nll_loss"
     dtype, x, y, var = _floats(name, input, target, var)
-    _check_target(name, x.shape, y, may_be_shared=True)
+    _check_target(name, x.shape, y)
     if var.ndim and var.shape == x.shape[:-1]:
         var = var[..., None]
     if var.ndim not in (0, x.ndim) or not broadcasts_to(var.shape, x.shape):
@@ -366,6 +387,7 @@ def margin_ranking_loss(
     """`max(0, margin - target * (input1 - input2))`: a target of 1 wants `input1` higher, and -1 `input2`."""
     dtype, a, b, y = _floats("margin_ranking_loss", input1, input2, target)
     _check_alike("margin_ranking_loss", a, b, y)
+    _check_signs("margin_ranking_loss", y)
     return _reduced("margin_ranking_loss", _hinge(margin - y * (a - b)), reduction, dtype)
 
 
@@ -373,9 +395,9 @@ def margin_ranking_loss(
 def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduction: Reduction = "mean") -> Array:
     """The distance `input` where `target` is 1, and `max(0, margin - input)` where it is -1."""
     (dtype, x), y = _floats("hinge_embedding_loss", operand(input)), operand(target)
-    _check_target("hinge_embedding_loss", x.shape, y, may_be_shared=True)
-    losses = where(y == -1, 0, x) + where(y == 1, 0, _hinge(margin - x))
-    return _reduced("hinge_embedding_loss", losses, reduction, dtype)
+    _check_target("hinge_embedding_loss", x.shape, y)
+    _check_signs("hinge_embedding_loss", y)
+    return _reduced("hinge_embedding_loss", where(y == 1, x, _hinge(margin - x)), reduction, dtype)
 
 
 @public
@@ -388,8 +410,9 @@ def cosine_embedding_loss(
     if y.ndim > 1 or not a.ndim == b.ndim == y.ndim + 1:
         raise ValueError(f"{name}: the shapes must be (n, d), (n, d) and (n,), not {a.shape}, {b.shape} and {y.shape}")
     cosine = _cosine(name, a, b, -1, 1e-6)
-    _check_target(name, cosine.shape, y, may_be_shared=True)
-    return _reduced(name, where(y == 1, 1 - cosine, where(y == -1, _hinge(cosine - margin), 0)), reduction, dtype)
+    _check_target(name, cosine.shape, y)
+    _check_signs(name, y)
+    return _reduced(name, where(y == 1, 1 - cosine, _hinge(cosine - margin)), reduction, dtype)
 
 
 @public
