@@ -150,8 +150,33 @@ def test_a_norm_that_is_not_finite_can_raise(jit, bad):
 
 def test_clipping_nothing():
     assert nn.utils.clip_grad_norm_(nn.Linear(1, 1).parameters(), 1).item() == 0
-    with pytest.warns(UserWarning, match="used-up generator"):
-        nn.utils.clip_grad_norm_(nn.ReLU().parameters(), 1)
+    assert nn.utils.clip_grad_norm_([], 1).item() == 0
+
+
+@WAYS
+@pytest.mark.parametrize("clip", [nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_])
+@pytest.mark.parametrize("lazily", [nn.Module.parameters, lambda layer: filter(len, layer.parameters())])
+@pytest.mark.filterwarnings("ignore::minigrad.JitWarning")
+def test_a_used_up_generator_is_refused(jit, clip, lazily):
+    def step():
+        parameters = lazily(layer)
+        clip(parameters, 1)
+        clip(parameters, 1)
+
+    layer = nn.Linear(1, 1)
+    with pytest.raises(ValueError, match="used-up generator"):
+        jit(step)()
+
+
+@WAYS
+@pytest.mark.parametrize(("a", "b"), [(14, np.inf), (20, 20.1), (-np.inf, -80), (-2001, -2000), (9, 15)])
+def test_truncated_draws_far_from_the_mean(jit, a, b):
+    draws = mg.zeros(500, mg.float64)
+    mg.random.seed(0)
+    jit(lambda: nn.init.trunc_normal_(draws, 1, 2, a, b))()
+    shares = mg.random.default_rng(0).uniform(size=500, dtype=mg.float64).numpy()
+    law = stats.truncnorm((a - 1) / 2, (b - 1) / 2, 1, 2)
+    assert_allclose(draws, law.ppf(shares) if a > 0 else law.isf(shares), rtol=1e-10)
 
 
 @WAYS

@@ -4,6 +4,7 @@ Random ones draw from `generator`, by default the stream that `mg.random.seed` g
 """
 
 import math
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from .. import dtypes, linalg, random
 from ..autograd.mode import no_grad
 from ..autograd.tensor import Tensor
-from ..errors import warn
 from ..ops.elementwise import where
 from ..ops.special import erfinv
+from ..ops.transcendental import expm1, log, log1p
 from ..random import Generator
 
 __all__ = [
@@ -124,12 +125,32 @@ def trunc_normal_(
     shape = _shape("trunc_normal_", tensor)
     if not (a <= b and std > 0):
         raise ValueError(f"trunc_normal_: needs a <= b and std > 0, not a={a}, b={b} and std={std}")
-    if not a - 6 * std <= mean <= b + 6 * std:
-        warn(f"trunc_normal_: [{a}, {b}] is over 6 std from the mean, where the draws are coarse")
-    unit = std * math.sqrt(2)
-    low, high = math.erf((a - mean) / unit), math.erf((b - mean) / unit)
-    draws = _stream("trunc_normal_", tensor, generator).uniform(low, high, shape, dtype=dtypes.float64)
-    return _write(tensor, (erfinv(draws) * unit + mean).clip(a, b))
+    stream = _stream("trunc_normal_", tensor, generator)
+    if a - 6 * std <= mean <= b + 6 * std:
+        unit = std * math.sqrt(2)
+        low, high = math.erf((a - mean) / unit), math.erf((b - mean) / unit)
+        draws = erfinv(stream.uniform(low, high, shape, dtype=dtypes.float64)) * unit + mean
+    else:  # out here, `erf` has too few digits left
+        near, step = (a, std) if mean < a else (b, -std)
+        shares = stream.uniform(size=shape, dtype=dtypes.float64)
+        draws = near + step * _tail_quantiles(shares, (near - mean) / step, (b - a) / std)
+    return _write(tensor, draws.clip(a, b))
+
+
+def _tail_quantiles(shares: Tensor, start: float, width: float) -> Any:
+    """Of a standard normal cut to `width` from `start`, which is 6 or more; measured from `start`."""
+
+    def hazard(x: Any) -> Any:  # the density over the mass beyond `x`, by Laplace's continued fraction
+        return reduce(lambda rest, term: x + term / rest, range(16, 0, -1), x)
+
+    def decay(offset: Any) -> Any:  # minus the logarithm of the share of the tail that lies beyond `offset`
+        return offset * (start + offset / 2) + log(hazard(start + offset) / hazard(start))
+
+    wanted = -log1p(shares * expm1(-decay(Tensor(width, dtypes.float64))))
+    offsets = wanted / start
+    for _ in range(5):  # Newton's method
+        offsets = offsets - (decay(offsets) - wanted) / hazard(start + offsets)
+    return offsets
 
 
 def _fans(name: str, tensor: Tensor) -> dict[str, int]:

@@ -1,9 +1,8 @@
 """Working on all of a model's parameters or gradients at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import accumulate
-from types import GeneratorType
 from typing import Any
 
 from ... import dtypes
@@ -11,7 +10,6 @@ from ...autograd.creation import asarray, zeros
 from ...autograd.mode import TRACE, no_grad
 from ...autograd.tensor import Tensor
 from ...devices import DEVICE_ARRAYS
-from ...errors import warn
 from ...op import Array
 from ...ops.arithmetic import add, clip, minimum, sqrt, square
 from ...ops.checks import Refuse
@@ -31,8 +29,10 @@ def _listed(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     for each in tensors:
         if not isinstance(each, Tensor):
             raise TypeError(f"{name} takes tensors, such as model.parameters(), not a {type(each).__name__}")
-    if not tensors and isinstance(parameters, GeneratorType):
-        warn(f"{name} got an empty or used-up generator; call model.parameters() anew each time")
+    if not tensors and isinstance(parameters, Iterator):
+        raise ValueError(
+            f"{name} got an empty or used-up generator; call model.parameters() anew each time, or pass a list"
+        )
     return tensors
 
 
