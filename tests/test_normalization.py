@@ -109,6 +109,23 @@ def test_an_empty_or_refused_batch_leaves_the_statistics_alone():
     assert layer.eval()(mg.ones((1, 2, 1, 1))).shape == (1, 2, 1, 1)
 
 
+@pytest.mark.parametrize("wrap", [EAGER, JIT], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("name", "options"), [("BatchNorm1d", {}), ("BatchNorm1d", {"momentum": None}), ("InstanceNorm1d", TRACKING)]
+)
+def test_the_statistics_pass_over_a_batch_that_overflows(wrap, name, options):
+    ours, theirs = (getattr(library, name)(2, **options) for library in (nn, torch.nn))
+    step, rng = wrap(lambda x: ours(x).detach()), np.random.default_rng(0)
+    for bad in np.inf, None, np.nan, 1e30, None:  # the last is finite, but its square is not
+        x = rng.normal(1, 2, (3, 2, 4)).astype("float32")
+        if bad is None:
+            theirs(torch.tensor(x))
+        else:
+            x[1, 0, 2] = bad
+        step(mg.tensor(x))
+        assert_same_state(ours, theirs)
+
+
 def test_a_transform_through_batch_norm_in_training():
     layer, x = nn.BatchNorm1d(1, momentum=None), np.array([[1.0], [3.0]], "float32")
     mg.grad(lambda x: layer(x)[0, 0])(x)

@@ -15,7 +15,9 @@ from ..op import Array, Shape
 from ..ops import norms
 from ..ops.arithmetic import add, multiply
 from ..ops.axes import Axes, ShapeLike, as_integer, as_shape
+from ..ops.elementwise import where
 from ..ops.large import is_huge
+from ..ops.logic import isfinite
 from ..ops.norms import along_channels
 from ..ops.operands import cast, detach, operand, promote, widen
 from ..ops.pooled import real_floats
@@ -108,9 +110,19 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
 
 
 def _by_channel(
-    name: str, x: Array, axes: Sequence[int] | None, running: tuple[Any, Any], affine: Any, momentum: Any, eps: float
+    name: str,
+    x: Array,
+    axes: Sequence[int] | None,
+    running: tuple[Any, Any],
+    affine: Any,
+    momentum: Any,
+    eps: float,
+    seen: Tensor | None = None,
 ) -> Array:
-    """Normalize by the statistics over `axes` and update the running ones; or without `axes`, by the running ones."""
+    """Normalize by the statistics over `axes` and update the running ones; or without `axes`, by the running ones.
+
+    A batch that would leave inf or NaN in those is passed over. Any other adds 1 to `seen`.
+    """
     mean, variance, weight, bias = _fitting(
         name, x, x.shape[1:2], running_mean=running[0], running_var=running[1], weight=affine[0], bias=affine[1]
     )
@@ -123,12 +135,18 @@ def _by_channel(
     if mean is not None and not all(isinstance(each, Tensor) and dtypes.is_float(each.dtype) for each in running):
         raise TypeError(f"{name}: running_mean and running_var are updated, so they must be tensors of floats")
     out, _, new_mean, new_variance = _standardize(name, x, axes, eps)
+    is_taken: Array = True
     if mean is not None and x.size and not is_being_edited(x):
-        count = x.size // new_mean.size
+        count, moved = x.size // new_mean.size, []
         with no_grad():
             for old, new, share in zip(running, (new_mean, new_variance), (momentum, momentum * count / (count - 1))):
                 new = detach(new) if 0 in axes else detach(new).mean(0)
-                old[...] = (1 - momentum) * widen(old) + share * new.reshape(old.shape)
+                moved.append(cast((1 - momentum) * widen(old) + share * new.reshape(old.shape), old.dtype))
+            is_taken = (isfinite(moved[0]) & isfinite(moved[1])).all()
+            for old, new in zip(running, moved):
+                old[...] = where(is_taken, new, old)
+    if seen is not None and not is_being_edited(x):
+        seen += is_taken
     return _finished(out, x, weight, bias, by_channel=True)
 
 
@@ -146,7 +164,23 @@ def batch_norm(
     """`(x - mean) / sqrt(var + eps) * weight + bias` for each channel (axis 1), with the running statistics.
 
     In `training` it takes those of the batch, and moves the running ones, if given, toward them by `momentum`.
+    They pass over a batch that would make them inf or NaN.
     """
+    return counted_batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps, None)
+
+
+@public
+def counted_batch_norm(
+    input: Any,
+    mean: Any,
+    variance: Any,
+    weight: Any,
+    bias: Any,
+    training: bool,
+    momentum: float | Tensor,
+    eps: float,
+    seen: Tensor | None,
+) -> Any:
     x = operand(input)
     _need_axis("batch_norm", x, 1)
     if training and x.shape[0] * math.prod(x.shape[2:]) == 1:
@@ -155,7 +189,7 @@ def batch_norm(
             "use a larger batch, or eval()"
         )
     axes = (0, *range(2, x.ndim)) if training else None
-    return _by_channel("batch_norm", x, axes, (running_mean, running_var), (weight, bias), momentum, eps)
+    return _by_channel("batch_norm", x, axes, (mean, variance), (weight, bias), momentum, eps, seen)
 
 
 def need_several_positions(x: Array) -> None:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from .. import dtypes
 from ..autograd.creation import ones, zeros
-from ..autograd.tensor import Tensor, is_being_edited
+from ..autograd.tensor import Tensor
 from ..dtypes import DTypeLike
 from ..op import Array, Shape
 from ..ops.axes import ShapeLike, as_shape
@@ -13,7 +13,7 @@ from .building import add_parameters
 from .init import constant_
 from .module import Module, Parameter
 from .norm_functions import (
-    batch_norm,
+    counted_batch_norm,
     group_norm,
     group_size,
     instance_norm,
@@ -182,10 +182,8 @@ class _BatchNorm(_RunningNorm):
         momentum: float | Tensor = self.momentum or 0.0
         if self.momentum is None and seen is not None and mean is not None:
             momentum = 1 / (seen + 1).astype(dtypes.widened(mean.dtype))
-        out = batch_norm(x, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps)
-        if seen is not None and not is_being_edited(x):
-            seen += 1
-        return out
+        from_input = self.training or mean is None
+        return counted_batch_norm(x, mean, variance, self.weight, self.bias, from_input, momentum, self.eps, seen)
 
 
 class BatchNorm1d(_BatchNorm):
