@@ -1,6 +1,7 @@
 """Checks that test_distributed.py runs on several ranks, all in one launch."""
 
 import copy
+import itertools
 import os
 import sys
 
@@ -13,6 +14,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.data import DataLoader, TensorDataset
 from minigrad.distributed import all_reduce, average_gradients, broadcast_parameters, job, rank, world_size
+from minigrad.distributed.shares import Share
 
 RANK, SIZE = rank(), world_size()
 TRIANGLE = SIZE * (SIZE + 1) // 2
@@ -164,6 +166,42 @@ def check_uneven_shards_train_as_the_whole_batch():
         weights, exchanges = counted(trained, copy.deepcopy(model), loader, wrap, average_gradients)
         np.testing.assert_allclose(weights, expected, atol=1e-5)
         assert exchanges == 8 and len(set(WORLD.allgather(weights.tobytes()))) == 1
+
+
+def prefetched(loader):
+    batches = iter(loader)
+    ready = next(batches)
+    for batch in batches:
+        yield ready
+        ready = batch
+    yield ready
+
+
+def check_batches_out_of_step_with_their_averages():
+    w = mg.zeros((), requires_grad=True)
+
+    def step(x, weight=None):
+        w.grad = x.mean()
+        average_gradients([w], weight=weight)
+        return w.grad
+
+    def cycled(loader):
+        return itertools.islice(itertools.cycle(loader), 6)
+
+    data = mg.arange(5.0 * SIZE + 1) ** 2
+    means = [part.mean() for part in np.split(data.numpy(), [2 * SIZE, 4 * SIZE])] * 2
+    for run, fetch in itertools.product([step, mg.jit(step, strict=True)], [iter, list, prefetched, cycled]):
+        Share._may_be_kept = False
+        even, uneven = (DataLoader(each, 2 * SIZE, shard=True) for each in (data[: 4 * SIZE], data))
+        for loader, expected in (even, means[:2] * 3), (uneven, means):
+            try:
+                for x, mean in zip(fetch(loader), expected):
+                    assert run(x).item() == pytest.approx(mean)
+            except ValueError as error:
+                assert "pass weight=len(x)" in str(error) and loader is uneven and fetch is not iter
+                assert run(x, len(x)).item() == pytest.approx(mean)
+        if fetch is iter:  # each was averaged in its turn, so afterwards all ranks count alike
+            assert run(mg.full(1, float(RANK + 1))).item() == pytest.approx(TRIANGLE / SIZE)
 
 
 def check_sharded_loaders():

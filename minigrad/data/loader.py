@@ -117,8 +117,10 @@ class DataLoader:
     def _batches(self, epoch: _Epoch) -> Iterator[Any]:
         with Share() as share:
             for indices in self._indices(epoch):
-                own = share.take(indices) if self.shard else indices
+                own = share.part(indices) if self.shard else indices
                 batch = self._batch(own) if len(own) else emptied(*map(self._batch, (indices[[0]], indices[[0, 0]])))
+                if self.shard:
+                    share.give(batch, len(own), len(indices))
                 epoch.position += len(indices)
                 yield batch
         if self._epoch is epoch:

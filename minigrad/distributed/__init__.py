@@ -53,7 +53,8 @@ def average_gradients(parameters: Iterable[Tensor], *, weight: float | Tensor | 
     """Replace each `.grad` by its weighted mean over all ranks, in one exchange.
 
     `weight` is the number of terms in this rank's mean loss. By default it is the number of examples that a sharded
-    `DataLoader` has just given this rank; outside a loop over one, all ranks count alike.
+    `DataLoader` has just given this rank; outside a loop over one, all ranks count alike. If uneven
+    parts were kept, prefetched or accumulated, there is no telling, and `weight` must be given.
     A `.grad` of `None` counts as zero, and stays `None` only if no rank has one.
     """
     is_many = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)

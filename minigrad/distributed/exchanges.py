@@ -14,6 +14,8 @@ from ..op import Array, Shape
 from .job import Job
 from .shares import Share
 
+_UNKNOWN = -math.tau  # a weight that nobody gives. It is exchanged, so that all ranks raise together.
+
 
 def _described(arrays: Sequence[Array]) -> str:
     return _text(tuple([(x.dtype, x.shape) for x in arrays]))
@@ -58,10 +60,18 @@ class AverageGradients(Once):
     present: tuple[bool, ...]
 
     def forward(self, weight: Array, *grads: Array) -> tuple[Array, ...]:
-        weight = float(Share.spend() if weight is None else to_host(weight))
+        weight = Share.weight() if weight is None else to_host(weight)
+        weight = _UNKNOWN if weight is None else float(weight)
         weights = self.job.agree(f"calls average_gradients on {_described(grads)}", weight).tolist()
+        if _UNKNOWN in weights:
+            raise ValueError(
+                "average_gradients cannot tell how much each rank counts: a sharded DataLoader has divided batches "
+                "unevenly, and they were kept, prefetched or accumulated, not averaged one by one in its loop; pass "
+                "weight=len(x), the number of examples in this rank's mean loss"
+            )
         if not all(0 <= each < math.inf for each in weights):
             raise ValueError(f"average_gradients: weights must be finite and not negative, but are {weights}")
+        Share.note_average()
         *starts, end = accumulate([grad.size for grad in grads], initial=0)
         flat = np.zeros(end + len(grads), np.float64 if any(x.dtype.itemsize > 4 for x in grads) else np.float32)
         parts = [flat[start : start + grad.size].reshape(grad.shape) for start, grad in zip(starts, grads)]
