@@ -3,11 +3,12 @@
 import copy
 import pickle
 import pickletools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 
 import numpy as np
 import pytest
 import torch
+from jit_checks import eager, strict
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from stand_in import StandIn
@@ -229,6 +230,115 @@ def test_a_missing_bias_can_become_nothing_but_a_parameter(make):
         layer.bias = mg.ones(1, requires_grad=True)
     layer.register_parameter("bias", nn.Parameter([1.0]))
     assert list(layer.state_dict()) == ["weight", "bias"]
+
+
+@pytest.mark.parametrize("wrap", [eager, strict])
+def test_a_tied_weight_with_two_values_is_refused(wrap):
+    model, state = tangled(mg), tangled(mg).state_dict()
+    load = wrap(lambda state: model.load_state_dict(state, strict=False) and None)
+    weight = mg.tensor([[np.nan, 1, 2, 3]] * 4)
+    load(state | {"head.weight": weight, "body.2.weight": weight + 0})
+    with pytest.raises(ValueError, match=r"tied to 'body\.2\.weight', but has another value"):
+        load(state | {"head.weight": weight, "body.2.weight": weight + 1, "scale": mg.zeros(4)})
+    assert_array_equal(model.head.weight.numpy(), weight.numpy())
+    assert model.scale.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("left_out", [["head.weight"], ["body.2.weight"], ["again.weight", "body.0.bias"]])
+def test_a_tied_weight_needs_only_one_name(left_out):
+    model, source = tangled(mg), tangled(mg)
+    state = {key: x for key, x in source.state_dict().items() if key not in left_out}
+    assert model.load_state_dict(state) == ([], [])
+    assert values(model) == values(source)
+    with pytest.raises(ValueError, match=r"missing keys \['body.2.weight', 'head.weight'\]"):
+        model.load_state_dict({key: x for key, x in state.items() if key not in ("head.weight", "body.2.weight")})
+
+
+@pytest.mark.parametrize(("count", "expected"), [(None, 0), (np.array([7]), 7), (torch.tensor([7.0]), 7)])
+def test_the_count_of_batch_norm_may_be_missing_or_a_vector(count, expected):
+    model = nn.Sequential(nn.BatchNorm1d(1))
+    state = {f"0.{name}": [3.0] for name in ("weight", "bias", "running_mean", "running_var")}
+    model.load_state_dict(state if count is None else state | {"0.num_batches_tracked": count})
+    assert values(model) == state | {"0.num_batches_tracked": expected}
+
+
+def test_a_tied_buffer_of_a_low_bit_type_loads():
+    model = nn.Module()
+    model.register_buffer("a", mg.full(2, 3.0).astype(mg.intb2))
+    model.register_buffer("b", model.a)
+    model.load_state_dict({key: mg.ones(2).astype(mg.intb2) for key in "ab"})
+    assert model.b.astype(mg.float32).tolist() == [1, 1]
+
+
+def test_an_integer_that_a_buffer_cannot_hold_is_refused():
+    model = nn.Module()
+    model.register_buffer("small", mg.zeros(1, mg.uint8))
+    model.load_state_dict({"small": np.array([255])})
+    for value in 256, -1:
+        with pytest.raises(ValueError, match=f"holds {value}, which uint8 cannot"):
+            model.load_state_dict({"small": np.array([value])})
+
+
+def holding(blocks):
+    module = nn.Linear(1, 1)
+    module.blocks = blocks
+    return module
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Sequential(nn.Linear(1, 1)), lambda: nn.Parameter([1.0])])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda x: [x],
+        lambda x: (1, x),
+        lambda x: {x},
+        lambda x: defaultdict(list, a=[deque([x])]),
+        lambda x: [*[(0, "a")] * 20_000, (1, x), *range(20_000)],
+    ],
+)
+def test_a_member_in_a_plain_container_is_refused_unless_frozen(make, hold):
+    model = nn.Sequential(holding(hold(item := make())))
+    for call in model.parameters, model.state_dict, lambda: model.load_state_dict({}), strict(model.zero_grad):
+        with pytest.raises(TypeError, match=r"0\.blocks\[.*plain container.*ModuleList"):
+            call()
+    item.requires_grad_(False)
+    assert list(model.state_dict()) == list(dict(model.named_parameters())) == ["0.weight", "0.bias"]
+
+
+@pytest.mark.parametrize("clone", [lambda model: model, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_plain_list_may_refer_to_members_of_the_model(clone):
+    model = nn.Sequential(nn.Linear(1, 1), nn.Sequential(holding([])))
+    model[1][0].blocks += [model[0], model[0].bias, model, model[1][0].blocks]
+    model = clone(model)
+    assert (len(list(model.parameters())), len(model.state_dict())) == (4, 4)
+    assert (len(list(model[1][0].parameters())), len(model[1].state_dict())) == (2, 2)
+    with pytest.raises(TypeError, match="plain container"):
+        holding(list(model)).parameters()  # those are members of another model
+
+
+def test_a_big_list_of_data_is_read_only_where_it_has_grown():
+    reads = []
+
+    class Row(list):
+        def __iter__(self):
+            reads.append(self)
+            return super().__iter__()
+
+    model = holding({"rows": [Row(range(200)) for _ in range(100)]})
+    model.zero_grad()
+    model.blocks["rows"].append(Row())
+    model.zero_grad()
+    model.zero_grad()
+    assert len(reads) == 101
+    model.blocks["rows"].append(nn.Linear(1, 1))
+    with pytest.raises(TypeError, match=r"blocks\['rows'\]\[101\]"):
+        model.zero_grad()
+
+
+def test_eval_reaches_dropout_in_a_plain_list_but_not_a_frozen_teacher():
+    model = holding([nn.Dropout(), nn.Linear(1, 1).requires_grad_(False)]).eval()
+    assert [each.training for each in model.blocks] == [False, True]
+    assert model.train().blocks[0].training
 
 
 def test_a_lenient_load_reports_the_keys():

@@ -179,7 +179,7 @@ class Sequential(_List):
 
 
 class ModuleList(_List):
-    """A list of modules. In a plain list, their parameters would not be found.
+    """A list of modules. Unlike those in a plain list, they are trained and saved.
 
     >>> nn.ModuleList(nn.Linear(2, 2) for _ in range(3))
     ModuleList(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from .. import dtypes
 from ..autograd.gradients import clear_gradients
@@ -12,8 +13,12 @@ from ..devices import as_device
 from ..dtypes import DTypeLike, as_dtype
 from .hooks import Hook, RemovableHandle, add_hook, call_with_hooks
 from .loading import IncompatibleKeys, load_tensors
+from .unregistered import CONTAINERS, held, may_hold
 
 R = TypeVar("R", covariant=True)
+
+_TABLES = {"_buffers", "_vacant", "_hooks"}
+_PARENTS: WeakValueDictionary[int, "Module"] = WeakValueDictionary()  # by id, each module that may have children
 
 
 class Parameter(Tensor):
@@ -119,6 +124,15 @@ class Module:
         elif name in self._buffers:
             _check_kind(name, value, Tensor)
         object.__setattr__(self, name, value)
+        if new is Module:
+            _PARENTS[id(self)] = self
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        self.__dict__.update(attributes or {})
+        for name, value in slots.items():
+            setattr(self, name, value)
+        _PARENTS[id(self)] = self
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -217,7 +231,9 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters, with their dotted paths. A tied one comes once, unless `remove_duplicate` is false."""
-        return self._named(lambda module: module._members(Parameter), prefix, recurse, remove_duplicate)
+        modules = self._walk(prefix, recurse, remove_duplicate)
+        self._refuse_unregistered(modules)
+        return _named(modules, _own_parameters, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters, each once: its own as they were assigned, then if `recurse` those of the modules inside."""
@@ -227,21 +243,17 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers, with their dotted paths."""
-        return self._named(Module._own_buffers, prefix, recurse, remove_duplicate)
+        return _named(self._walk(prefix, recurse, remove_duplicate), Module._own_buffers, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers, each once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _named(
-        self, own: Callable[["Module"], list[tuple[str, Any]]], prefix: str, recurse: bool, remove_duplicate: bool
-    ) -> Iterator[tuple[str, Any]]:
-        modules = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
-        named = ((_dotted(path, name), each) for path, module in modules for name, each in own(module))
-        return _distinct(named) if remove_duplicate else named
+    def _walk(self, prefix: str, recurse: bool, remove_duplicate: bool) -> list[tuple[str, "Module"]]:
+        return list(self.named_modules(None, prefix, remove_duplicate)) if recurse else [(prefix, self)]
 
-    def _members(self, kind: type) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in self.__dict__.items() if isinstance(value, kind)]
+    def _members(self, kind: type | tuple[type, ...]) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in self.__dict__.copy().items() if isinstance(value, kind)]
 
     def _places(self, kind: type) -> dict[str, Any]:
         """The members of a kind, with those that are `None`."""
@@ -253,6 +265,45 @@ class Module:
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         return [(name, value) for name, value in self._members(Tensor) if name in self._buffers]
 
+    def _held(self, afresh: bool = False) -> list[tuple[str, Any]]:
+        """The modules and parameters in plain lists, dicts and the like, with their paths."""
+        plain = {name: each for name, each in self._members(CONTAINERS) if name not in _TABLES and may_hold(each)}
+        return held(self, plain, (Module, Parameter), afresh=afresh) if plain else []
+
+    def _refuse_unregistered(self, modules: Iterable[tuple[str, "Module"]], afresh: bool = False) -> None:
+        """Raise if any of these holds a parameter that needs training and is no member of the model around this one."""
+        pending = [(_dotted(path, name), each) for path, module in modules for name, each in module._held(afresh)]
+        known: set[object] = set()
+        wholes = self._wholes()
+        for path, item in pending:
+            if isinstance(item, Module):
+                if item not in known:
+                    known.add(item)
+                    members = item._members((Module, Parameter)) + item._held(afresh)
+                    pending += [(path, each) for _, each in members]
+            elif item.requires_grad:
+                while item not in known:
+                    if (whole := next(wholes, None)) is None:
+                        raise TypeError(
+                            f"{path} is in a plain container, so this {type(self).__name__} would neither train nor "
+                            "save it; use an nn.ModuleList, ModuleDict, ParameterList or ParameterDict, or else "
+                            "freeze it with requires_grad_(False)"
+                        )
+                    known.update(each for _, each in _named(whole.named_modules(), _own_parameters, False))
+
+    def _wholes(self) -> Iterator["Module"]:
+        """This module, and then each that it is part of, from the inside out."""
+        yield self
+        parents: dict[int, list[Module]] = {}
+        for reference in _PARENTS.valuerefs():
+            if (parent := reference()) is not None:
+                for _, child in parent._members(Module):
+                    parents.setdefault(id(child), []).append(parent)
+        wholes = parents.pop(id(self), [])
+        for whole in wholes:
+            yield whole
+            wholes += parents.pop(id(whole), [])
+
     # Changing
 
     def train(self, mode: bool = True) -> Self:
@@ -262,6 +313,10 @@ class Module:
         self.training = mode
         for child in self.children():
             child.train(mode)
+        for _, each in self._held():  # with no parameters, as dropout has none, nothing else would give it away
+            if isinstance(each, Module) and not any(map(_own_parameters, each.modules())):
+                for module in each.modules():
+                    module.training = mode
         return self
 
     def eval(self) -> Self:
@@ -334,6 +389,7 @@ class Module:
         for method in "get_extra_state", "_save_to_state_dict":
             if hasattr(self, method):
                 raise NotImplementedError(f"{type(self).__name__}.{method} is not supported; keep the state in buffers")
+        self._refuse_unregistered([(prefix.rstrip("."), self)], afresh=True)
         state: dict[str, Tensor] = {prefix + name: Snapshot(tensor) for name, tensor in self._own_state()}
         for name, child in self._members(Module):
             state |= child.state_dict(prefix=f"{prefix}{name}.")
@@ -341,7 +397,9 @@ class Module:
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take the values of `state_dict`: tensors, arrays or PyTorch's. If anything does not fit, nothing changes."""
-        own = dict(self._named(Module._own_state, "", recurse=True, remove_duplicate=False))
+        modules = self._walk("", recurse=True, remove_duplicate=False)
+        self._refuse_unregistered(modules)
+        own = dict(_named(modules, Module._own_state, remove_duplicate=False))
         return load_tensors(type(self).__name__, own, state_dict, strict)
 
     def extra_repr(self) -> str:
@@ -359,6 +417,10 @@ class Module:
         return f"{type(self).__name__}(\n  {body}\n)"
 
 
+def _own_parameters(module: Module) -> list[tuple[str, Parameter]]:
+    return module._members(Parameter)
+
+
 def _kind_of(value: object) -> type | None:
     return Parameter if isinstance(value, Parameter) else Module if isinstance(value, Module) else None
 
@@ -370,6 +432,13 @@ def _check_kind(name: str, value: object, kind: type) -> None:
 
 def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _named(
+    modules: Iterable[tuple[str, Module]], own: Callable[[Module], list[tuple[str, Any]]], remove_duplicate: bool
+) -> Iterator[tuple[str, Any]]:
+    named = ((_dotted(path, name), each) for path, module in modules for name, each in own(module))
+    return _distinct(named) if remove_duplicate else named
 
 
 def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
