@@ -603,3 +603,24 @@ def test_a_value_that_was_folded_away_comes_back_under_a_free_name():
     graph.add_output("before_norm", before_norm)
     names = [x.name for x in graph.find()]
     assert len(set(names)) == len(names)
+
+
+def test_a_branch_on_a_dynamic_size_is_refused_outside_a_trace_too():
+    x = mg.Graph().input("x", ["batch", 3])
+    assert x.shape == ("batch", 3) == (x + 1).shape
+    for branch in lambda n: 2 if n == 1 else 3, lambda n: 2 if n != 1 else 3:
+        with pytest.raises(TypeError, match="not known until the graph runs"):
+            branch(x.shape[0])
+
+
+def test_a_generator_whose_draws_would_repeat_is_refused():
+    def seeded(x):
+        generator.seed(1)
+        return x + generator.normal(size=2)
+
+    generator = mg.random.Generator(0)
+    with pytest.raises(TypeError, match="repeat those numbers"):
+        mg.Graph.trace(lambda x: x + generator.normal(size=2), mg.ones(2))
+    assert generator.normal(size=2).tolist() == mg.random.Generator(0).normal(size=2).tolist()
+    for function in seeded, lambda x: x + mg.random.Generator(1).normal(size=2):
+        assert mg.Graph.trace(function, mg.ones(2)).run([1, 1])["output"].tolist() == function(mg.ones(2)).tolist()

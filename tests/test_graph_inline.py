@@ -89,9 +89,26 @@ def test_saved_compiled_and_exported(name, is_dynamic):
 
 def test_a_compiled_graph_follows_the_settings():
     op, x = Softplus(), normal(2, 3)
-    compiled = mg.jit(mg.Graph.trace(mg.vmap(op), x))
+    compiled = mg.jit(mg.Graph.trace(op, x))
     for op.beta in 2.0, 5.0:
         assert_allclose(compiled(x)["output"], np.log1p(np.exp(op.beta * x)) / op.beta, atol=1e-6)
+
+
+@pytest.mark.parametrize("mapper", [lambda op: op, mg.vmap])
+def test_each_application_keeps_its_settings(mapper):
+    def function(x):
+        total = 0
+        for op.beta in 2.0, 5.0:
+            total += mapper(op)(x)
+        op.beta = 1.0
+        return total
+
+    op, x, edited = Softplus(), normal(3), mg.Graph()
+    edited.add_output("output", function(edited.input("x", [3])))
+    for graph in mg.Graph.trace(function, x), edited:
+        assert_allclose(graph.run(x)["output"], sum(np.log1p(np.exp(k * x)) / k for k in (2, 5)), rtol=1e-5)
+    slope = mg.grad(lambda x: function(x).sum())(mg.tensor(x))
+    assert_allclose(slope.numpy(), special.expit(2 * x) + special.expit(5 * x), rtol=1e-5)
 
 
 def test_backward_still_defines_the_gradient_of_a_loaded_graph():

@@ -228,6 +228,15 @@ def test_checks_still_fail():
         session.run(None, {"x": np.array([-1])})
 
 
+def test_axes_that_share_a_name_must_be_equal():
+    graph = mg.Graph()
+    graph.add_output("y", graph.input("a", ["n"]) + graph.input("b", ["n"]))
+    session, ones = exported(graph), np.ones(3, "float32")
+    assert_agrees(session, [ones, ones], mg.full(3, 2.0))
+    with pytest.raises(Exception, match="check_of_sizes_and_values"):
+        session.run(None, {"a": ones[:1], "b": ones})
+
+
 def test_names_and_dynamic_axes_are_kept():
     graph = mg.Graph()
     x, unused = graph.input("x: 0\n", ["batch", 3]), graph.input("constant", [None], "int8")

@@ -5,6 +5,7 @@ Ops are turned into ops on all examples, so the tape and the tracer only ever se
 
 import functools
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 from .. import tree
@@ -29,8 +30,8 @@ class _Batching(Level):
         if isinstance(op, Fused) and not op.batch:
             return op.decompose(*inputs)
         inner = [x._data.examples if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
-        if op.inline:
-            out = Mapped(op, tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
+        if op.inline:  # a copy, since its settings may be assigned before the backward pass
+            out = Mapped(copy(op), tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
             return tree.map_leaves(self.wrap, out)
         if isinstance(op, Primitive):
             op.infer(*inputs)  # so that an error names the shapes that the user's code sees

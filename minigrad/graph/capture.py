@@ -11,7 +11,7 @@ from .. import random, tree
 from ..autograd.mode import RECORDING, TRACE, no_grad
 from ..autograd.tensor import Tensor, wrap
 from ..devices import to_host
-from ..dtypes import is_float
+from ..dtypes import is_float, uint64
 from ..errors import user_line
 from ..op import Array, Op, Primitive, Spec
 from ..ops.axes import one_axis
@@ -85,6 +85,16 @@ class _Capture(Tracer):
             self._unrecorded |= {x: None for x in as_tuple(out) if isinstance(x, Value) and is_float(x.dtype)}
         return out
 
+    def check_generators(self) -> None:
+        """Only the position of `mg.random` moves from run to run."""
+        moved = {x for tensor, x in self._read.items() if x.is_constant and self.held[tensor].written}
+        starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, random.Draws)]
+        if not moved.isdisjoint([x for node in self.graph.ancestors(starts) for x in node.inputs if x.dtype == uint64]):
+            self.refuse(
+                "it draws from a Generator that was made outside it, and each run would repeat those numbers; "
+                "draw from mg.random, or pass the numbers as an input"
+            )
+
     def escape(self, tensor: Tensor, how: str) -> None:
         """A symbolic tensor refuses by itself."""
 
@@ -121,6 +131,7 @@ def capture(
                 results = _named_leaves("output", result)
                 graph.outputs = [graph.value_of(_content(x)) for _, x in results]
                 graph.output_names = _checked("output", output_names, [name for name, _ in results])
+                tracer.check_generators()
                 if (last := random._default._position._data) is not state:
                     graph.apply(SetRandomState(), (last,))
             finally:

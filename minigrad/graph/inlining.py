@@ -14,7 +14,7 @@ from ..autograd.inline import forward_on_tensors
 from ..autograd.mode import TRACE, Trace, holding, no_grad
 from ..autograd.tensor import Tensor, wrap
 from ..op import Op, Spec
-from ..sizes import DynamicSizeError, Size, written
+from ..sizes import Size, written
 from .form import Graph, Node, Value, as_tuple, names_in_shapes
 from .symbolic import SymbolicGraph
 
@@ -24,11 +24,6 @@ _numbers = itertools.count()
 class _Body(SymbolicGraph):
     def new_size(self, wanted: str) -> Size:
         return super().new_size(f"inline {next(_numbers)}")  # none of the outer graph's names
-
-    def decide(self, condition: Size, *, by_user: bool) -> bool:
-        if by_user:
-            raise DynamicSizeError(f"it depends on whether {condition}, which is not known until the graph runs")
-        return super().decide(condition, by_user=False)
 
 
 class _WithoutEffects(Trace):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.custom import as_applied
 from ..autograd.tensor import Tensor, wrap
 from ..devices import to_host
 from ..dtypes import as_dtype
@@ -54,6 +55,7 @@ class SymbolicGraph(Graph):
         self.attributes: list[tuple[Module, dict[str, Any]]] = []  # of the modules that ran, as they first were
         self._paths: dict[int, tuple[Module, dict[int, str]]] = {}
         self._copies = _Copies()
+        self._applied: dict[Value, Any] = {}  # the settings that a user's op had, until its node is in the graph
 
     # Values and their names
 
@@ -71,6 +73,9 @@ class SymbolicGraph(Graph):
 
     def take_stock(self) -> None:
         """Catch up with nodes and values that were put in directly."""
+        for at, node in enumerate(self.nodes):
+            if node.outputs[0] in self._applied:
+                self.nodes[at] = node._replace(op=_with_settings(node.op, self._applied.pop(node.outputs[0])))
         self.makers = {x: node for x, node in self.makers.items() if not x.is_constant}
         self.makers |= {x: node for node in self.nodes for x in node.outputs}
         values = self.values()
@@ -198,6 +203,8 @@ class SymbolicGraph(Graph):
         outputs = tuple([self._result(op, spec) for spec in as_tuple(specs)])
         node = Node(op, tuple(values), outputs)
         self.makers |= dict.fromkeys(outputs, node)
+        if not isinstance(op, Primitive):
+            self._applied[outputs[0]] = _settings_of(op)
         if not self.is_drafting:
             self.nodes.append(node)
         elif self._assumed and not isinstance(op, Require):
@@ -337,8 +344,6 @@ class SymbolicGraph(Graph):
         if is_match and not by_user and not self._matches(condition):
             return False  # where minigrad asks, "no" leads to an error or to the general case, which need no check
         if by_user and self.choices is None:
-            if symbol == "==":
-                return False
             raise DynamicSizeError(f"whether {condition} at {user_line()} is not known until the graph runs")
         if self.choices is not None and key in self.choices:
             answer = self.choices[key][0]
@@ -376,6 +381,15 @@ class SymbolicGraph(Graph):
         op = self.makers[self._assumed[condition][0]].op
         assert isinstance(op, Require)
         op.message += f", or else: {type(error).__name__}: {error}".rstrip(": ")
+
+
+def _settings_of(op: Op) -> list[tuple[Any, Any]]:
+    """Each setting, and if that is an op too, its own."""
+    return [(x, _settings_of(x) if isinstance(x, Op) else None) for x in op._settings]
+
+
+def _with_settings(op: Op, settings: list[tuple[Any, Any]]) -> Op:
+    return as_applied(op, tuple([x if inner is None else _with_settings(x, inner) for x, inner in settings]))
 
 
 def _copied(array: Array) -> Array:

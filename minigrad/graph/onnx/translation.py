@@ -89,6 +89,12 @@ class Translation:
             if type(size) is Size and type(size.expression) is str:
                 self.axes.setdefault(size.expression, (wire, axis))
 
+    def check_sizes(self, value: Value, wire: Wire) -> None:
+        """ONNX Runtime does not compare the axes of inputs that share a name."""
+        for axis, size in enumerate[Any](value.shape):
+            if type(size) is Size and self.axes.get(size.expression) != (wire, axis):
+                self.faults.append(~wire.length(axis).equals(self._computed(size.expression)))
+
     def wire(self, value: Value) -> Wire:
         if value in self.wires:
             return self.wires[value]
@@ -230,6 +236,7 @@ def translated(graph: Graph) -> Body:
     inputs = [Wire(translation.board, x.dtype) for x in graph.inputs]
     for value, wire in zip(graph.inputs, inputs):
         translation.bind(value, wire)
+        translation.check_sizes(value, wire)
     try:
         outputs = translation.add_all(needed_nodes(graph, _is_check), graph.outputs)
     except NotTraceable as error:
