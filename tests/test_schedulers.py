@@ -2,7 +2,9 @@
 
 import copy
 import io
+import itertools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -56,7 +58,7 @@ SCHEDULES = {
     ),
     "sequential restarts": lambda s, o: s.SequentialLR(o, [s.ConstantLR(o), s.CosineAnnealingWarmRestarts(o, 7)], [4]),
     "chain": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 30), s.ExponentialLR(o, 0.9)]),
-    "chain by hand": lambda s, o: [s.LinearLR(o, total_iters=30), s.CosineAnnealingLR(o, 40), s.StepLR(o, 4, 0.7)],
+    "chain by hand": lambda s, o: [s.LinearLR(o, total_iters=30), s.CosineAnnealingLR(o, 50), s.StepLR(o, 4, 0.7)],
 }
 every_schedule = pytest.mark.parametrize("name", SCHEDULES)
 
@@ -179,6 +181,9 @@ def test_a_failed_load_changes_nothing(damage, message):
         (lambda s, o: s.OneCycleLR(o, [0.1], 10), "max_lr has 1 entries"),
         (lambda s, o: s.OneCycleLR(o, 0.1, 10), "cycle_momentum=False"),
         (lambda s, o: s.OneCycleLR(o, 0.1, 10, cycle_momentum=False).step(11), "total_steps is 10"),
+        (lambda s, o: s.OneCycleLR(o, 0.1, 10, div_factor=0), "div_factor"),
+        (lambda s, o: s.OneCycleLR(optimizer_of(mg), 0.1, 10, max_momentum=1), "below 1"),
+        (lambda s, o: s.ReduceLROnPlateau(o, factor=-0.5), "at least 0"),
         (lambda s, o: s.SequentialLR(o, [s.ConstantLR(o)], [3]), "0 milestones"),
         (lambda s, o: s.SequentialLR(o, [s.ReduceLROnPlateau(o)], []), "metric"),
         (lambda s, o: s.ChainedScheduler([s.ConstantLR(o), s.ConstantLR(optimizer_of(mg))]), "another optimizer"),
@@ -231,3 +236,196 @@ def test_jit_notices_the_last_rate():
     for _ in range(3):
         assert scaled(mg.tensor(1.0)).item() == pytest.approx(scheduler.get_last_lr()[0])
         scheduler.step()
+
+
+# Where PyTorch is wrong, the rates are derived by hand.
+
+
+class Halving(lr_scheduler.LRScheduler):
+    def get_lr(self):
+        return [group["lr"] / (2 if self.last_epoch else 1) for group in self.optimizer.param_groups]
+
+
+class Harmonic(lr_scheduler.StepLR):
+    def get_lr(self):
+        return [base / self._step_count for base in self.base_lrs]
+
+
+def wave(progress):
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def sequence(o, **resume):
+    s = lr_scheduler
+    chain = s.ChainedScheduler([s.LambdaLR(o, Decay(0.9)), s.StepLR(o, 2, 0.5)])
+    return s.SequentialLR(o, [s.ConstantLR(o, 0.1, 2), s.ExponentialLR(o, 0.5), chain], [2, 6], **resume)
+
+
+def kind(name, *arguments, **settings):
+    return lambda o, **resume: getattr(lr_scheduler, name)(o, *arguments, **settings, **resume)
+
+
+# How to make each, and its factor at an epoch.
+FACTORS = {
+    "step": (kind("StepLR", 2, 0.5), lambda e: 0.5 ** (e // 2)),
+    "fractional step": (kind("StepLR", 2.5, 0.5), lambda e: 0.5 ** (e // 2.5)),
+    "multi-step": (kind("MultiStepLR", [3, 4], 0.3), lambda e: 0.3 ** ((e >= 3) + (e >= 4))),
+    "exponential": (kind("ExponentialLR", 0.7), lambda e: 0.7**e),
+    "constant": (kind("ConstantLR", 0.2, 3.5), lambda e: 0.2 if e < 3.5 else 1),
+    "zero": (kind("ConstantLR", 0, 4), lambda e: e >= 4),
+    "linear": (kind("LinearLR", 0.1, 1, 4.5), lambda e: 0.1 + 0.9 * min(e / 4.5, 1)),
+    "cosine": (kind("CosineAnnealingLR", 5), lambda e: wave(e / 5)),
+    "restarts": (kind("CosineAnnealingWarmRestarts", 4), lambda e: wave(e % 4 / 4)),
+    "warm-up from 0": (kind("LambdaLR", lambda e: min(e / 3, 1)), lambda e: min(e / 3, 1)),
+    "lambda": (kind("LambdaLR", lambda e: 1 / (2 + e)), lambda e: 1 / (2 + e)),
+    "one cycle": (
+        kind("OneCycleLR", 2, 12, None, None, 0.25, "linear", False, div_factor=2, final_div_factor=2),
+        lambda e: np.interp(e, [0, 2, 11], [1, 2, 0.5]),
+    ),
+    "relative subclass": (Halving, lambda e: 0.5**e),
+    "absolute subclass": (lambda o, **resume: Harmonic(o, 1, **resume), lambda e: 1 / (1 + e)),
+    "sequential": (
+        sequence,
+        lambda e: 0.1 if e < 2 else 0.5 ** (e - 2) if e < 6 else 0.9 ** (e - 6) / 2 ** (e // 2 - 3),
+    ),
+}
+ALONE_AND_PAIRED = [(name,) for name in FACTORS] + list(itertools.permutations(FACTORS, 2))
+
+
+def sgd(lr=1.0):
+    return mg.optim.SGD([mg.nn.Parameter(0.0)], lr=lr)
+
+
+def rates_of(optimizer, schedulers, count):
+    """The rate before each of `count` steps."""
+    rates = []
+    for _ in range(count):
+        rates.append(optimizer.param_groups[0]["lr"])
+        for each in schedulers:
+            each.step(*[1.0] * isinstance(each, lr_scheduler.ReduceLROnPlateau))
+    return rates
+
+
+def made(names, optimizer, **resume):
+    return [FACTORS[name][0](optimizer, **resume) for name in names]
+
+
+def assert_product(rates, names, first=0):
+    expected = [math.prod(FACTORS[name][1](e) for name in names) for e in range(first, first + len(rates))]
+    assert_allclose(rates, expected, rtol=1e-9, atol=1e-15, err_msg=f"{names} from epoch {first}")
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_the_effects_of_schedulers_multiply(chained):
+    for names in [
+        *ALONE_AND_PAIRED,
+        *itertools.combinations(FACTORS, 3),
+        *[(name, name) for name in FACTORS] * chained,
+    ]:
+        schedulers = made(names, optimizer := sgd())
+        schedulers = [lr_scheduler.ChainedScheduler(schedulers)] if chained else schedulers
+        assert_product(rates_of(optimizer, schedulers, 11), names)
+
+
+@pytest.mark.parametrize("stop", [1, 2, 4, 5, 6, 8])
+@pytest.mark.parametrize("saved_early", [False, True], ids=["after the scheduler's step", "before it"])
+def test_last_epoch_gives_the_rates_of_the_unbroken_run(stop, saved_early):
+    for names in ALONE_AND_PAIRED:
+        rates_of(first := sgd(), made(names, first), stop - saved_early)
+        _unused = made(names, optimizer := sgd(7.0))
+        optimizer.load_state_dict(first.state_dict())
+        assert_product(rates_of(optimizer, made(names, optimizer, last_epoch=stop - 1), 11 - stop), names, stop)
+
+
+@pytest.mark.parametrize("stop", [0, 3, 5, 7])
+def test_shared_schedulers_resume_exactly_from_state_dicts_and_copies(stop):
+    for names in ALONE_AND_PAIRED:
+        schedulers = made(names, first := sgd())
+        rates_of(first, schedulers, stop)
+        saved, copies = [each.state_dict() for each in (first, *schedulers)], copy.deepcopy((first, schedulers))
+        expected = rates_of(first, schedulers, 11 - stop)
+        (optimizer := sgd()).load_state_dict(saved[0])
+        resumed = []
+        for name, state in zip(names, saved[1:]):  # each is loaded before the next is made
+            resumed += made([name], optimizer)
+            resumed[-1].load_state_dict(state)
+        assert rates_of(optimizer, resumed, 11 - stop) == rates_of(*copies, 11 - stop) == expected, names
+
+
+def test_last_epoch_keeps_a_rate_that_was_changed_by_hand():
+    for name in ("step", "cosine", "sequential", "relative subclass"):
+        schedulers = made([name], first := sgd())
+        rates_of(first, schedulers, 4)
+        first.param_groups[0]["lr"] *= 0.3
+        (optimizer := sgd()).load_state_dict(first.state_dict())
+        assert rates_of(optimizer, made([name], optimizer, last_epoch=3), 4) == rates_of(first, schedulers, 4)
+
+
+def test_a_plateau_shares_an_optimizer_with_a_warm_up():
+    optimizer = sgd()
+    plateau = lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
+    rates = rates_of(optimizer, [*made(["warm-up from 0"], optimizer), plateau], 7)
+    assert_allclose(rates, [0, 1 / 3, 2 / 3, 0.5, 0.5, 0.25, 0.25])
+
+
+def test_a_warm_up_does_not_overshoot_a_cosine_with_a_floor():
+    optimizer = sgd()
+    schedulers = [lr_scheduler.LinearLR(optimizer, 1e-8, 1, 2), lr_scheduler.CosineAnnealingLR(optimizer, 4, 0.1)]
+    assert_allclose(rates_of(optimizer, schedulers[::-1], 5)[2:], [0.1 + 0.9 * wave(e / 4) for e in (2, 3, 4)])
+
+
+def test_a_scheduler_that_is_replaced_has_no_say():
+    for name in ("lambda", "restarts", "sequential"):
+        finished = made(["step"], optimizer := sgd())
+        rates_of(optimizer, finished, 4)
+        _unused = made([name], optimizer)
+        assert_product(rates_of(optimizer, made([name], optimizer), 8), [name])
+    made(["constant"], optimizer := sgd())
+    assert_product(rates_of(optimizer, made(["lambda"], optimizer), 8), ["lambda"])
+
+
+def test_a_users_scheduler_combines_those_that_it_holds_itself():
+    class Halved(lr_scheduler.LRScheduler):
+        def __init__(self, inner):
+            self.inner = inner
+            super().__init__(inner.optimizer)
+
+        def get_lr(self):
+            self.inner.step(self.last_epoch)
+            return [rate / 2 for rate in self.inner.get_last_lr()]
+
+    schedulers = [Halved(*made(["restarts"], optimizer := sgd()))]
+    assert_product(2 * np.array(rates_of(optimizer, schedulers, 8)), ["restarts"])
+
+
+def test_a_factor_of_zero_gives_back_the_rate_that_it_found():
+    rates_of(optimizer := sgd(), finished := made(["step"], optimizer), 4)
+    optimizer.param_groups[0]["lr"] *= 3
+    schedulers = made(["zero"], optimizer)
+    finished.clear()
+    assert rates_of(optimizer, schedulers, 6) == [0, 0, 0, 0, 0.75, 0.75]
+
+
+def test_an_optimizer_pickles_without_its_schedulers():
+    _schedulers = made(["lambda"], optimizer := sgd())
+    assert pickle.loads(pickle.dumps(optimizer)).param_groups[0]["lr"] == 0.5
+
+
+@pytest.mark.parametrize(("mode", "better"), [("min", -1), ("max", 1)])
+@pytest.mark.parametrize("level", [-3, 3])
+@pytest.mark.parametrize(("gain", "rate"), [(0, 0.25), (1e-5, 0.25), (-1e-5, 0.25), (1e-3, 1)])
+def test_a_plateau_is_one_at_either_sign(mode, better, level, gain, rate):
+    scheduler = lr_scheduler.ReduceLROnPlateau(sgd(), mode, factor=0.5, patience=2)
+    for epoch in range(7):
+        scheduler.step(level + better * gain * epoch)
+    assert scheduler.get_last_lr() == [rate]
+
+
+def test_a_jitted_step_follows_a_chain_from_zero():
+    names = "zero", "restarts", "exponential"
+    scheduler = lr_scheduler.ChainedScheduler(made(names, optimizer := sgd()))
+    [p] = optimizer.param_groups[0]["params"]
+    step = mg.jit(lambda: (optimizer.zero_grad(), (-p).backward(), optimizer.step()), strict=True)
+    for _ in range(8):
+        step(), scheduler.step()
+    assert p.item() == pytest.approx(sum(wave(e % 4 / 4) * 0.7**e for e in range(4, 8)))

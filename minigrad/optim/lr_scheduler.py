@@ -12,17 +12,15 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from inspect import signature
 from itertools import pairwise
-from numbers import Real
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..autograd.mode import TRACE
 from ..autograd.tensor import Tensor
-from ..errors import user_line
-from .optimizer import Group, Optimizer, plain
+from .optimizer import Group, Optimizer
+from .scheduler import LRScheduler, product
 
 __all__ = [
     "LRScheduler",
@@ -41,116 +39,10 @@ __all__ = [
 ]
 
 
-class LRScheduler:
-    """The base of schedulers. Subclasses define `get_lr`, from `last_epoch` and `base_lrs` or the groups' rates.
-
-    The constructor takes the first step, so a subclass sets its own attributes before calling it.
-    """
-
-    _is_initial = False  # during the constructor's step
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
-        groups = optimizer.param_groups
-        if last_epoch != -1:
-            has_start = all("initial_lr" in group for group in groups)
-            self._require(has_start, f"last_epoch={last_epoch} resumes a run; load the optimizer's state dict first")
-        self.base_lrs: list[float] = [group.setdefault("initial_lr", float(group["lr"])) for group in groups]
-        self.last_epoch: Any = last_epoch
-        self._start()
-
-    def _attach(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__} needs an optimizer, not a {type(optimizer).__name__}")
-        self.optimizer = optimizer
-        self._last_lr = self._rates()
-
-    def _require(self, condition: bool, message: str) -> None:
-        if not condition:
-            raise ValueError(f"{type(self).__name__}: {message}")
-
-    def _for_each_group(self, name: str, value: Any) -> list[Any]:
-        count = len(self.optimizer.param_groups)
-        values = list(value) if isinstance(value, list | tuple) else [value] * count
-        self._require(len(values) == count, f"{name} has {len(values)} entries, but the optimizer {count} groups")
-        return values
-
-    def _start(self) -> None:
-        self._step_count, self._is_initial = 0, True
-        self.step()
-        self._is_initial = False
-
-    def _rates(self) -> list[float]:
-        return [float(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _set_rates(self, rates: Iterable[float]) -> None:
-        if trace := TRACE.get():
-            trace.refuse(f"it steps a scheduler at {user_line()}; do that outside, which costs nothing")
-        self._last_lr = self._for_each_group("the list of learning rates", [float(rate) for rate in rates])
-        for group, rate in zip(self.optimizer.param_groups, self._last_lr):
-            group["lr"] = rate
-        self.optimizer._has_loaded_rates = False
-
-    def get_lr(self) -> list[float]:
-        """The rate of each group at `last_epoch`. It is for `step` to call; to look, use `get_last_lr`."""
-        raise NotImplementedError(f"{type(self).__name__} defines no get_lr method")
-
-    def _get_closed_form_lr(self) -> list[float]:
-        """The rates after a jump to `last_epoch`."""
-        return self.get_lr()
-
-    def get_last_lr(self) -> list[float]:
-        """The rate that the latest step gave each group."""
-        return list(self._last_lr)
-
-    def step(self, epoch: float | None = None) -> None:
-        """Set the rates of the next epoch, or of the one given. Call it after the optimizer's step."""
-        self._step_count += 1
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
-
-    def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the attributes, other than the optimizer and functions."""
-        own = {name: value for name, value in vars(self).items() if name != "optimizer" and not callable(value)}
-        # Not always `_last_lr`, since another scheduler or the user may have had the last word.
-        snapshot: dict[str, Any] = plain(own | self._nested_state() | {"_optimizer_lrs": self._rates()})
-        return snapshot
-
-    def _nested_state(self) -> dict[str, list[Any]]:
-        """Stands in for the attributes that are lists of objects."""
-        return {}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict()`, before or after the optimizer does. If it does not fit, nothing changes."""
-        state = plain(state_dict, Tensor)
-        self._check_state(state)
-        rates = self._for_each_group("the state dict's list of rates", state.get("_optimizer_lrs", state["_last_lr"]))
-        self._take_state(state)
-        if not self.optimizer._has_loaded_rates:  # they are still to come, or our constructor has replaced them
-            for group, rate in zip(self.optimizer.param_groups, rates):
-                group["lr"] = rate
-            self._set_momenta()
-
-    def _check_state(self, state: dict[str, Any]) -> None:
-        own = self.state_dict()
-        missing = own.keys() - state.keys() - {"_optimizer_lrs", "_is_initial"}
-        self._require(not missing, f"the state dict lacks {sorted(missing)}; is it from another kind of scheduler?")
-        for name in own.keys() & state.keys():
-            if isinstance(own[name], Real) and type(self).__module__ == __name__:
-                self._require(isinstance(state[name], Real | None), f"{name} must be a number, not {state[name]!r}")
-        for name, items in self._nested_state().items():
-            self._require(len(state[name]) == len(items), f"{name} has {len(state[name])} entries, not {len(items)}")
-
-    def _take_state(self, state: dict[str, Any]) -> None:
-        skipped = {"_optimizer_lrs", *self._nested_state()}
-        vars(self).update({name: value for name, value in state.items() if name not in skipped})
-
-    def _set_momenta(self) -> None:
-        """For a schedule that sets those too. A load calls it, since the state dict holds only rates."""
-
-
 class _Chainable(LRScheduler):
     """Works from the current rates, so that the effects of several schedulers multiply."""
+
+    _is_relative = True
 
     def _change(self) -> float:
         """The factor from the epoch before `last_epoch` to that one."""
@@ -170,13 +62,15 @@ class _Chainable(LRScheduler):
 class StepLR(_Chainable):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
+    _is_decay = True
+
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self._require(step_size > 0, f"step_size must be positive, not {step_size}")
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
     def _change(self) -> float:
-        return self.gamma if self.last_epoch and self.last_epoch % self.step_size == 0 else 1
+        return math.pow(self.gamma, self.last_epoch // self.step_size - max(self.last_epoch - 1, 0) // self.step_size)
 
     def _total_change(self) -> float:
         return math.pow(self.gamma, self.last_epoch // self.step_size)
@@ -184,6 +78,8 @@ class StepLR(_Chainable):
 
 class MultiStepLR(_Chainable):
     """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
+
+    _is_decay = True
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
@@ -203,12 +99,14 @@ class MultiStepLR(_Chainable):
 class ExponentialLR(_Chainable):
     """Multiplies the rate by `gamma` every epoch."""
 
+    _is_decay = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
     def _change(self) -> float:
-        return 1 if self._is_initial else self.gamma
+        return self.gamma if self.last_epoch else 1
 
     def _total_change(self) -> float:
         return math.pow(self.gamma, self.last_epoch)
@@ -217,15 +115,32 @@ class ExponentialLR(_Chainable):
 class ConstantLR(_Chainable):
     """Holds the rate at `factor` times its value for the first `total_iters` epochs."""
 
+    _held: Sequence[float] = ()  # the rates that a factor of 0 has wiped out, less the effect of other schedulers
+
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         self._require(0 <= factor <= 1, f"factor must be between 0 and 1, not {factor}")
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
+    def _replaces(self, other: LRScheduler, last_epoch: int) -> bool:
+        # At 0, the effect so far of a relative one passes into `_held`.
+        return super()._replaces(other, last_epoch) or (self.factor == 0 and other._is_relative and not other._found)
+
+    def _has_just_ended(self) -> bool:
+        return bool(0 <= self.last_epoch - 1 < self.total_iters <= self.last_epoch)
+
+    def get_lr(self) -> list[float]:
+        if self.factor == 0 and self.last_epoch == 0:
+            self._held = [r / o if o else base for r, o, base in zip(self._rates(), self._others(), self.base_lrs)]
+        elif self.factor == 0 and self._has_just_ended():
+            rates = [rate * other for rate, other in zip(self._held or self.base_lrs, self._others())]
+            return rates + self._rates()[len(rates) :]  # a group that was added since was never held
+        return super().get_lr()
+
     def _change(self) -> float:
         if self.last_epoch == 0:
             return self._total_change()
-        return 1 / self.factor if self.last_epoch == self.total_iters else 1
+        return 1 / self.factor if self._has_just_ended() else 1
 
     def _total_change(self) -> float:
         return self.factor if self.last_epoch < self.total_iters else 1
@@ -253,7 +168,7 @@ class LinearLR(_Chainable):
     def _change(self) -> float:
         if self.last_epoch == 0:
             return self._total_change()
-        if self._is_initial or self.last_epoch > self.total_iters:
+        if self.last_epoch - 1 >= self.total_iters:
             return 1
         return self._total_change() / self._factor_at(self.last_epoch - 1)
 
@@ -272,18 +187,25 @@ def _cosine(start: float, end: float, progress: float) -> float:
 class CosineAnnealingLR(LRScheduler):
     """Lowers the rate to `eta_min` along half a cosine, over `T_max` epochs. After that it rises again."""
 
+    _is_relative = True
+
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
         self._require(T_max > 0, f"T_max must be positive, not {T_max}")
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        if self._is_initial:
-            return self._rates()
+        rates = self._rates()
+        if self.last_epoch == 0:
+            return rates
         before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
         if before == 0:  # at the bottom there is nothing left to scale
-            return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
-        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
+            bases = [group.get("initial_lr", base) for group, base in zip(self.optimizer.param_groups, self.base_lrs)]
+            return [r + (base - self.eta_min) * now * other for r, base, other in zip(rates, bases, self._others())]
+        # A warm-up scales the floor too, or undoing its factor would overshoot. A decay leaves the floor where it is.
+        scales = [each._factors for each in self._partners() if not each._is_decay]
+        floors = [self.eta_min * scale for scale in product(scales, len(rates))]
+        return [floor + (rate - floor) * now / before for rate, floor in zip(rates, floors)]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
@@ -347,6 +269,7 @@ class OneCycleLR(LRScheduler):
         self._require(total_steps > 0, "give a positive total_steps, or positive epochs and steps_per_epoch")
         self._require(0 <= pct_start <= 1, f"pct_start must be between 0 and 1, not {pct_start}")
         self._require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is cos or linear, not {anneal_strategy}")
+        self._require(div_factor > 0 and final_div_factor > 0, "div_factor and final_div_factor must be positive")
         self.total_steps, self._anneal_func_type, self.cycle_momentum = total_steps, anneal_strategy, cycle_momentum
 
         peaks = self._for_each_group("max_lr", max_lr)
@@ -357,6 +280,8 @@ class OneCycleLR(LRScheduler):
             self._require(has_momentum, f"{type(optimizer).__name__} has no momentum; pass cycle_momentum=False")
             levels["max_momentum"] = self._for_each_group("max_momentum", max_momentum)
             levels["base_momentum"] = self._for_each_group("base_momentum", base_momentum)
+            highest = max(levels["max_momentum"] + levels["base_momentum"])
+            self._require(highest < 1 or "betas" not in optimizer.defaults, f"a beta must be below 1, not {highest}")
         if last_epoch == -1:
             for group, values in zip(optimizer.param_groups, zip(*levels.values())):
                 group.update(zip(levels, values))
@@ -404,6 +329,8 @@ class OneCycleLR(LRScheduler):
 class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once a metric has not improved for more than `patience` epochs."""
 
+    _is_relative = _is_decay = True
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -417,7 +344,7 @@ class ReduceLROnPlateau(LRScheduler):
         eps: float = 1e-8,
     ) -> None:
         self._attach(optimizer)
-        self._require(factor < 1, f"factor must be below 1, not {factor}")
+        self._require(0 <= factor < 1, f"factor must be at least 0 and below 1, not {factor}")
         self._require(mode in ("min", "max"), f"mode is min or max, not {mode}")
         self._require(threshold_mode in ("rel", "abs"), f"threshold_mode is rel or abs, not {threshold_mode}")
         self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
@@ -426,10 +353,15 @@ class ReduceLROnPlateau(LRScheduler):
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr  # for groups that are added later
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._units, self._factors = self._rates(), ()
+        self._join()
 
     def _is_better(self, metric: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        if self.threshold_mode == "abs" or math.isinf(self.best):
+            bar = self.best + margin
+        else:
+            bar = self.best * (1 + margin if self.best >= 0 else 1 - margin)
         return metric < bar if self.mode == "min" else metric > bar
 
     def step(self, metrics: Any) -> None:  # type: ignore[override]
@@ -449,7 +381,14 @@ class ReduceLROnPlateau(LRScheduler):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
             lowered = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs)]
             rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
-        self._set_rates(rates)
+        self._set_relative(rates)
+        self._note_step()
+
+    def _factor_at_zero(self, at: int, factor: float) -> float:
+        return factor
+
+    def _factors_at(self, epoch: int) -> list[float]:
+        return list(self._factors)
 
 
 class LambdaLR(LRScheduler):
@@ -467,6 +406,12 @@ class LambdaLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, self.lr_lambdas)]
+
+    def _repeats(self, other: Any) -> bool:
+        def code(scheduler: LambdaLR) -> list[Any]:
+            return [getattr(each, "__code__", type(each)) for each in scheduler.lr_lambdas]
+
+        return super()._repeats(other) and code(other) == code(self)
 
     def _nested_state(self) -> dict[str, list[Any]]:
         objects = [None if isinstance(each, FunctionType | MethodType) else each for each in self.lr_lambdas]
@@ -488,21 +433,31 @@ class _Combination(LRScheduler):
             self._require(not isinstance(each, ReduceLROnPlateau), "ReduceLROnPlateau needs a metric; step it yourself")
             self._require(each.optimizer is optimizer, f"its {type(each).__name__} belongs to another optimizer")
         self._schedulers = list(schedulers)
+        self._join()
 
     def _running(self) -> list[LRScheduler]:
         return self._schedulers
 
-    def _start(self) -> None:
-        for each in self._running():
-            if not isinstance(each, _Combination):
-                each.last_epoch -= 1  # to take its first step again
-            each._start()
+    def _members(self, but: Sequence[LRScheduler] = ()) -> Iterator[LRScheduler]:
+        for each in self._schedulers:
+            if each not in but:
+                yield each
+                yield from each._members() if isinstance(each, _Combination) else ()
 
-    def _restart(self) -> None:
-        """Undo what the constructors of all its schedulers did to the rates, and start those that run first."""
-        self._set_rates(group["initial_lr"] for group in self.optimizer.param_groups)
-        self._start()
-        self._last_lr = self._rates()
+    def _silence(self, but: Sequence[LRScheduler] = ()) -> None:
+        for each in self._members(but):
+            each._factors = each._loaded_factors = ()
+
+    def _rejoin(self) -> None:
+        for each in self._running():
+            each._rejoin()
+
+    def _restart(self, epoch: int = 0) -> None:
+        """Undo what all its schedulers did to the rates, and start those that run at `epoch`."""
+        self._silence()
+        groups = self.optimizer.param_groups
+        self._set_rates(group["initial_lr"] * other for group, other in zip(groups, self._others()))
+        self._start(epoch)
 
     def _nested_state(self) -> dict[str, list[Any]]:
         return {"_schedulers": [each.state_dict() for each in self._schedulers]}
@@ -516,6 +471,7 @@ class _Combination(LRScheduler):
         super()._take_state(state)
         for each, own in zip(self._schedulers, state["_schedulers"]):
             each._take_state(own)
+        self._silence(but=self._running())
 
     def _set_momenta(self) -> None:
         for each in self._running():
@@ -533,7 +489,22 @@ class SequentialLR(_Combination):
         self._require(len(milestones) == count - 1, f"{count} schedulers need {count - 1} milestones, not {milestones}")
         self._milestones, self.last_epoch = list(milestones), last_epoch + 1
         self._require(self._milestones == sorted(milestones), f"milestones must be in order, not {milestones}")
-        self._restart()
+        for each in self._members():
+            each._found = self._found
+        self._take_over(last_epoch)
+        for other in self._peers():
+            if isinstance(other, SequentialLR) and last_epoch == -1:  # as when a notebook's cell runs twice
+                other._silence()
+        self._restart(self.last_epoch)
+
+    def _own_epoch(self) -> Any:
+        """The epoch of the scheduler whose turn it is."""
+        return self.last_epoch - [0, *self._milestones][bisect_right(self._milestones, self.last_epoch)]
+
+    def _start(self, epoch: int) -> None:
+        self.last_epoch = epoch
+        self._running()[0]._start(self._own_epoch())
+        self._last_lr = self._rates()
 
     def _running(self) -> list[LRScheduler]:
         return [self._schedulers[bisect_right(self._milestones, self.last_epoch)]]
@@ -541,16 +512,15 @@ class SequentialLR(_Combination):
     def step(self, epoch: float | None = None) -> None:
         """Step the scheduler whose turn it is."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        position = bisect_right(self._milestones, self.last_epoch)
-        own_epoch = self.last_epoch - [0, *self._milestones][position]
-        scheduler = self._schedulers[position]
+        [scheduler], own_epoch = self._running(), self._own_epoch()
+        self._silence(but=[scheduler])
         if epoch is None and own_epoch:
             scheduler.step()
         elif signature(scheduler.step).parameters:
             scheduler.step(own_epoch)
         else:  # a subclass's `step` need not take an epoch
             LRScheduler.step(scheduler, own_epoch)
-        self._last_lr = self._rates()
+        self._last_lr, self._found = self._rates(), None
 
 
 class ChainedScheduler(_Combination):
@@ -559,6 +529,13 @@ class ChainedScheduler(_Combination):
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         self._require(len(schedulers) > 0, "there must be at least one scheduler")
         super().__init__(optimizer or schedulers[0].optimizer, schedulers)
+        self._rejoin()
+        self._last_lr = self._rates()
+
+    def _start(self, epoch: int) -> None:
+        for each in self._schedulers:
+            each._start(epoch)
+        self._last_lr = self._rates()
 
     def step(self, epoch: float | None = None) -> None:
         """Step each scheduler in turn."""
@@ -568,4 +545,4 @@ class ChainedScheduler(_Combination):
         else:
             for each in self._schedulers:
                 each.step()
-        self._last_lr = self._rates()
+        self._last_lr, self._found = self._rates(), None
