@@ -243,6 +243,14 @@ def test_jit_notices_a_loaded_scaler_and_a_failed_load_changes_nothing():
     assert [row[-1] for row in history(mg, p, scaler, step, [1, 1, np.inf])] == [64, 64, 32]
 
 
+@pytest.mark.parametrize("jitted", [False, True])
+def test_training_goes_on_after_any_number_of_overflows(jitted):
+    p, scaler, step = scaled_training(mg, "SGD")
+    rows = history(mg, p, scaler, mg.jit(step, strict=True) if jitted else step, [1] * 2 + [np.inf] * 100 + [1])
+    twin = history(mg, *scaled_training(mg, "SGD"), [1] * 3)
+    assert_allclose(rows[-1][:-1], twin[-1][:-1], rtol=1e-4)
+
+
 def test_an_update_outside_the_jitted_step_is_right():
     p = nn.Parameter([1.0])
     optimizer, scaler = mg.optim.SGD([p], lr=0.25), mg.optim.GradScaler()

@@ -260,6 +260,7 @@ def test_a_users_optimizer_gets_groups_and_state_dicts():
         (lambda p: mg.optim.LBFGS([p], line_search_fn="armijo"), ValueError, "strong_wolfe"),
         (lambda p: mg.optim.LBFGS([p]).add_param_group({"params": []}), ValueError, "one group"),
         (lambda p: mg.optim.LBFGS([p]).step(lambda: None), TypeError, "return the loss"),
+        (lambda p: mg.optim.RMSprop([p], alpha=1.5), ValueError, "alpha"),
         (lambda p: mg.optim.Adam([p], betas=(0.9, 1.0)), ValueError, "betas"),
         (lambda p: mg.optim.Adam([{"params": [p], "eps": -1.0}]), ValueError, "eps"),
     ],
@@ -357,3 +358,184 @@ def test_loaded_state_goes_to_the_device_of_its_parameter(name, settings):
         moved.load_state_dict(optimizer.state_dict())
         assert_allclose(minimize(moved, 2), minimize(optimizer, 2), rtol=1e-9)
         optimizer = moved
+
+
+eager_and_jitted = pytest.mark.parametrize("wrapper", [lambda step: step, mg.jit(strict=True)], ids=["eager", "jit"])
+
+
+def stepper(optimizer, wrapper):
+    """A function that steps with the gradient that it is given."""
+
+    def step(grad):
+        for p in held(optimizer):
+            p.grad = mg.broadcast_to(grad, p.shape).astype(p.dtype)
+        optimizer.step()
+
+    step = wrapper(step)
+    return lambda grad: step(mg.tensor(np.array(grad, np.float64)))
+
+
+def named(*groups):
+    """Adam on groups of named parameters, with moments that tell them apart."""
+    params = [{"params": [(name, mg.nn.Parameter(0.0)) for name in names.split()]} for names in groups]
+    optimizer = mg.optim.Adam(params, betas=(0, 0))
+    for number, p in enumerate(held(optimizer)):
+        p.grad = mg.tensor(float(number))
+    optimizer.step()
+    return optimizer
+
+
+@pytest.mark.parametrize(
+    ("saved", "own", "order"),
+    [
+        (["a b", "c d e"], ["b a", "e c d"], [1, 0, 4, 2, 3]),
+        (["module.a module.b"], ["b a"], [1, 0]),
+        (["a b", "a b"], ["a b", "b a"], [0, 1, 3, 2]),
+        (["a b"], ["a renamed"], [0, 1]),
+        (["a b a"], ["a b a"], [0, 1, 2]),
+        (["a", "b"], ["b", "a"], None),
+        (["a b"], ["b c"], None),
+        (["a b a"], ["a a b"], None),
+    ],
+)
+def test_the_state_of_named_parameters_loads_by_name(saved, own, order):
+    optimizer = named(*own)
+    if order is None:
+        with pytest.raises(ValueError, match="where the optimizer has"):
+            optimizer.load_state_dict(named(*saved).state_dict())
+    else:
+        optimizer.load_state_dict(named(*saved).state_dict())
+    means = [optimizer.state[p]["exp_avg"].item() for p in held(optimizer)]
+    assert means == (order or sorted(means))
+    assert [" ".join(group["param_names"]) for group in optimizer.param_groups] == own
+
+
+def test_lbfgs_state_follows_its_parameters_by_name():
+    def lbfgs(params, order):
+        optimizer = mg.optim.LBFGS([(name, params[name]) for name in order], lr=0.1, max_iter=2)
+        return optimizer, lambda: (
+            optimizer.zero_grad(),
+            (loss := params["a"] ** 4 + params["b"] ** 2).backward(),
+            loss,
+        )[2]
+
+    first, closure = lbfgs({"a": mg.nn.Parameter(1.0), "b": mg.nn.Parameter(2.0)}, "ab")
+    first.step(closure)
+    second, _ = lbfgs({"a": mg.nn.Parameter(1.0), "b": mg.nn.Parameter(2.0)}, "ba")
+    with pytest.raises(ValueError, match="same order"):
+        second.load_state_dict(first.state_dict())
+
+
+SMALL_STEPS = [
+    ("Adam", {}, 1),
+    ("Adam", {"lr": 1e-4, "amsgrad": True}, 1),
+    ("AdamW", {"weight_decay": 0.1}, 0),
+    ("SGD", {"lr": 1e-4}, 1),
+    ("SGD", {"lr": 1e-5, "momentum": 0.9, "weight_decay": 1}, 0),
+    ("RMSprop", {"lr": 1e-4}, 1),
+    ("Adagrad", {"lr": 1e-3}, 1),
+]
+
+
+@eager_and_jitted
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(("name", "settings", "grad"), SMALL_STEPS, ids=str)
+def test_small_updates_of_a_16_bit_parameter_add_up(name, settings, grad, dtype, wrapper):
+    p, q = mg.nn.Parameter(mg.ones(2, dtype)), torch.nn.Parameter(torch.ones(2))
+    step, theirs = (
+        stepper(getattr(mg.optim, name)([p], **settings), wrapper),
+        getattr(torch.optim, name)([q], **settings),
+    )
+    q.grad = torch.full_like(q, grad)
+    for _ in range(200):
+        step(grad), theirs.step()
+    assert p.dtype == dtype
+    assert p.tolist() == q.to(getattr(torch, dtype)).tolist() != [1, 1]
+
+
+@eager_and_jitted
+def test_a_16_bit_parameter_can_be_written_and_loaded(wrapper, tmp_path):
+    p = mg.nn.Parameter(mg.ones(2, mg.bfloat16))
+    optimizer = mg.optim.Adam([p])
+    step = stepper(optimizer, wrapper)
+    for _ in range(100):
+        step(1)
+    mg.save([p.detach(), optimizer.state_dict()], tmp_path / "state")
+    with mg.no_grad():
+        p[0] = 0.5
+    for _ in range(100):
+        step(1)
+    assert p.tolist() == mg.tensor([0.4, 0.8]).astype(mg.bfloat16).tolist()
+    weights, saved = mg.load(tmp_path / "state")
+    del saved["state"][0]["master_param"]  # as PyTorch and the first release save it
+    optimizer.load_state_dict(saved)
+    with mg.no_grad():
+        p[...] = weights
+    for _ in range(100):
+        step(1)
+    assert_allclose(p.tolist(), [0.8, 0.8], atol=2**-8)
+
+
+def test_lbfgs_adds_up_small_updates_of_a_16_bit_parameter():
+    p = mg.nn.Parameter(mg.ones(1, mg.bfloat16))
+    optimizer = mg.optim.LBFGS([p], lr=1e-3, max_iter=1)
+    for _ in range(200):
+        optimizer.step(lambda: (optimizer.zero_grad(), (loss := p.sum()).backward(), loss)[2])
+        optimizer.load_state_dict(optimizer.state_dict())
+    assert p.item() == pytest.approx(0.8, abs=2**-9)
+
+
+FORGETFUL = [
+    ("Adam", {"betas": (0.5, 0.5)}),
+    ("AdamW", {"betas": (0.5, 0.5), "weight_decay": 0, "maximize": True}),
+    ("RMSprop", {"alpha": 0.5}),
+    ("RMSprop", {"alpha": 0.5, "momentum": 0.5}),
+]
+
+
+@eager_and_jitted
+@pytest.mark.parametrize(("name", "settings"), FORGETFUL, ids=str)
+@pytest.mark.parametrize("spike", [1e21, -3e38])
+def test_a_huge_gradient_does_not_stop_a_parameter(name, settings, spike, wrapper):
+    p, q = mg.nn.Parameter(mg.zeros(2)), torch.nn.Parameter(torch.zeros(2, dtype=torch.float64))
+    step = stepper(getattr(mg.optim, name)([p], lr=0.1, **settings), wrapper)
+    theirs, moves = getattr(torch.optim, name)([q], lr=0.1, **settings), []
+    for grad in [[1, 1]] * 3 + [[spike, 1]] + [[1, 1]] * 300:
+        before, q.grad = np.array([p.tolist(), q.tolist()]), torch.tensor(grad, dtype=q.dtype)
+        step(grad), theirs.step()
+        moves.append(np.array([p.tolist(), q.tolist()]) - before)
+    for ours, exact in (moves[3], moves[-1]):
+        assert_allclose(ours, exact, rtol=1e-4)
+
+
+@eager_and_jitted
+@pytest.mark.parametrize(
+    ("name", "settings"), [("Adam", {}), ("Adam", {"amsgrad": True}), ("Adagrad", {}), ("RMSprop", {"centered": True})]
+)
+@pytest.mark.parametrize(("dtype", "huge"), [("float32", 1e30), ("bfloat16", 1e30), ("float64", 1e200)])
+def test_huge_gradients_take_the_steps_of_small_ones(name, settings, dtype, huge, wrapper):
+    p = mg.nn.Parameter(mg.zeros(3, dtype))
+    step = stepper(getattr(mg.optim, name)([p], **settings), wrapper)
+    for _ in range(4):
+        step([1, huge, np.inf])
+    assert p[1].item() == pytest.approx(p[0].item(), rel=1e-2)
+    assert np.isnan(p[2].item())
+
+
+@pytest.mark.parametrize(("name", "settings"), FORGETFUL[::2], ids=str)
+def test_loaded_state_that_has_overflowed_recovers(name, settings):
+    theirs = getattr(torch.optim, name)([q := torch.nn.Parameter(torch.zeros(1))], lr=0.1, **settings)
+    q.grad = torch.full_like(q, 1e21)
+    theirs.step()
+    optimizer = getattr(mg.optim, name)([p := mg.nn.Parameter([0.0])])
+    optimizer.load_state_dict(theirs.state_dict())
+    step = stepper(optimizer, lambda step: step)
+    *_, before, after = [step(1) or p.item() for _ in range(300)]
+    assert before - after == pytest.approx(0.1, rel=1e-3)
+
+
+@eager_and_jitted
+@pytest.mark.parametrize("name", ["Adam", "RMSprop", "Adagrad"])
+def test_an_eps_of_zero_does_not_divide_zero_by_zero(name, wrapper):
+    step = stepper(getattr(mg.optim, name)([p := mg.nn.Parameter([1.0])], eps=0), wrapper)
+    assert [step(0) or p.item() for _ in range(3)] == [1, 1, 1]

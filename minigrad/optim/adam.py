@@ -10,13 +10,14 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..devices import on_device
-from ..op import QUIET, Array
+from ..op import Array
 from ..ops.arithmetic import maximum
 from ..ops.elementwise import where
-from ..ops.operands import as_type, cast, widen
+from ..ops.operands import as_type
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
 from .packing import BLOCK, Pack, in_blocks
+from .precision import OVERFLOWED, WATCHFUL, add_clipped_square, add_square, nonzero
 
 # The moments of a dead unit decay into denormal numbers and stay there, which some CPUs are very slow on.
 # Native code zeroes them at no cost; in NumPy, once in this many steps will do.
@@ -28,19 +29,20 @@ def _flushed(moment: Array) -> Array:
     return where(abs(moment) < np.finfo(moment.dtype).tiny, 0, moment)
 
 
-def _factors(numbers: Sequence[Any], step: Any, decoupled: bool) -> list[Any]:
+def _factors(numbers: Sequence[Any], step: Any, decoupled: bool, dtype: Any) -> list[Any]:
     """The scalars of one update, from Python floats or from tensors."""
     lr, beta1, beta2, eps, decay = numbers
     correction = (1 - beta2**step) ** 0.5
     rate = lr * correction / (1 - beta1**step)
-    return [1 - lr * decay if decoupled else decay, beta1, 1 - beta1, beta2, 1 - beta2, eps * correction, rate]
+    eps = nonzero(eps * correction, dtype)
+    return [1 - lr * decay if decoupled else decay, beta1, 1 - beta1, beta2, 1 - beta2, eps, rate]
 
 
 def _step_pack(pack: Pack, numbers: tuple[float, ...], decoupled: bool) -> None:
     params, steps, means, squares = pack.flats
     count = steps.item(0) + 1
     steps.fill(count)
-    grads, factors = pack.gradient(), _factors(numbers, count, decoupled)
+    grads, factors = pack.gradient(), _factors(numbers, count, decoupled, params.dtype)
     if params.size <= BLOCK:
         _update_in_place(params, grads, means, squares, factors, decoupled)
     else:
@@ -62,13 +64,15 @@ def _update_in_place(
         grad = grad + decay * param if decay else grad
     elif decay != 1:
         param *= decay
-    work = grad * rest1
+    work = square * beta2
+    np.multiply(grad, rest2, square)
+    square *= grad
+    square += work
+    if OVERFLOWED.get():
+        square[...], grad = add_clipped_square(work, grad, rest2)
+    np.multiply(grad, rest1, work)
     mean *= beta1
     mean += work
-    np.multiply(grad, rest2, work)
-    work *= grad
-    square *= beta2
-    square += work
     np.sqrt(square, work)
     work += eps
     np.divide(mean, work, work)
@@ -80,6 +84,7 @@ class Adam(Builtin):
     """Adam (Kingma and Ba, 2015). `weight_decay` is added to the gradient, unless it is decoupled as in `AdamW`."""
 
     _numbers = ("lr", "betas", "eps", "weight_decay")
+    _squares = ("exp_avg_sq", "max_exp_avg_sq")
 
     def __init__(
         self,
@@ -119,7 +124,7 @@ class Adam(Builtin):
         if len(now) != len(members) or not all(map(is_, now, members)) or not all(map(Pack.is_intact, packs)):
             _, packs, others = self._pack_state(params, group)
         for pack in packs:
-            QUIET.copy().run(_step_pack, pack, numbers, group["decoupled_weight_decay"])
+            WATCHFUL.copy().run(_step_pack, pack, numbers, group["decoupled_weight_decay"])
         if others:
             super()._update_group(others, group, numbers)
 
@@ -145,21 +150,22 @@ class Adam(Builtin):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_packed": {}}
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         step, mean, square, *peak = self._state_of(param, (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE)
         step += 1
-        weights, decoupled = widen(param), group["decoupled_weight_decay"]
-        factors = _factors(numbers, step.item() if type(numbers) is tuple else step, decoupled)
+        decoupled = group["decoupled_weight_decay"]
+        factors = _factors(numbers, step.item() if type(numbers) is tuple else step, decoupled, weights.dtype)
         decay, beta1, rest1, beta2, rest2, eps, rate = (as_type(factor, weights.dtype) for factor in factors)
         grad = decayed_gradient(weights, grad, group, 0 if decoupled else decay)
         weights = weights * decay if decoupled else weights
-        new_mean, new_square = mean * beta1 + grad * rest1, square * beta2 + grad * rest2 * grad
+        new_square, grad = add_square(square * beta2, grad, rest2)
+        new_mean = mean * beta1 + grad * rest1
         for highest in peak:
             highest._rebind(maximum(highest, new_square))
         direction = new_mean / ((peak[0] if peak else new_square).sqrt() + eps)
-        param._rebind(cast(weights - direction * rate, param.dtype))
         mean._rebind(_flushed(new_mean))
         square._rebind(_flushed(new_square))
+        return weights - direction * rate
 
 
 class AdamW(Adam):

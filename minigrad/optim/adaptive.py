@@ -3,15 +3,17 @@
 from ..autograd.tensor import Tensor
 from ..op import Array
 from ..ops.arithmetic import maximum
-from ..ops.operands import as_type, cast, widen
+from ..ops.operands import as_type, cast
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
+from .precision import add_square, nonzero
 
 
 class Adagrad(Builtin):
     """Adagrad (Duchi, Hazan and Singer, 2011): divides by the root of the sum of all squared gradients."""
 
     _numbers = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+    _squares = ("sum",)
 
     def __init__(
         self,
@@ -31,25 +33,26 @@ class Adagrad(Builtin):
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         return float(group["lr"]), float(group["lr_decay"]), float(group["weight_decay"]), float(group["eps"])
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         is_new = "sum" not in self.state[param]
         step, total = self._state_of(param, ("step", "sum"))
         if is_new:
             total += group["initial_accumulator_value"]
         lr, lr_decay, decay, eps = numbers
         lr = lr / (1 + lr_decay * (step.item() if type(numbers) is tuple else step))
-        weights = widen(param)
         lr, decay, eps = (as_type(number, weights.dtype) for number in (lr, decay, eps))
         grad = decayed_gradient(weights, grad, group, decay)
         step += 1
-        total += grad * grad
-        param._rebind(cast(weights - lr * grad / (total.sqrt() + eps), param.dtype))
+        new_total, grad = add_square(total, grad)
+        total._rebind(new_total)
+        return weights - lr * grad / (total.sqrt() + nonzero(eps, weights.dtype))
 
 
 class RMSprop(Builtin):
     """Divides by the root of a running mean of squared gradients; if `centered`, of their variance."""
 
     _numbers = ("lr", "alpha", "eps", "weight_decay", "momentum")
+    _squares = ("square_avg",)
 
     def __init__(
         self,
@@ -67,24 +70,29 @@ class RMSprop(Builtin):
         numbers = dict(zip(self._numbers, (lr, alpha, eps, weight_decay, momentum)))
         super().__init__(params, {**numbers, "centered": centered, "maximize": maximize}, switches)
 
+    def _check_settings(self, group: Group) -> None:
+        super()._check_settings(group)
+        if group["alpha"] > 1:
+            raise ValueError(f"RMSprop: alpha must be at most 1, not {group['alpha']}")
+
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         lr, alpha, eps, decay, momentum = (float(group[name]) for name in self._numbers)
         return lr, alpha, 1 - alpha, eps, decay, *([momentum] if momentum else [])  # its length varies as SGD's does
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
-        weights = widen(param)
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, alpha, rest, eps, decay, *momentum = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
         grad = decayed_gradient(weights, grad, group, decay)
         step, square = self._state_of(param, ("step", "square_avg"))
         step += 1
-        square._rebind(square * alpha + grad * rest * grad)
+        new_square, grad = add_square(square * alpha, grad, rest)
+        square._rebind(new_square)
         if group["centered"]:
             [mean] = self._state_of(param, ("grad_avg",))
             mean._rebind(mean * alpha + grad * rest)
             square = maximum(square - mean * mean, 0)  # rounding can make the variance of a steady gradient negative
-        direction = grad / (square.sqrt() + eps)
+        direction = grad / (square.sqrt() + nonzero(eps, weights.dtype))
         if momentum:
             [velocity] = self._state_of(param, ("momentum_buffer",))
             velocity._rebind(velocity * momentum[0] + direction)
             direction = velocity
-        param._rebind(cast(weights - lr * direction, param.dtype))
+        return weights - lr * direction

@@ -12,8 +12,10 @@ from ..autograd.mode import TRACE, enable_grad, no_grad
 from ..autograd.snapshot import copy_beside
 from ..autograd.tensor import Tensor, wrap
 from ..op import Array
-from ..ops.operands import widen
+from ..ops.arithmetic import minimum
+from ..ops.operands import cast, widen
 from .optimizer import Group, Optimizer, Params
+from .precision import MASTER, unrounded
 
 
 class Builtin(Optimizer):
@@ -23,6 +25,7 @@ class Builtin(Optimizer):
     """
 
     _numbers: ClassVar[tuple[str, ...]]  # the settings that `_numbers_of` reads
+    _squares: ClassVar[tuple[str, ...]] = ()  # the state that sums squared gradients
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], switches: Mapping[str, bool | None]) -> None:
         """`switches` choose among PyTorch's implementations of one update, so they mean nothing here."""
@@ -36,7 +39,8 @@ class Builtin(Optimizer):
         """The numbers of a group, which `_update` gets as they are, or under a trace as a float64 vector."""
         raise NotImplementedError
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
+        """Update the state of `param`, and give what follows `weights`, its value in at least float32."""
         raise NotImplementedError
 
     def _check_settings(self, group: Group) -> None:
@@ -60,7 +64,13 @@ class Builtin(Optimizer):
     @no_grad()
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
         for param in params:
-            self._update(param, param._grad, group, numbers)  # type: ignore[arg-type]
+            grad: Any = param._grad
+            if param.dtype.itemsize > 2:
+                param._rebind(cast(self._update(param, widen(param), grad, group, numbers), param.dtype))
+            else:
+                [master] = self._state_of(param, (MASTER,))
+                master._rebind(self._update(param, unrounded(param, master), grad, group, numbers))
+                param._rebind(cast(master, param.dtype))
 
     def _loaded_group(self, own: Group, saved: Group) -> Group:
         if missing := [name for name in self._numbers if name not in saved]:
@@ -70,11 +80,13 @@ class Builtin(Optimizer):
     def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
         loaded = {}
         for name, value in state.items():
-            if value is not None:
+            if value is not None and (name != MASTER or param.dtype.itemsize <= 2):
                 like = self._new_state(param, name)
                 loaded[name] = copy_beside(like, value, like.dtype)
                 if loaded[name].shape != like.shape:
                     raise ValueError(f"the state dict has {name!r} of shape {loaded[name].shape}, not {like.shape}")
+                if name in self._squares:  # one that has overflowed would never decay
+                    loaded[name] = minimum(loaded[name], float(np.finfo(like.dtype).max))
         return loaded
 
     def _new_state(self, param: Tensor, name: str) -> Tensor:

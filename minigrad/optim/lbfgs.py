@@ -1,6 +1,6 @@
 """L-BFGS, on all parameters as one vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ from ..errors import user_line
 from ..op import Array
 from ..ops.operands import cast, widen
 from .line_search import Point, strong_wolfe
-from .optimizer import Group, Optimizer, Params
+from .optimizer import Group, Optimizer, Params, numbers_in_order
+from .precision import MASTER, unrounded
 
 _VECTORS, _HISTORIES = ("d", "prev_flat_grad"), ("old_dirs", "old_stps", "ro")
 
@@ -28,10 +29,10 @@ def _largest(vector: Array) -> float:
 def _remember(state: dict[str, Any], grad: Array, size: int) -> None:
     """Add the latest move to the history, if the loss curved upwards along it."""
     move, change = state["d"]._data * state["t"], grad - state["prev_flat_grad"]._data
-    if (curvature := float(move.dot(change))) > 1e-10:
+    if 1e-10 < (curvature := float(move.dot(change))) < np.inf and (length := change.dot(change)) < np.inf:
         for name, item in zip(_HISTORIES, (wrap(change), wrap(move), 1 / curvature)):
             state[name] = [*state[name], item][-size:]
-        state["H_diag"] = float(curvature / change.dot(change))
+        state["H_diag"] = float(curvature / length)
 
 
 def _descent(state: dict[str, Any], grad: Array) -> Array:
@@ -89,25 +90,43 @@ class LBFGS(Optimizer):
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise ValueError(f"LBFGS: line_search_fn must be None or 'strong_wolfe', not {group['line_search_fn']!r}")
 
+    def _loaded_group(self, own: Group, saved: Group) -> Group:
+        if numbers_in_order([saved], [own]) != list(saved["params"]):
+            raise ValueError(
+                "LBFGS keeps one vector for all parameters, so give it them in the same order as the one that was "
+                f"saved: {saved['param_names']}"
+            )
+        return super()._loaded_group(own, saved)
+
     def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
         if missing := {"func_evals", "n_iter", *(_VECTORS + _HISTORIES if state.get("n_iter") else ())} - state.keys():
             raise ValueError(f"the state dict is from another optimizer than LBFGS: it lacks {sorted(missing)}")
         loaded = super()._loaded(param, {name: value for name, value in state.items() if name != "al"})  # scratch space
         if loaded["n_iter"]:
             like = _flat(self._parameters())
-            for vector in (*[loaded[name] for name in _VECTORS], *loaded["old_dirs"], *loaded["old_stps"]):
+            vectors = [loaded[name] for name in (*_VECTORS, MASTER) if name in loaded]
+            for vector in (*vectors, *loaded["old_dirs"], *loaded["old_stps"]):
                 if vector.shape != like.shape:
                     raise ValueError(f"the state dict has a vector of shape {vector.shape}, not {like.shape}")
                 vector._data = cast(vector._data, like.dtype)
             loaded |= {"t": float(loaded["t"]), "H_diag": float(loaded["H_diag"]), "ro": list(map(float, loaded["ro"]))}
         return loaded
 
-    @no_grad()
-    def _move_to(self, position: Array) -> None:
+    def _parts(self, vector: Array) -> Iterator[tuple[Tensor, Array]]:
         start = 0
         for param in self._parameters():
-            param._rebind(wrap(position[start : start + param.size].reshape(param.shape).astype(param.dtype)))
+            yield param, vector[start : start + param.size].reshape(param.shape)
             start += param.size
+
+    def _position(self, state: dict[str, Any]) -> Array:
+        if MASTER not in state:
+            return _flat(self._parameters())
+        return _flat([wrap(unrounded(param._data, part)) for param, part in self._parts(state[MASTER]._data)])
+
+    @no_grad()
+    def _move_to(self, position: Array) -> None:
+        for param, part in self._parts(position):
+            param._rebind(wrap(part.astype(param.dtype)))
 
     def _evaluate(self, closure: Callable[[], Any], state: dict[str, Any]) -> tuple[Any, float, Array]:
         """What the closure gives, that as a number, and the gradient."""
@@ -136,7 +155,7 @@ class LBFGS(Optimizer):
         state |= {name: state.get(name, 0) for name in ("func_evals", "n_iter")}
         last_evaluation, tolerance = state["func_evals"] + group["max_eval"], group["tolerance_change"]
         first, loss, grad = self._evaluate(closure, state)
-        position = _flat(group["params"])
+        position = self._position(state)
         for remaining in reversed(range(group["max_iter"])):
             if _largest(grad) <= group["tolerance_grad"]:
                 break
@@ -159,6 +178,8 @@ class LBFGS(Optimizer):
             elif remaining:  # or the next call evaluates there
                 point = probe(step)
             self._move_to(position := position + step * direction)
+            if any(param.dtype.itemsize <= 2 for param in group["params"]):
+                state[MASTER] = wrap(position)
             loss, grad = point.loss, point.grad
             has_stalled = step * reach <= tolerance or abs(loss - start.loss) < tolerance
             if has_stalled or state["func_evals"] >= last_evaluation:

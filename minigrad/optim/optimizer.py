@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import chain, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +32,32 @@ def _listed(params: Any) -> list[Any]:
     if isinstance(params, set):
         raise TypeError("parameters need an order that is the same in every run; pass a list, not a set")
     return list(params) if isinstance(params, Iterable) and not isinstance(params, Tensor) else [params]
+
+
+def _names(groups: list[Group]) -> list[list[str]]:
+    """The names in each group, less a prefix that all have, such as the "module." of a wrapper."""
+    paths = [[str(name).split(".") for name in group.get("param_names", ())] for group in groups]
+    shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*[path[:-1] for path in chain(*paths)]))))
+    return [[".".join(path[shared:]) for path in each] for each in paths]
+
+
+def numbers_in_order(saved: list[Group], own: list[Group]) -> list[Any]:
+    """The number that the `saved` groups have for each parameter of `own`: by name if both have names."""
+    numbers = []
+    all_theirs, all_ours = _names(saved), _names(own)
+    for group, theirs, ours in zip(saved, all_theirs, all_ours):
+        by_name = dict(zip(theirs, group["params"]))
+        if ours and sorted(by_name) == sorted(ours):
+            numbers += [by_name[name] for name in ours]
+            continue
+        for their, our in zip(theirs, ours):  # a name that only one side knows has been changed, not moved
+            if their != our and (any(our in each for each in all_theirs) or any(their in each for each in all_ours)):
+                raise ValueError(
+                    f"the state dict has the parameter {their!r} where the optimizer has {our!r}; "
+                    "give the optimizer the same groups of named parameters as the one that was saved"
+                )
+        numbers += group["params"]
+    return numbers
 
 
 class Optimizer:
@@ -101,14 +128,14 @@ class Optimizer:
         return snapshot
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict()`. If anything does not fit, nothing changes."""
+        """Go on from a `state_dict()`, by name if both have names. If anything does not fit, nothing changes."""
         if missing := [key for key in ("state", "param_groups") if key not in state_dict]:
             raise ValueError(f"this is not the state dict of an optimizer: it lacks {missing}")
         saved = plain(state_dict["param_groups"], Tensor)
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
             raise ValueError(f"the state dict has groups of {theirs} parameters, but the optimizer {ours}")
-        params = dict(zip([number for group in saved for number in group["params"]], self._parameters()))
+        params = dict(zip(numbers_in_order(saved, self.param_groups), self._parameters()))
         if unknown := [number for number in state_dict["state"] if number not in params]:
             raise ValueError(f"the state dict has state for parameters {unknown} that are in none of its groups")
         groups = [self._loaded_group(own, new) for own, new in zip(self.param_groups, saved)]
@@ -129,7 +156,7 @@ class Optimizer:
         return "\n".join([*lines, ")"])
 
     def _loaded_group(self, own: Group, saved: Group) -> Group:
-        return {**own, **saved, "params": own["params"]}
+        return own | saved | {key: own[key] for key in ("params", "param_names") if key in own}
 
     def _loaded(self, param: Tensor, state: dict[str, Any]) -> dict[str, Any]:
         loaded: dict[str, Any] = plain(state, partial(copy_beside, param))

@@ -9,12 +9,14 @@ from .. import dtypes, tree
 from ..autograd.finite import check_non_finite
 from ..autograd.mode import TRACE, Trace, no_grad
 from ..autograd.tensor import Tensor, wrap
+from ..ops.arithmetic import maximum
 from ..ops.elementwise import where
 from ..ops.logic import isfinite
 from .optimizer import Optimizer
 
 T = TypeVar("T")
 _SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
+_LEAST_SCALE = 2.0**-126  # below this its reciprocal overflows, and unscaling would make gradients NaN
 
 
 class _Writes(Trace):
@@ -44,7 +46,7 @@ def _undone_if(condition: Tensor, action: Callable[[], T], trace: Trace) -> T:
 
 
 def _check_settings(scale: float, growth_factor: float, backoff_factor: float, growth_interval: int) -> None:
-    if not (scale >= 0 and growth_factor > 1 and 0 < backoff_factor < 1 and growth_interval >= 1):
+    if not (0 < scale < np.inf and growth_factor > 1 and 0 < backoff_factor < 1 and growth_interval >= 1):
         raise ValueError(
             "GradScaler needs a positive scale, a growth_factor above 1, a backoff_factor between 0 and 1 and a "
             f"growth_interval of at least 1, not {scale}, {growth_factor}, {backoff_factor} and {growth_interval}"
@@ -147,7 +149,7 @@ class GradScaler:
             scale, count = where(is_due & isfinite(grown), grown, scale), where(is_due, 0, count)
             for overflow in self._overflows.values():
                 scale, count = where(overflow, self._scale * backoff, scale), where(overflow, 0, count)
-            self._scale._rebind(scale)
+            self._scale._rebind(maximum(scale, _LEAST_SCALE))
             self._growth_tracker._rebind(count)
         self._overflows.clear()
         self._stepped.clear()
@@ -172,6 +174,7 @@ class GradScaler:
         if missing := [key for key in self.state_dict() if key not in state_dict]:
             raise ValueError(f"GradScaler: the state dict lacks {missing}; was scaling off when it was saved?")
         scale, growth, backoff, interval = (float(state_dict[key]) for key in ("scale", *_SETTINGS))
+        scale = scale or _LEAST_SCALE  # a long run of overflows takes PyTorch's to 0
         _check_settings(scale, growth, backoff, int(interval))
         self._growth_tracker[...] = int(state_dict["_growth_tracker"])
         self._scale[...], self._settings = scale, (growth, backoff, int(interval))

@@ -2,7 +2,7 @@
 
 from ..autograd.tensor import Tensor
 from ..op import Array
-from ..ops.operands import cast, widen
+from ..ops.operands import cast
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
 
@@ -37,8 +37,7 @@ class SGD(Builtin):
         momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
         return float(group["lr"]), float(group["weight_decay"]), *momentum
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> None:
-        weights = widen(param)
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, decay, *with_momentum = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
         direction = decayed_gradient(weights, grad, group, decay)
         if with_momentum:
@@ -50,4 +49,4 @@ class SGD(Builtin):
                 state["momentum_buffer"] = Tensor(direction)
             velocity = state["momentum_buffer"]
             direction = direction + momentum * velocity if group["nesterov"] else velocity
-        param._rebind(cast(weights - lr * direction, param.dtype))
+        return weights - lr * direction
