@@ -48,6 +48,11 @@ class Operand:
         @property
         def dtype(self) -> DType: ...
 
+    @property
+    def _has_history(self) -> bool:
+        """Whether a gradient can flow through it, under `vmap` too."""
+        return False
+
     def _apply(self, op: "Op", inputs: tuple[Array, ...]) -> Any:
         raise NotImplementedError
 

@@ -27,6 +27,10 @@ class Batched(Operand):
     def device(self) -> str:
         return self.examples.device
 
+    @property
+    def _has_history(self) -> bool:
+        return self.examples._has_history
+
     def _apply(self, op: Op, inputs: tuple[Array, ...]) -> NoReturn:
         raise RuntimeError(f"{op._name}: this tensor belongs to a call of vmap that has ended; return it from there")
 

@@ -24,7 +24,7 @@ from ..devices import (
 )
 from ..dtypes import DTypeLike, as_dtype
 from ..errors import warn
-from ..op import Array, Fused, Op, Primitive, Symbol
+from ..op import Array, Fused, Op, Operand, Primitive, Symbol
 from ..ops import index, operands
 from ..ops.large import keeping_broadcast
 from ..ops.operands import cast, operand
@@ -207,6 +207,10 @@ class Tensor(Conversions):
     def is_leaf(self) -> bool:
         """Whether it has no recorded history."""
         return self._edge is None or self._edge[0].op is None
+
+    @property
+    def _has_history(self) -> bool:
+        return self._edge is not None or (isinstance(self._data, Operand) and self._data._has_history)
 
     @property
     def requires_grad(self) -> bool:

@@ -5,6 +5,7 @@ own nodes, so nested calls cannot confuse their perturbations.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -14,7 +15,7 @@ from ..op import Symbol
 from ..ops.operands import operand
 from . import tape
 from .batching import vmap
-from .creation import asarray, eye, ones_like, zeros_like
+from .creation import arange, asarray, eye, ones_like, zeros_like
 from .levels import active_levels, spelled_out, unwrapped, wrapped
 from .mode import RECORDING, STRICT_EXPORTS, holding, no_grad
 from .tensor import Tensor, differentiate, independent, wrap
@@ -127,6 +128,12 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     return (pullback.out, lambda cotangents: pullback(cotangents), *[pullback.aux] * has_aux)
 
 
+def _uneven_like(y: Tensor, start: int) -> Tensor:
+    """Numbers from 1 to 2 without a pattern."""
+    steps = arange(y.size, dtype=dtypes.float64, device=y.device) + start * math.pi
+    return asarray((steps * steps * math.e % 1 + 1).reshape(y.shape), y.dtype)
+
+
 def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -138,15 +145,16 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
     pullback = _Pullback("jvp", f, primals, has_aux)
-    ones = tree.map_leaves(lambda y: ones_like(y) if _is_float(y) else None, pullback.out)
+    points = [_uneven_like(y, at) if _is_float(y) else None for at, y in enumerate(pullback.out_leaves)]
+    point = tree.unflatten(pullback.out_structure, points)
     if not any(map(_is_float, pullback.out_leaves)):
-        return (pullback.out, ones, *[pullback.aux] * has_aux)
+        return (pullback.out, point, *[pullback.aux] * has_aux)
     has_history = any(isinstance(t, Tensor) and unwrapped(t)._edge for t in tree.flatten(tangents)[0])
     # The pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward.
-    # That holds at any point but zero, where the tape takes elements for unused.
+    # That holds at any point where none vanish or cancel, since the tape takes zeros for unused elements.
     is_symbolic = any(isinstance(y, Tensor) and isinstance(unwrapped(y)._data, Symbol) for y in pullback.out_leaves)
     with nullcontext() if pullback.is_open or has_history or is_symbolic else no_grad():
-        (pushed,) = _Pullback("jvp", pullback, (ones,), False)(tuple(tangents))
+        (pushed,) = _Pullback("jvp", pullback, (point,), False)(tuple(tangents))
     return (pullback.out, pushed, *[pullback.aux] * has_aux)
 
 

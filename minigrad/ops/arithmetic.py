@@ -10,6 +10,7 @@ from ..dtypes import DType, real_type
 from ..op import Array, Operand, Spec
 from .checks import Refuse
 from .elementwise import Analytic, Discrete, Elementwise, binary, unary, where
+from .kinks import Kinked
 from .numpy_api import implements
 from .operands import cast, copy, operand, promote
 
@@ -106,10 +107,10 @@ class Square(Counting):
         return grad * (x + x)
 
 
-class Sqrt(Analytic):
+class Sqrt(Analytic, Kinked):
     """The square root."""
 
-    compute = np.sqrt
+    compute, steep = np.sqrt, True
     _reads_inputs, _reads_output = False, True
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
@@ -119,8 +120,8 @@ class Sqrt(Analytic):
 _refuse_negative = Refuse("power: integers to negative integer powers, such as {}, are not allowed")
 
 
-class Power(Counting):
-    compute = np.power
+class Power(Counting, Kinked):
+    compute, steep = np.power, True
     _reads_output = True
 
     def prepare(self, *values: Any) -> list[Array]:
@@ -139,6 +140,11 @@ class Power(Counting):
             return grad * (out * np.log(where(base == 0, 1, base)))
 
         return for_base, for_exponent
+
+    def kinks(self, out: Array, *inputs: Array) -> Array | None:
+        exponent = inputs[1]
+        is_root = (exponent > 0) & (exponent < 1)
+        return None if is_root is np.False_ else is_root & (out == 0)
 
 
 _power = binary(Power())
@@ -169,7 +175,7 @@ class Sign(Step):
     kinds = "uifc"
 
 
-class Abs(Elementwise):
+class Abs(Elementwise, Kinked):
     """The absolute value. Its slope at 0 is 0."""
 
     compute = np.absolute
@@ -177,11 +183,14 @@ class Abs(Elementwise):
     def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad * sign(x)
 
+    def kinks(self, out: None, *inputs: Array) -> Array:
+        return inputs[0] == 0
+
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(inputs[0].shape, real_type(inputs[0].dtype))
 
 
-class Hypot(Analytic):
+class Hypot(Analytic, Kinked):
     """`sqrt(a * a + b * b)` without overflow. Its slope at the origin is 0."""
 
     compute = np.hypot
@@ -193,7 +202,7 @@ class Hypot(Analytic):
         return lambda: grad * (a / length), lambda: grad * (b / length)
 
 
-class Copysign(Analytic):
+class Copysign(Analytic, Kinked):
     """The magnitude of `a` with the sign of `b`. The slope in `b` is 0, and that in `a` is 0 at 0."""
 
     compute = np.copysign
@@ -201,6 +210,9 @@ class Copysign(Analytic):
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         return lambda: grad * (sign(a) * copysign(1, b)), lambda: no_slope(grad)
+
+    def kinks(self, out: None, *inputs: Array) -> Array:
+        return inputs[0] == 0
 
 
 class Nextafter(Analytic):

@@ -12,6 +12,7 @@ from .arithmetic import abs, maximum, no_slope, power, sign, sqrt, square
 from .axes import Axes, reduced_axes, several_axes
 from .decompositions import svdvals
 from .elementwise import drop_unused, where
+from .kinks import Kinked
 from .numpy_api import implements
 from .operands import cast, detach, operand, or_zeros, widen
 from .pooled import Pooled
@@ -29,7 +30,7 @@ def _safe_scale(x: Array, axes: tuple[int, ...], at_least: float = 0) -> Array:
     return cast(where(peak > large, 1 / step, where(peak < small, step, number(1))), x.dtype)
 
 
-class Norm(Reduction, Fused):
+class Norm(Reduction, Fused, Kinked):
     """`sum(abs(x) ** order) ** (1 / order)` of real floats."""
 
     order: float
@@ -99,7 +100,7 @@ def _matrix_norm(x: Array, ord: Any, rows: int, columns: int) -> Array:
         lengths = _vector_norm("norm", _real(x), 1, (within,))
     else:
         raise ValueError(f"norm: ord={ord!r} is no norm of matrices; give 'fro', 'nuc', or plus or minus 1, 2 or inf")
-    return _vector_norm("norm", lengths, 1 if ord == "nuc" else ord * math.inf, (across,))
+    return Sum((across,), True)(lengths) if ord == "nuc" else _vector_norm("norm", lengths, ord * math.inf, (across,))
 
 
 def _finished(norms: Array, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:

@@ -15,6 +15,7 @@ from ..sizes import Size, most
 from .arithmetic import abs, divide, multiply, real, sqrt, square, subtract
 from .axes import Axes, one_axis, reduced_axes, several_axes, with_size
 from .elementwise import drop_unused, where
+from .kinks import Kinked
 from .large import LARGE, collapsed, is_huge, repeats, stretched
 from .logic import isfinite, isnan
 from .numpy_api import implements
@@ -117,7 +118,7 @@ class Mean(Sum, Fused):
         return super().backward(share, out, x)
 
 
-class Variance(Reduction, Fused):
+class Variance(Reduction, Fused, Kinked):
     """Or its root, of 32-bit floats or wider. If squares overflow or underflow, they are taken again with more room."""
 
     ddof: float
@@ -158,6 +159,10 @@ class Variance(Reduction, Fused):
             slope = self.centred(x)
         grad = self.aligned(grad, x)
         return drop_unused(grad, grad / (self.freedom(x) / 2) * slope)
+
+    def kinks(self, out: Array, *inputs: Array) -> Array | None:
+        count = self.count(inputs[0])  # the deviation of one element is 0 everywhere
+        return out == 0 if self.root and (type(count) is Size or count > 1) else None
 
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape, real_type(x.dtype))

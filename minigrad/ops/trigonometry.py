@@ -8,6 +8,7 @@ import numpy as np
 from ..op import Array, Spec
 from .arithmetic import hypot, multiply, sqrt
 from .elementwise import Analytic, binary, unary, where
+from .kinks import Kinked
 from .numpy_api import implements
 from .operands import operand
 from .transcendental import FromOutput
@@ -40,7 +41,16 @@ class Tan(FromOutput):
         return grad * (1 + out * out)
 
 
-class Arcsin(Analytic):
+class SteepAtOne(Analytic, Kinked):
+    """Has an infinite slope where its domain ends, at 1 or -1."""
+
+    steep = True
+
+    def kinks(self, out: None, *inputs: Array) -> Array:
+        return abs(inputs[0]) == 1
+
+
+class Arcsin(SteepAtOne):
     """The inverse sine."""
 
     compute = np.arcsin
@@ -49,7 +59,7 @@ class Arcsin(Analytic):
         return grad / sqrt((1 - x) * (1 + x))
 
 
-class Arccos(Analytic):
+class Arccos(SteepAtOne):
     """The inverse cosine."""
 
     compute = np.arccos
@@ -107,7 +117,7 @@ class Arcsinh(Analytic):
         return grad / hypot(x, 1)
 
 
-class Arccosh(Analytic):
+class Arccosh(SteepAtOne):
     """The inverse hyperbolic cosine."""
 
     compute = np.arccosh

@@ -15,6 +15,7 @@ from ...ops import (
     checks,
     elementwise,
     index,
+    kinks,
     logic,
     operands,
     reduce,
@@ -108,6 +109,7 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     operands.Cast: lambda x: x,  # every result is converted to its type
     elementwise.Where: Reg.select,
     elementwise.DropUnused: lambda upstream, x: ((x != x) & (upstream == 0)).select(0, x),
+    kinks.PastKinks: lambda upstream, x: x,
     arithmetic.Add: lambda a, b: a | b if a.dtype.kind == "b" else a + b,
     arithmetic.Subtract: operator.sub,
     arithmetic.Negative: operator.neg,

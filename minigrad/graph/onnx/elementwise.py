@@ -95,6 +95,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "where": lambda op, condition, a, b: condition.choose(a, b),
     "where_positive": lambda op, gate, x: (gate > 0).choose(x, 0),
     "drop_unused": lambda op, upstream, x: (x.is_nan() & upstream.equals(0)).choose(0, x),
+    "past_kinks": lambda op, upstream, x: x,
     "gelu": lambda op, x: None if x.dtype == float64 else _gelu(x("Max", -1000)),
 }
 
