@@ -3,15 +3,22 @@
 Integers give float32; 16-bit floats are computed in float32. The functions of `np.linalg` call these on tensors.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+from . import dtypes
+from .autograd.creation import asarray, ones_like
 from .autograd.public import public, public_any, public_as
 from .autograd.tensor import Tensor
+from .autograd.transforms import vjp
 from .exports import claim_names
-from .ops import decompositions, norms, solvers
+from .ops import decompositions, norms, solvers, spectral
 from .ops.decompositions import EighResult, QRResult, SVDResult
+from .ops.operands import cast
 from .ops.solvers import SlogdetResult
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
-__all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals"]
+__all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals", "matrix_function"]
 __all__ += ["SlogdetResult", "EighResult", "SVDResult", "QRResult"]
 
 norm = public(norms.norm)
@@ -29,5 +36,29 @@ svdvals = public(decompositions.svdvals)
 matrix_rank = public(decompositions.matrix_rank)
 pinv = public(decompositions.pinv)
 qr = public_any(decompositions.qr)
+
+
+@public
+def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
+    """`V @ diag(f(w)) @ V.mT` for the `eigh` of a real symmetric matrix, of which the lower triangle is read.
+
+    `f` works element by element, on a float64 tensor, and what it closes over gets a gradient too. The gradient is
+    right at repeated eigenvalues; a higher derivative raises there.
+
+    >>> mg.grad(lambda a: mg.linalg.matrix_function(a + a.T, mg.exp)[0, 1])(mg.zeros((2, 2)))
+    Tensor([[0., 1.],
+            [1., 0.]])
+    """
+    a = solvers.matrices("matrix_function", asarray(a))
+    if a.dtype.kind == "c":
+        raise TypeError(f"matrix_function takes real matrices, not {a.dtype}")
+    wide = decompositions.mirrored(cast(a, dtypes.float64))
+    values, vectors = decompositions.eigh(wide)
+    images, pullback = vjp(lambda w: asarray(f(w), dtypes.float64), values)
+    if images.shape != values.shape:
+        raise ValueError(f"matrix_function: f must be elementwise, but made shape {images.shape} of {values.shape}")
+    differences = spectral.divided_differences(values, images, *pullback(ones_like(images)))
+    return cast(spectral.Recompose()(wide, vectors, images[..., None, :], differences), dtypes.inexact(a.dtype))
+
 
 claim_names(globals())

@@ -82,12 +82,12 @@ def test_repeated_values_under_a_loss_that_needs_no_basis(loss, dtype, a):
 @both_modes
 def test_the_identity(run):
     def loss(a):
-        (values, vectors), (u, s, vh) = linalg.eigh(a), linalg.svd(a)
-        return (values**2).sum() + projection(vectors) + s.sum() + (u @ vh * WEIGHTS).sum()
+        u, _, vh = linalg.svd(a)
+        of_values = (linalg.eigvalsh(a) ** 2).sum() + linalg.svdvals(a).sum()
+        return of_values + projection(linalg.eigh(a).eigenvectors) + (u @ vh * WEIGHTS).sum()
 
     expected = 3 * np.eye(3) + (WEIGHTS - WEIGHTS.T) / 2
-    with pytest.warns(RuntimeWarning, match="repeated values"):  # the rule cannot know that these terms are separate
-        assert_allclose(run(mg.grad(loss))(mg.eye(3)).numpy(), expected, atol=1e-6)
+    assert_allclose(run(mg.grad(loss))(mg.eye(3)).numpy(), expected, atol=1e-6)
 
 
 def square_root(a):
@@ -100,15 +100,120 @@ def squared_values(a):
     return (u * s**2 @ vh).sum()
 
 
+def one_vector(a):
+    return (linalg.eigh(a).eigenvectors[:, 0] @ WEIGHTS[0]) ** 2
+
+
 @pytest.mark.parametrize("run", [lambda f: f, lambda f: mg.jit(f, strict=True), mg.vmap], ids=["eager", "jit", "vmap"])
-@pytest.mark.parametrize("loss", [square_root, squared_values])
-def test_a_gradient_that_lacks_terms_warns(loss, run):
+@pytest.mark.parametrize("loss", [square_root, squared_values, one_vector])
+def test_a_gradient_that_would_lack_terms_is_refused(loss, run):
     gradient, distinct = run(mg.grad(loss)), np.diag([1.0, 2, 5]) + 0.1
     lift = (lambda a: a[None]) if run is mg.vmap else np.asarray
     assert_allclose(gradient(lift(distinct)).numpy(), lift(differences(loss, distinct)), atol=1e-7)
     for a in REPEATED:
-        with pytest.warns(RuntimeWarning, match="repeated values"):
+        with pytest.raises(LinAlgError, match="matrix_function"):
             gradient(lift(a))
+
+
+def by_eigh(a, f):
+    values, vectors = linalg.eigh(a)
+    return vectors * f(values) @ vectors.mT
+
+
+def by_svd(a, f):
+    u, s, vh = linalg.svd(a, full_matrices=False)
+    return u * f(s) @ vh
+
+
+@both_modes
+@pytest.mark.parametrize("target", [[[1, 0.5], [0.5, 1]], [[0, 1], [1, 0]]])
+@pytest.mark.parametrize(
+    ("rebuild", "f", "scale"),
+    [(by_eigh, mg.exp, 0), (by_eigh, mg.log, 1), (by_svd, mg.positive, 1), (by_svd, mg.positive, 0)],
+)
+def test_it_is_refused_even_where_the_values_get_a_gradient_of_zero(rebuild, f, scale, target, run):
+    gradient = run(mg.grad(lambda a: ((rebuild(a, f) - mg.tensor(target)) ** 2).sum()))
+    gradient(mg.diag(mg.tensor([1.0, 2])))
+    with pytest.raises(LinAlgError, match="matrix_function"):
+        gradient(scale * mg.eye(2))
+
+
+@both_modes
+@pytest.mark.parametrize("values", [linalg.eigvalsh, linalg.svdvals, lambda a: linalg.svd(a).S])
+def test_second_derivatives_of_repeated_values_are_refused(values, run):
+    hessian = run(mg.hessian(lambda a: (values(a + a.T) ** 2).sum()))
+    expected = mg.hessian(lambda a: ((a + a.T) ** 2).sum())(WEIGHTS)
+    assert_allclose(hessian(WEIGHTS).numpy(), expected.numpy(), atol=1e-12)
+    for a in REPEATED:
+        with pytest.raises(LinAlgError, match="matrix_function"):
+            hessian(a)
+
+
+@pytest.mark.parametrize("a", REPEATED)
+@pytest.mark.parametrize(
+    "loss", [lambda a: linalg.eigvalsh(a)[2] ** 2, lambda a: linalg.norm(a, 2) ** 2, lambda a: linalg.norm(a, "nuc")]
+)
+def test_second_derivatives_that_need_no_basis(loss, a):
+    expected = differences(lambda a: (mg.grad(loss)(a) * WEIGHTS).sum(), a)
+    assert_allclose(np.tensordot(mg.hessian(loss)(a).numpy(), WEIGHTS), expected, atol=1e-7)
+
+
+def test_an_unused_matrix_may_have_repeated_values():
+    def loss(a):
+        values, vectors = linalg.eigh(a)
+        return (vectors * values[:, None] @ vectors.mT)[0].sum()
+
+    expected = [np.tri(3) + np.tri(3, k=-1), np.zeros((3, 3))]
+    assert_allclose(mg.grad(loss)(np.stack([WEIGHTS, np.eye(3)])).numpy(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("vectors", [lambda a: linalg.svd(a).U, lambda a: linalg.qr(a, "complete").Q])
+def test_a_loss_of_one_of_the_extra_vectors_is_refused(vectors):
+    with pytest.raises(ValueError, match="basis of the extra vectors"):
+        mg.grad(lambda a: vectors(a)[0, 2])(WEIGHTS[:, :1])
+
+
+@both_modes
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-8)])
+@pytest.mark.parametrize("f", [mg.exp, lambda w: mg.exp(w) - 1], ids=["exp", "cancelling"])
+def test_matrix_function_at_any_gap(f, dtype, tolerance, run):
+    spectra = [[at, at + gap, last] for gap in [0, *10.0 ** np.arange(-17, 1)] for at, last in [(0, 0), (1, -2)]]
+    a = np.array([ROTATION * w @ ROTATION.T for w in spectra], dtype)
+    both = run(mg.value_and_grad(lambda a: (linalg.matrix_function((a + a.mT) / 2, f) * WEIGHTS).sum()))
+    expected = [scipy.linalg.expm_frechet(np.float64(each), (WEIGHTS + WEIGHTS.T) / 2)[1] for each in a]
+    for _ in range(2):
+        assert_allclose(both(mg.tensor(a))[1].numpy(), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("f", [mg.sign, mg.relu, mg.sin, lambda w: w**3])
+@pytest.mark.parametrize("values", [[-1, 1, 1], [-2 * np.pi, 2 * np.pi, 2 * np.pi]])
+def test_matrix_function_with_equal_slopes_far_apart(f, values):
+    def loss(a):
+        return (linalg.matrix_function(a, f) * WEIGHTS).sum()
+
+    a = ROTATION * values @ ROTATION.T
+    assert_allclose(mg.grad(loss)(a).numpy(), differences(loss, a), atol=1e-6)
+
+
+@both_modes
+def test_matrix_function_differentiates_what_f_closes_over(run):
+    def flow(t, a):
+        return (linalg.matrix_function(a, lambda w: mg.exp(t * w)) * WEIGHTS).sum()
+
+    a, times = REPEATED[1], np.array([0, 0.5])
+    expected = [(a @ scipy.linalg.expm(t * a) * WEIGHTS).sum() for t in times]
+    assert_allclose(run(mg.vmap(mg.grad(flow), (0, None)))(times, a).numpy(), expected)
+
+
+def test_higher_derivatives_of_matrix_function_are_right_or_refused():
+    ours, reference = (
+        (lambda a: linalg.matrix_function(a + a.T, lambda w: w**3)),
+        lambda a: linalg.matrix_power(a + a.T, 3),
+    )
+    assert_allclose(*[mg.jvp(f, (REPEATED[1],), (WEIGHTS,))[1].numpy() for f in (ours, reference)])
+    assert_allclose(*[mg.jacobian(mg.hessian(f))(WEIGHTS[:2, :2]).numpy() for f in (ours, reference)], atol=1e-10)
+    with pytest.raises(LinAlgError, match="repeated values"):
+        mg.hessian(ours)(REPEATED[1])
 
 
 @both_modes
@@ -123,9 +228,13 @@ def test_whitening_keeps_the_terms_of_small_values_that_are_close(decompose, run
     assert_allclose(run(mg.grad(loss))(a).numpy(), expected, atol=1e-4 * abs(expected).max())
 
 
-def test_a_gradient_through_a_singular_value_of_zero_warns():
-    with pytest.warns(RuntimeWarning, match="singular value of 0"):
-        mg.grad(lambda a: mg.einsum("ij,j,jk,ik", *linalg.svd(a), WEIGHTS))(np.diag([2.0, 1, 0]))
+@both_modes
+def test_a_singular_value_of_zero(run):
+    gradient = run(mg.grad(lambda a: (by_svd(a, mg.positive) * WEIGHTS[: len(a)]).sum()))
+    assert_allclose(gradient(np.diag([2.0, 1, 0])).numpy(), WEIGHTS, atol=1e-12)
+    for a in np.diag([2.0, 0, 0]), np.diag([2.0, 0, 0])[:2]:
+        with pytest.raises(LinAlgError, match="matrix_function"):
+            gradient(a)
 
 
 def test_the_rank_of_a_large_16_bit_matrix():
@@ -207,6 +316,7 @@ def test_failures_on_values(run, f, value, message):
         (lambda: linalg.solve_triangular(mg.eye(1), [1], trans="X"), "trans must be"),
         (lambda: linalg.solve_triangular(mg.eye(1), [np.inf], check_finite=True), "inf or NaN"),
         (lambda: linalg.eigh(mg.eye(2), "X"), "eigh: UPLO"),
+        (lambda: linalg.matrix_function(mg.eye(2), mg.sum), "matrix_function: f must be elementwise"),
         (lambda: linalg.qr(mg.eye(2), "raw"), "qr: mode"),
     ],
 )

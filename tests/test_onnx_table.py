@@ -14,14 +14,14 @@ from minigrad.op import Fused, Primitive
 
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
 REFUSED = {"solve", "solve_triangular", "inv", "slogdet", "cofactors", "cholesky", "eigh", "svd", "svdvals", "qr"}
-REFUSED |= {"warn_at_repeats", "polygamma", "nextafter", "complex_part", "conjugate", "encode", "codes"}
+REFUSED |= {"recompose", "warn_at_repeats", "polygamma", "nextafter", "complex_part", "conjugate", "encode", "codes"}
 REFUSED_AT_TIMES = {"det", "random_state"}
 ALSO = {("linalg.det", "float64"), ("linalg.det", "gradient"), ("digamma", "gradient")}
 
 
 def is_refused(case):
     factorizing = (
-        r"(np\.)?linalg\.(solve|inv|slogdet|cholesky|eig|svd|pinv|matrix_rank|qr|norm ord=(nuc|-?2 axis=\(|2 keepdims))"
+        r"(np\.)?linalg\.(solve|inv|slogdet|cholesky|eig|svd|pinv|matrix_[rf]|qr|norm ord=(nuc|-?2 axis=\(|2 keepdims))"
     )
     is_complex = any(x.dtype.kind == "c" for x in case.arrays())
     return is_complex or bool(re.match(f"{factorizing}|astype quantized|np.nextafter", case.name))

@@ -32,7 +32,7 @@ _FLOAT32 = {
     "norm", "normalize", "l2_normalization", "cosine_similarity", "pairwise_distance",
     "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div",
     "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr",
-    "eigvalsh", "svdvals", "pinv", "matrix_rank",
+    "eigvalsh", "svdvals", "pinv", "matrix_rank", "matrix_function",
 }  # fmt: skip
 _FLOAT32_ENDINGS = ("_loss", "_norm")
 

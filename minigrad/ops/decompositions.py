@@ -5,14 +5,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from .. import dtypes
+from ..devices import any_fault
 from ..dtypes import real_type
-from ..errors import warn
-from ..op import Array, Spec
+from ..op import Array, Operand, Spec
 from ..sizes import most
 from . import reduce
-from .arithmetic import multiply
+from .arithmetic import multiply, no_slope
 from .arrange import tril, triu
+from .checks import Refuse
 from .elementwise import Predicate, where
+from .kinks import Kinked
 from .logic import greater
 from .numpy_api import implements
 from .operands import cast, detach, operand, or_zeros, widen
@@ -23,56 +25,100 @@ from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matri
 T = TypeVar("T")
 
 
-def _mirrored(a: Array) -> Array:
+def mirrored(a: Array) -> Array:
     """The symmetric matrix with the lower triangle of `a`."""
     return tril(a) + _adjoint(tril(a, -1))
 
 
 def _folded(grad: Array) -> Array:
-    """The adjoint of `_mirrored`: each element below the diagonal stands for two."""
+    """The adjoint of `mirrored`: each element below the diagonal stands for two."""
     return tril(grad) + tril(grad.mT, -1)
+
+
+def _largest(x: Array, axes: int) -> Array:
+    """The largest magnitude along that many last axes, which it keeps."""
+    return reduce.finite_max(abs(detach(x)), tuple(range(x.ndim - axes, x.ndim)))
+
+
+def _stands_out(part: Array, whole: Array) -> Array:
+    """Where `part` is more than the rounding of the gradient `whole`, which in float32 may have come from 16 bits."""
+    return abs(detach(part)) > (2.0**-6 if whole.dtype == dtypes.float32 else 2.0**-20) * _largest(whole, 2)
 
 
 def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
     """The gradient of the first `rank` columns of `basis`, and those. The others just turn to stay orthogonal."""
     if basis.shape[-1] == rank:
         return grad, basis
-    kept = basis[..., :rank]
+    kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
+    arbitrary = _stands_out(within - within.mT, grad)
+    Refuse(
+        "svd or qr: the loss depends on the basis of the extra vectors, which is arbitrary, so it has no gradient; "
+        "leave those out with full_matrices=False or mode='reduced'"
+    )(arbitrary, arbitrary)
     return grad[..., :rank] - matmul(basis[..., rank:], matmul(grad[..., rank:].mT, kept)), kept
 
 
-def _over_gaps(numerator: Array, gaps: Array, values: Array, rates: Array | None = None) -> Array:
-    """`numerator / gaps`, but 0 where a gap between `values` may be mere rounding.
+class _Spectrum:
+    """The values of a decomposition, with their gradient, and the gradient of their vectors as `columns`.
 
-    The basis is arbitrary there, so a loss that is well defined does not change as it turns. But if it uses those
-    values too, at these `rates`, it has terms that would split them along other vectors. Only the quotient holds
-    those, so it is kept wherever the loss changes across the gap by more than rounding.
+    Where values repeat, the basis is arbitrary. A loss of the vectors alone has a gradient only if it stays the same
+    as they turn, and then they add nothing. A loss of the values too may have terms that would split them along
+    other vectors. No rule receives those, nor can it tell that there are none, unless the loss ignores the pair.
     """
-    eps, width = float(np.finfo(values.dtype).eps), abs(detach(gaps))
-    unit = eps * reduce.finite_max(abs(detach(values)), (values.ndim - 1,))[..., None]
-    closed = width <= 4 * (2 + values.shape[-1] ** 0.5) * unit
-    if rates is not None:
-        closed = WarnAtRepeats()(closed & ~((width > unit) & (width * rates > 256 * eps)), rates > 0)
-    return where(closed, 0, numerator / where(closed, 1, gaps))
+
+    def __init__(self, values: Array, for_values: Array | None, columns: Array) -> None:
+        self._eps, self._columns = float(np.finfo(values.dtype).eps), columns
+        self._unit = self._eps * _largest(values, 1)[..., None]
+        self._rounding = 4 * (2 + values.shape[-1] ** 0.5) * self._unit
+        self._slopes = None if for_values is None else abs(detach(for_values))[..., None, :]
+        self._sizes = _largest(columns.mT, 1).mT
+        # With all values equal, a gradient of zero proves nothing, as that of `V @ diag(log(w)) @ V.mT` at 1 shows.
+        self._all_equal = reduce.all(abs(values - values[..., :1])[..., None] <= self._rounding)
+
+    def over_gaps(self, numerator: Array, gaps: Array, *, partial: bool = False) -> Array:
+        """`numerator / gaps` for each pair of different vectors.
+
+        A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may make up for its turn.
+        """
+        width, pairs = abs(detach(gaps)), ~diagonal_mask(gaps)
+        closed = (width <= self._rounding) | ~pairs
+        if self._slopes is None:
+            pairs = pairs & ((self._sizes == 0) | (self._sizes.mT == 0)) if partial else pairs
+            return self._quotient(numerator, gaps, closed, pairs & _stands_out(numerator, self._columns))
+        slopes, sizes = self._slopes + self._slopes.mT, self._sizes + self._sizes.mT
+        # The quotient still holds those terms if the loss changes across the gap by more than rounding.
+        resolved = pairs & (width > self._unit) & (width * (slopes / sizes) > 256 * self._eps)
+        return self._quotient(numerator, gaps, closed & ~resolved, pairs & ((slopes + sizes > 0) | self._all_equal))
+
+    def over_values(self, numerator: Array, row: Array) -> Array:
+        """`numerator / row`, for the gaps from singular values to the zeros that a matrix has if it is not square."""
+        if self._slopes is None:
+            used = _stands_out(numerator, self._columns)
+        else:
+            used = (self._slopes + self._sizes > 0) | self._all_equal
+        return self._quotient(numerator, row, detach(row) <= self._rounding, used)
+
+    def _quotient(self, numerator: Array, gaps: Array, closed: Array, used: Array) -> Array:
+        closed = RefuseAtRepeats()(closed, used)
+        return where(closed, 0, numerator / where(closed, 1, gaps))
 
 
-def _rates(for_values: Array, turn: Array) -> Array:
-    """For each pair of values, the size of their gradient relative to that of their vectors, the columns of `turn`."""
-    slopes, sizes = abs(detach(for_values))[..., None, :], reduce.finite_max(abs(detach(turn)), (turn.ndim - 2,))
-    return (slopes + slopes.mT) / (sizes + sizes.mT)
+class RefuseAtRepeats(Predicate):
+    """Gives `closed` back, unless any of it is `used`."""
 
-
-class WarnAtRepeats(Predicate):
-    """Gives `closed` back, with a warning if any of it is `used`. An op, so that `jit` and `vmap` keep it."""
+    _may_fail = True
 
     def compute(self, closed: Array, used: Array) -> Array:
-        if (closed & used).any():
-            warn(
-                "this gradient of eigh or svd may lack terms, since it passes through vectors and through repeated "
-                "values or a singular value of 0; to separate the values, use float64 or add a little noise",
-                RuntimeWarning,
+        if any_fault(closed & used):
+            raise np.linalg.LinAlgError(
+                "eigh or svd: this derivative passes through the vectors of repeated values (or of a singular value "
+                "of 0), which cannot give it. For V @ diag(f(w)) @ V.mT, use mg.linalg.matrix_function(a, f), whose "
+                "first derivative is right there; otherwise separate the values, with float64 or a little noise"
             )
         return np.broadcast_arrays(closed, used)[0].copy()
+
+
+RefuseAtRepeats._name = "warn_at_repeats"  # as graph files have it
 
 
 class Cholesky(MatrixOp):
@@ -114,8 +160,7 @@ class Eigh(MatrixOp):
         left = vectors * or_zeros(for_values, values)[..., None, :]
         if for_vectors is not None:
             turn, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
-            rates = None if for_values is None else where(diagonal_mask(gaps), 0, _rates(for_values, turn))
-            left = left + matmul(vectors, _over_gaps((turn - turn.mT) / 2, gaps, values, rates))
+            left = left + matmul(vectors, _Spectrum(values, for_values, turn).over_gaps((turn - turn.mT) / 2, gaps))
         grad = _folded(matmul(left, vectors.mT))
         return grad if self.lower else grad.mT
 
@@ -129,9 +174,8 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult[Array]:
 
     Only the triangle `UPLO` is read, so it gets the whole gradient, and the other zero.
 
-    Where eigenvalues repeat, the gradient is finite, and right for symmetric functions of them and for functions
-    of their whole eigenspace. It lacks the terms that would split them along other vectors, which matter to
-    `V @ diag(f(w)) @ V.mT` and to second derivatives; a backward pass through such values and through vectors warns.
+    Where eigenvalues repeat, the gradient is right for a loss of the values alone, of their whole eigenspace alone,
+    or of other values and vectors. Any other raises; for `V @ diag(f(w)) @ V.mT`, use `matrix_function`.
     """
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
@@ -163,19 +207,18 @@ class Svd(MatrixOp):
         (for_u, for_s, for_vh), (u, s, vh) = map(or_zeros, grads, out), out
         rank, row, column = s.shape[-1], s[..., None, :], s[..., None]
         (for_u, u), (for_v, v) = _without_complement(for_u, u, rank), _without_complement(for_vh.mT, vh.mT, rank)
-        left = u * where(s == 0, 0, for_s)[..., None, :]  # a singular value has a kink at 0, like `abs`
-        if grads[0] is None and grads[2] is None:
-            return matmul(left, v.mT)
+        if grads[0] is None and grads[2] is None:  # a singular value has a kink at 0, like `abs`
+            return matmul(u * where((s == 0) & (for_s != 0), 0, for_s)[..., None, :], v.mT)
         within_u, within_v = matmul(u.mT, for_u), matmul(v.mT, for_v)
         turn_u, turn_v = within_u - within_u.mT, within_v - within_v.mT
-        rates = _rates(for_s, abs(within_u) + abs(within_v))
-        together = _over_gaps(turn_u + turn_v, row - column, s, where(diagonal_mask(rates), 0, rates))
-        opposed = _over_gaps(turn_u - turn_v, row + column, s, rates)  # a value of 0 repeats its own negative
-        left = left + matmul(u, (together + opposed) / 2)
+        spectrum = _Spectrum(s, grads[1], concatenate([for_u, for_v], -2))
+        together = spectrum.over_gaps(turn_u + turn_v, row - column, partial=grads[0] is None or grads[2] is None)
+        opposed = spectrum.over_gaps(turn_u - turn_v, row + column)  # a value of 0 repeats the negative of another
+        left = u * for_s[..., None, :] + matmul(u, (together + opposed) / 2)
         if a.shape[-2] > rank:
-            left = left + _over_gaps(for_u - matmul(u, within_u), row, s)
+            left = left + spectrum.over_values(for_u - matmul(u, within_u), row)
         if a.shape[-1] > rank:
-            return matmul(left, v.mT) + matmul(u, _over_gaps(for_v - matmul(v, within_v), row, s).mT)
+            return matmul(left, v.mT) + matmul(u, spectrum.over_values(for_v - matmul(v, within_v), row).mT)
         return matmul(left, v.mT)
 
     def infer(self, a: Spec) -> tuple[Spec, ...]:
@@ -185,14 +228,22 @@ class Svd(MatrixOp):
         return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a.dtype)), Spec((*stack, *vh), a.dtype)
 
 
-class Svdvals(MatrixOp):
+class Svdvals(MatrixOp, Kinked):
     """Leaves the vectors to the backward pass, if there is one."""
+
+    _reads_output = True
 
     def compute(self, a: Array) -> Array:
         return np.linalg.svd(a, compute_uv=False)
 
-    def backward(self, grad: Array, out: None, a: Array) -> Array:
-        return Svd(False).backward((None, grad, None), Svd(False)(a), a)
+    def backward(self, grad: Array, out: Array, a: Array) -> Array:
+        parts = Svd(False)(a)
+        if isinstance(grad, Operand) and grad._has_history:  # it may vary with the values, as their rule must know
+            grad = grad + no_slope(parts[1])
+        return Svd(False).backward((None, grad, None), parts, a)
+
+    def aligned(self, result: Array, x: Spec) -> Array:
+        return reduce.sum(result, -1)[..., None, None]
 
     def infer(self, a: Spec) -> Spec:
         return Svd(False).infer(a)[1]
@@ -202,12 +253,12 @@ class Svdvals(MatrixOp):
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """`U`, the descending singular values `S`, and `Vh`; without `compute_uv`, `S` alone.
 
-    The extra vectors of `full_matrices` are any basis of their space, and the gradient is that of a loss which
-    depends on that space only. Repeated values and zeros are treated as repeats are in `eigh`; `U @ Vh` has the
+    The extra vectors of `full_matrices` are any basis of their space, so only a loss which depends on that space
+    alone has a gradient. Repeated values and zeros are treated as repeats are in `eigh`; `U @ Vh` has the
     right gradient at repeats.
     """
     a = matrices("svd", a, square=bool(hermitian))
-    a = _mirrored(a) if hermitian else a
+    a = mirrored(a) if hermitian else a
     return SVDResult(*in_float32(Svd(bool(full_matrices)), a)) if compute_uv else in_float32(Svdvals(), a)
 
 
@@ -248,7 +299,7 @@ def pinv(a: Array, rcond: Array = None, *, rtol: Array = None) -> Array:
     u, values, vh = svd(detach(wide), full_matrices=False)
     kept = _significant(a, values, rtol if rcond is None else rcond)[..., None, :]
     u, v, inverses = u * kept, _adjoint(vh) * kept, kept / where(kept, values[..., None, :], 1)
-    # The gradient of `svd` lacks terms where values repeat. So that only picks bases in which `a` is the product
+    # The gradient of `svd` fails where values repeat. So that only picks bases in which `a` is the product
     # `columns @ inv(core) @ rows`, whose outer factors are orthonormal and stay of full rank as `a` moves.
     move, left, right = wide - detach(wide), _adjoint(u * inverses), v * inverses
     columns, rows, identity = u + matmul(move, right), _adjoint(v) + matmul(left, move), diagonal_mask(v)
@@ -286,7 +337,7 @@ class Qr(MatrixOp):
 
     def _for_leading(self, for_q: Array, for_r: Array, q: Array, r: Array) -> Array:
         """The gradient of the columns that determine `q`: NaN if they are dependent, unless it is unused."""
-        scaled = for_q + matmul(q, _mirrored(matmul(r, for_r.mT) - matmul(for_q.mT, q)))
+        scaled = for_q + matmul(q, mirrored(matmul(r, for_r.mT) - matmul(for_q.mT, q)))
         anywhere = reduce.Any((r.ndim - 2, r.ndim - 1), True)
         singular = anywhere(diagonal_mask(r) & (r == 0))
         grad = SolveTriangular(False)(where(singular, diagonal_mask(r), r), scaled.mT).mT
@@ -302,8 +353,8 @@ class Qr(MatrixOp):
 def qr(a: Array, mode: str = "reduced") -> Any:
     """`Q` with orthonormal columns and the upper triangular `R`; with `mode="r"`, `R` alone.
 
-    The extra columns of `mode="complete"` are any basis of their space, and the gradient is that of a loss which
-    depends on that space only. There is a gradient only if the leading columns of `a` are independent.
+    The extra columns of `mode="complete"` are any basis of their space, so only a loss which depends on that space
+    alone has a gradient. There is a gradient only if the leading columns of `a` are independent.
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")

@@ -22,6 +22,11 @@ def l2_normalization(x, mode="instance", eps=1e-10):
     return x / np.sqrt(np.sum(x * x, axes, keepdims=True) + eps)
 
 
+def sine_of_matrices(a, f):
+    values, vectors = np.linalg.eigh(a)
+    return vectors * np.sin(values)[..., None, :] @ vectors.mT
+
+
 def instance_norm(x, weight=1, bias=0, eps=1e-5):
     out = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + eps)
     return out * np.reshape(weight, (-1, 1, 1)) + np.reshape(bias, (-1, 1, 1))
@@ -89,6 +94,7 @@ CASES = [
     op("linalg.eigh", STACK, **FLOAT),
     op("linalg.eigh", SQUARE, UPLO="U", **FLOAT),
     op("linalg.eigvalsh", STACK),
+    op("linalg.matrix_function", STACK, f=mg.sin, ref=sine_of_matrices),
     op("linalg.svdvals", TALL),
     op("linalg.matrix_rank", TALL, differentiable=False),
     op("linalg.pinv", Data((3, 2), -1, 1, ridge=2)),
