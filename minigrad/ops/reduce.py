@@ -161,7 +161,7 @@ class Variance(Reduction, Fused, Kinked):
         return drop_unused(grad, grad / (self.freedom(x) / 2) * slope)
 
     def kinks(self, out: Array, *inputs: Array) -> Array | None:
-        count = self.count(inputs[0])  # the deviation of one element is 0 everywhere
+        count: int | Size = self.count(inputs[0])  # the deviation of one element is 0 everywhere
         return out == 0 if self.root and (type(count) is Size or count > 1) else None
 
     def infer(self, x: Spec) -> Spec:
