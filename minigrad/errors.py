@@ -4,8 +4,8 @@ import math
 import os
 import sys
 import warnings
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,10 +61,23 @@ def _user_frame() -> tuple[FrameType, int]:
     return frame, depth
 
 
-def user_line() -> str:
-    """The `file:line` from which the user's code called into minigrad."""
+class Place(NamedTuple):
+    code: CodeType
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.code.co_filename}:{self.line}"
+
+
+def user_place() -> Place:
+    """Where the user's code called into minigrad."""
     frame, _ = _user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return Place(frame.f_code, frame.f_lineno)
+
+
+def user_line() -> str:
+    """That place as `file:line`."""
+    return str(user_place())
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

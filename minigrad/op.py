@@ -13,8 +13,9 @@ from .coded import no_arithmetic
 from .devices import DEVICE_ARRAYS, on_device, together
 from .dtypes import DType
 from .errors import no_room
-from .safeguards import Stash, owned, protected_call
+from .safeguards import owned, protected_call
 from .sizes import sizes_in
+from .stash import Stash, contents
 
 # What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
 Array: TypeAlias = Any
@@ -158,13 +159,12 @@ class Op:
 
     def _run(self, *inputs: Array) -> Any:
         """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
-        state = vars(self)
-        before = state.copy()
+        before = contents(self)
         out = protected_call(self, "forward", *inputs)
         out = tuple([owned(self, part) for part in out]) if isinstance(out, tuple) else owned(self, out)
-        stored = [name for name, value in state.items() if name not in before or before[name] is not value]
-        if stored or self._stash:
-            state["_stash"] = Stash.of(self, stored, out, inputs)
+        stash = Stash(self._stash, before, contents(self), out, inputs)
+        if stash.written or self._stash:
+            vars(self)["_stash"] = stash
         return out
 
 

@@ -6,7 +6,6 @@ and a position that is itself a tensor, so `jit` compiles it like any other code
 
 import math
 import os
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from .autograd.levels import for_each_example
 from .autograd.mode import TRACE
 from .autograd.snapshot import Snapshot
 from .autograd.tensor import Tensor
+from .autograd.turns import exclusively
 from .devices import CPU, as_device, device_of, on_device
 from .dtypes import DType, DTypeLike, as_dtype
 from .errors import check_room
@@ -47,7 +47,6 @@ __all__ = [
 
 _GAMMA = 0x9E3779B97F4A7C15
 _WORD = 1 << 64
-_ADVANCING = threading.RLock()
 _BLOCK = 1 << 13  # words that are hashed at a time, so that they stay in the cache
 
 
@@ -150,16 +149,15 @@ class Generator:
         self._position[...] = position
 
     def _bits(self, shape: Shape, device: str, digits: int = 64) -> Tensor:
-        return for_each_example(partial(self._advance, device, digits), shape)
+        return for_each_example(partial(exclusively, self._advance, device, digits), shape)
 
     def _advance(self, device: str, digits: int, shape: Shape) -> Tensor:
         if TRACE.get() is None and Size in map(type, shape):
             raise TypeError("a graph can draw random numbers only in a traced function")
-        with _ADVANCING:
-            # The draws come first, since they may run out of memory.
-            bits: Tensor = Draws(shape, digits)(self._position.copy().to(device))
-            count = math.prod(shape)
-            self._position += count * _GAMMA % _WORD if type(count) is int else operand(count, dtypes.uint64) * _GAMMA
+        # The draws come first, since they may run out of memory.
+        bits: Tensor = Draws(shape, digits)(self._position.copy().to(device))
+        count = math.prod(shape)
+        self._position += count * _GAMMA % _WORD if type(count) is int else operand(count, dtypes.uint64) * _GAMMA
         return bits
 
     def _unit(self, shape: Shape, dtype: DType, device: str) -> Tensor:

@@ -1,12 +1,10 @@
 """Keeping the mistakes of a user's op from passing silently."""
 
-import inspect
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
-from .devices import on_device, to_host
+from .devices import on_device
 from .dtypes import as_dtype
 from .tree import flatten
 
@@ -18,10 +16,10 @@ def protected_call(op: Any, method: str, *arguments: Any) -> Any:
     leaves = flatten(arguments)[0]
     if any(hasattr(x, "requires_grad") for x in leaves):
         raise TypeError(f"{op._name} got tensors inside a list, tuple or dict; pass each as an argument: op(*tensors)")
-    # `np.add.at`, LAPACK and other C code ignore the read-only flag, so compare too where that is cheap.
+    # `np.add.at`, LAPACK and other C code ignore the read-only flag. So compare the small, and hand over large copies.
     small = [(x, x.tobytes()) for x in leaves if type(x) is np.ndarray and x.nbytes <= _COMPARED]
     try:
-        result = getattr(op, method)(*map(read_only, arguments))
+        result = getattr(op, method)(*[read_only(_copied_if_large(x)) for x in arguments])
     except ValueError as error:
         if "read-only" not in str(error):
             raise
@@ -36,6 +34,15 @@ def protected_call(op: Any, method: str, *arguments: Any) -> Any:
                 x[...] = np.frombuffer(before, x.dtype).reshape(x.shape)
         raise WritesArgument(op._name, method)
     return result
+
+
+def _copied_if_large(x: Any) -> Any:
+    if isinstance(x, tuple):
+        return tuple(map(_copied_if_large, x))
+    if type(x) is not np.ndarray or x.nbytes <= _COMPARED:
+        return x
+    distinct = x[tuple([slice(None if stride else 1) for stride in x.strides])]  # a broadcast stays one
+    return np.broadcast_to(distinct.copy(order="K"), x.shape)
 
 
 def owned(op: Any, result: Any) -> Any:
@@ -53,22 +60,6 @@ class WritesArgument(ValueError):
 
     def __str__(self) -> str:
         return f"{'.'.join(self.args)} writes into one of its arguments; work on a .copy()"
-
-
-class Stash(NamedTuple):
-    """An attribute that `forward` has set and `backward` names. It is good for that one application."""
-
-    name: str
-    application: int
-
-    @classmethod
-    def of(cls, op: Any, stored: list[str], out: Any, inputs: Sequence[Any]) -> Self | None:
-        read = getattr(getattr(inspect.unwrap(op.backward), "__code__", None), "co_names", ())
-        return next((cls(name, cls.fingerprint(out, inputs)) for name in stored if name in read), None)
-
-    @staticmethod
-    def fingerprint(out: Any, inputs: Sequence[Any]) -> int:
-        return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs))[0]]))
 
 
 def read_only(value: Any) -> Any:

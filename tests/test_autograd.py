@@ -4,6 +4,7 @@ import asyncio
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -185,3 +186,44 @@ def test_an_input_given_twice_gets_two_gradients():
     first, second = mg.gradients(x.sum(), [x, x])
     first += 1
     assert second.tolist() == [1, 1]
+
+
+@contextmanager
+def evaluating():
+    with mg.no_grad():
+        yield
+
+
+@pytest.mark.parametrize("block", [mg.no_grad, evaluating])
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit])
+def test_a_generator_that_is_paused_inside_a_block_leaves_its_caller_recording(x, block, jit):
+    double = jit(lambda x: 2 * x)
+
+    def results():
+        with block(), mg.autocast():
+            for _ in range(2):
+                with mg.enable_grad():
+                    inner = double(x)
+                yield double(x).requires_grad, inner.requires_grad, (x @ x).dtype
+
+    generator = results()
+    for inside in generator:
+        assert inside == (False, True, mg.bfloat16)
+        assert double(x).requires_grad and (x @ x).dtype == x.dtype
+    next(generator := results())
+    with block():
+        generator.close()
+        assert not mg.is_grad_enabled()
+    assert mg.is_grad_enabled()
+
+
+def test_an_asynchronous_generator_likewise():
+    async def modes():
+        with mg.no_grad():
+            await asyncio.sleep(0)
+            yield mg.is_grad_enabled()
+
+    async def both():
+        return [(inside, mg.is_grad_enabled()) async for inside in modes()]
+
+    assert asyncio.run(both()) == [(False, True)]

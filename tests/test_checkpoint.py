@@ -84,3 +84,11 @@ def test_python_state_that_has_changed_is_no_silent_error():
         with pytest.raises(RuntimeError, match=r"did something else.*loop's variable"):
             y.sum().backward()
     assert mg.gradients(late[1].sum(), x)[0].tolist() == (2 * mg.cos(2 * x)).tolist()
+
+
+def test_a_second_run_that_differs_in_one_element_raises():
+    x, weights = mg.ones(10_000, requires_grad=True), np.ones(10_000, "float32")
+    y = mg.checkpoint(lambda x: x * weights, x)
+    weights[4321] = 2
+    with pytest.raises(RuntimeError, match="did something else"):
+        y.sum().backward()

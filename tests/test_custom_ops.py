@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -308,3 +309,88 @@ def test_backward_sees_the_settings_that_forward_had(jit, create_graph):
     for op.factor in (2.0, 3.0, 5.0):
         results.append(scale(x))
     assert [mg.gradients(y, x, create_graph=create_graph)[0].item() for y in results] == [2, 3, 5]
+
+
+class Helped(mg.Op):
+    """`keep` stores the input on the op, and `recall` finds it again."""
+
+    def __init__(self, keep, recall):
+        self.keep, self.recall = keep, recall
+        self.notes, self.stack, self.buffer, self.context = {}, [], np.zeros(3), SimpleNamespace()
+
+    def forward(self, x):
+        self.keep(self, x)
+        return x * x
+
+    def backward(self, grad, out, x):
+        return 2 * self.recall(self) * grad
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit])
+@pytest.mark.parametrize(
+    ("keep", "recall"),
+    [
+        (lambda op, x: setattr(op, "x", x), lambda op: op.x),
+        (lambda op, x: op.notes.update(x=x), lambda op: op.notes["x"]),
+        (lambda op, x: op.stack.append(x), lambda op: op.stack[-1]),
+        (lambda op, x: np.copyto(op.buffer, x), lambda op: op.buffer),
+        (lambda op, x: setattr(op.context, "x", x), lambda op: op.context.x),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::minigrad.JitWarning")
+def test_state_on_self_is_found_however_it_is_kept_and_read(x, keep, recall, jit):
+    op = Helped(keep, recall)
+    assert jit(mg.grad(lambda x: op(x).sum()))(x).tolist() == [-2, 1, 4]
+    with pytest.raises(RuntimeError, match=r"Helped.backward reads self\.\w+, which a later call"):
+        jit(mg.grad(lambda x: (op(x) + op(3 * x)).sum()))(x)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        jit(mg.hessian(lambda x: op(x).sum()))(x + 1)
+
+
+@pytest.mark.parametrize(
+    ("keep", "recall", "expected"),
+    [
+        (lambda op, x: op.stack.append(x), lambda op: op.stack.pop(), [-20, 10, 40]),
+        (lambda op, x: setattr(op, "shape", x.shape), lambda op: np.ones(op.shape), [8, 8, 8]),
+    ],
+)
+def test_state_on_self_that_serves_several_applications(x, keep, recall, expected):
+    op = Helped(keep, recall)
+    assert mg.grad(lambda x: (op(x) + op(3 * x)).sum())(x).tolist() == expected
+
+
+class WithSlope(mg.Op):
+    sigmoid: object
+
+    def forward(self, x):
+        return np.logaddexp(0, x), self.sigmoid(x)
+
+    def backward(self, grad, out, x):
+        return grad[0] * out[1]
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit])
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_result_that_only_backward_reads_has_its_derivative(jit, inline):
+    op = WithSlope(lambda x: 1 / (1 + np.exp(-x)))
+    op.inline = inline
+    x = mg.tensor([0.0, 1.0])
+    expected = special.expit(x.numpy()) * special.expit(-x.numpy())
+    for f in (op, mg.vmap(op)):
+        assert_allclose(jit(mg.hessian(lambda x: f(x)[0].sum()))(x).numpy(), np.diag(expected), rtol=1e-6)  # noqa: B023
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit])
+def test_or_else_the_second_derivative_raises_and_the_jvp_does_not(jit):
+    def softplus(x):
+        return WithSlope(lambda x: special.expit(np.asarray(x)))(x)[0]
+
+    assert jit(lambda x: mg.jvp(softplus, (x,), (x + 1,))[1])(mg.zeros(())).item() == 0.5
+    with pytest.raises(NotImplementedError, match=r"reads out\[1\] and ignores grad\[1\]"):
+        jit(mg.hessian(softplus))(mg.zeros(()))
+
+
+def test_a_write_that_ignores_the_read_only_flag_cannot_harm_a_large_argument():
+    x = mg.zeros(1 << 19)
+    custom(lambda x: (np.add.at(x, [0], 1), x)[1])(x)
+    assert not x.any()

@@ -255,3 +255,13 @@ def test_what_has_no_gradient_is_refused_by_name():
 def test_argnums_may_be_a_numpy_integer():
     assert mg.grad(mg.multiply, np.int64(1))(2.0, 3.0).item() == 2
     assert mg.jacobian(mg.multiply, np.int64(0))(2.0, 3.0).item() == 3
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit])
+@pytest.mark.parametrize("inner", [mg.grad, mg.jacobian, lambda f: lambda y: mg.jvp(f, (y,), (1.0,))[1]])
+def test_a_nested_transform_leaves_no_history(inner, jit):
+    slope = jit(mg.grad(lambda s: inner(lambda y: s * y * y)(1.0) ** 2))(mg.tensor(2.0))
+    assert (slope.item(), slope.requires_grad) == (16, False)
+    w = mg.tensor(1.0, requires_grad=True)
+    slope = jit(mg.grad(lambda s: inner(lambda y: s * w * y * y)(1.0) ** 2))(mg.tensor(2.0))
+    assert mg.gradients(slope, w)[0].item() == 32

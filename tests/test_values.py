@@ -47,6 +47,9 @@ def test_any_sequence_of_writes_reads_and_backward_passes(steps):
             with pytest.raises(TypeError, match="copy"):
                 WRITES[name](tensors[i], tensors[j])
         elif name in WRITES:
+            if i in views:  # a write to it would be lost on its source
+                tensors[i] = tensors[i].copy()
+                views.remove(i)
             WRITES[name](tensors[i], tensors[j])
             for a, b in zip(models[i], models[j].copy()):
                 WRITES[name](a, b)

@@ -6,7 +6,6 @@ Only the functions listed here are wrapped, and each runs with autocast off, so 
 
 import functools
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,10 +17,11 @@ from ..ops import decompositions, solvers  # noqa: F401  (they add to the table 
 from ..ops.numpy_api import IMPLEMENTATIONS
 from ..ops.operands import cast
 from .mode import Mode
+from .settings import Setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-AUTOCAST: ContextVar[DType | None] = ContextVar("autocast", default=None)
+AUTOCAST = Setting[DType | None]("autocast", None)
 
 _LOW = {
     "matmul", "dot", "inner", "vecdot", "tensordot", "einsum", "linear", "bilinear", "scaled_dot_product_attention",
@@ -49,7 +49,7 @@ class autocast(Mode):
     float16 float32
     """
 
-    _variable, _outer = AUTOCAST, ContextVar("outer_autocasts", default=())
+    _setting = AUTOCAST
 
     def __init__(self, dtype: DTypeLike = "bfloat16", *, enabled: bool = True) -> None:
         if isinstance(dtype, str) and dtype.startswith(("cpu", "cuda")):

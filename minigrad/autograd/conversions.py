@@ -31,26 +31,30 @@ class Conversions(Methods):
     _data: Array
     _edge: Edge | None
 
+    def _value(self) -> Array:
+        raise NotImplementedError
+
     def __repr__(self) -> str:
-        if isinstance(self._data, Symbol):
-            return f"{type(self).__name__}({self._data})"
+        if isinstance(data := self._value(), Symbol):
+            return f"{type(self).__name__}({data})"
         notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and self._data.size else f", dtype={self.dtype}"
         notes = (f", shape={self.shape}" if not self._data.size and self._data.ndim > 1 else "") + notes
         notes += "" if (device := device_of(self._data)) == CPU else f", device={device!r}"
         notes += ", requires_grad=True" if self._edge else ""
         name = type(self).__name__
-        data = codes_of(to_host(self._data)) if is_array(self._data) else self._data
+        data = codes_of(to_host(data)) if is_array(data) else data
         content = np.array2string(data, separator=", ", prefix=name + "(") if is_array(data) else repr(data)
         return f"{name}({content}{notes})"
 
     def __format__(self, spec: str) -> str:
         is_number = not self.shape or (spec and self._data.size == 1)
-        return format(codes_of(self._data).item() if is_number and is_array(self._data) else str(self), spec)
+        return format(codes_of(self._value()).item() if is_number and is_array(self._data) else str(self), spec)
 
     def _export(self, how: str) -> Array:
+        data = self._value()
         if trace := TRACE.get():
             trace.escape(self, how)
-        return self._data._export(how) if isinstance(self._data, Symbol) else self._data
+        return data._export(how) if isinstance(data, Symbol) else data
 
     def _is_recorded(self) -> bool:
         return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()

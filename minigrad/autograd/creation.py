@@ -20,6 +20,7 @@ from ..ops.operands import cast, is_weak, operand, result_type, weak_or_operands
 from ..ops.shape import broadcast_arrays, broadcast_to
 from ..sizes import Size
 from .tensor import Tensor, wrap
+from .views import SharedArray
 
 
 def _fresh(x: Array, requires_grad: bool, device: str | None) -> Tensor:
@@ -55,7 +56,14 @@ def asarray(data: Any, dtype: DTypeLike = None, *, copy: bool | None = None, dev
             raise ValueError(f"asarray: copy=False, but this {type(data).__name__} has to be converted")
     if isinstance(value, Tensor):
         return value.copy() if copy else value
-    return wrap(value.view()) if copy is False else Tensor(value)
+    return _sharing(value) if copy is False else Tensor(value)
+
+
+def _sharing(array: Array) -> Tensor:
+    source = SharedArray(array)
+    shared = wrap(source.view())
+    shared._sources = ((source, None, ()),)
+    return shared
 
 
 def _made(make: Callable[..., Array], shape: ShapeLike, dtype: DTypeLike, device: str | None = None) -> Array:

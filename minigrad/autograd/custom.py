@@ -1,6 +1,8 @@
 """Running a user's backward rule: on read-only arguments, with its answer checked."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import partial
 from operator import is_
@@ -12,20 +14,39 @@ from .. import dtypes, tree
 from ..devices import is_array
 from ..op import Array, Op, Operand
 from ..ops.axes import broadcasts_to
-from ..ops.operands import LateFloat, operand
+from ..ops.operands import LateFloat, cast, operand, widen
 from ..ops.shape import Reshape
-from ..safeguards import Stash, WritesArgument, owned, protected_call, read_only
+from ..safeguards import WritesArgument, owned, protected_call, read_only
+from ..stash import watched
 from .casting import without_autocast
 from .mode import RECORDING, STRICT_EXPORTS, TRACE, Trace, holding
 
 
 def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
-    if op._stash and op._stash.application != Stash.fingerprint(out, inputs):
-        raise RuntimeError(
-            f"{op._name}.backward reads self.{op._stash.name}, which a later call of forward has overwritten; "
-            "compute it from the inputs, or have forward return it as another output"
-        )
-    return _checked(op, protected_call(op, "backward", grad, out, *inputs), out, inputs, partial(owned, op))
+    stale = op._stash.stale(out, inputs) if op._stash else ()
+    with _refusing_reads(op, stale) if stale else nullcontext(op) as guarded:
+        answer = protected_call(guarded, "backward", grad, out, *inputs)
+    return _checked(op, answer, out, inputs, partial(owned, op))
+
+
+@contextmanager
+def _refusing_reads(op: Op, stale: set[str]) -> Iterator[Op]:
+    """A count that `backward` keeps too, or a stack that it pops, is meant to be shared by the applications."""
+
+    def tally(name: str) -> int | None:
+        item = vars(op).get(name)
+        return item if type(item) is int else len(item) if isinstance(item, list | deque) else None
+
+    read, tallies = list[str](), {name: tally(name) for name in stale}
+    try:
+        yield watched(op, stale, read.append)
+    finally:
+        for name in read:
+            if tallies[name] is None or tally(name) in (None, tallies[name]):
+                raise RuntimeError(
+                    f"{op._name}.backward reads self.{name}, which a later call of forward has overwritten; "
+                    "compute it from the inputs, or have forward return it as another output"
+                )
 
 
 def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Callable[[Any], Array]) -> list[Array]:
@@ -85,6 +106,14 @@ class OpaqueBackward(Op):
 class _KeepingHistory(Trace):
     """Watches a user's method on tensors, where a value that left for Python would lose its derivative."""
 
+    def __init__(self, used: set[Array]) -> None:
+        super().__init__(TRACE.get())
+        self._used = used
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        self._used.update([x for x in inputs if isinstance(x, Operand)])
+        return super().intercept(op, inputs)
+
     def escape(self, tensor: Any, how: str) -> None:
         if tensor._edge and RECORDING.get():
             raise TypeError(f"{how} drops the gradient")
@@ -92,22 +121,65 @@ class _KeepingHistory(Trace):
 
 
 @without_autocast  # which does not reach the method on arrays either
-def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a method of the op. It gets views of the tensors, so that a write reaches nobody else's."""
+def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+    """What a method of the op gives; and in the structure of the arguments, whether it has computed with each.
+
+    It gets tensors of its own, so that a write reaches nobody else's.
+    """
     leaves, structure = tree.flatten(arguments)
-    views: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
-    before = [(view, view._data) for view in views if isinstance(view, Operand)]  # type: ignore[attr-defined]
-    with holding(STRICT_EXPORTS, True), holding(TRACE, _KeepingHistory(TRACE.get())):
-        result = method(*tree.unflatten(structure, views))
-    if any(view._data is not data for view, data in before):  # type: ignore[attr-defined]
+    given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
+    before: dict[Array, Array] = {x: x._data for x in given if isinstance(x, Operand)}  # type: ignore[attr-defined]
+    for x in before:
+        x._sources = ()
+    used: set[Array] = set()
+    with holding(STRICT_EXPORTS, True), holding(TRACE, _KeepingHistory(used)):
+        result = method(*tree.unflatten(structure, given))
+    if any(x._data is not data or x._lost for x, data in before.items()):
         raise WritesArgument(op._name, method.__name__)
+    used.update([x for x in tree.flatten(result)[0] if isinstance(x, Operand)])
+    return result, tree.unflatten(structure, [isinstance(x, Operand) and x in used for x in given])
+
+
+def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], asides: list[int]) -> Any:
+    """The results, where `backward` reads some and ignores their gradients. Only `forward` can tell how those vary."""
+    try:
+        if op._stash and op._stash.has_data:
+            raise TypeError("it keeps state on self")
+        again, _ = on_tensors(op, op.forward, *inputs)
+        new = {at: cast(np.zeros_like(out[at]) + again[at], out[at].dtype) for at in asides}
+        for old, recomputed in [(out[at]._data, new[at]._data) for at in asides]:
+            if type(old) is np.ndarray and not np.allclose(widen(old), widen(recomputed), 1e-2, 1e-5, equal_nan=True):
+                raise ValueError("it gave other values")
+    except Exception as error:
+        new = {at: _without_derivative(op, at, out[at], str(error)) for at in asides}
+    return tuple([new.get(at, part) for at, part in enumerate(out)])
+
+
+def _without_derivative(op: Op, position: int, result: Array, obstacle: str) -> Array:
+    def refuse(grad: Array) -> NoReturn:
+        raise NoSecondDerivative(
+            f"{op._name} has no second derivative: its backward reads out[{position}] and ignores grad[{position}]. "
+            f"Add the term for grad[{position}], or compute that value from the inputs. "
+            f"On tensors, forward failed: {obstacle}"
+        )
+
+    result = result.copy()
+    if result.requires_grad:
+        result.register_hook(refuse)
     return result
 
 
 def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
-    if op._stash:
-        raise TypeError(f"it reads self.{op._stash.name}, which forward has stored")
-    answer = on_tensors(op, op.backward, grad, out, *inputs)
+    def refuse(name: str) -> NoReturn:
+        raise TypeError(f"it reads self.{name}, which forward has stored")
+
+    stored = {*op._stash.written, *op._stash.owners} if op._stash else ()
+    rule = (watched(op, stored, refuse) if stored else op).backward
+    answer, (grads_used, outs_used, *_) = on_tensors(op, rule, grad, out, *inputs)
+    if isinstance(out, tuple) and RECORDING.get():
+        asides = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
+        if asides:
+            answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, asides), *inputs)
     gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else owned(op, each))
     # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
     return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]

@@ -34,9 +34,9 @@ def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:
     """
 
     def run(op: Op) -> Any:
-        if op._stash:
+        if op._stash and op._stash.has_data:
             raise TypeError("it keeps state on self")
-        out = on_tensors(op, op.forward, *as_tensors(inputs))
+        out, _ = on_tensors(op, op.forward, *as_tensors(inputs))
         parts = zip(_parts(out), like, strict=True)
         results = tuple([independent(cast(asarray(y), usual.dtype)) for y, usual in parts])
         return results if isinstance(out, tuple) else results[0]

@@ -1,6 +1,6 @@
 """A tensor's operators and function-like methods, each of which just calls the function."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, Self
 
@@ -92,9 +92,6 @@ class Methods(Attributes):
         if not self.shape:
             raise TypeError("a 0-d tensor has no len() and cannot be iterated; use .item()")
         return self.shape[0]
-
-    def __iter__(self) -> Iterator["Tensor"]:
-        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(reduce.any(logic.equal(self, value)))

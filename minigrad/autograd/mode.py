@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 
 from ..op import Array, Op
+from .settings import Setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,6 +51,11 @@ class Trace:
         """The tensor is about to get a new value."""
         if self.outer:
             self.outer.before_write(tensor)
+
+    def after_write(self, tensor: Any) -> None:
+        """It has got that value."""
+        if self.outer:
+            self.outer.after_write(tensor)
 
     def before_grad(self, tensor: Any, *, writing: bool) -> None:
         """Its `.grad` is about to be read or replaced."""
@@ -90,15 +97,15 @@ class Trace:
         return self.outer.walker(usual) if self.outer else usual
 
 
-RECORDING: ContextVar[bool] = ContextVar("recording", default=True)
+RECORDING = Setting("recording", True)
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 # Inside a transform, or a backward rule that is being differentiated, `float(t)` raises instead of warning.
 STRICT_EXPORTS: ContextVar[bool] = ContextVar("strict_exports", default=False)
 
 
 @contextmanager
-def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    restore = variable.set(value)
+def holding(variable: ContextVar[Any] | Setting[Any], value: Any) -> Iterator[None]:
+    restore: Any = variable.set(value)
     try:
         yield
     finally:
@@ -111,27 +118,25 @@ def is_grad_enabled() -> bool:
 
 
 class Mode:
-    """A context manager and decorator that gives a context variable a value."""
+    """A context manager and decorator that gives a setting a value."""
 
     # Entering changes nothing in an instance, so threads can share one and it can be entered within itself.
-    _variable: ClassVar[ContextVar[Any]]
-    _outer: ClassVar[ContextVar[tuple[Any, ...]]]  # the values to go back to
+    _setting: ClassVar[Setting[Any]]
     _value: Any
 
     def __enter__(self) -> None:
-        self._outer.set((*self._outer.get(), self._variable.get()))
-        self._variable.set(self._value)
+        self._setting.enter(self._value, sys._getframe(1))
 
     def __exit__(self, *exception: object) -> None:
-        outer = self._outer.get()
-        if outer:  # an abandoned generator may be closed in another context than it ran in
-            self._outer.set(outer[:-1])
-            self._variable.set(outer[-1])
+        self._setting.leave()
 
     def __call__(self, function: Function) -> Function:
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            self._setting.enter(self._value, None)
+            try:
                 return function(*args, **kwargs)
+            finally:
+                self._setting.leave()
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
             with self:
@@ -150,11 +155,11 @@ class Mode:
     def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """`generator`, in this mode while it runs but not while it is suspended."""
         resume: Callable[[Any], Any] = generator.send
+        in_mode = self(lambda resume, message: resume(message))
         message = None
         while True:
             try:
-                with self:
-                    item = resume(message)
+                item = in_mode(resume, message)
             except StopIteration as stop:
                 return stop.value
             try:
@@ -164,7 +169,7 @@ class Mode:
 
 
 class _GradMode(Mode):
-    _variable, _outer = RECORDING, ContextVar("outer_grad_modes", default=())
+    _setting = RECORDING
 
 
 class no_grad(_GradMode):

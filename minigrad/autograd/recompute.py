@@ -8,12 +8,15 @@ import numpy as np
 
 from .. import tree
 from ..op import Array
+from ..ops.large import collapsed
 from . import tape
 from .casting import AUTOCAST
 from .mode import RECORDING, TRACE, Trace, holding
 from .tensor import Tensor
+from .turns import in_turn
 
 R = TypeVar("R")
+_CHECKSUMS = 1021  # a prime, so that no usual shape puts a whole column in one
 
 
 class _Segment(Trace):
@@ -41,8 +44,8 @@ class _Segment(Trace):
         with holding(TRACE, self), holding(RECORDING, True):
             result = f(*args)
         ends = [(y._data, y._edge[0]) for y in tree.flatten(result)[0] if isinstance(y, Tensor) and y._edge]
-        samples = [y.flat[:: y.size // 64 | 1] for y, _ in ends if type(y) is np.ndarray]  # a GPU would have to wait
-        self.sample = np.concatenate([self.sample, *[each.astype(float) for each in samples]])
+        samples = [_checksums(y) for y, _ in ends if type(y) is np.ndarray]  # a GPU would have to wait
+        self.sample = np.concatenate([self.sample, *samples])
         nodes = tape.ancestors([node for _, node in ends], start)
         return result, [node for node in nodes if node.op and node.inputs is not None]
 
@@ -56,6 +59,9 @@ class _Refill:
         self._nodes = [(weakref.ref(node), type(node.op)) for node in nodes]
 
     def __call__(self) -> None:
+        in_turn(self._run_again)  # or another thread could draw while the generator is turned back
+
+    def _run_again(self) -> None:
         now, again = {tensor: (tensor._data, tensor._edge) for tensor in self._found}, _Segment()
         _put_back(self._found)
         try:
@@ -72,6 +78,13 @@ class _Refill:
         for (reference, _), new in zip(self._nodes, nodes):
             if (node := reference()) and node.inputs is self:
                 node.inputs, node.out = new.inputs, new.out
+
+
+def _checksums(y: Array) -> Array:
+    """Every element counts in one of them, and those that are far apart in the same."""
+    flat = np.nan_to_num(collapsed(y).ravel(), nan=0, posinf=0, neginf=0)
+    whole = len(flat) - len(flat) % _CHECKSUMS
+    return np.concatenate([flat[:whole].reshape(-1, _CHECKSUMS).sum(0, float), flat[whole:].astype(float)])
 
 
 def _agree(a: Array, b: Array) -> bool:
@@ -95,7 +108,7 @@ def checkpoint(f: Callable[..., R], *args: Any) -> R:
     kept = tree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
     segment = _Segment()
     result: R
-    result, nodes = segment.run(f, args)
+    result, nodes = in_turn(segment.run, f, args)
     refill = _Refill(f, kept, segment, nodes)
     for node in nodes:
         node.inputs, node.out = refill, None

@@ -33,9 +33,11 @@ class Sandbox(Trace):
             for tensor, new in replacements.items():
                 self.before_write(tensor)
                 tensor._data, tensor._edge = new._data, new._edge
+                self.after_write(tensor)
             with holding(TRACE, self), holding(RECORDING, True):
                 yield
         finally:
             for tensor, state in self._found.items():
                 tensor._data, tensor._edge, tensor._grad = state
+                self.after_write(tensor)
             self._found.clear()  # tensors made meanwhile keep the sandbox alive

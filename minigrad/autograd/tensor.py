@@ -4,7 +4,8 @@ What needs no tape is in its base classes: `Attributes`, `Methods` and `Conversi
 """
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -24,10 +25,12 @@ from ..devices import (
 )
 from ..dtypes import DTypeLike, as_dtype
 from ..errors import warn
-from ..op import Array, Fused, Op, Operand, Primitive, Symbol
+from ..op import Array, Fused, Op, Operand, Primitive, Shape, Symbol
 from ..ops import index, operands
+from ..ops.keys import Key
 from ..ops.large import keeping_broadcast
 from ..ops.operands import cast, operand
+from . import views
 from .accumulator import owns_alone
 from .conversions import Conversions
 from .custom import custom_argument
@@ -36,6 +39,7 @@ from .mode import RECORDING, TRACE
 from .saving import pins_much, to_save
 from .tape import Backpropagation, Edge, Node
 from .transfer import follows, on_one_device
+from .turns import QUEUE, exclusively
 
 
 class Tensor(Conversions):
@@ -50,12 +54,14 @@ class Tensor(Conversions):
     Tensor([2., 4., 6.])
     """
 
-    __slots__ = ("_data", "_edge", "_grad", "_sources", "_born_in", "__weakref__")
+    __slots__ = ("_data", "_edge", "_grad", "_sources", "_lost", "_is_state", "_born_in", "__weakref__")
 
     _data: Array  # never changed while anything else can see it
     _edge: Edge | None  # where its gradient goes; None if it requires none
     _grad: "Tensor | None"
-    _sources: tuple["weakref.ref[Tensor]", ...]  # what a write would reach in NumPy
+    _sources: tuple[views.Source, ...]  # what a write would reach in NumPy, nearest first
+    _lost: dict[int, views.LostWrite] | None  # writes to its views, for which its next use raises
+    _is_state: bool  # whether `jit` writes to it, so that threads take turns on it
     _born_in: object  # the trace that made it, if any
 
     def __init__(
@@ -73,26 +79,39 @@ class Tensor(Conversions):
             make_current([value])
             array = keeping_broadcast(lambda part: part.copy(order="C"), value)
         self._data, self._edge, self._grad, self._sources = array, None, None, ()
-        self._born_in = TRACE.get()
+        self._lost, self._is_state, self._born_in = None, False, TRACE.get()
         if requires_grad:
             self.requires_grad = True
 
     def _read(self) -> Array:
-        trace = TRACE.get()
-        return self._data if trace is None else trace.read(self)
+        array, trace = self._value(), TRACE.get()
+        return array if trace is None else trace.read(self)
+
+    def _value(self) -> Array:
+        """Its array, which nothing changes while the caller holds it."""
+        if self._lost:
+            views.report(self)
+        array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
+        return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
 
     def _apply(self, op: Op, inputs: Sequence[Array]) -> Any:
         """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
         if not isinstance(op, Primitive):
             inputs = [custom_argument(x) for x in inputs]
         trace = TRACE.get()
-        if trace is not None and (result := trace.intercept(op, inputs)) is not None:
-            return self._as_source_of(result) if op._is_view else result
+        if trace is not None:
+            for x in inputs:
+                if isinstance(x, Tensor) and x._lost:
+                    views.report(x)
+            if (result := trace.intercept(op, inputs)) is not None:
+                return _as_view(result, op, inputs) if op._is_view else result
         arrays, parents = [], []
         is_usual = trace is None  # and each input is a tensor with a real array, which is no view of a large one
         for x in inputs:
             if isinstance(x, Tensor):
-                array = x._data if trace is None else trace.read(x)
+                array = x._data
+                if trace is not None or x._lost or x._is_state:
+                    array = x._read()
                 if type(array) is not np.ndarray or (array.base is not None and pins_much(array)):
                     is_usual = False
                 arrays.append(array)
@@ -118,11 +137,10 @@ class Tensor(Conversions):
                 return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
             else:
                 result = recorded(op, parents, saved, out)
-        return self._as_source_of(result) if op._is_view else result
+        return _as_view(result, op, inputs) if op._is_view else result
 
-    def _as_source_of(self, view: "Tensor") -> "Tensor":
-        view._sources = (weakref.ref(self), *[source for source in self._sources if source() is not None])
-        return view
+    def __iter__(self) -> Iterator["Tensor"]:
+        return views.rows(self, len(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"requires_grad": self.requires_grad, "grad": self.grad, **getattr(self, "__dict__", {})}
@@ -140,32 +158,58 @@ class Tensor(Conversions):
 
     def _rebind(self, value: "Tensor") -> None:
         """Take the value, and unless under `no_grad` the history, of another tensor."""
-        array = value._read()
-        if trace := TRACE.get():
+        if self._is_state:
+            exclusively(self._store, "assign", value)
+        else:
+            self._store("assign", value)
+
+    def _write(self, name: str, compute: Callable[..., "Tensor"], *arguments: Any) -> None:
+        """Replace the value by one that is computed from it, with no step of another thread in between."""
+        self._check_writable()
+        if not self._is_state:
+            result = compute(*arguments)
+            if not self._is_state:  # it may have become state meanwhile
+                return self._store(name, self._in_place(name, result))
+        return exclusively(lambda: self._store(name, self._in_place(name, compute(*arguments))))
+
+    def _store(self, name: str, value: "Tensor") -> None:
+        array, trace = value._read(), TRACE.get()
+        if self._sources and views.is_element(self):
+            self._sources = ()
+        if trace:
             trace.before_write(self)
+        if self._sources:
+            views.lose(self._sources, name)
         if RECORDING.get() and (self._edge or value._edge):
             self._note_change("the history")
             old, self._edge = self._edge, value._edge
             if old and old[1] in old[0].keepers and self._edge:
                 self.retain_grad()
         self._data = array
+        if trace:
+            trace.after_write(self)
 
     def _check_writable(self) -> None:
         if self._edge and self.is_leaf and RECORDING.get():
             raise RuntimeError("a leaf that requires a gradient can be written only under mg.no_grad()")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._check_writable()
-        if any(source() is not None for source in self._sources):
-            raise TypeError(
-                "this tensor was sliced, reshaped or detached from another, which the write would not reach; "
-                "write to that one directly, as in x[0, 1] = v, or take a .copy() first"
-            )
+        self._write("assign", self._assigned, key, value)
+
+    def _assigned(self, key: Any, value: Any) -> "Tensor":
+        if self._sources:
+            views.check_assignable(self)
         if DEVICE_ARRAYS and isinstance(value, Tensor) and value.device != self.device:
             if not follows(value):
                 raise mixed("assign", self.device, value.device)
             value = value.to(self.device)
         parsed, values, arrays, shape = index.assignment(self, key, value)
+        if self._lost:
+            views.settle(self, parsed, arrays, value)
+        with views.excused(self) if self._lost else nullcontext():  # other views may yet be assigned back
+            return self._assigned_at(parsed, values, arrays, shape)
+
+    def _assigned_at(self, parsed: Key | None, values: Array, arrays: list[Array], shape: Shape) -> "Tensor":
         if parsed is None:
             result = values if isinstance(values, Tensor) else Tensor(values, device=self.device)
             if (self._edge or result._edge) and RECORDING.get():
@@ -177,16 +221,19 @@ class Tensor(Conversions):
             # Were `self` also the values or the index, NumPy would read what it has just written.
             alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
             result = index.Assign(alone and TRACE.get() is None, parsed)(self, values, *arrays)
-        self._take("assign", result)
+        return result
 
-    def _take(self, name: str, result: "Tensor") -> None:
-        """End a write, which must not move the tensor."""
+    def _in_place(self, name: str, result: "Tensor") -> "Tensor":
+        """A write must not move the tensor."""
         if DEVICE_ARRAYS and result.device != self.device and not isinstance(result._data, Symbol):
             raise mixed(name, self.device, result.device)
-        self._rebind(result)
+        return result
 
     def _update(self, function: Binary, other: Any) -> Self:
-        self._check_writable()
+        self._write(function.__name__, self._updated, function, other)
+        return self
+
+    def _updated(self, function: Binary, other: Any) -> "Tensor":
         result = function(self, other)
         if result.shape != self.shape:
             raise ValueError(f"an in-place {function.__name__} cannot turn shape {self.shape} into {result.shape}")
@@ -194,8 +241,8 @@ class Tensor(Conversions):
             raise TypeError(
                 f"an in-place {function.__name__} cannot store {result.dtype} in {self.dtype}; use .astype() first"
             )
-        self._take(function.__name__, cast(result, self.dtype))
-        return self
+        updated: Tensor = cast(result, self.dtype)
+        return updated
 
     # Gradients
 
@@ -308,8 +355,24 @@ def wrap(array: Array, edge: Edge | None = None) -> Tensor:
     tensor._edge = edge
     tensor._grad = None
     tensor._sources = ()
+    tensor._lost = None
+    tensor._is_state = False
     tensor._born_in = TRACE.get()
     return tensor
+
+
+def _as_view(result: Tensor, op: Op, inputs: Sequence[Array]) -> Tensor:
+    """Note that in NumPy or PyTorch, a write to the result would reach the first input and all that is a view of."""
+    x, *indices = inputs
+    if not isinstance(x, Tensor):  # an array, indexed by a tensor
+        return result
+    if indices:
+        indices = [each._data if isinstance(each, Tensor) else each.copy() for each in indices]
+    if not x._sources:
+        result._sources = ((weakref.ref(x), op, indices),)
+    elif not views.is_copy(op, x, result):
+        result._sources = ((weakref.ref(x), op, indices), *[each for each in x._sources if each[0]() is not None])
+    return result
 
 
 def is_being_edited(x: Array) -> bool:

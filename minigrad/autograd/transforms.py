@@ -47,9 +47,8 @@ class _Pullback:
         # Under `vmap`, each example needs a gradient of its own even for an input that all share.
         given = [spelled_out(asarray(leaf), self._levels) if _is_float(leaf) else None for leaf in leaves]
         start, was_recording = next(tape.clock), RECORDING.get()
-        own_leaves = [None if x is None or (x._edge and was_recording) else tape.Node() for x in given]
         with holding(RECORDING, True), holding(STRICT_EXPORTS, True):
-            self._inputs = [x if x is None else _variable(x, leaf) for x, leaf in zip(given, own_leaves)]
+            self._inputs = [x if x is None else _variable(x, was_recording) for x in given]
             arguments = [
                 leaf if x is None else wrapped(independent(x), self._levels) for leaf, x in zip(leaves, self._inputs)
             ]
@@ -63,7 +62,7 @@ class _Pullback:
             self._outputs = [spelled_out(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
             others = [unwrapped(x) for x in tree.flatten(aux)[0] if isinstance(x, Tensor)]
         # Results get a history only if something outside can want one; otherwise they are plain values.
-        self.is_open = was_recording and _reaches_outside([*self._outputs, *others], start, set(own_leaves))
+        self.is_open = was_recording and _reaches_outside([*self._outputs, *others], start)
         self.out, self.aux = (out, aux) if self.is_open else tree.map_leaves(_detached, (out, aux))
 
     def _seeds(self, given: Any) -> list[Any]:
@@ -97,16 +96,21 @@ class _Pullback:
         return result
 
 
-def _variable(x: Tensor, leaf: tape.Node | None) -> Tensor:
-    """The value of `x` at a new node, which leads on to `leaf` or else to the history of `x`."""
-    return (x if leaf is None else wrap(x._read(), (leaf, 0))).reshape(x.shape)
+def _variable(x: Tensor, keeps_history: bool) -> Tensor:
+    """The value of `x` at a new node, which leads on to the history of `x`, or else to a leaf of its own."""
+    return (x if x._edge and keeps_history else wrap(x._read(), (tape.Node(), 0))).reshape(x.shape)
 
 
-def _reaches_outside(results: list[Tensor | None], start: int, own_leaves: set[Any]) -> bool:
+def _reaches_outside(results: list[Tensor | None], start: int) -> bool:
     ends = [y._edge[0] for y in results if y is not None and y._edge]
     inside = tape.ancestors(ends, start)
     nodes = [*ends, *[edge[0] for node in inside for edge in node.parents if edge]]
-    return any(node.time < start or (node.op is None and node not in own_leaves) for node in nodes)
+    return any(node.time < start or _is_users_leaf(node) for node in nodes)
+
+
+def _is_users_leaf(node: tape.Node) -> bool:
+    """The leaves of a transform, and of those that ran inside it, belong to no tensor."""
+    return node.op is None and any(keeper() is not None for keeper in node.keepers.values())
 
 
 def _detached(leaf: Any) -> Any:

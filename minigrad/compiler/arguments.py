@@ -86,6 +86,11 @@ class StandIns:
             return FloatArgument(leaf, value, self.pinned, frozenset([self._position]))
         return leaf
 
+    def check_views(self) -> None:
+        """A write to a view of an array would have reached that array."""
+        for _, tensor, _ in self._arrays:
+            tensor._read()
+
     def can_be_withdrawn(self) -> bool:
         """Whether there are any, and the function could start again on the real arguments."""
         return any(map(operator.is_not, self._given, self._passed)) and not self._is_rearranged()

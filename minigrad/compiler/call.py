@@ -19,17 +19,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import tree
+from ..autograd import views
 from ..autograd.casting import AUTOCAST, without_autocast
 from ..autograd.mode import RECORDING
 from ..autograd.snapshot import Snapshot
 from ..autograd.tape import Node
 from ..autograd.tensor import Tensor, wrap
+from ..autograd.turns import Overtaken
 from ..devices import CPU, device_of
 from ..graph.form import Graph
 from ..graph.run import SizeChanged
 from . import cuda
 from .arguments import is_data
-from .effects import Effects
+from .effects import Effects, Route
 from .guards import Flip, Guards, same
 from .probes import Probes
 from .program import Program, build, raise_fault
@@ -43,6 +45,10 @@ class Stale(NamedTuple):
 
     reason: str
     is_of_data: bool = False  # whether a size that depends on the data was another
+
+
+# The code fits other calls, and only eager mode can do what this one has to.
+EXCEPTIONAL = Stale("a write to a view was at stake, or another thread overtook the call")
 
 
 class Compiled(NamedTuple):
@@ -73,6 +79,7 @@ def compile_call(
     writer.check_python_state(guards)
     writer.find_tensors()
     writer.check_histories()
+    writer.check_views()
     writer.pull(sources)
     writer.gather_state()
     writer.gather_gradients()
@@ -134,8 +141,8 @@ class _Writer:
 
     def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
         name, new = self.code.name, NEW_SIGNATURE
-        self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING.get)}() is {RECORDING.get()}", new)
-        self.require(f"{name(AUTOCAST.get)}() is {name(AUTOCAST.get())}", new)
+        self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
+        self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
         tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
         for position, leaf in enumerate(leaves):
             given = f"leaves[{position}]"
@@ -211,6 +218,20 @@ class _Writer:
             for number in probed:
                 check(number)
 
+    def check_views(self) -> None:
+        """A write that is lost, or that is about to be, is left to eager mode."""
+        add, name, leave = self.code.add, self.code.name, f"return {self.code.name(EXCEPTIONAL)}"
+        for tensor in self.state.values():
+            self.probes.at(tensor).slot(Tensor, "_lost").is_(None)
+        with self.code.block(self.if_a_probe_failed()):
+            add(*[f"if t{number}._lost: {leave}" for number in self.state])
+        add(*[f"if t{number}._lost: {leave}" for number in range(len(self.effects.held)) if number not in self.state])
+        for number in self.written:
+            if number not in self.state:
+                add(f"if type(t{number}) is {name(Snapshot)}: {leave}", f"t{number}._is_state = True")
+            if number not in self.state or self.state[number]._sources:
+                add(f"if t{number}._sources and {name(views.would_lose)}(t{number}): {leave}")
+
     def pull(self, sources: Sequence[Callable[[], tuple[float, ...]]]) -> None:
         for number, source in enumerate(sources, len(self.graph.inputs) - len(sources)):
             last = self.code.name([None, None])  # the numbers, which seldom change, and their array
@@ -249,11 +270,13 @@ class _Writer:
         """Room for the new gradients: the old ones, if the step does not read them and nobody else has them."""
         add = self.code.add
         for number, out in self.grads.items():
-            make = f"a{out} = {self.room_for(out)}; g{number} = wrap(a{out})"
+            make = f"a{out} = {self.room_for(out)}; g{number} = wrap(a{out}); g{number}._is_state = True"
             assign = f"t{number}._grad = g{number}"
             if number in self.state and out in self.in_place and number not in self.effects.grads_read:
                 grad = self.probes.at(self.state[number]).slot(Tensor, "_grad").is_a(Tensor).has_owners(1)
                 grad.slot(Tensor, "_edge").is_(None)
+                grad.slot(Tensor, "_lost").is_(None)
+                grad.slot(Tensor, "_is_state").is_(True)
                 grad.slot(Tensor, "_sources").is_(())
                 grad.slot(Tensor, "_data").is_array(self.values[out].shape, self.values[out].dtype, owners=1)
                 make, assign = [f"{self.if_a_probe_failed()} {line}" for line in (make, assign)]
@@ -270,12 +293,17 @@ class _Writer:
         for number in range(effects.created):
             add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
         add(*[f"t{number}.__class__ = {name(Snapshot)}" for number in effects.snapshots])
-        for number, sources in effects.views.items():
-            if sources:
-                add(f"t{number}._sources = (*map({name(weakref.ref)}, ({_listed('t', sources)})),)")
+        add(*[f"t{number}._sources = {self.sources(route)}" for number, route in effects.views.items()])
         if any(edge in self.renewed for _, edge, _ in effects.edges):
             old = ", ".join(f"{name(edge)}: t{number}._edge" for number, edge in effects.old_edges)
             add(f"edges = {name(effects.history.replay)}({{{old}}}, arrays[{len(self.program.own_arrays)}:])")
+
+    def sources(self, route: Route) -> str:
+        name, last = self.code.name, route[-1][0]
+        dead, ref = name(type(None)), name(weakref.ref)
+        links = [f"({dead if number is None else f'{ref}(t{number})'}, {name(op)}, ())" for number, op in route]
+        rest = f"*t{last}._sources" if last is not None and last < len(self.effects.held) else ""
+        return f"({_listed('', links)}{rest})"
 
     def run(self) -> None:
         add, name, program = self.code.add, self.code.name, self.program
@@ -283,6 +311,7 @@ class _Writer:
         if program.start:
             add(f"try: ready = {name(program.start)}(arrays) or {complain}")
             add("except SizeChanged as error: return Stale(str(error), is_of_data=True)")
+            add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
         if program.finish:  # through `map`, so that Python sees no call
             add(f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))")
             add(f"if fault: {complain}")
@@ -298,6 +327,8 @@ class _Writer:
     def hand_out(self) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
         add(*[f"t{number}.retain_grad()" for number, _, keeps_grad in effects.edges if keeps_grad])
+        for route, function, place in effects.lost_writes:
+            add(f"{name(views.lose)}({self.sources(route)}, {name(function)}, {name(place)})")
         results = [
             f"t{number}" if number is not None else name(constant) + ".copy()" * isinstance(constant, np.ndarray)
             for number, constant in effects.results

@@ -1,7 +1,7 @@
 """What a traced call read and what it left behind, in terms that hold for later calls too."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from .. import tree
 from ..autograd.snapshot import Snapshot
 from ..autograd.tape import Edge
 from ..autograd.tensor import Tensor
+from ..autograd.views import Source
 from ..graph.form import Value
 from ..graph.tracer import Held, Tracer
-from ..op import Array, Primitive
+from ..op import Array, Op, Primitive
 from ..ops.large import repeats
 from .floats import settled
 from .guards import PLAIN
@@ -19,6 +20,7 @@ from .history import History
 from .reach import Reach
 
 _MOST_FILLED = 1 << 30  # bytes
+Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops
 
 
 class Effects:
@@ -95,14 +97,16 @@ class Effects:
         self.plain_grads = [self.numbers[owner] for owner in plain]
         self.created = len(created)
         self.snapshots = [self.numbers[tensor] for tensor in created if type(tensor) is Snapshot]
-        sources = {self.numbers[tensor]: [source() for source in tensor._sources] for tensor in created}
-        self.views = {view: [self.numbers[t] for t in each if t in self.numbers] for view, each in sources.items()}
+        self.views = {self.numbers[tensor]: self._route(tensor._sources) for tensor in created if tensor._sources}
+        self.lost_writes = [
+            (self._route(write.sources), write.function, write.place) for write in tracer.lost_writes(self.numbers)
+        ]
         self.other_grads = [
             (self.numbers[owner], None if grad is None else self.numbers[grad])
             for owner, grad in grads.items()
             if owner not in plain
         ]
-        tracer.graph.outputs = [tracer.value_of(tensor._data) for tensor in (*written, *plain.values(), *created)]
+        tracer.graph.outputs = [tracer.value_of(tracer.read(t)) for t in (*written, *plain.values(), *created)]
 
         with_new_history = [held.tensor for held in everyone if _history_changed(held)]
         with_new_history += [tensor for tensor in created if tensor._edge]
@@ -120,6 +124,16 @@ class Effects:
             tracer.refuse("its results carry a hook that was registered inside the call")
         if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in everyone):
             tracer.refuse("it changes the hooks of an outside tensor")
+
+    def _route(self, sources: Sequence[Source]) -> Route:
+        """The sources of a view, up to one from before the call, whose own may differ from call to call."""
+        route: Route = []
+        for reference, op, _ in sources:
+            number = self.numbers.get(source) if isinstance(source := reference(), Tensor) else None
+            route.append((number, op))
+            if number is not None and number < len(self.held):
+                break
+        return route
 
     def _saved_slot(self, array: Array) -> int | None:
         graph = self._tracer.graph

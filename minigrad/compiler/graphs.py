@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .. import tree
 from ..autograd.casting import without_autocast
 from ..autograd.tensor import Tensor
+from ..autograd.turns import exclusively
 from ..graph import editing
 from ..graph.binding import as_inputs, as_results
 from ..graph.feeding import Source
@@ -21,7 +22,7 @@ from ..graph.run import Arrays, run_node, specialized
 from ..op import Array, Op, Primitive, Spec
 from ..sizes import Size
 from .cores import get_num_threads
-from .program import TURN, Program, build, raise_fault
+from .program import Program, build, raise_fault
 
 _SIZES = 32  # for which each stretch stays compiled
 
@@ -63,15 +64,17 @@ class _Stretch:
         return graph, without_autocast(build)(graph, {})
 
     def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
+        return exclusively(self._run, inputs, sizes)
+
+    def _run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
         inputs = [np.asarray(x, order="C") for x in inputs]
         shapes = [(sizes[name],) for name in self._names] + [x.shape for x in inputs]
-        with TURN:
-            graph, program = self._compiled(get_num_threads(), *shapes)
-            self._latest, outputs = program, [np.empty(x.shape, x.dtype) for x in graph.outputs]
-            arrays = (*program.own_arrays, *inputs, *outputs)
-            ready = program.start(arrays) if program.start else arrays
-            if ready is None or (program.finish and program.finish(ready)):
-                raise_fault(graph, len(program.own_arrays), arrays)
+        graph, program = self._compiled(get_num_threads(), *shapes)
+        self._latest, outputs = program, [np.empty(x.shape, x.dtype) for x in graph.outputs]
+        arrays = (*program.own_arrays, *inputs, *outputs)
+        ready = program.start(arrays) if program.start else arrays
+        if ready is None or (program.finish and program.finish(ready)):
+            raise_fault(graph, len(program.own_arrays), arrays)
         return outputs
 
     def describe(self) -> list[str]:

@@ -5,27 +5,32 @@ import operator
 import time
 from collections.abc import Callable
 from contextlib import closing
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from .. import tree
 from ..autograd import once
 from ..autograd.mode import TRACE
 from ..autograd.tensor import Tensor
+from ..autograd.turns import LOCK, exclusively, has_turn, in_turn
+from ..autograd.views import LostWriteError
 from ..errors import JitError, JitWarning, warn
 from ..graph.tracer import Tracer
+from ..nn import Module
 from ..op import Symbol
 from . import arguments, cores
-from .call import NEW_SIGNATURE, Compiled, Stale, compile_call
+from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, Stale, compile_call
 from .effects import Effects
 from .floats import settled
 from .guards import ITEM, TYPE, Change
-from .program import TURN
 from .reach import Reach
+from .wrappers import JittedCallable, as_module
 
 if TYPE_CHECKING:
     from ..graph.editing import Graph
     from .graphs import JittedGraph
 
+M = TypeVar("M", bound=Module)
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
@@ -64,23 +69,29 @@ class _Dispatcher:
 
     def as_function(self) -> Any:
         """A plain function, which binds as a method does, and is quicker to call than an object."""
-        function = self._function
+        function, call = self._function, self._call
 
         @functools.wraps(function, updated=())
         def jitted(*args: Any, **kwargs: Any) -> Any:
             if TRACE.get() is not None:  # inside another trace, it becomes part of that
                 return function(*args, **kwargs)
-            with TURN:
-                if self._shortcut and not kwargs and type(result := self._shortcut(args)) is not Stale:
-                    self._hits += 1
-                    return result
-                with once.Journal():
-                    result = self._find_or_trace(args, kwargs)
-                    once.rewind()
-                    return function(*args, **kwargs) if result is _NOT_RUN else result
+            return in_turn(call, args, kwargs)
 
         jitted.explain = self.explain  # type: ignore[attr-defined]
         return jitted
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = None
+        if (shortcut := self._shortcut) and not kwargs:
+            with LOCK:
+                result = shortcut(args)
+            if type(result) is not Stale:
+                self._hits += 1
+                return result
+        with once.Journal():
+            result = _NOT_RUN if result is EXCEPTIONAL else self._find_or_trace(args, kwargs)
+            once.rewind()
+            return self._function(*args, **kwargs) if result is _NOT_RUN else result
 
     def _find_or_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature, leaves = arguments.split(args, kwargs)
@@ -92,7 +103,9 @@ class _Dispatcher:
             return _NOT_RUN
         reasons, resized = list[str](), None
         for compiled in variants:
-            if type(result := compiled.call(leaves)) is not Stale:
+            if (result := exclusively(compiled.call, leaves)) is EXCEPTIONAL:
+                return _NOT_RUN
+            if type(result) is not Stale:
                 self._use(compiled, args, kwargs, leaves)
                 self._hits += 1
                 return result
@@ -150,9 +163,12 @@ class _Dispatcher:
             stand_ins = arguments.StandIns(tracer, args, kwargs)
             try:
                 result = self._function(*stand_ins.args, **stand_ins.kwargs)
+                stand_ins.check_views()
             except (TypeError, AttributeError) as error:  # perhaps it needs a real array or float
                 _undo(tracer, reach)
                 if not stand_ins.can_be_withdrawn() or reach.generators.used() or any(reach.guards.changes()):
+                    raise
+                if isinstance(error, LostWriteError) and error.time < tracer.start:  # it would not be raised again
                     raise
                 tracer.refuse(f"it uses an array or float argument as only NumPy or Python can ({error})")
                 stand_ins.withdraw()
@@ -160,7 +176,8 @@ class _Dispatcher:
                 result = _NOT_RUN
             if result is _NOT_RUN:
                 result = self._function(*args, **kwargs)
-            effects = Effects(tracer, leaves, reach, result)
+            with LOCK:
+                effects = Effects(tracer, leaves, reach, result)
         except BaseException:
             _undo(tracer, reach)
             raise
@@ -174,23 +191,29 @@ class _Dispatcher:
         if tracer.obstacle or tracer.postponed:
             _settle_floats(reach.containers)
             self._run_eagerly(signature, tracer, reach)
-            if any(settled(leaf) is not leaf for leaf in tree.flatten(result)[0]):
-                result = tree.map_leaves(settled, result)
-            return result
+            return _with_plain_floats(result)
 
-        tracer.undo()
-        once.rewind()
-        for holder, key, value in flips:
-            holder[key] = not value
-        for tensor, path in reach.convertible.items():
-            if tensor not in tracer.held:  # no op has read it, but the code may have asked for its type
-                reach.guards.add(f"the type or device of {path}", TYPE, tensor)
-        effects.history.forget_traced_arrays()
-        compiled = compile_call(tracer.graph, effects, reach.guards, flips, leaves, stand_ins.pinned, tracer.sources)
-        self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])
-        self._use(compiled, args, kwargs, leaves)
+        with LOCK:
+            tracer.catch_up()
+            # A thread that has overtaken the call may have built on its writes, which then have to stand.
+            is_final = not has_turn() and any(held.is_contested for held in tracer.held.values())
+            if not is_final:
+                tracer.undo()
+                once.rewind()
+                for holder, key, value in flips:
+                    holder[key] = not value
+                effects.history.forget_traced_arrays()
+            for tensor, path in reach.convertible.items():
+                if tensor not in tracer.held:  # no op has read it, but the code may have asked for its type
+                    reach.guards.add(f"the type or device of {path}", TYPE, tensor)
+            pinned = stand_ins.pinned
+            compiled = compile_call(tracer.graph, effects, reach.guards, flips, leaves, pinned, tracer.sources)
+            self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])
+            self._use(compiled, args, kwargs, leaves)
+        if is_final:
+            return _with_plain_floats(result)
         del result, effects, stand_ins  # they hold the traced arrays, which would take as much room again
-        result = compiled.call(leaves)
+        result = exclusively(compiled.call, leaves)
         return _NOT_RUN if type(result) is Stale else result  # only if another thread has changed something
 
     def _judge(self, reach: Reach, tracer: Tracer, changes: list[Change]) -> None:
@@ -255,6 +278,11 @@ def _undo(tracer: Tracer, reach: Reach) -> None:
     reach.forget_new_optimizer_state()
 
 
+def _with_plain_floats(result: Any) -> Any:
+    has_stand_ins = any(settled(leaf) is not leaf for leaf in tree.flatten(result)[0])
+    return tree.map_leaves(settled, result) if has_stand_ins else result
+
+
 def _settle_floats(containers: list[Any]) -> None:
     """Put plain floats where the call has stored the stand-ins of its float arguments."""
     for container in containers:
@@ -264,6 +292,8 @@ def _settle_floats(containers: list[Any]) -> None:
                     container[key] = settled(item)
 
 
+@overload
+def jit(fn: M, *, strict: bool = False) -> M: ...
 @overload
 def jit(fn: Callable[P, R], *, strict: bool = False) -> Jitted[P, R]: ...
 @overload
@@ -276,7 +306,7 @@ def jit(fn: Any = None, *, strict: bool = False) -> Any:
     The tensors that the function reaches are read afresh on each call, and its writes to them take effect.
     Where compiled code could not do what the function does, the function runs as it is, with one
     `JitWarning`; or with `strict`, `JitError` is raised. `.explain()` on the result says what happened.
-    Given an `mg.Graph`, it makes a native form of `run`.
+    Given a module, it gives a module with the same members. Given an `mg.Graph`, it makes a native form of `run`.
 
     >>> total = mg.zeros(2)
     >>> @mg.jit
@@ -288,7 +318,10 @@ def jit(fn: Any = None, *, strict: bool = False) -> Any:
     if fn is None:
         return functools.partial(jit, strict=strict)
     if callable(fn):
-        return _Dispatcher(fn, strict).as_function()
+        jitted, rebuild = _Dispatcher(fn, strict).as_function(), functools.partial(jit, strict=strict)
+        if isinstance(fn, Module):
+            return as_module(fn, jitted, rebuild)
+        return jitted if isinstance(fn, FunctionType) else JittedCallable(jitted, rebuild)
     from ..graph.editing import Graph  # only now, so that a training step does not wait for these
     from .graphs import JittedGraph
 

@@ -1,12 +1,13 @@
 """From a graph to something that runs it: native code, or failing that, NumPy."""
 
 import os
-import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
 from ..autograd import once
+from ..autograd.turns import Overtaken, unlocked
 from ..devices import DEVICE_ARRAYS
 from ..errors import JitWarning, warn
 from ..graph import passes
@@ -16,12 +17,6 @@ from ..op import Array
 from ..ops.large import is_huge
 from ..ops.operands import Cast
 from . import cuda
-
-# Calls share the thread pool, and may share state, so they take turns. So does a fork, or the child could
-# inherit half a step, or LLVM locked by a thread that it does not have.
-TURN = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=TURN.acquire, after_in_parent=TURN.release, after_in_child=TURN.release)
 
 
 class Program(Protocol):
@@ -80,7 +75,8 @@ def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
     """Nothing has been overwritten yet, so NumPy can meet the fault again and word the error."""
     if any(isinstance(node.op, once.Once) for node in graph.nodes):
         once.rewind()
-    run(graph, arrays[skipped:])
+    with suppress(Overtaken):
+        unlocked(run, graph, arrays[skipped:])
     raise IndexError("an index is out of range")  # one that NumPy trusts, as only a forged graph file can have
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import random, tree
-from ..autograd.mode import RECORDING, TRACE, no_grad
+from ..autograd.mode import RECORDING, TRACE
 from ..autograd.tensor import Tensor, wrap
 from ..devices import to_host
 from ..dtypes import is_float, uint64
@@ -56,12 +56,12 @@ class _Capture(Tracer):
         super().__init__()
         self.graph = graph
         self._read: dict[Tensor, Value] = {}
-        self._modes_outside = len(no_grad._outer.get())
+        self._modes_outside = RECORDING.depth()
         self._unrecorded: dict[Value, Value | None] = {}  # what was made under `no_grad`, and its detached form
 
     def _is_under_no_grad(self) -> bool:
         """One of the function's own. That of the caller, and a backward pass, leave a graph differentiable."""
-        return not RECORDING.get() and len(no_grad._outer.get()) > self._modes_outside
+        return not RECORDING.get() and RECORDING.depth() > self._modes_outside
 
     def read(self, tensor: Tensor) -> Array:
         held = self.hold(tensor)

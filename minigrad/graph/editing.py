@@ -9,6 +9,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from ..autograd.tensor import Tensor, wrap
+from ..autograd.turns import in_turn
 from ..coded import coded_type
 from ..dtypes import DTypeLike
 from ..op import Op
@@ -56,7 +57,7 @@ class Graph:
         What a graph cannot capture, such as a branch on a tensor, raises `TypeError`.
         """
         graph = cls()
-        graph._form = capture(fn, inputs, input_names, output_names, dynamic_axes or {})
+        graph._form = in_turn(capture, fn, inputs, input_names, output_names, dynamic_axes or {})
         return graph
 
     # Looking

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..op import Array, Spec
+from ..autograd.turns import unlocked
+from ..op import Array, Primitive, Spec
 from ..sizes import Size, names_in, numbered, resolved
 from .form import Graph, Node, Value, as_tuple, names_in_shapes
 from .verify import check_node
@@ -38,7 +39,8 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: dict[str, int] | None =
     With dynamic sizes, `sizes` has the numbers that are known so far, and gets those that this node finds.
     """
     sizes = {} if sizes is None else sizes
-    results = as_tuple(node.op_at(sizes)(*inputs))
+    op = node.op_at(sizes)
+    results = as_tuple(op(*inputs) if isinstance(op, Primitive) else unlocked(op, *inputs))
     if len(results) != len(node.outputs) or not all(
         x.dtype == value.dtype and fits(x.shape, value.shape, sizes) for x, value in zip(results, node.outputs)
     ):

@@ -1,16 +1,18 @@
 """Tracing: watching an ordinary eager call, and noting its ops and the tensors that it reads and writes."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
-from ..autograd import inline, tape
+from ..autograd import inline, tape, views
 from ..autograd.custom import NotTraceable
 from ..autograd.mode import Trace
 from ..autograd.tensor import Tensor, wrap
-from ..devices import is_array
+from ..autograd.turns import LOCK
+from ..devices import device_of, is_array
 from ..errors import user_line
 from ..op import Array, Op, Primitive
 from ..ops.large import keeping_broadcast
@@ -26,11 +28,19 @@ class Held:
         self.hooks = self.edge[0].hooks if self.edge else ()
         # Arrays are told apart by identity, and two tensors that share one today may not tomorrow.
         self.stand_in = self.array.view()
-        self.written = self.grad_read = self.grad_written = False
+        self.latest = self.array  # the last that was seen in the tensor
+        self.written = self.changed = self.grad_read = self.grad_written = False
+        self.is_contested = False  # whether another thread has written to it after the trace did
         self.grad_of: Held | None = None  # set if the trace came by it as that tensor's `.grad`
 
     def restore(self) -> None:
-        self.tensor._data, self.tensor._edge, self.tensor._grad = self.array, self.edge, self.grad
+        """Only what the trace has changed, since the rest may be the work of other threads."""
+        if self.written:
+            self.tensor._data = self.latest = self.stand_in = self.array
+        if self.changed:
+            self.tensor._edge = self.edge
+        if self.grad_written:
+            self.tensor._grad = self.grad
 
 
 class Tracer(Trace):
@@ -75,7 +85,19 @@ class Tracer(Trace):
                 raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
             held = self.held[tensor] = Held(tensor, Value(self.graph, tensor._data))
             self._name(held.stand_in, held.value)
-        return self.held[tensor]
+        held = self.held[tensor]
+        if tensor._data is not held.latest:
+            self._follow(held)
+        return held
+
+    def _follow(self, held: Held) -> None:
+        """Another thread has written to the tensor. The call goes on with that array, and an undo goes back to it."""
+        before, value = held.stand_in, self.value_of(held.stand_in)
+        held.array = held.latest = held.tensor._data
+        held.stand_in, held.is_contested = held.array.view(), held.written
+        self._name(held.stand_in, value)
+        if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
+            self.postpone("another thread converted a tensor")
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         try:
@@ -86,7 +108,7 @@ class Tracer(Trace):
 
     def read(self, tensor: Tensor) -> Array:
         held = self.hold(tensor)
-        return held.stand_in if held and not held.written else tensor._data
+        return held.stand_in if held else tensor._data
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if isinstance(op, Primitive) and not any(map(self.known, inputs)):
@@ -99,7 +121,13 @@ class Tracer(Trace):
 
     def before_write(self, tensor: Tensor) -> None:
         if held := self.hold(tensor):
-            held.written = True
+            held.written = tensor._is_state = True
+            if views.would_lose(tensor):
+                self.postpone("it wrote to a view of a tensor from outside")
+
+    def after_write(self, tensor: Tensor) -> None:
+        if not self.made(tensor):
+            self.held[tensor].stand_in = self.held[tensor].latest = tensor._data
 
     def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
         held = self.hold(tensor)
@@ -111,7 +139,10 @@ class Tracer(Trace):
                 grad.grad_of = held
 
     def before_change(self, tensor: Tensor, what: str) -> None:
-        if self.hold(tensor) and what == "the hooks" and tensor._edge and tensor._edge[0].time < self.start:
+        if not (held := self.hold(tensor)):
+            return
+        held.changed = True
+        if what == "the hooks" and tensor._edge and tensor._edge[0].time < self.start:
             self.refuse(f"it registers a hook on, or retains the gradient of, an outside tensor at {user_line()}")
 
     def before_backward(self, node: tape.Node) -> None:
@@ -134,9 +165,24 @@ class Tracer(Trace):
         return self.new_input(np.array(self.pulled[-1], np.float64))
 
     def undo(self) -> None:
-        """Put every tensor from before the trace back as it was."""
+        """Take back what the trace has done to the tensors from before it."""
+        with LOCK:
+            self.catch_up()
+            for held in self.held.values():
+                held.restore()
+            for write in self.lost_writes(self.held):
+                write.forget()
+
+    def catch_up(self) -> None:
+        """Notice what other threads have written."""
         for held in self.held.values():
-            held.restore()
+            if held.tensor._data is not held.latest:
+                self._follow(held)
+
+    def lost_writes(self, sources: Iterable[Tensor]) -> list[views.LostWrite]:
+        """Those that the trace has left on these tensors."""
+        writes = {write.time: write for source in sources for write in views.lost_writes(source)}
+        return [write for write in writes.values() if write.time > self.start and write.thread == get_ident()]
 
     def close(self) -> None:
         """Let go of everything, since the tensors made during the trace refer to it for as long as they live."""

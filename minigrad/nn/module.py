@@ -9,6 +9,7 @@ from ..autograd.gradients import clear_gradients
 from ..autograd.mode import TRACE, no_grad
 from ..autograd.snapshot import Snapshot, in_c_order
 from ..autograd.tensor import Tensor
+from ..autograd.turns import in_turn
 from ..devices import as_device
 from ..dtypes import DTypeLike, as_dtype
 from .hooks import Hook, RemovableHandle, add_hook, call_with_hooks
@@ -353,7 +354,7 @@ class Module:
                 if dtypes.is_float(tensor.dtype) and tensor.dtype != dtype:
                     if trace := TRACE.get():
                         trace.refuse("it changes the type of a module's tensors")
-                    tensor._rebind(tensor.astype(dtype))
+                    _convert(tensor, tensor.astype(dtype))
         return self
 
     def to(self, device: str | None = None, dtype: None = None) -> Self:
@@ -368,7 +369,7 @@ class Module:
             for tensor, moved in [(each, each.to(device)) for each in tensors if each.device != device]:
                 if trace := TRACE.get():
                     trace.refuse("it moves a module to another device")
-                tensor._rebind(moved)
+                _convert(tensor, moved)
         return self
 
     float = _lacking("float", ".astype(mg.float32)")
@@ -386,6 +387,9 @@ class Module:
 
     def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
         """A snapshot of the parameters and persistent buffers, under PyTorch's keys."""
+        return in_turn(self._snapshot, prefix)  # so that it is of one step, while another thread trains
+
+    def _snapshot(self, prefix: str) -> dict[str, Tensor]:
         for method in "get_extra_state", "_save_to_state_dict":
             if hasattr(self, method):
                 raise NotImplementedError(f"{type(self).__name__}.{method} is not supported; keep the state in buffers")
@@ -419,6 +423,11 @@ class Module:
 
 def _own_parameters(module: Module) -> list[tuple[str, Parameter]]:
     return module._members(Parameter)
+
+
+def _convert(tensor: Tensor, converted: Tensor) -> None:
+    tensor._sources = ()  # a conversion is a copy, and no write to a view
+    tensor._rebind(converted)
 
 
 def _kind_of(value: object) -> type | None:

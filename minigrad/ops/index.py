@@ -358,7 +358,9 @@ def as_indices(name: str, indices: Any) -> Array:
 def take(x: Array, indices: Array, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or of `x` flattened."""
     x, axis = axis_or_flat("take", operand(x), axis)
-    return getitem(x, along(axis, as_indices("take", indices)))
+    indices = as_indices("take", indices)
+    taken = getitem(x, along(axis, indices))
+    return taken if indices.ndim else copy(taken)  # as in NumPy, it is never a view
 
 
 def index_along(name: str, shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:

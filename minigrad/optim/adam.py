@@ -16,7 +16,7 @@ from ..ops.elementwise import where
 from ..ops.operands import as_type
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
-from .packing import BLOCK, Pack, in_blocks
+from .packing import BLOCK, Pack, in_blocks, involves_views
 from .precision import OVERFLOWED, WATCHFUL, add_clipped_square, add_square, nonzero
 
 # The moments of a dead unit decay into denormal numbers and stay there, which some CPUs are very slow on.
@@ -115,7 +115,7 @@ class Adam(Builtin):
         return float(group["lr"]), float(beta1), float(beta2), float(group["eps"]), float(group["weight_decay"])
 
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
-        if type(numbers) is not tuple or group["amsgrad"] or group["maximize"]:
+        if type(numbers) is not tuple or group["amsgrad"] or group["maximize"] or involves_views(params):
             self._packed.clear()
             super()._update_group(params, group, numbers)
             return

@@ -11,6 +11,7 @@ from ..autograd.creation import zeros_like
 from ..autograd.mode import TRACE, enable_grad, no_grad
 from ..autograd.snapshot import copy_beside
 from ..autograd.tensor import Tensor, wrap
+from ..autograd.turns import in_turn
 from ..op import Array
 from ..ops.arithmetic import minimum
 from ..ops.operands import cast, widen
@@ -53,13 +54,16 @@ class Builtin(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters from their gradients. A `closure` computes those first, and gives the loss."""
         loss = None if closure is None else enable_grad()(closure)()
+        in_turn(self._update_groups)  # so that no other thread's state dict has half a step
+        return loss
+
+    def _update_groups(self) -> None:
         trace = TRACE.get()
         for group in self.param_groups:
             numbers = self._numbers_of(group) if trace is None else trace.pull(partial(self._numbers_of, group))
             params = [param for param in group["params"] if (param._grad if trace is None else param.grad) is not None]
             if params:
                 self._update_group(params, group, numbers)
-        return loss
 
     @no_grad()
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:

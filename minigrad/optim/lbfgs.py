@@ -19,7 +19,7 @@ _VECTORS, _HISTORIES = ("d", "prev_flat_grad"), ("old_dirs", "old_stps", "ro")
 
 
 def _flat(tensors: list[Tensor]) -> Array:
-    return np.concatenate([widen(tensor._data).reshape(-1) for tensor in tensors])
+    return np.concatenate([widen(tensor._value()).reshape(-1) for tensor in tensors])
 
 
 def _largest(vector: Array) -> float:

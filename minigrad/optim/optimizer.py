@@ -11,6 +11,7 @@ import numpy as np
 from ..autograd.gradients import clear_gradients
 from ..autograd.snapshot import Snapshot, copy_beside
 from ..autograd.tensor import Tensor
+from ..autograd.turns import in_turn
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
@@ -118,6 +119,9 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the settings, in PyTorch's layout."""
+        return in_turn(self._snapshot)
+
+    def _snapshot(self) -> dict[str, Any]:
         numbers = {param: number for number, param in enumerate(self._parameters())}
         snapshot: dict[str, Any] = plain(
             {

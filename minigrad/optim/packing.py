@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from operator import attrgetter, is_
 from sys import getrefcount
+from typing import Any
 
 import numpy as np
 
 from ..autograd.tensor import Tensor
+from ..autograd.views import would_lose
 from ..op import Array
 
 BLOCK = 1 << 15  # elements, so that the dozen passes of an update stay in the second-level cache
@@ -44,6 +46,14 @@ class Pack:
         """The parameters' gradients, in the order of the flats."""
         grads = list(map(_grad_data, self._params))
         return np.concatenate(grads, None) if len(grads) > 1 else grads[0].reshape(-1)
+
+
+def involves_views(params: Sequence[Any]) -> bool:
+    """Whether a write is lost, or would be. A pack goes past the tensors, and would not notice."""
+    for param in params:  # noqa: SIM110  (a generator takes twice as long)
+        if param._lost or param._grad._lost or (param._sources and would_lose(param)):
+            return True
+    return False
 
 
 def in_blocks(params: Sequence[Tensor]) -> Iterator[list[Tensor]]:

@@ -49,7 +49,7 @@ def add_square(total: Tensor, grad: Tensor, weight: Any = None) -> tuple[Tensor,
     """
     if TRACE.get() is None and not on_device(total._data):
         context = WATCHFUL.copy()
-        plain = context.run(_plus_square, total._data, grad._data, weight)
+        plain = context.run(_plus_square, total._data, grad._value(), weight)
         if not context.get(OVERFLOWED):
             return wrap(np.asarray(plain)), grad
     return add_clipped_square(total, grad, weight)
