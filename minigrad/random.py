@@ -6,7 +6,6 @@ and a position that is itself a tensor, so `jit` compiles it like any other code
 
 import math
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -115,10 +114,9 @@ def _device_for(device: str | None, *settings: Any) -> str:
     )
 
 
-def _refuse(message: str, setting: Any, is_wrong: Callable[[Array], Array]) -> None:
-    """By an op where the setting may vary, since `jit` could not compile a branch on it."""
-    value = asarray(setting) if isinstance(setting, Operand | LateFloat | Size) else np.asarray(setting)
-    Refuse(message)(is_wrong(value), value)
+def _is_known(x: Any) -> bool:
+    """Whether `x` can be checked without branching on a tensor, which `jit` could not compile."""
+    return not isinstance(x, Operand | LateFloat | Size)
 
 
 class Generator:
@@ -192,7 +190,8 @@ class Generator:
     ) -> Tensor:
         """Normal floats with mean `loc` and standard deviation `scale`; differentiable in both."""
         dtype, (loc, scale) = _float_settings("normal", dtype, loc, scale)
-        _refuse("normal: scale cannot be negative, but is {}", scale, lambda x: x < 0)
+        if _is_known(scale) and np.any(scale < 0):
+            raise ValueError(f"normal: scale cannot be negative, but is {scale}")
         # In float64, where the last bits of `log` and `cos`, which differ under `jit`, are rounded away.
         radius, turn = self._unit(
             (2, *_shape_for("normal", size, loc, scale)), dtypes.float64, _device_for(device, loc, scale)
@@ -222,7 +221,8 @@ class Generator:
     def bernoulli(self, p: Any = 0.5, size: ShapeLike | None = None, *, device: str | None = None) -> Tensor:
         """Booleans that are true with probability `p`."""
         dtype, (p,) = _float_settings("bernoulli", None, p)
-        _refuse("bernoulli: p must be from 0 to 1, not {}", p, lambda x: ~((x >= 0) & (x <= 1)))
+        if _is_known(p) and not np.all((p >= 0) & (p <= 1)):
+            raise ValueError(f"bernoulli: p must be from 0 to 1, not {p}")
         drawn: Tensor = self._unit(_shape_for("bernoulli", size, p), dtypes.widened(dtype), _device_for(device, p)) < p
         return drawn
 

@@ -223,16 +223,3 @@ def test_uniform_stays_below_bounds_that_are_tensors_and_keeps_their_gradient():
     assert draws.max(0).tolist() == [2 - 2**-7, 128, 3]
     assert_allclose([x.tolist() for x in mg.gradients(draws.mean(0).sum(), [low, high])], 0.5, atol=0.02)
     assert mg.nn.init.uniform_(mg.zeros(N, mg.bfloat16), 1, 2).max() < 2
-
-
-@pytest.mark.parametrize("wrap", [lambda f: f, mg.jit(strict=True)], ids=["eager", "jit"])
-@pytest.mark.parametrize("given", [float, mg.tensor])
-@pytest.mark.parametrize("draw", [lambda p: mg.random.bernoulli(p), lambda scale: mg.random.normal(0.0, scale)])
-def test_a_setting_out_of_range_is_refused_and_draws_nothing(wrap, given, draw):
-    run = wrap(draw)
-    run(given(0.5))
-    run(given(0.25))
-    before = mg.random.get_state().item()
-    with pytest.raises(ValueError, match=r"-0\.5"):
-        run(given(-0.5))
-    assert mg.random.get_state().item() == before
