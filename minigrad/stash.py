@@ -11,6 +11,7 @@ import numpy as np
 
 from .devices import is_array, to_host
 from .tree import flatten
+from .twins import twin
 
 _DEPTH, _WIDTH = 3, 32  # of the search through an attribute's containers and objects
 _SAMPLE = 1 << 12  # elements of an array by which to tell that it was written in place
@@ -47,7 +48,7 @@ def _is_same(before: tuple[Any, Any], after: tuple[Any, Any]) -> bool:
     (old, old_digest), (new, new_digest) = before, after
     if old is new or old_digest != new_digest or type(old) is not type(new):
         return old is new and old_digest == new_digest
-    return isinstance(old, np.ndarray | np.dtype | Number | str) and np.array_equal(old, new)
+    return issubclass(type(old), np.ndarray | np.dtype | Number | str) and np.array_equal(old, new)
 
 
 def _fingerprint(out: Any, inputs: Sequence[Any]) -> int:
@@ -92,6 +93,4 @@ def watched(op: Any, names: Collection[str], on_read: Callable[[str], None]) -> 
             on_read(name)
         return object.__getattribute__(self, name)
 
-    twin = object.__new__(type(type(op))(type(op).__name__, (type(op),), {"__getattribute__": read}))
-    object.__setattr__(twin, "__dict__", vars(op))
-    return twin
+    return twin(op, __getattribute__=read)

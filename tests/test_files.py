@@ -364,7 +364,7 @@ BAD = {
     "not a shape": by_hand({"a": entry(0, 1, [-1, -1])}, b"1"),
     "F8_E4M3": by_hand({"a": entry(0, 1, dtype="F8_E4M3")}, b"1"),
     "lacks a type": by_hand({"a": 1}),
-    "twice": by_hand(b'{"a":%b,"a":%b}' % ((json.dumps(entry(0, 0)).encode(),) * 2)),
+    "twice": by_hand(b'{"a":1,"a":1}'),
     "not valid JSON": by_hand(b'{"' + b'\\"' * 200_000),
     "header is nested too deeply": by_hand(b'{"a":' + b"[" * 200_000),
     "document is nested too deeply": signed("[" * 200_000 + "]" * 200_000),

@@ -140,7 +140,7 @@ def test_a_huge_result_is_not_folded():
     graph.add_output("table", line[:, None] + line)
     graph.add_output("repeated", mg.broadcast_to(line, (10**5, 10**5)))
     graph.optimize()
-    assert ops(graph) == ["slice", "add", "broadcast_to"]
+    assert ops(graph) == ["add", "broadcast_to"]
 
 
 def test_sources_sinks_and_custom_ops_all_still_run():

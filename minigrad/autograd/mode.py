@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -155,7 +156,7 @@ class Mode:
     def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """`generator`, in this mode while it runs but not while it is suspended."""
         resume: Callable[[Any], Any] = generator.send
-        in_mode = self(lambda resume, message: resume(message))
+        in_mode = self(operator.call)
         message = None
         while True:
             try:

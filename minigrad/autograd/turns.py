@@ -46,7 +46,8 @@ def in_turn(function: Callable[..., R], *args: Any) -> R:
 
 def exclusively(function: Callable[..., R], *args: Any) -> R:
     """`function(*args)` in turn, under `LOCK`. It must not wait for another thread."""
-    return in_turn(_locked, function, args)
+    result: R = in_turn(_locked, function, args)
+    return result
 
 
 def _locked(function: Callable[..., R], args: tuple[Any, ...]) -> R:

@@ -62,12 +62,6 @@ class LostWrite(NamedTuple):
         return next(each for each in self.sources if each[0]() is source)
 
 
-class LostWriteError(TypeError):
-    """The source of a view is used after a write to that view."""
-
-    time = 0  # of the write
-
-
 class SharedArray:
     """The source of `asarray(array, copy=False)`. As from a weak reference, a call gives it while others can see it."""
 
@@ -165,12 +159,17 @@ def report(source: Any) -> None:
         instead = "x[...] = value" if operator == "=" else f"x {operator} value"
     if source._edge and source.is_leaf:
         instead = f"with mg.no_grad(): {instead}"
-    error = LostWriteError(
+    error = TypeError(
         f"the write at {writes[0].place} changed {view} but not x, the tensor of shape {source.shape} that is used "
         f"here; in NumPy or PyTorch it would have. To change x, write `{instead}`; else take a .copy() before the write"
     )
-    error.time = writes[0].time
+    vars(error)["time_of_write"] = writes[0].time
     raise error
+
+
+def reports_earlier_write(error: Exception, time: int) -> bool:
+    """Whether `report` has raised this for a write from before that time, so that a retry would pass."""
+    return bool(getattr(error, "time_of_write", time) < time)
 
 
 def _text(key: Key) -> str:

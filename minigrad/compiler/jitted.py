@@ -13,7 +13,7 @@ from ..autograd import once
 from ..autograd.mode import TRACE
 from ..autograd.tensor import Tensor
 from ..autograd.turns import LOCK, exclusively, has_turn, in_turn
-from ..autograd.views import LostWriteError
+from ..autograd.views import reports_earlier_write
 from ..errors import JitError, JitWarning, warn
 from ..graph.tracer import Tracer
 from ..nn import Module
@@ -168,7 +168,7 @@ class _Dispatcher:
                 _undo(tracer, reach)
                 if not stand_ins.can_be_withdrawn() or reach.generators.used() or any(reach.guards.changes()):
                     raise
-                if isinstance(error, LostWriteError) and error.time < tracer.start:  # it would not be raised again
+                if reports_earlier_write(error, tracer.start):
                     raise
                 tracer.refuse(f"it uses an array or float argument as only NumPy or Python can ({error})")
                 stand_ins.withdraw()
@@ -293,7 +293,7 @@ def _settle_floats(containers: list[Any]) -> None:
 
 
 @overload
-def jit(fn: M, *, strict: bool = False) -> M: ...
+def jit(fn: M, *, strict: bool = False) -> M: ...  # type: ignore[overload-overlap]
 @overload
 def jit(fn: Callable[P, R], *, strict: bool = False) -> Jitted[P, R]: ...
 @overload

@@ -5,23 +5,19 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from ..nn import Module
+from ..twins import twin
 
 
 def as_module(module: Module, jitted: Any, rebuild: Callable[[Any], Any]) -> Module:
     """A twin of `module` whose calls go to `jitted`. It shares the attributes, and so the members, mode and hooks."""
-    kind = type(module)
-    namespace = {
-        "__module__": kind.__module__,
-        "__slots__": (),
-        "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # as for a slice of a `Sequential`
-        "__call__": staticmethod(jitted),
-        "__wrapped__": module,
-        "__reduce_ex__": lambda *_: (rebuild, (module,)),
-        "explain": getattr(kind, "explain", staticmethod(jitted.explain)),
-    }
-    twin: Module = object.__new__(type(kind)(kind.__name__, (kind,), namespace))
-    object.__setattr__(twin, "__dict__", vars(module))
-    return twin
+    return twin(
+        module,
+        __call__=staticmethod(jitted),
+        __wrapped__=module,
+        __new__=lambda _, *args, **kwargs: type(module)(*args, **kwargs),  # for `type(self)(...)`
+        __reduce_ex__=lambda *_: (rebuild, (module,)),
+        explain=getattr(type(module), "explain", staticmethod(jitted.explain)),
+    )
 
 
 class JittedCallable(partial[Any]):

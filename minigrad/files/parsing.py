@@ -35,12 +35,15 @@ def members(what: str, text: bytes) -> Iterator[tuple[str, Any]]:
     if not (start := re.match(rb"\s*+\{", text)):
         raise FileFormatError(f"it is damaged: its {what} is not a JSON object")
     at, pattern, names = start.end(), re.compile(_MEMBER), set[str]()
+    waiting: list[tuple[str, Any]] = []  # one behind, since a repeated name explains more than a wrong value
     while member := pattern.match(text, at):
         if (name := _loads(what, member[1])) in names:
             raise FileFormatError(f"it is damaged: the name {name!r:.80} occurs twice in its {what}")
         names.add(name)
-        yield name, _loads(what, member[2])
+        yield from waiting
+        waiting = [(name, _loads(what, member[2]))]
         if member[3] != b",":
+            yield from waiting
             return
         at = member.end()
     raise FileFormatError(

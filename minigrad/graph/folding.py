@@ -56,7 +56,12 @@ def _second_copies(graph: Graph, known: Collection[Value], folded: set[Value]) -
     for x in used:
         if x.is_constant or x in folded:
             stored[sources.get(x, x)] += x.size
-    return {x for x, source in sources.items() if stored[source] > source.size}
+    # A vector that only gains axes, as a bias does, takes too little room to be worth an op on each run.
+    return {x for x, source in sources.items() if stored[source] > source.size and not _is_lifted_vector(x, source)}
+
+
+def _is_lifted_vector(x: Value, source: Value) -> bool:
+    return source.ndim == 1 < x.ndim and x.size == source.size == max(x.shape)
 
 
 def _is_worth_folding(node: Node, arrays: list[Array]) -> bool:

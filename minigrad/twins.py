@@ -1,0 +1,14 @@
+"""A second object with the attributes of a first, and some special methods of its own."""
+
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def twin(original: T, **methods: Any) -> T:
+    """An instance of a new subclass with these `methods`, whose `__dict__` is that of `original`."""
+    kind: Any = type(original)
+    subclass = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__, **methods})
+    result: T = object.__new__(subclass)
+    object.__setattr__(result, "__dict__", vars(original))
+    return result
