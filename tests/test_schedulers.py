@@ -4,7 +4,6 @@ import copy
 import io
 import itertools
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -58,7 +57,7 @@ SCHEDULES = {
     ),
     "sequential restarts": lambda s, o: s.SequentialLR(o, [s.ConstantLR(o), s.CosineAnnealingWarmRestarts(o, 7)], [4]),
     "chain": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 30), s.ExponentialLR(o, 0.9)]),
-    "chain by hand": lambda s, o: [s.LinearLR(o, total_iters=30), s.CosineAnnealingLR(o, 50), s.StepLR(o, 4, 0.7)],
+    "chain by hand": lambda s, o: [s.LinearLR(o, total_iters=30), s.CosineAnnealingLR(o, 40), s.StepLR(o, 4, 0.7)],
 }
 every_schedule = pytest.mark.parametrize("name", SCHEDULES)
 
@@ -310,20 +309,27 @@ def made(names, optimizer, **resume):
     return [FACTORS[name][0](optimizer, **resume) for name in names]
 
 
+def chained(names, optimizer, **resume):
+    """One scheduler as it is, or a chain of several."""
+    schedulers = made(names, optimizer, **resume)
+    return schedulers if len(names) == 1 else [lr_scheduler.ChainedScheduler(schedulers)]
+
+
 def assert_product(rates, names, first=0):
     expected = [math.prod(FACTORS[name][1](e) for name in names) for e in range(first, first + len(rates))]
     assert_allclose(rates, expected, rtol=1e-9, atol=1e-15, err_msg=f"{names} from epoch {first}")
 
 
-@pytest.mark.parametrize("chained", [False, True])
-def test_the_effects_of_schedulers_multiply(chained):
-    for names in [
-        *ALONE_AND_PAIRED,
-        *itertools.combinations(FACTORS, 3),
-        *[(name, name) for name in FACTORS] * chained,
-    ]:
-        schedulers = made(names, optimizer := sgd())
-        schedulers = [lr_scheduler.ChainedScheduler(schedulers)] if chained else schedulers
+def test_a_chain_multiplies_the_factors_of_its_schedulers():
+    for names in [*ALONE_AND_PAIRED, *itertools.combinations(FACTORS, 3), *[(name, name) for name in FACTORS]]:
+        schedulers = [lr_scheduler.ChainedScheduler(made(names, optimizer := sgd()))]
+        assert_product(rates_of(optimizer, schedulers, 11), names)
+
+
+def test_chains_nest():
+    for names in itertools.permutations(["zero", "restarts", "relative subclass", "sequential"], 3):
+        first, *others = made(names, optimizer := sgd())
+        schedulers = [lr_scheduler.ChainedScheduler([first, lr_scheduler.ChainedScheduler(others)])]
         assert_product(rates_of(optimizer, schedulers, 11), names)
 
 
@@ -331,60 +337,74 @@ def test_the_effects_of_schedulers_multiply(chained):
 @pytest.mark.parametrize("saved_early", [False, True], ids=["after the scheduler's step", "before it"])
 def test_last_epoch_gives_the_rates_of_the_unbroken_run(stop, saved_early):
     for names in ALONE_AND_PAIRED:
-        rates_of(first := sgd(), made(names, first), stop - saved_early)
+        rates_of(first := sgd(), chained(names, first), stop - saved_early)
         _unused = made(names, optimizer := sgd(7.0))
         optimizer.load_state_dict(first.state_dict())
-        assert_product(rates_of(optimizer, made(names, optimizer, last_epoch=stop - 1), 11 - stop), names, stop)
+        assert_product(rates_of(optimizer, chained(names, optimizer, last_epoch=stop - 1), 11 - stop), names, stop)
 
 
 @pytest.mark.parametrize("stop", [0, 3, 5, 7])
-def test_shared_schedulers_resume_exactly_from_state_dicts_and_copies(stop):
+def test_chains_resume_exactly_from_state_dicts_and_copies(stop):
     for names in ALONE_AND_PAIRED:
-        schedulers = made(names, first := sgd())
+        schedulers = chained(names, first := sgd())
         rates_of(first, schedulers, stop)
         saved, copies = [each.state_dict() for each in (first, *schedulers)], copy.deepcopy((first, schedulers))
         expected = rates_of(first, schedulers, 11 - stop)
         (optimizer := sgd()).load_state_dict(saved[0])
-        resumed = []
-        for name, state in zip(names, saved[1:]):  # each is loaded before the next is made
-            resumed += made([name], optimizer)
-            resumed[-1].load_state_dict(state)
-        assert rates_of(optimizer, resumed, 11 - stop) == rates_of(*copies, 11 - stop) == expected, names
+        [resumed] = chained(names, optimizer)
+        resumed.load_state_dict(saved[1])
+        assert rates_of(optimizer, [resumed], 11 - stop) == rates_of(*copies, 11 - stop) == expected, names
+
+        saved[1].pop("_own_lrs", None)  # as in PyTorch's
+        resumed.load_state_dict(saved[1])
+        assert_product(rates_of(optimizer, [resumed], 11 - stop), names, stop)
 
 
-def test_last_epoch_keeps_a_rate_that_was_changed_by_hand():
-    for name in ("step", "cosine", "sequential", "relative subclass"):
-        schedulers = made([name], first := sgd())
-        rates_of(first, schedulers, 4)
-        first.param_groups[0]["lr"] *= 0.3
-        (optimizer := sgd()).load_state_dict(first.state_dict())
-        assert rates_of(optimizer, made([name], optimizer, last_epoch=3), 4) == rates_of(first, schedulers, 4)
+@pytest.mark.parametrize(
+    "names", [["step"], ["cosine"], ["sequential"], ["relative subclass"], ["linear", "relative subclass"]], ids=str
+)
+def test_last_epoch_keeps_a_rate_that_was_changed_by_hand(names):
+    schedulers = chained(names, first := sgd())
+    rates_of(first, schedulers, 4)
+    first.param_groups[0]["lr"] *= 0.3
+    (optimizer := sgd()).load_state_dict(first.state_dict())
+    assert_allclose(rates_of(optimizer, chained(names, optimizer, last_epoch=3), 4), rates_of(first, schedulers, 4))
 
 
-def test_a_plateau_shares_an_optimizer_with_a_warm_up():
-    optimizer = sgd()
-    plateau = lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
-    rates = rates_of(optimizer, [*made(["warm-up from 0"], optimizer), plateau], 7)
-    assert_allclose(rates, [0, 1 / 3, 2 / 3, 0.5, 0.5, 0.25, 0.25])
+@pytest.mark.parametrize("other", ["exponential", "relative subclass"])
+def test_a_chain_that_reads_the_rate_keeps_a_change_by_hand(other):
+    schedulers = chained(["linear", other], optimizer := sgd())
+    rates_of(optimizer, schedulers, 2)
+    optimizer.param_groups[0]["lr"] *= 4
+    assert_product(np.array(rates_of(optimizer, schedulers, 6)) / 4, ["linear", other], 2)
 
 
-def test_a_warm_up_does_not_overshoot_a_cosine_with_a_floor():
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chained_warm_up_does_not_overshoot_a_cosine_with_a_floor(order):
     optimizer = sgd()
     schedulers = [lr_scheduler.LinearLR(optimizer, 1e-8, 1, 2), lr_scheduler.CosineAnnealingLR(optimizer, 4, 0.1)]
-    assert_allclose(rates_of(optimizer, schedulers[::-1], 5)[2:], [0.1 + 0.9 * wave(e / 4) for e in (2, 3, 4)])
+    rates = rates_of(optimizer, [lr_scheduler.ChainedScheduler(schedulers[::order])], 5)
+    assert_allclose(rates[2:], [0.1 + 0.9 * wave(e / 4) for e in (2, 3, 4)])
 
 
-def test_a_scheduler_that_is_replaced_has_no_say():
-    for name in ("lambda", "restarts", "sequential"):
-        finished = made(["step"], optimizer := sgd())
-        rates_of(optimizer, finished, 4)
-        _unused = made([name], optimizer)
-        assert_product(rates_of(optimizer, made([name], optimizer), 8), [name])
-    made(["constant"], optimizer := sgd())
-    assert_product(rates_of(optimizer, made(["lambda"], optimizer), 8), ["lambda"])
+def test_schedulers_stepped_by_hand_give_pytorchs_rates():
+    def rates(lib, first, second):
+        optimizer = optimizer_of(lib)
+        old, _unused, new = (schedulers_of(lib, name, optimizer) for name in (first, second, second))
+        return [run(optimizer, schedulers, range(4)) for schedulers in (old, old + new, new)]
+
+    for pair in itertools.permutations(["exponential", "linear", "cosine", "restarts", "lambda", "plateau"], 2):
+        assert_allclose(rates(mg, *pair), rates(torch, *pair), rtol=1e-9, err_msg=str(pair))
 
 
-def test_a_users_scheduler_combines_those_that_it_holds_itself():
+def test_several_schedulers_stepped_by_hand_resume_with_last_epoch():
+    for names in itertools.permutations(["step", "multi-step", "exponential", "linear", "relative subclass"], 2):
+        for stop in range(1, 8):
+            rates_of(optimizer := sgd(), made(names, optimizer), stop)
+            assert_product(rates_of(optimizer, made(names, optimizer, last_epoch=stop - 1), 4), names, stop)
+
+
+def test_a_users_scheduler_may_hold_another():
     class Halved(lr_scheduler.LRScheduler):
         def __init__(self, inner):
             self.inner = inner
@@ -394,21 +414,16 @@ def test_a_users_scheduler_combines_those_that_it_holds_itself():
             self.inner.step(self.last_epoch)
             return [rate / 2 for rate in self.inner.get_last_lr()]
 
-    schedulers = [Halved(*made(["restarts"], optimizer := sgd()))]
-    assert_product(2 * np.array(rates_of(optimizer, schedulers, 8)), ["restarts"])
+    members = [Halved(*made(["restarts"], optimizer := sgd())), *made(["step"], optimizer)]
+    rates = rates_of(optimizer, [lr_scheduler.ChainedScheduler(members)], 8)
+    assert_product(2 * np.array(rates), ["restarts", "step"])
 
 
 def test_a_factor_of_zero_gives_back_the_rate_that_it_found():
-    rates_of(optimizer := sgd(), finished := made(["step"], optimizer), 4)
+    rates_of(optimizer := sgd(), made(["step"], optimizer), 4)
     optimizer.param_groups[0]["lr"] *= 3
     schedulers = made(["zero"], optimizer)
-    finished.clear()
     assert rates_of(optimizer, schedulers, 6) == [0, 0, 0, 0, 0.75, 0.75]
-
-
-def test_an_optimizer_pickles_without_its_schedulers():
-    _schedulers = made(["lambda"], optimizer := sgd())
-    assert pickle.loads(pickle.dumps(optimizer)).param_groups[0]["lr"] == 0.5
 
 
 @pytest.mark.parametrize(("mode", "better"), [("min", -1), ("max", 1)])

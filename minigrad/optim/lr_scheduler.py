@@ -12,7 +12,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import signature
 from itertools import pairwise
 from types import FunctionType, MethodType
@@ -20,7 +20,7 @@ from typing import Any
 
 from ..autograd.tensor import Tensor
 from .optimizer import Group, Optimizer
-from .scheduler import LRScheduler, product
+from .scheduler import LRScheduler, is_builtin
 
 __all__ = [
     "LRScheduler",
@@ -62,8 +62,6 @@ class _Chainable(LRScheduler):
 class StepLR(_Chainable):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
-    _is_decay = True
-
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self._require(step_size > 0, f"step_size must be positive, not {step_size}")
         self.step_size, self.gamma = step_size, gamma
@@ -78,8 +76,6 @@ class StepLR(_Chainable):
 
 class MultiStepLR(_Chainable):
     """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
-
-    _is_decay = True
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
@@ -99,8 +95,6 @@ class MultiStepLR(_Chainable):
 class ExponentialLR(_Chainable):
     """Multiplies the rate by `gamma` every epoch."""
 
-    _is_decay = True
-
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
@@ -115,27 +109,31 @@ class ExponentialLR(_Chainable):
 class ConstantLR(_Chainable):
     """Holds the rate at `factor` times its value for the first `total_iters` epochs."""
 
-    _held: Sequence[float] = ()  # the rates that a factor of 0 has wiped out, less the effect of other schedulers
+    _held: Sequence[float] = ()  # the rates that a factor of 0 wiped out, where they are not `base_lrs`
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         self._require(0 <= factor <= 1, f"factor must be between 0 and 1, not {factor}")
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _replaces(self, other: LRScheduler, last_epoch: int) -> bool:
-        # At 0, the effect so far of a relative one passes into `_held`.
-        return super()._replaces(other, last_epoch) or (self.factor == 0 and other._is_relative and not other._found)
-
     def _has_just_ended(self) -> bool:
         return bool(0 <= self.last_epoch - 1 < self.total_iters <= self.last_epoch)
 
     def get_lr(self) -> list[float]:
         if self.factor == 0 and self.last_epoch == 0:
-            self._held = [r / o if o else base for r, o, base in zip(self._rates(), self._others(), self.base_lrs)]
+            self._held = [rate or base for rate, base in zip(self._rates(), self.base_lrs)]
         elif self.factor == 0 and self._has_just_ended():
-            rates = [rate * other for rate, other in zip(self._held or self.base_lrs, self._others())]
-            return rates + self._rates()[len(rates) :]  # a group that was added since was never held
+            held = self._held or self.base_lrs
+            return [*held, *self._rates()[len(held) :]]  # a group that was added since was never held
         return super().get_lr()
+
+    def _get_closed_form_lr(self) -> list[float]:
+        self._held = ()  # a jump goes back to `base_lrs`
+        return super()._get_closed_form_lr()
+
+    def _rates_alone(self, ago: int = 0) -> list[float]:
+        self._held = ()  # and so does a place in a chain
+        return super()._rates_alone(ago)
 
     def _change(self) -> float:
         if self.last_epoch == 0:
@@ -195,17 +193,12 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        rates = self._rates()
         if self.last_epoch == 0:
-            return rates
+            return self._rates()
         before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
         if before == 0:  # at the bottom there is nothing left to scale
-            bases = [group.get("initial_lr", base) for group, base in zip(self.optimizer.param_groups, self.base_lrs)]
-            return [r + (base - self.eta_min) * now * other for r, base, other in zip(rates, bases, self._others())]
-        # A warm-up scales the floor too, or undoing its factor would overshoot. A decay leaves the floor where it is.
-        scales = [each._factors for each in self._partners() if not each._is_decay]
-        floors = [self.eta_min * scale for scale in product(scales, len(rates))]
-        return [floor + (rate - floor) * now / before for rate, floor in zip(rates, floors)]
+            return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
+        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
@@ -329,8 +322,6 @@ class OneCycleLR(LRScheduler):
 class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once a metric has not improved for more than `patience` epochs."""
 
-    _is_relative = _is_decay = True
-
     def __init__(
         self,
         optimizer: Optimizer,
@@ -353,8 +344,6 @@ class ReduceLROnPlateau(LRScheduler):
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr  # for groups that are added later
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
-        self._units, self._factors = self._rates(), ()
-        self._join()
 
     def _is_better(self, metric: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
@@ -381,14 +370,7 @@ class ReduceLROnPlateau(LRScheduler):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
             lowered = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs)]
             rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
-        self._set_relative(rates)
-        self._note_step()
-
-    def _factor_at_zero(self, at: int, factor: float) -> float:
-        return factor
-
-    def _factors_at(self, epoch: int) -> list[float]:
-        return list(self._factors)
+        self._set_rates(rates)
 
 
 class LambdaLR(LRScheduler):
@@ -406,12 +388,6 @@ class LambdaLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, self.lr_lambdas)]
-
-    def _repeats(self, other: Any) -> bool:
-        def code(scheduler: LambdaLR) -> list[Any]:
-            return [getattr(each, "__code__", type(each)) for each in scheduler.lr_lambdas]
-
-        return super()._repeats(other) and code(other) == code(self)
 
     def _nested_state(self) -> dict[str, list[Any]]:
         objects = [None if isinstance(each, FunctionType | MethodType) else each for each in self.lr_lambdas]
@@ -433,31 +409,54 @@ class _Combination(LRScheduler):
             self._require(not isinstance(each, ReduceLROnPlateau), "ReduceLROnPlateau needs a metric; step it yourself")
             self._require(each.optimizer is optimizer, f"its {type(each).__name__} belongs to another optimizer")
         self._schedulers = list(schedulers)
-        self._join()
+        if not optimizer._has_loaded_rates:
+            self._found = min((each._found for each in schedulers if each._found), default=None)
+
+    def _rates_found(self) -> list[float]:
+        """The rates before the constructors of its schedulers changed them."""
+        return self._found[1] if self._found else self._rates()
 
     def _running(self) -> list[LRScheduler]:
         return self._schedulers
 
-    def _members(self, but: Sequence[LRScheduler] = ()) -> Iterator[LRScheduler]:
+    def _leaves(self) -> list[LRScheduler]:
+        """The schedulers that are running, with combinations taken apart."""
+        parts = (each._leaves() if isinstance(each, _Combination) else [each] for each in self._running())
+        return [leaf for part in parts for leaf in part]
+
+    def _reads_rates(self) -> bool:
+        return all(each._reads_rates() for each in self._running())
+
+    def _rates_alone(self, ago: int = 0) -> list[float]:
+        return self._product([each._rates_alone(ago) for each in self._running()])
+
+    def _product(self, own_lrs: list[list[float]]) -> list[float]:
+        """The initial rates times the factor of each running scheduler, given the rates that each has alone."""
+        rates = self._initial_rates()
+        for each, own in zip(self._running(), own_lrs):
+            bases = self._initial_rates() if isinstance(each, _Combination) else each.base_lrs
+            rates = [rate / base * new if base else rate for rate, base, new in zip(rates, bases, own)]
+        return rates
+
+    def _rewind(self) -> None:
+        """Put its schedulers back at their first epoch, whatever `last_epoch` they were built with."""
         for each in self._schedulers:
-            if each not in but:
-                yield each
-                yield from each._members() if isinstance(each, _Combination) else ()
+            if isinstance(each, _Combination):
+                each._rewind()
+            else:
+                each.last_epoch, each._step_count = 0, 1
 
-    def _silence(self, but: Sequence[LRScheduler] = ()) -> None:
-        for each in self._members(but):
-            each._factors = each._loaded_factors = ()
-
-    def _rejoin(self) -> None:
+    def _start(self) -> None:
         for each in self._running():
-            each._rejoin()
+            if not isinstance(each, _Combination):
+                each.last_epoch -= 1  # to take its first step again
+            each._start()
 
-    def _restart(self, epoch: int = 0) -> None:
-        """Undo what all its schedulers did to the rates, and start those that run at `epoch`."""
-        self._silence()
-        groups = self.optimizer.param_groups
-        self._set_rates(group["initial_lr"] * other for group, other in zip(groups, self._others()))
-        self._start(epoch)
+    def _restart(self) -> None:
+        """Undo what the constructors of all its schedulers did to the rates, and start those that run first."""
+        self._set_rates(self._initial_rates())
+        self._start()
+        self._last_lr = self._rates()
 
     def _nested_state(self) -> dict[str, list[Any]]:
         return {"_schedulers": [each.state_dict() for each in self._schedulers]}
@@ -471,7 +470,6 @@ class _Combination(LRScheduler):
         super()._take_state(state)
         for each, own in zip(self._schedulers, state["_schedulers"]):
             each._take_state(own)
-        self._silence(but=self._running())
 
     def _set_momenta(self) -> None:
         for each in self._running():
@@ -487,24 +485,30 @@ class SequentialLR(_Combination):
         super().__init__(optimizer, schedulers)
         count = len(schedulers)
         self._require(len(milestones) == count - 1, f"{count} schedulers need {count - 1} milestones, not {milestones}")
-        self._milestones, self.last_epoch = list(milestones), last_epoch + 1
+        self._milestones, self.last_epoch = list(milestones), 0
         self._require(self._milestones == sorted(milestones), f"milestones must be in order, not {milestones}")
-        for each in self._members():
-            each._found = self._found
-        self._take_over(last_epoch)
-        for other in self._peers():
-            if isinstance(other, SequentialLR) and last_epoch == -1:  # as when a notebook's cell runs twice
-                other._silence()
-        self._restart(self.last_epoch)
+        if last_epoch == -1:
+            self._restart()
+        else:
+            self._replay(last_epoch + 1)
 
-    def _own_epoch(self) -> Any:
-        """The epoch of the scheduler whose turn it is."""
-        return self.last_epoch - [0, *self._milestones][bisect_right(self._milestones, self.last_epoch)]
+    def _replay(self, epochs: int) -> None:
+        """Resume by running from the start, which leaves every scheduler as an unbroken run does."""
+        found = previous = self._rates_found()
+        self._rewind()
+        self._restart()
+        for _ in range(epochs):
+            previous = self._rates()
+            self.step()
+        if self._reads_rates():
+            self._resume(found, previous, self._rates())
 
-    def _start(self, epoch: int) -> None:
-        self.last_epoch = epoch
-        self._running()[0]._start(self._own_epoch())
-        self._last_lr = self._rates()
+    def _rewind(self) -> None:
+        self.last_epoch = 0
+        super()._rewind()
+
+    def _reads_rates(self) -> bool:
+        return self.last_epoch not in (0, *self._milestones) and super()._reads_rates()
 
     def _running(self) -> list[LRScheduler]:
         return [self._schedulers[bisect_right(self._milestones, self.last_epoch)]]
@@ -512,37 +516,68 @@ class SequentialLR(_Combination):
     def step(self, epoch: float | None = None) -> None:
         """Step the scheduler whose turn it is."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        [scheduler], own_epoch = self._running(), self._own_epoch()
-        self._silence(but=[scheduler])
+        position = bisect_right(self._milestones, self.last_epoch)
+        own_epoch = self.last_epoch - [0, *self._milestones][position]
+        scheduler = self._schedulers[position]
         if epoch is None and own_epoch:
             scheduler.step()
         elif signature(scheduler.step).parameters:
             scheduler.step(own_epoch)
         else:  # a subclass's `step` need not take an epoch
             LRScheduler.step(scheduler, own_epoch)
-        self._last_lr, self._found = self._rates(), None
+        self._last_lr = self._rates()
 
 
 class ChainedScheduler(_Combination):
-    """Steps all of `schedulers` at once, so that their effects multiply."""
+    """Steps all of `schedulers` at once. The rate is its first value times the factor that each would give alone."""
+
+    _own_lrs: list[list[float]] | None = None  # the rates of each scheduler, were it alone; worked out when needed
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         self._require(len(schedulers) > 0, "there must be at least one scheduler")
         super().__init__(optimizer or schedulers[0].optimizer, schedulers)
-        self._rejoin()
-        self._last_lr = self._rates()
+        self._combine()
 
-    def _start(self, epoch: int) -> None:
-        for each in self._schedulers:
-            each._start(epoch)
-        self._last_lr = self._rates()
+    def _start(self) -> None:
+        super()._start()
+        self._combine()
+
+    def _combine(self) -> None:
+        """Set the first rates. Its schedulers have each set theirs, and one may have wiped out another's."""
+        self._own_lrs = [each._rates_alone() for each in self._schedulers]
+        due = self._product(self._own_lrs)
+        if not self._reads_rates():
+            self._set_rates(due + self._rates()[len(due) :])
+        elif any(leaf.last_epoch > 0 for leaf in self._leaves()):
+            self._resume(self._rates_found(), self._rates_alone(ago=1), due)
 
     def step(self, epoch: float | None = None) -> None:
-        """Step each scheduler in turn."""
+        """Step each scheduler on its own rates, and multiply their factors."""
         self._require(not epoch, "a chain cannot jump to an epoch")
         if epoch == 0:  # its turn has come in a `SequentialLR`
             self._restart()
-        else:
-            for each in self._schedulers:
+            return
+        self._own_lrs = self._own_lrs or [each._rates_alone() for each in self._schedulers]
+        found, before = self._rates(), self._product(self._own_lrs)
+        try:
+            for each, own in zip(self._schedulers, self._own_lrs):
+                self._show(own)
                 each.step()
-        self._last_lr, self._found = self._rates(), None
+                own[:] = self._rates()[: len(own)]
+        finally:
+            self._show(found[: len(before)])
+        rates = self._product(self._own_lrs)
+        is_plain = all(is_builtin(type(leaf).get_lr) for leaf in self._leaves())
+        if (is_plain or not all(map(math.isclose, found, before))) and self._reads_rates():
+            # Keep what the user or a scheduler outside the chain has done to the rates.
+            rates = [new * (rate / old) if old else new for rate, old, new in zip(found, before, rates)]
+            if is_plain:  # and PyTorch's rounding, where stepping in turn gives the product
+                for leaf in self._leaves():
+                    found = self._rates_from(found, leaf.get_lr)
+                rates = [near if math.isclose(near, rate) else rate for near, rate in zip(found, rates)]
+        self._set_rates(rates + self._rates()[len(rates) :])  # a group that was added since is stepped in turn
+        for leaf in self._leaves():
+            leaf._last_lr = self._rates()
+
+    def _take_state(self, state: dict[str, Any]) -> None:
+        super()._take_state({"_own_lrs": None} | state)

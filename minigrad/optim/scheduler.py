@@ -1,38 +1,24 @@
-"""The base class of schedulers, and how several share an optimizer.
+"""The base class of schedulers: stepping, resuming and state dicts."""
 
-Their effects multiply. A relative scheduler works from the current rates, and so keeps the effects of the others.
-Any other computes its rates afresh, and those are multiplied by the `_factors` that the others keep count of.
-"""
-
+import copy
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
 from numbers import Real
 from typing import Any
-from weakref import WeakKeyDictionary, ref
 
 from ..autograd.mode import TRACE
 from ..autograd.tensor import Tensor
 from ..errors import user_line
 from .optimizer import Optimizer, plain
 
-# Weak both ways: a scheduler that is dropped has no more say, and an optimizer pickles without its schedulers.
-_SCHEDULERS: "WeakKeyDictionary[Optimizer, list[ref[LRScheduler]]]" = WeakKeyDictionary()
-_OWN_KEYS = {"_optimizer_lrs", "_is_initial", "_factors", "_units", "_held"}  # which PyTorch's state dicts lack
+_OPTIONAL_KEYS = {"_optimizer_lrs", "_is_initial", "_own_lrs", "_held"}  # PyTorch's state dicts lack them
+_SERIAL_NUMBERS = itertools.count()
 
 
-def _is_builtin(definition: Any) -> bool:
+def is_builtin(definition: Any) -> bool:
+    """Whether a class or function is minigrad's, not a user's."""
     return bool(definition.__module__.startswith("minigrad."))
-
-
-def _ratios(rates: Iterable[float], units: Iterable[float]) -> list[float]:
-    return [float(rate / unit) if unit else 1.0 for rate, unit in zip(rates, units)]
-
-
-def product(factors: Iterable[Sequence[float]], count: int) -> list[float]:
-    """For each of `count` groups, the product of the factors that it has, to the same bits in any order."""
-    rows = list(factors)
-    return [math.prod(sorted(row[at] for row in rows if at < len(row))) for at in range(count)]
 
 
 class LRScheduler:
@@ -41,17 +27,9 @@ class LRScheduler:
     The constructor takes the first step, so a subclass sets its own attributes before calling it.
     """
 
-    _is_relative = False
-    _is_decay = False  # it only ever lowers the rates
+    _is_relative = False  # minigrad's `get_lr` for this class works from the current rates
     _is_initial = False  # during the constructor's step
-    _factors: Sequence[float] = ()  # its effect so far on each group; empty while it has no say
-    _units: Sequence[float] = ()  # the rates that a factor of 1 stands for
-    _found: list[float] | None = None  # until it steps: the rates before it, and those built with it, changed them
-    _loaded_factors: Sequence[float] = ()  # until it steps; building another to load it too must not end its say
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._is_relative = cls._is_relative and _is_builtin(cls.get_lr)
+    _found: tuple[int, list[float]] | None = None  # until it steps: when it was built, and the rates before that
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -60,66 +38,15 @@ class LRScheduler:
             has_start = all("initial_lr" in group for group in groups)
             self._require(has_start, f"last_epoch={last_epoch} resumes a run; load the optimizer's state dict first")
         self.base_lrs: list[float] = [group.setdefault("initial_lr", float(group["lr"])) for group in groups]
-        self._units = list(self.base_lrs)
-        self._join()
-        self._take_over(last_epoch)
-        self._start(last_epoch + 1)
-        if not self._is_relative and (twins := [each for each in self._peers() if self._repeats(each)]):
-            for twin in twins:
-                twin._factors = ()
-            self._show(self._found or ())
-            self._start(last_epoch + 1)
+        self.last_epoch: Any = last_epoch
+        self._found = next(_SERIAL_NUMBERS), self._rates()
+        self._start()
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__} needs an optimizer, not a {type(optimizer).__name__}")
         self.optimizer = optimizer
         self._last_lr = self._rates()
-
-    def _join(self) -> None:
-        """Become one of the optimizer's schedulers."""
-        peers, rates = self._peers(), self._rates()
-        _SCHEDULERS[self.optimizer] = [*map(ref, peers), ref(self)]
-        is_built_with = peers and peers[-1]._last_lr == rates and not self.optimizer._has_loaded_rates
-        self._found = (is_built_with and peers[-1]._found) or rates
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "optimizer" in state:
-            _SCHEDULERS.setdefault(self.optimizer, []).append(ref(self))
-
-    def _peers(self) -> list["LRScheduler"]:
-        everyone = [each() for each in _SCHEDULERS.get(self.optimizer, ())]
-        return [each for each in everyone if each is not None and each is not self]
-
-    def _partners(self) -> list["LRScheduler"]:
-        """The peers whose effects multiply with its own. A user's scheduler that holds others combines them itself."""
-        partners = self._peers()
-        for holder in [each for each in (self, *partners) if not _is_builtin(type(each))]:
-            lists = [value if isinstance(value, list | tuple) else [value] for value in vars(holder).values()]
-            if id(self) in (family := {id(holder), *map(id, chain(*lists))}):
-                partners = [each for each in partners if id(each) not in family]
-        return [each for each in partners if each._factors]
-
-    def _others(self) -> list[float]:
-        """The joint effect of its partners."""
-        return product([each._factors for each in self._partners()], len(self.optimizer.param_groups))
-
-    def _take_over(self, last_epoch: int) -> None:
-        """End the say of the earlier schedulers that this one replaces."""
-        for other in self._peers():
-            if self._replaces(other, last_epoch):
-                other._factors = ()
-
-    def _replaces(self, other: "LRScheduler", last_epoch: int) -> bool:
-        if last_epoch == -1:  # rates that start afresh end the schedules that have run
-            return not self._is_relative and other._found is None
-        return other._found is not self._found and hasattr(other, "base_lrs")  # a plateau cannot be rebuilt
-
-    def _repeats(self, other: "LRScheduler") -> bool:
-        """Whether this one is `other` built again, as when a notebook's cell runs twice."""
-        is_like = type(other) is type(self) and other._found is not None and other._factors == self._factors
-        return is_like and any(factor != 1 for factor in self._factors)
 
     def _require(self, condition: bool, message: str) -> None:
         if not condition:
@@ -131,20 +58,17 @@ class LRScheduler:
         self._require(len(values) == count, f"{name} has {len(values)} entries, but the optimizer {count} groups")
         return values
 
-    def _start(self, epoch: int) -> None:
-        """Take the first step, which is to `epoch`."""
-        self.last_epoch: Any = epoch - 1
-        self._step_count, self._is_initial, self._factors = epoch, True, ()
+    def _start(self) -> None:
+        self._step_count, self._is_initial = self.last_epoch + 1, True
         self.step()
         self._is_initial = False
-
-    def _rejoin(self) -> None:
-        """Start again, if it was taken to be replaced before it ever ran."""
-        if self._found and not self._factors:
-            self._start(self.last_epoch)
+        self._set_rates(self._rates())  # a subclass's `step` may have written to the groups itself
 
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _initial_rates(self) -> list[float]:
+        return [group["initial_lr"] for group in self.optimizer.param_groups if "initial_lr" in group]
 
     def _show(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
@@ -162,74 +86,40 @@ class LRScheduler:
         actual = [group["lr"] for group in self.optimizer.param_groups]
         self._show(rates)
         try:
-            return self._for_each_group("the list of learning rates", list(compute()))
+            return [float(rate) for rate in compute()]
         finally:
             self._show(actual)
 
-    def _set_afresh(self, compute: Callable[[], list[float]]) -> None:
-        """Set the rates that `compute` would give without other schedulers, times the effect of those."""
-        rates, others = self._rates(), self._others()
-        for at, (group, unit) in enumerate(zip(self.optimizer.param_groups, self._units)):
-            if unit and self._partners():
-                others[at] *= group.get("initial_lr", unit) / unit  # a later `OneCycleLR` has its own
-        kept = product([self._units, self._factors], len(rates))
-        alone = self._rates_from([r / o if o else k for r, o, k in zip(rates, others, kept)], compute)
-        self._factors = _ratios(alone, self._units)
-        self._set_rates(rate * other for rate, other in zip(alone, others))
-
-    def _set_relative(self, rates: list[float]) -> None:
-        """Set rates that were worked out from the current ones."""
-        before, factors = self._rates(), product([self._factors], len(self._units))
-        self._set_rates(rates)
-        self._factors = [
-            factor * new / old if old else self._factor_at_zero(at, factor)
-            for at, (factor, old, new) in enumerate(zip(factors, before, self._last_lr))
-        ]
-
-    def _factor_at_zero(self, at: int, factor: float) -> float:
-        """What follows `factor` in a group whose rate of 0 shows no change."""
-        before, now = (self._factors_at(epoch)[at] for epoch in (self.last_epoch - 1, self.last_epoch))
-        return factor * now / before if before else now
-
-    def _factors_at(self, epoch: int) -> list[float]:
-        """The effect that an unbroken run has at `epoch`, if this scheduler works from the current rates."""
-        if epoch < 0:
-            return [1.0] * len(self._units)
-        position = self.last_epoch, self._step_count, self._is_initial
-        try:
-            if self._is_relative:
-                self.last_epoch = epoch
-                return _ratios(self._get_closed_form_lr(), self._units)
-            rates = list(self._units)
-            for self.last_epoch in range(epoch + 1):
-                self._step_count, self._is_initial = self.last_epoch + 1, self.last_epoch == 0
-                rates = self._rates_from(rates, self.get_lr)
-            return _ratios(rates, self._units)
-        finally:
-            self.last_epoch, self._step_count, self._is_initial = position
-
     def _reads_rates(self) -> bool:
-        """Whether `get_lr` works from the current rates. Of a user's class, only trying tells."""
-        if self._is_relative or _is_builtin(type(self).get_lr):
+        """Whether it works from the current rates. Of a user's `get_lr`, only trying tells."""
+        if is_builtin(type(self).get_lr):
             return self._is_relative
-        first, second = (self._rates_from([unit * k for unit in self._units], self.get_lr) for k in (1, 0.5))
-        return first != second
+        whole, half = (self._rates_from([k * base for base in self.base_lrs], copy.copy(self).get_lr) for k in (1, 0.5))
+        return whole != half
 
-    def _resume(self) -> None:
-        """Go on from the rates that the optimizer came with, which already show this schedule."""
-        self._factors = self._factors_at(self.last_epoch)
-        found, count = self._found or self._rates(), len(self.optimizer.param_groups)
-        built = [self, *[each for each in self._partners() if each._found]]
-        starts = [group.get("initial_lr", rate) for group, rate in zip(self.optimizer.param_groups, found)]
-        now = product([starts, self._factors, self._others()], count)
-        if not all(each.last_epoch > 0 and each._reads_rates() for each in built):
-            self._set_rates(now)
-            return
-        stale = product([starts, *[each._factors_at(each.last_epoch - 1) for each in built]], count)
-        # A rate is behind if it was never scheduled, or saved before the scheduler's step. Any other is kept.
+    def _rates_alone(self, ago: int = 0) -> list[float]:
+        """Its rates in an unbroken run with no other scheduler. `ago` looks back, for one that reads the rates."""
+        if type(self).get_lr is LRScheduler.get_lr:  # a subclass that does it all in `step`
+            return list(self.base_lrs if self._found and self._found[1] == self._last_lr else self._last_lr)
+        twin, epoch = copy.copy(self), max(self.last_epoch - ago, 0)
+        if is_builtin(type(self).get_lr) or not self._reads_rates():
+            twin.last_epoch = epoch
+            return twin._get_closed_form_lr() if is_builtin(type(self).get_lr) else twin.get_lr()
+        rates = self.base_lrs
+        for twin.last_epoch in range(int(epoch) + 1):
+            twin._step_count, twin._is_initial = twin.last_epoch + 1, twin.last_epoch == 0
+            rates = self._rates_from(rates, twin.get_lr)
+        return rates
+
+    def _resume(self, found: Sequence[float], previous: Sequence[float], due: Sequence[float]) -> None:
+        """Go on from the rates `found`, where an unbroken run steps from `previous` to `due`.
+
+        A rate is behind if it was never scheduled, or was saved before the scheduler's step. Any other is kept, since
+        it may hold changes by the user or by other schedulers.
+        """
         self._set_rates(
-            due if not math.isclose(rate, due) and (rate == start or math.isclose(rate, previous)) else rate
-            for rate, start, previous, due in zip(found, starts, stale, now)
+            new if not math.isclose(rate, new) and (rate == start or math.isclose(rate, old)) else rate
+            for rate, start, old, new in zip(found, self._initial_rates(), previous, due)
         )
 
     def get_lr(self) -> list[float]:
@@ -246,28 +136,19 @@ class LRScheduler:
 
     def step(self, epoch: float | None = None) -> None:
         """Set the rates of the next epoch, or of the one given. Call it after the optimizer's step."""
-        if epoch is None and not self._is_initial:
-            self._rejoin()
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        if epoch is not None:
-            self._set_afresh(self._get_closed_form_lr)
-        elif self._is_initial and self.last_epoch > 0 and self._reads_rates():
-            self._resume()
-        elif self._is_relative:
-            self._set_relative(self.get_lr())
+        if self._is_initial and self.last_epoch > 0 and self._reads_rates():
+            self._resume(self._rates(), self._rates_alone(ago=1), self._rates_alone())
         else:
-            self._set_afresh(self.get_lr)
+            self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
         if not self._is_initial:
-            self._note_step()
-
-    def _note_step(self) -> None:
-        self._found, self._loaded_factors = None, ()
+            self._found = None
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the attributes, other than the optimizer and functions."""
-        own = {name: value for name, value in vars(self).items() if not callable(value)}
-        own = {name: value for name, value in own.items() if name not in ("optimizer", "_found", "_loaded_factors")}
+        skipped = ("optimizer", "_found")
+        own = {name: value for name, value in vars(self).items() if name not in skipped and not callable(value)}
         # Not always `_last_lr`, since another scheduler or the user may have had the last word.
         snapshot: dict[str, Any] = plain(own | self._nested_state() | {"_optimizer_lrs": self._rates()})
         return snapshot
@@ -282,32 +163,23 @@ class LRScheduler:
         self._check_state(state)
         rates = self._for_each_group("the state dict's list of rates", state.get("_optimizer_lrs", state["_last_lr"]))
         self._take_state(state)
-        for other in self._peers():
-            other._factors = other._loaded_factors or other._factors
         if not self.optimizer._has_loaded_rates:  # they are still to come, or our constructor has replaced them
             self._show(rates)
             self._set_momenta()
 
     def _check_state(self, state: dict[str, Any]) -> None:
         own = self.state_dict()
-        missing = own.keys() - state.keys() - _OWN_KEYS
+        missing = own.keys() - state.keys() - _OPTIONAL_KEYS
         self._require(not missing, f"the state dict lacks {sorted(missing)}; is it from another kind of scheduler?")
         for name in own.keys() & state.keys():
-            if isinstance(own[name], Real) and _is_builtin(type(self)):
+            if isinstance(own[name], Real) and is_builtin(type(self)):
                 self._require(isinstance(state[name], Real | None), f"{name} must be a number, not {state[name]!r}")
         for name, items in self._nested_state().items():
             self._require(len(state[name]) == len(items), f"{name} has {len(state[name])} entries, not {len(items)}")
 
     def _take_state(self, state: dict[str, Any]) -> None:
         skipped = {"_optimizer_lrs", *self._nested_state()}
-        vars(self).update({name: value for name, value in state.items() if name not in skipped})
-        if state.get("last_epoch"):
-            self._found = None
-        if "_factors" not in state and "base_lrs" in state:
-            self._units = list(self.base_lrs)
-            is_relative = self._is_relative
-            self._factors = self._factors_at(self.last_epoch) if is_relative else _ratios(self._last_lr, self._units)
-        self._loaded_factors = self._factors
+        vars(self).update({name: value for name, value in state.items() if name not in skipped}, _found=None)
 
     def _set_momenta(self) -> None:
         """For a schedule that sets those too. A load calls it, since the state dict holds only rates."""
