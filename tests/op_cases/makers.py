@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,8 @@ def op(name, *arguments, ref=None, **options):
         flags["spellings"] = tuple(map(calling, filter(callable, others)))
     elif inputs and not ref:
         flags["spellings"] = (calling(others[0]),)
-    label = " ".join([name, *[f"{key}={value}" for key, value in options.items() if np.size(value) < 3]])
+    shown = {key: value.__name__ if isinstance(value, FunctionType) else value for key, value in options.items()}
+    label = " ".join([name, *[f"{key}={value}" for key, value in shown.items() if np.size(value) < 3]])
     return Case(label, calling(ours), calling(ref or find(np)), inputs, **flags)
 
 
