@@ -57,6 +57,9 @@ SCHEDULES = {
     ),
     "sequential restarts": lambda s, o: s.SequentialLR(o, [s.ConstantLR(o), s.CosineAnnealingWarmRestarts(o, 7)], [4]),
     "chain": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 30), s.ExponentialLR(o, 0.9)]),
+    "chain with a floor": lambda s, o: s.ChainedScheduler(
+        [s.LinearLR(o, 0.1, total_iters=5), s.CosineAnnealingLR(o, 1000, eta_min=1e-3)]
+    ),
     "chain by hand": lambda s, o: [s.LinearLR(o, total_iters=30), s.CosineAnnealingLR(o, 40), s.StepLR(o, 4, 0.7)],
 }
 every_schedule = pytest.mark.parametrize("name", SCHEDULES)
@@ -377,14 +380,6 @@ def test_a_chain_that_reads_the_rate_keeps_a_change_by_hand(other):
     rates_of(optimizer, schedulers, 2)
     optimizer.param_groups[0]["lr"] *= 4
     assert_product(np.array(rates_of(optimizer, schedulers, 6)) / 4, ["linear", other], 2)
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_chained_warm_up_does_not_overshoot_a_cosine_with_a_floor(order):
-    optimizer = sgd()
-    schedulers = [lr_scheduler.LinearLR(optimizer, 1e-8, 1, 2), lr_scheduler.CosineAnnealingLR(optimizer, 4, 0.1)]
-    rates = rates_of(optimizer, [lr_scheduler.ChainedScheduler(schedulers[::order])], 5)
-    assert_allclose(rates[2:], [0.1 + 0.9 * wave(e / 4) for e in (2, 3, 4)])
 
 
 def test_schedulers_stepped_by_hand_give_pytorchs_rates():

@@ -574,7 +574,10 @@ class ChainedScheduler(_Combination):
             if is_plain:  # and PyTorch's rounding, where stepping in turn gives the product
                 for leaf in self._leaves():
                     found = self._rates_from(found, leaf.get_lr)
-                rates = [near if math.isclose(near, rate) else rate for near, rate in zip(found, rates)]
+                # A cosine's `eta_min` is a floor and no factor, so on its way down the others do not scale it.
+                cosines = [leaf for leaf in self._leaves() if isinstance(leaf, CosineAnnealingLR) and leaf.eta_min]
+                has_floor = bool(cosines) and all(before) and all(each.last_epoch <= each.T_max for each in cosines)
+                rates = [near if has_floor or math.isclose(near, rate) else rate for near, rate in zip(found, rates)]
         self._set_rates(rates + self._rates()[len(rates) :])  # a group that was added since is stepped in turn
         for leaf in self._leaves():
             leaf._last_lr = self._rates()
