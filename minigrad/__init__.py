@@ -8,11 +8,37 @@ from math import e, inf, nan, pi
 import numpy as _np
 
 from . import linalg, random
-from . import ops as _ops
-from .autograd.anomaly import detect_anomaly
-from .autograd.batching import vmap
-from .autograd.casting import autocast
-from .autograd.creation import (
+from .autograd.modes import enable_grad, is_grad_enabled, no_grad
+from .core.dtypes import bfloat16 as _bfloat16
+from .core.errors import AxisError, FileFormatError, GradientError, JitError, JitWarning
+from .core.exports import claim_names as _claim_names
+from .core.exports import no_such_name as _no_such_name
+from .core.op import Op
+from .core.quantized import intb1, intb2, intb4, qint4, qint8, qint32, quint4, quint8
+from .core.version import VERSION as _VERSION
+from .inspection.anomaly import detect_anomaly
+from .ops.arrays import arrange as _arrange
+from .ops.arrays import cumulative as _cumulative
+from .ops.arrays import index as _index
+from .ops.arrays import order as _order
+from .ops.arrays import reduce as _reduce
+from .ops.arrays import scatter as _scatter
+from .ops.arrays import search as _search
+from .ops.arrays import shape as _shape
+from .ops.arrays.order import FlatSelection, Selection
+from .ops.base import operands as _operands
+from .ops.elementwise import arithmetic as _arithmetic
+from .ops.elementwise import convert as _convert
+from .ops.elementwise import logic as _logic
+from .ops.elementwise import rounding as _rounding
+from .ops.elementwise import special as _special
+from .ops.elementwise import transcendental as _transcendental
+from .ops.elementwise import trigonometry as _trigonometry
+from .ops.linalg import einsum as _einsum
+from .ops.linalg import norms as _norms
+from .ops.linalg import product as _product
+from .tensors.autocast import autocast
+from .tensors.creation import (
     arange,
     asarray,
     eye,
@@ -25,23 +51,15 @@ from .autograd.creation import (
     zeros,
     zeros_like,
 )
-from .autograd.finite import check_non_finite
-from .autograd.gradients import gradients
-from .autograd.mode import enable_grad, is_grad_enabled, no_grad
-from .autograd.public import public as _public
-from .autograd.public import public_any as _public_any
-from .autograd.public import public_as as _public_as
-from .autograd.recompute import checkpoint
-from .autograd.tensor import Tensor
-from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from .coded import intb1, intb2, intb4, qint4, qint8, qint32, quint4, quint8
-from .dtypes import bfloat16 as _bfloat16
-from .errors import AxisError, FileFormatError, GradientError, JitError, JitWarning
-from .exports import claim_names as _claim_names
-from .exports import no_such_name as _no_such_name
-from .op import Op
-from .ops.order import FlatSelection, Selection
-from .version import VERSION as _VERSION
+from .tensors.gradients import gradients
+from .tensors.non_finite import check_non_finite
+from .tensors.public import public as _public
+from .tensors.public import public_any as _public_any
+from .tensors.public import public_as as _public_as
+from .tensors.tensor import Tensor
+from .transforms.checkpoint import checkpoint
+from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from .transforms.vmap import vmap
 
 __version__ = _VERSION
 
@@ -62,189 +80,189 @@ float64 = _np.dtype("float64")
 complex64 = _np.dtype("complex64")
 complex128 = _np.dtype("complex128")
 
-add = _public(_ops.arithmetic.add)
-subtract = _public(_ops.arithmetic.subtract)
-multiply = _public(_ops.arithmetic.multiply)
-divide = _public(_ops.arithmetic.divide)
-floor_divide = _public(_ops.arithmetic.floor_divide)
-remainder = _public(_ops.arithmetic.remainder)
-power = _public(_ops.arithmetic.power)
-negative = _public(_ops.arithmetic.negative)
-square = _public(_ops.arithmetic.square)
-sqrt = _public(_ops.arithmetic.sqrt)
-abs = _public(_ops.arithmetic.abs)
-sign = _public(_ops.arithmetic.sign)
-maximum = _public(_ops.arithmetic.maximum)
-minimum = _public(_ops.arithmetic.minimum)
-clip = _public(_ops.arithmetic.clip)
-relu = _public(_ops.arithmetic.relu)
-reciprocal = _public(_ops.arithmetic.reciprocal)
-positive = _public(_ops.arithmetic.positive)
-hypot = _public(_ops.arithmetic.hypot)
-copysign = _public(_ops.arithmetic.copysign)
-nan_to_num = _public(_ops.arithmetic.nan_to_num)
-real = _public(_ops.arithmetic.real)
-imag = _public(_ops.arithmetic.imag)
-conj = _public(_ops.arithmetic.conj)
+add = _public(_arithmetic.add)
+subtract = _public(_arithmetic.subtract)
+multiply = _public(_arithmetic.multiply)
+divide = _public(_arithmetic.divide)
+floor_divide = _public(_arithmetic.floor_divide)
+remainder = _public(_arithmetic.remainder)
+power = _public(_arithmetic.power)
+negative = _public(_arithmetic.negative)
+square = _public(_arithmetic.square)
+sqrt = _public(_arithmetic.sqrt)
+abs = _public(_arithmetic.abs)
+sign = _public(_arithmetic.sign)
+maximum = _public(_arithmetic.maximum)
+minimum = _public(_arithmetic.minimum)
+clip = _public(_arithmetic.clip)
+relu = _public(_arithmetic.relu)
+reciprocal = _public(_arithmetic.reciprocal)
+positive = _public(_arithmetic.positive)
+hypot = _public(_arithmetic.hypot)
+copysign = _public(_arithmetic.copysign)
+nan_to_num = _public(_arithmetic.nan_to_num)
+real = _public(_arithmetic.real)
+imag = _public(_arithmetic.imag)
+conj = _public(_arithmetic.conj)
 
-exp = _public(_ops.transcendental.exp)
-log = _public(_ops.transcendental.log)
-tanh = _public(_ops.transcendental.tanh)
-sigmoid = _public(_ops.transcendental.sigmoid)
-expm1 = _public(_ops.transcendental.expm1)
-exp2 = _public(_ops.transcendental.exp2)
-log1p = _public(_ops.transcendental.log1p)
-log2 = _public(_ops.transcendental.log2)
-log10 = _public(_ops.transcendental.log10)
-logaddexp = _public(_ops.transcendental.logaddexp)
-xlogy = _public(_ops.transcendental.xlogy)
+exp = _public(_transcendental.exp)
+log = _public(_transcendental.log)
+tanh = _public(_transcendental.tanh)
+sigmoid = _public(_transcendental.sigmoid)
+expm1 = _public(_transcendental.expm1)
+exp2 = _public(_transcendental.exp2)
+log1p = _public(_transcendental.log1p)
+log2 = _public(_transcendental.log2)
+log10 = _public(_transcendental.log10)
+logaddexp = _public(_transcendental.logaddexp)
+xlogy = _public(_transcendental.xlogy)
 
-sin = _public(_ops.trigonometry.sin)
-cos = _public(_ops.trigonometry.cos)
-tan = _public(_ops.trigonometry.tan)
-arcsin = _public(_ops.trigonometry.arcsin)
-arccos = _public(_ops.trigonometry.arccos)
-arctan = _public(_ops.trigonometry.arctan)
-arctan2 = _public(_ops.trigonometry.arctan2)
-sinh = _public(_ops.trigonometry.sinh)
-cosh = _public(_ops.trigonometry.cosh)
-arcsinh = _public(_ops.trigonometry.arcsinh)
-arccosh = _public(_ops.trigonometry.arccosh)
-arctanh = _public(_ops.trigonometry.arctanh)
-radians = _public(_ops.trigonometry.radians)
-degrees = _public(_ops.trigonometry.degrees)
+sin = _public(_trigonometry.sin)
+cos = _public(_trigonometry.cos)
+tan = _public(_trigonometry.tan)
+arcsin = _public(_trigonometry.arcsin)
+arccos = _public(_trigonometry.arccos)
+arctan = _public(_trigonometry.arctan)
+arctan2 = _public(_trigonometry.arctan2)
+sinh = _public(_trigonometry.sinh)
+cosh = _public(_trigonometry.cosh)
+arcsinh = _public(_trigonometry.arcsinh)
+arccosh = _public(_trigonometry.arccosh)
+arctanh = _public(_trigonometry.arctanh)
+radians = _public(_trigonometry.radians)
+degrees = _public(_trigonometry.degrees)
 
-erf = _public(_ops.special.erf)
-erfc = _public(_ops.special.erfc)
-erfinv = _public(_ops.special.erfinv)
-gammaln = _public(_ops.special.gammaln)
-digamma = _public(_ops.special.digamma)
+erf = _public(_special.erf)
+erfc = _public(_special.erfc)
+erfinv = _public(_special.erfinv)
+gammaln = _public(_special.gammaln)
+digamma = _public(_special.digamma)
 
-round = _public(_ops.rounding.round)
-rint = _public(_ops.rounding.rint)
-floor = _public(_ops.rounding.floor)
-ceil = _public(_ops.rounding.ceil)
-trunc = _public(_ops.rounding.trunc)
-fix = _public(_ops.rounding.fix)
+round = _public(_rounding.round)
+rint = _public(_rounding.rint)
+floor = _public(_rounding.floor)
+ceil = _public(_rounding.ceil)
+trunc = _public(_rounding.trunc)
+fix = _public(_rounding.fix)
 
-equal = _public(_ops.logic.equal)
-not_equal = _public(_ops.logic.not_equal)
-less = _public(_ops.logic.less)
-less_equal = _public(_ops.logic.less_equal)
-greater = _public(_ops.logic.greater)
-greater_equal = _public(_ops.logic.greater_equal)
-isnan = _public(_ops.logic.isnan)
-isinf = _public(_ops.logic.isinf)
-isfinite = _public(_ops.logic.isfinite)
-logical_and = _public(_ops.logic.logical_and)
-logical_or = _public(_ops.logic.logical_or)
-logical_xor = _public(_ops.logic.logical_xor)
-logical_not = _public(_ops.logic.logical_not)
-bitwise_and = _public(_ops.logic.bitwise_and)
-bitwise_or = _public(_ops.logic.bitwise_or)
-bitwise_xor = _public(_ops.logic.bitwise_xor)
-invert = _public(_ops.logic.invert)
-left_shift = _public(_ops.logic.left_shift)
-right_shift = _public(_ops.logic.right_shift)
-signbit = _public(_ops.logic.signbit)
-isclose = _public(_ops.logic.isclose)
-allclose = _public(_ops.logic.allclose)
-array_equal = _public(_ops.logic.array_equal)
+equal = _public(_logic.equal)
+not_equal = _public(_logic.not_equal)
+less = _public(_logic.less)
+less_equal = _public(_logic.less_equal)
+greater = _public(_logic.greater)
+greater_equal = _public(_logic.greater_equal)
+isnan = _public(_logic.isnan)
+isinf = _public(_logic.isinf)
+isfinite = _public(_logic.isfinite)
+logical_and = _public(_logic.logical_and)
+logical_or = _public(_logic.logical_or)
+logical_xor = _public(_logic.logical_xor)
+logical_not = _public(_logic.logical_not)
+bitwise_and = _public(_logic.bitwise_and)
+bitwise_or = _public(_logic.bitwise_or)
+bitwise_xor = _public(_logic.bitwise_xor)
+invert = _public(_logic.invert)
+left_shift = _public(_logic.left_shift)
+right_shift = _public(_logic.right_shift)
+signbit = _public(_logic.signbit)
+isclose = _public(_logic.isclose)
+allclose = _public(_logic.allclose)
+array_equal = _public(_logic.array_equal)
 
-astype = _public(_ops.convert.astype)
-fake_quantize = _public(_ops.convert.fake_quantize)
+astype = _public(_convert.astype)
+fake_quantize = _public(_convert.fake_quantize)
 
-copy = _public(_ops.operands.copy)
-stack = _public(_ops.operands.stack)
+copy = _public(_operands.copy)
+stack = _public(_operands.stack)
 
-reshape = _public(_ops.shape.reshape)
-ravel = _public(_ops.shape.ravel)
-expand_dims = _public(_ops.shape.expand_dims)
-squeeze = _public(_ops.shape.squeeze)
-transpose = _public(_ops.shape.transpose)
-swapaxes = _public(_ops.shape.swapaxes)
-moveaxis = _public(_ops.shape.moveaxis)
-broadcast_to = _public(_ops.shape.broadcast_to)
-flip = _public(_ops.shape.flip)
-concatenate = _public(_ops.shape.concatenate)
+reshape = _public(_shape.reshape)
+ravel = _public(_shape.ravel)
+expand_dims = _public(_shape.expand_dims)
+squeeze = _public(_shape.squeeze)
+transpose = _public(_shape.transpose)
+swapaxes = _public(_shape.swapaxes)
+moveaxis = _public(_shape.moveaxis)
+broadcast_to = _public(_shape.broadcast_to)
+flip = _public(_shape.flip)
+concatenate = _public(_shape.concatenate)
 
-unstack = _public_as(tuple[Tensor, ...], _ops.arrange.unstack)
-split = _public_as(list[Tensor], _ops.arrange.split)
-array_split = _public_as(list[Tensor], _ops.arrange.array_split)
-hstack = _public(_ops.arrange.hstack)
-vstack = _public(_ops.arrange.vstack)
-column_stack = _public(_ops.arrange.column_stack)
-repeat = _public(_ops.arrange.repeat)
-tile = _public(_ops.arrange.tile)
-roll = _public(_ops.arrange.roll)
-pad = _public(_ops.arrange.pad)
-tril = _public(_ops.arrange.tril)
-triu = _public(_ops.arrange.triu)
-diag = _public(_ops.arrange.diag)
-diagonal = _public(_ops.arrange.diagonal)
-diff = _public(_ops.arrange.diff)
-meshgrid = _public_as(tuple[Tensor, ...], _ops.arrange.meshgrid)
+unstack = _public_as(tuple[Tensor, ...], _arrange.unstack)
+split = _public_as(list[Tensor], _arrange.split)
+array_split = _public_as(list[Tensor], _arrange.array_split)
+hstack = _public(_arrange.hstack)
+vstack = _public(_arrange.vstack)
+column_stack = _public(_arrange.column_stack)
+repeat = _public(_arrange.repeat)
+tile = _public(_arrange.tile)
+roll = _public(_arrange.roll)
+pad = _public(_arrange.pad)
+tril = _public(_arrange.tril)
+triu = _public(_arrange.triu)
+diag = _public(_arrange.diag)
+diagonal = _public(_arrange.diagonal)
+diff = _public(_arrange.diff)
+meshgrid = _public_as(tuple[Tensor, ...], _arrange.meshgrid)
 
-take = _public(_ops.index.take)
-take_along_axis = _public(_ops.index.take_along_axis)
+take = _public(_index.take)
+take_along_axis = _public(_index.take_along_axis)
 
-scatter = _public(_ops.scatter.scatter)
-scatter_add = _public(_ops.scatter.scatter_add)
-scatter_max = _public(_ops.scatter.scatter_max)
+scatter = _public(_scatter.scatter)
+scatter_add = _public(_scatter.scatter_add)
+scatter_max = _public(_scatter.scatter_max)
 
-nonzero = _public_as(tuple[Tensor, ...], _ops.search.nonzero)
-where = _public(_ops.search.where)
-argwhere = _public(_ops.search.argwhere)
-unravel_index = _public_as(tuple[Tensor, ...], _ops.search.unravel_index)
-isin = _public(_ops.search.isin)
-bincount = _public(_ops.search.bincount)
-unique = _public_any(_ops.search.unique)
-searchsorted = _public(_ops.search.searchsorted)
-interp = _public(_ops.search.interp)
-one_hot = _public(_ops.search.one_hot)
-cond_take = _public_as(Selection[Tensor], _ops.search.cond_take)
+nonzero = _public_as(tuple[Tensor, ...], _search.nonzero)
+where = _public(_search.where)
+argwhere = _public(_search.argwhere)
+unravel_index = _public_as(tuple[Tensor, ...], _search.unravel_index)
+isin = _public(_search.isin)
+bincount = _public(_search.bincount)
+unique = _public_any(_search.unique)
+searchsorted = _public(_search.searchsorted)
+interp = _public(_search.interp)
+one_hot = _public(_search.one_hot)
+cond_take = _public_as(Selection[Tensor], _search.cond_take)
 
-argsort = _public(_ops.order.argsort)
-median = _public(_ops.order.median)
-quantile = _public(_ops.order.quantile)
-percentile = _public(_ops.order.percentile)
-sort = _public_as(Selection[Tensor], _ops.order.sort)
-topk = _public_as(Selection[Tensor], _ops.order.topk)
+argsort = _public(_order.argsort)
+median = _public(_order.median)
+quantile = _public(_order.quantile)
+percentile = _public(_order.percentile)
+sort = _public_as(Selection[Tensor], _order.sort)
+topk = _public_as(Selection[Tensor], _order.topk)
 
-sum = _public(_ops.reduce.sum)
-prod = _public(_ops.reduce.prod)
-mean = _public(_ops.reduce.mean)
-average = _public(_ops.reduce.average)
-var = _public(_ops.reduce.var)
-std = _public(_ops.reduce.std)
-min = _public(_ops.reduce.min)
-max = _public(_ops.reduce.max)
-any = _public(_ops.reduce.any)
-all = _public(_ops.reduce.all)
-argmin = _public(_ops.reduce.argmin)
-argmax = _public(_ops.reduce.argmax)
-logsumexp = _public(_ops.reduce.logsumexp)
-nansum = _public(_ops.reduce.nansum)
-nanmean = _public(_ops.reduce.nanmean)
-count_nonzero = _public(_ops.reduce.count_nonzero)
+sum = _public(_reduce.sum)
+prod = _public(_reduce.prod)
+mean = _public(_reduce.mean)
+average = _public(_reduce.average)
+var = _public(_reduce.var)
+std = _public(_reduce.std)
+min = _public(_reduce.min)
+max = _public(_reduce.max)
+any = _public(_reduce.any)
+all = _public(_reduce.all)
+argmin = _public(_reduce.argmin)
+argmax = _public(_reduce.argmax)
+logsumexp = _public(_reduce.logsumexp)
+nansum = _public(_reduce.nansum)
+nanmean = _public(_reduce.nanmean)
+count_nonzero = _public(_reduce.count_nonzero)
 
-cumsum = _public(_ops.scan.cumsum)
-cumprod = _public(_ops.scan.cumprod)
-logcumsumexp = _public(_ops.scan.logcumsumexp)
-cummax = _public(_ops.scan.cummax)
-cummin = _public(_ops.scan.cummin)
+cumsum = _public(_cumulative.cumsum)
+cumprod = _public(_cumulative.cumprod)
+logcumsumexp = _public(_cumulative.logcumsumexp)
+cummax = _public(_cumulative.cummax)
+cummin = _public(_cumulative.cummin)
 
-dot = _public(_ops.product.dot)
-matmul = _public(_ops.product.matmul)
-outer = _public(_ops.product.outer)
-kron = _public(_ops.product.kron)
-cross = _public(_ops.product.cross)
-tensordot = _public(_ops.product.tensordot)
-trace = _public(_ops.product.trace)
+dot = _public(_product.dot)
+matmul = _public(_product.matmul)
+outer = _public(_product.outer)
+kron = _public(_product.kron)
+cross = _public(_product.cross)
+tensordot = _public(_product.tensordot)
+trace = _public(_product.trace)
 
-einsum = _public(_ops.einsum.einsum)
+einsum = _public(_einsum.einsum)
 
-normalize = _public(_ops.norms.normalize)
+normalize = _public(_norms.normalize)
 
 # Other names for the same, from NumPy 2 and the array API standard
 asin = arcsin
@@ -296,8 +314,8 @@ if "MPI_LOCALNRANKS" in _os.environ:  # under MPICH's launcher, an error from he
 # These load on first use, to keep `import minigrad` quick.
 if _typing.TYPE_CHECKING:
     from . import array_api, data, distributed, nn, optim, testing
-    from .compiler.cores import get_num_threads, set_num_threads
-    from .compiler.jitted import jit
+    from .compiler.cpu.cores import get_num_threads, set_num_threads
+    from .compiler.frontend.dispatch import jit
     from .files.trees import load, save
     from .graph.editing import Graph
     from .inspection.drawing import to_dot
@@ -310,9 +328,9 @@ if _typing.TYPE_CHECKING:
 else:
     _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "testing")
     _HOMES = {
-        "jit": "compiler.jitted",
-        "get_num_threads": "compiler.cores",
-        "set_num_threads": "compiler.cores",
+        "jit": "compiler.frontend.dispatch",
+        "get_num_threads": "compiler.cpu.cores",
+        "set_num_threads": "compiler.cpu.cores",
         "Graph": "graph.editing",
         "load": "files.trees",
         "save": "files.trees",

@@ -6,16 +6,16 @@ Integers give float32; 16-bit floats are computed in float32. The functions of `
 from collections.abc import Callable
 from typing import Any
 
-from . import dtypes
-from .autograd.creation import asarray, ones_like
-from .autograd.public import public, public_any, public_as
-from .autograd.tensor import Tensor
-from .autograd.transforms import vjp
-from .exports import claim_names
-from .ops import decompositions, norms, solvers, spectral
-from .ops.decompositions import EighResult, QRResult, SVDResult
-from .ops.operands import cast
-from .ops.solvers import SlogdetResult
+from .core import dtypes
+from .core.exports import claim_names
+from .ops.base.operands import cast
+from .ops.linalg import decompositions, norms, solvers, spectral
+from .ops.linalg.decompositions import EighResult, QRResult, SVDResult
+from .ops.linalg.solvers import SlogdetResult
+from .tensors.creation import asarray, ones_like
+from .tensors.public import public, public_any, public_as
+from .tensors.tensor import Tensor
+from .transforms.derivatives import vjp
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
 __all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals", "matrix_function"]

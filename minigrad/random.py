@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import dtypes
-from .autograd.creation import asarray
-from .autograd.levels import for_each_example
-from .autograd.mode import TRACE
-from .autograd.snapshot import Snapshot
-from .autograd.tensor import Tensor
-from .autograd.turns import exclusively
-from .devices import CPU, as_device, device_of, on_device
-from .dtypes import DType, DTypeLike, as_dtype
-from .errors import check_room
-from .exports import no_such_name
-from .op import Array, Fused, Operand, Shape, Spec
-from .ops.arithmetic import multiply, nextafter, sign, subtract
-from .ops.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
-from .ops.checks import Refuse
-from .ops.elementwise import where
-from .ops.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
-from .sizes import Size
+from .autograd.modes import TRACE
+from .core import dtypes
+from .core.devices import CPU, as_device, device_of, on_device
+from .core.dtypes import DType, DTypeLike, as_dtype
+from .core.errors import check_room
+from .core.exports import no_such_name
+from .core.op import Array, Fused, Operand, Shape, Spec
+from .core.sizes import Size
+from .core.threads import exclusively
+from .ops.base.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
+from .ops.base.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
+from .ops.elementwise.arithmetic import multiply, nextafter, sign, subtract
+from .ops.elementwise.checks import Refuse
+from .ops.elementwise.family import where
+from .tensors.creation import asarray
+from .tensors.snapshot import Snapshot
+from .tensors.tensor import Tensor
+from .transforms.vmap_levels import for_each_example
 
 __all__ = [
     "Generator",

@@ -54,7 +54,7 @@ def own_cache_folder(tmp_path_factory):
 @pytest.fixture
 def stand_in_cupy(monkeypatch):
     """Installs the stand-in as `cupy`, and gives its state."""
-    from minigrad.devices import DEVICE_ARRAYS
+    from minigrad.core.devices import DEVICE_ARRAYS
 
     for name, module in stand_in.modules().items():
         monkeypatch.setitem(sys.modules, name, module)

@@ -11,7 +11,8 @@ import numpy as np
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad import nn, tree
+from minigrad import nn
+from minigrad.core import pytree
 
 
 def strict(function):
@@ -23,7 +24,7 @@ def eager(function):
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
-    (actual, structure), (expected, wanted) = tree.flatten(actual), tree.flatten(expected)
+    (actual, structure), (expected, wanted) = pytree.flatten(actual), pytree.flatten(expected)
     assert structure == wanted
     for position, (a, b) in enumerate(zip(actual, expected)):
         assert isinstance(a, mg.Tensor) == isinstance(b, mg.Tensor), position
@@ -82,7 +83,7 @@ def training(optimizer=mg.optim.Adam, **settings):
     def state():
         grads = [None if p.grad is None else p.grad.numpy().copy() for p in model.parameters()]
         saved = [model.state_dict(), opt.state_dict(), grads]
-        return tree.map_leaves(lambda x: x.numpy().copy() if isinstance(x, mg.Tensor) else x, saved)
+        return pytree.map_leaves(lambda x: x.numpy().copy() if isinstance(x, mg.Tensor) else x, saved)
 
     return SimpleNamespace(model=model, opt=opt, step=step, state=state)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
-from minigrad.ops.product import Matmul
+from minigrad.ops.linalg.product import Matmul
 
 
 @st.composite

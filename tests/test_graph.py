@@ -11,8 +11,8 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.graph.run import run, specialized
-from minigrad.sizes import Size, least, most, resolved
+from minigrad.core.interpreter import run, specialized
+from minigrad.core.sizes import Size, least, most, resolved
 
 
 def floats(*shape, seed=0):

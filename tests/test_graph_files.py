@@ -19,11 +19,11 @@ from op_cases import CASES
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.compiler.bounds import check_bounds
-from minigrad.compiler.plan import Plan, fresh
+from minigrad.compiler.schedule.bounds import check_bounds
+from minigrad.compiler.schedule.plan import Plan, fresh
+from minigrad.core.graph import as_tuple
 from minigrad.files import container
 from minigrad.graph.file import built_in_ops, settings_of
-from minigrad.graph.form import as_tuple
 
 SAMPLES = Path(__file__).parent / "samples"
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2

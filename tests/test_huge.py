@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad.nn import functional as F
-from minigrad.ops import large, ranking
+from minigrad.ops.base import broadcasts
+from minigrad.ops.kernels import topk
 
 GB = 10**9
 CIRCULAR = ["sin", "cos", "tan", "arcsin", "arccos", "arctan"]
@@ -34,8 +35,8 @@ def allocating_under(limit):
 
 @pytest.fixture
 def all_is_huge(monkeypatch):
-    monkeypatch.setattr(large, "HUGE", 0)
-    monkeypatch.setattr(ranking, "_BLOCK", 64)
+    monkeypatch.setattr(broadcasts, "HUGE", 0)
+    monkeypatch.setattr(topk, "_BLOCK", 64)
 
 
 # Cases that run at both sizes
@@ -310,7 +311,7 @@ def test_instance_norm_in_parts_has_the_same_gradients(monkeypatch):
         return mg.gradients((F.instance_norm(x, weight=weight, bias=bias) ** 3).sum(), [x, weight, bias])
 
     whole = gradients()
-    monkeypatch.setattr(large, "HUGE", 0)
+    monkeypatch.setattr(broadcasts, "HUGE", 0)
     for found, expected in zip(gradients(), whole):
         assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 

@@ -12,7 +12,7 @@ from jit_checks import python, strict
 import minigrad as mg
 
 pytest.importorskip("llvmlite", exc_type=ImportError)
-from minigrad.compiler.native import cache, machine
+from minigrad.compiler.cpu import cache, machine
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="permissions differ")
 

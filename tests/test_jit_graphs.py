@@ -6,7 +6,7 @@ from jit_checks import assert_identical, assert_same
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.compiler import graphs
+from minigrad.compiler.frontend import graphs
 
 
 def rows(count, width=4):

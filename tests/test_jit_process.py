@@ -16,7 +16,7 @@ import pytest
 from jit_checks import assert_identical, batch, python, strict, training
 
 import minigrad as mg
-from minigrad.compiler import cores
+from minigrad.compiler.cpu import cores
 
 
 def test_concurrent_calls_take_turns():
@@ -111,7 +111,7 @@ def test_an_interrupted_step_is_made_wholly_or_not_at_all(in_numpy, monkeypatch)
 
 @pytest.mark.native
 def test_a_long_step_can_be_interrupted_on_the_way(monkeypatch):
-    from minigrad.compiler.native import program
+    from minigrad.compiler.cpu import program
 
     monkeypatch.setattr(program, "_LONG_CALL", 100)
     t, calls, call = training(), [], program.Region.call

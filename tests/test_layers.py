@@ -9,7 +9,8 @@ from jit_checks import assert_identical, assert_same, strict
 from numpy.testing import assert_allclose
 
 import minigrad as mg
-from minigrad import nn, tree
+from minigrad import nn
+from minigrad.core import pytree
 
 rng = np.random.default_rng(0)
 ROWS, OTHERS, THIRDS = rng.normal(size=(3, 4, 6))
@@ -114,7 +115,7 @@ def theirs(name):
 
 
 def energy(outputs):
-    return sum(((y - 0.5) ** 2).mean() for y in tree.flatten(outputs)[0])
+    return sum(((y - 0.5) ** 2).mean() for y in pytree.flatten(outputs)[0])
 
 
 def trained(lib, layer, inputs):
@@ -183,8 +184,8 @@ def test_gradients_by_example_under_vmap_equal_a_loop(name):
         return mg.value_and_grad(loss, argnums=0 if name == "Embedding" else (0, 1))(parameters, *example)
 
     batched = mg.vmap(of_example)(*inputs)
-    looped = [tree.flatten(of_example(*example))[0] for example in zip(*inputs)]
-    assert_same(tree.flatten(batched)[0], [mg.stack(each) for each in zip(*looped)], 1e-9, 1e-12)
+    looped = [pytree.flatten(of_example(*example))[0] for example in zip(*inputs)]
+    assert_same(pytree.flatten(batched)[0], [mg.stack(each) for each in zip(*looped)], 1e-9, 1e-12)
 
 
 @every_layer
@@ -192,7 +193,7 @@ def test_an_empty_batch_gives_gradients_of_zero(name):
     layer, inputs = ours(name)
     inputs = [x[:0].copy() for x in inputs]
     leaves = trained(mg, layer, inputs)
-    sum(y.sum() for y in tree.flatten(layer(*inputs))[0]).backward()
+    sum(y.sum() for y in pytree.flatten(layer(*inputs))[0]).backward()
     assert not any(leaf.grad.any() for leaf in leaves)
 
 
@@ -201,7 +202,7 @@ def test_an_empty_batch_gives_gradients_of_zero(name):
 def test_16_bit_layers_keep_their_type_and_stay_close(name, dtype):
     layer, inputs = ours(name, getattr(mg, dtype))
     exact, same = ours(name)
-    for y, expected in zip(*[tree.flatten(out)[0] for out in (layer(*inputs), exact(*same))], strict=True):
+    for y, expected in zip(*[pytree.flatten(out)[0] for out in (layer(*inputs), exact(*same))], strict=True):
         assert y.dtype == getattr(mg, dtype)
         assert_allclose(y.astype(np.float64).numpy(), expected.numpy(), rtol=0.03, atol=0.05)
 

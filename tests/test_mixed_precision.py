@@ -12,7 +12,7 @@ from stand_in import StandIn
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.autograd import casting
+from minigrad.tensors import autocast
 
 both_types = pytest.mark.parametrize("low", [mg.float16, mg.bfloat16], ids=str)
 
@@ -82,7 +82,7 @@ def test_sums_are_done_in_float32(name, low):
 
 
 def test_the_policy_names_only_functions_that_exist():
-    assert not (casting._LOW | casting._FLOAT32) - {*mg.__all__, *F.__all__, *mg.linalg.__all__, "inner", "vecdot"}
+    assert not (autocast._LOW | autocast._FLOAT32) - {*mg.__all__, *F.__all__, *mg.linalg.__all__, "inner", "vecdot"}
 
 
 def test_other_types_and_functions_are_left_alone():

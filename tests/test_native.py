@@ -18,9 +18,9 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from benchmarks.workloads import WORKLOADS
 from minigrad import nn
-from minigrad.compiler import chains, cores, fusion
-from minigrad.compiler.native import kernels, machine, runner, threads
-from minigrad.compiler.native.machine import Target
+from minigrad.compiler.cpu import cores, kernels, machine, runner, thread_pool
+from minigrad.compiler.cpu.machine import Target
+from minigrad.compiler.schedule import chains, fusion
 
 FLOATS = ["float32", "float64"]
 DTYPES = [*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -464,9 +464,9 @@ def large_inputs(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_number_of_threads_changes_no_bit(dtype, monkeypatch):
-    inputs, results, wake, woken = large_inputs(dtype), [], threads.pool.wake, []
+    inputs, results, wake, woken = large_inputs(dtype), [], thread_pool.pool.wake, []
     step = strict(large_step)
-    monkeypatch.setattr(threads.pool, "wake", lambda *given: woken.append(0) or wake(*given))
+    monkeypatch.setattr(thread_pool.pool, "wake", lambda *given: woken.append(0) or wake(*given))
     for count in (1, 2, 5):
         monkeypatch.setitem(cores.setting, "threads", count)
         woken.clear()
@@ -564,7 +564,7 @@ def test_other_targets(target, instruction, monkeypatch):
         (lambda frame: frame.address(frame.operands[-1]) + 5, "outside a buffer of 5 float32"),
         (lambda frame: frame.address(frame.operands[-1]) + -1, "outside a buffer"),
         (lambda frame: frame.address(frame.operands[0]), "should only read"),
-        (lambda frame: (frame.scratch + (threads.SCRATCH_BYTES + 64)).to(np.dtype("float32")), "scratch"),
+        (lambda frame: (frame.scratch + (thread_pool.SCRATCH_BYTES + 64)).to(np.dtype("float32")), "scratch"),
     ],
 )
 def test_the_checking_mode_finds_a_stray_write(place, message, monkeypatch):

@@ -10,7 +10,7 @@ from jit_checks import assert_same, eager, strict, traces
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.compiler import jitted
+from minigrad.compiler.frontend import dispatch
 
 
 class VAE(nn.Module):
@@ -157,8 +157,8 @@ def test_scatter_max_is_native(dtype):
 
 
 def test_shapes_that_recur_now_and_then_are_not_compiled_for_ever(monkeypatch):
-    monkeypatch.setattr(jitted, "_SIGNATURES", 2)
-    monkeypatch.setattr(jitted, "_FREE_TRACES", 4)
+    monkeypatch.setattr(dispatch, "_SIGNATURES", 2)
+    monkeypatch.setattr(dispatch, "_FREE_TRACES", 4)
     f = mg.jit(lambda x: x)
     for size in [1, 1, 2, 2, 3, 3] * 5:
         assert f(mg.ones(size)).size == size
@@ -169,7 +169,7 @@ def test_shapes_that_recur_now_and_then_are_not_compiled_for_ever(monkeypatch):
 
 
 def test_much_time_spent_on_compiling_is_reported_once(monkeypatch):
-    monkeypatch.setattr(jitted, "time", SimpleNamespace(thread_time=itertools.count(0, 2).__next__))
+    monkeypatch.setattr(dispatch, "time", SimpleNamespace(thread_time=itertools.count(0, 2).__next__))
     well_used, f = mg.jit(lambda x: x), mg.jit(lambda x: x)
     for size in np.repeat(range(10), 20):
         well_used(mg.ones(size))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.ops.pooled import Pooled
+from minigrad.ops.neural.row_sums import Pooled
 
 torch = pytest.importorskip("torch")
 TRACKING = {"affine": True, "track_running_stats": True}

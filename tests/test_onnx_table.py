@@ -9,8 +9,8 @@ from op_cases import CASES
 from op_cases.makers import Data
 
 import minigrad as mg
+from minigrad.core.op import Fused, Primitive
 from minigrad.graph.onnx import elementwise, translation
-from minigrad.op import Fused, Primitive
 
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
 REFUSED = {"solve", "solve_triangular", "inv", "slogdet", "cofactors", "cholesky", "eigh", "svd", "svdvals", "qr"}

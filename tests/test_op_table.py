@@ -16,8 +16,8 @@ from op_cases.makers import Data
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad.core.op import Fused, Primitive, Spec
 from minigrad.graph.file import built_in_ops
-from minigrad.op import Fused, Primitive, Spec
 
 TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
 PUBLIC = {

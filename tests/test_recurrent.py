@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stand_in import StandIn
 
 import minigrad as mg
-from minigrad import nn, tree
-from minigrad.graph import passes
+from minigrad import nn
+from minigrad.core import pytree
 from minigrad.nn.utils import rnn
-from minigrad.ops.loop import Loop
+from minigrad.ops.neural.loop import Loop
+from minigrad.passes import optimize
 
 OPTIONS = [
     {},
@@ -31,7 +32,7 @@ def normal(*shape, dtype="float64"):
 
 
 def flat(result):
-    return tree.flatten(result)[0]
+    return pytree.flatten(result)[0]
 
 
 def to_second_order(model, arrays, tensor, gradients):
@@ -132,13 +133,13 @@ def test_jit_and_vmap_equal_plain_calls(kind, options):
 
 
 def test_the_compiler_gets_whole_loops(monkeypatch):
-    seen, decompose = [], passes.decompose
+    seen, decompose = [], optimize.decompose
 
     def watched(graph):
         seen.extend(node.op._name for node in graph.nodes if isinstance(node.op, Loop))
         decompose(graph)
 
-    monkeypatch.setattr(passes, "decompose", watched)
+    monkeypatch.setattr(optimize, "decompose", watched)
     model = nn.RNN(3, 4)
     mg.jit(lambda x: outcome(model, x), strict=True)(mg.ones((2, 1, 3)))
     assert seen == ["elman", "elman_gradient"]

@@ -6,8 +6,8 @@ import re
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.spellings import INSTEAD
 from minigrad.nn import functional as F
+from minigrad.tensors.spellings import INSTEAD
 
 
 def test_each_spelling_raises_and_names_what_exists():

@@ -12,7 +12,7 @@ import minigrad.nn.functional as F
 from benchmarks.steps import Training
 from benchmarks.workloads import WORKLOADS
 from minigrad import nn, optim
-from minigrad.compiler.cuda import CudaProgram
+from minigrad.compiler.cuda.program import CudaProgram
 
 pytestmark = pytest.mark.usefixtures("stand_in_cupy")
 

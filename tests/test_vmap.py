@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.op import Primitive
+from minigrad.core.op import Primitive
 
 rng = np.random.default_rng(0)
 

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import minigrad as mg
 
-from ..autograd.public import public, public_any
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..ops import arithmetic
-from ..ops.axes import ShapeLike, one_axis
-from ..ops.shape import broadcast_arrays as broadcast_together
+from ..core.dtypes import DTypeLike
+from ..ops.arrays.shape import broadcast_arrays as broadcast_together
+from ..ops.base.axes import ShapeLike, one_axis
+from ..ops.elementwise import arithmetic
+from ..tensors.public import public, public_any
+from ..tensors.tensor import Tensor
 
 nextafter = public(arithmetic.nextafter)
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from .. import dtypes
-from ..autograd.tensor import Tensor
-from ..devices import CPU, as_device
-from ..dtypes import DType, DTypeLike, as_dtype
-from ..op import Spec
-from ..ops import operands
+from ..core import dtypes
+from ..core.devices import CPU, as_device
+from ..core.dtypes import DType, DTypeLike, as_dtype
+from ..core.op import Spec
+from ..ops.base import operands
+from ..tensors.tensor import Tensor
 
 Kind = DType | str | tuple[DType | str, ...]
 

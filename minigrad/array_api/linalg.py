@@ -3,13 +3,13 @@
 import minigrad as mg  # noqa: I001
 
 from .. import cross, matmul, outer, tensordot
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
+from ..core.dtypes import DTypeLike
 from ..linalg import (
     cholesky, det, eigh, eigvalsh, inv, matrix_power, matrix_rank, pinv, qr, slogdet, solve, svd, svdvals,
 )  # fmt: skip
-from ..ops import norms, product
+from ..ops.linalg import norms, product
 
 __all__ = [
     "cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power",

@@ -7,7 +7,7 @@ import minigrad as mg
 from .. import digamma, erf, erfc, erfinv, gammaln, xlogy
 from .. import digamma as psi
 from .. import sigmoid as expit
-from ..autograd.tensor import Tensor
+from ..tensors.tensor import Tensor
 
 __all__ = ["digamma", "entr", "erf", "erfc", "erfinv", "expit", "gammaln", "logit", "ndtr", "psi", "xlogy"]
 

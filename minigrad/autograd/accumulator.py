@@ -4,16 +4,16 @@ from sys import getrefcount
 
 import numpy as np
 
-from .. import dtypes
-from ..devices import DEVICE_ARRAYS, make_current
-from ..op import Array, Operand, Shape, Spec
-from ..ops.arithmetic import add
-from ..ops.index import AddAt, Assign, Erased, Patch
-from ..ops.large import is_huge
-from ..ops.operands import cast
-from ..ops.reduce import sum_to
-from ..sizes import likely
-from .mode import TRACE
+from ..core import dtypes
+from ..core.devices import DEVICE_ARRAYS, make_current
+from ..core.op import Array, Operand, Shape, Spec
+from ..core.sizes import likely
+from ..ops.arrays.index import AddAt, Assign, Erased, Patch
+from ..ops.arrays.reduce import sum_to
+from ..ops.base.broadcasts import is_huge
+from ..ops.base.operands import cast
+from ..ops.elementwise.arithmetic import add
+from .modes import TRACE
 
 
 def owns_alone(holder: object, attribute: str) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..devices import DEVICE_ARRAYS
-from ..op import Array, Op, Spec
-from ..ops.large import LARGE, keeping_broadcast
+from ..core import dtypes
+from ..core.devices import DEVICE_ARRAYS
+from ..core.op import Array, Op, Spec
+from ..ops.base.broadcasts import LARGE, keeping_broadcast
 
 
 def pins_much(view: Array) -> bool:

@@ -8,24 +8,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import dtypes
-from ..devices import DEVICE_ARRAYS, make_current
-from ..op import Array, Op, Primitive, Spec
-from ..ops.arithmetic import add, multiply
-from ..ops.axes import broadcast_shapes
-from ..ops.elementwise import Elementwise, drop_unused, where
-from ..ops.index import Assign, Erased, Patch
-from ..ops.kinks import Kinked, PastKinks
-from ..ops.large import LARGE, is_huge, repeats
-from ..ops.operands import cast
-from ..ops.product import matmul
-from ..ops.reduce import sum_to
-from ..ops.shape import BroadcastTo
+from ..core import dtypes
+from ..core.devices import DEVICE_ARRAYS, make_current
+from ..core.op import Array, Op, Primitive, Spec
+from ..core.side_effects import Once
+from ..ops.arrays.index import Assign, Erased, Patch
+from ..ops.arrays.reduce import sum_to
+from ..ops.arrays.shape import BroadcastTo
+from ..ops.base.axes import broadcast_shapes
+from ..ops.base.broadcasts import LARGE, is_huge, repeats
+from ..ops.base.operands import cast
+from ..ops.elementwise.arithmetic import add, multiply
+from ..ops.elementwise.family import Elementwise, drop_unused, where
+from ..ops.elementwise.kinks import Kinked, PastKinks
+from ..ops.linalg.product import matmul
+from ..tensors.autocast import without_autocast
 from .accumulator import Accumulator
-from .casting import without_autocast
-from .custom import as_applied, custom_backward
-from .mode import RECORDING, TRACE
-from .once import Once
+from .custom_rules import as_applied, custom_backward
+from .modes import RECORDING, TRACE
 
 Edge: TypeAlias = tuple["Node", int]  # a node, and which of its results
 # Turns what a node saved into what its rule should compute with: a tensor with that history.

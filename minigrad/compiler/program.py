@@ -6,17 +6,17 @@ from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
-from ..autograd import once
-from ..autograd.turns import Overtaken, unlocked
-from ..devices import DEVICE_ARRAYS
-from ..errors import JitWarning, warn
-from ..graph import passes
-from ..graph.form import Graph, Value
-from ..graph.run import run
-from ..op import Array
-from ..ops.large import is_huge
-from ..ops.operands import Cast
-from . import cuda
+from ..core import side_effects
+from ..core.devices import DEVICE_ARRAYS
+from ..core.errors import JitWarning, warn
+from ..core.graph import Graph, Value
+from ..core.interpreter import run
+from ..core.op import Array
+from ..core.threads import Overtaken, unlocked
+from ..ops.base.broadcasts import is_huge
+from ..ops.base.operands import Cast
+from ..passes import optimize
+from .cuda import program as cuda
 
 
 class Program(Protocol):
@@ -63,8 +63,8 @@ class NumPyProgram:
 @cache
 def _backend(is_checking: bool) -> type[Program]:
     try:
-        from .native.checking import CheckedProgram
-        from .native.program import NativeProgram
+        from .cpu.checking import CheckedProgram
+        from .cpu.program import NativeProgram
     except (ImportError, OSError) as error:
         warn(f"jit cannot generate native code ({error}), and runs its graphs in NumPy", JitWarning)
         return NumPyProgram
@@ -73,8 +73,8 @@ def _backend(is_checking: bool) -> type[Program]:
 
 def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
     """Nothing has been overwritten yet, so NumPy can meet the fault again and word the error."""
-    if any(isinstance(node.op, once.Once) for node in graph.nodes):
-        once.rewind()
+    if any(isinstance(node.op, side_effects.Once) for node in graph.nodes):
+        side_effects.rewind()
     with suppress(Overtaken):
         unlocked(run, graph, arrays[skipped:])
     raise IndexError("an index is out of range")  # one that NumPy trusts, as only a forged graph file can have
@@ -82,14 +82,14 @@ def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
 
 def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     if DEVICE_ARRAYS and cuda.uses_gpu(graph):
-        passes.merge_repeats(graph)
-        passes.drop_unused_nodes(graph)
+        optimize.merge_repeats(graph)
+        optimize.drop_unused_nodes(graph)
         return cuda.CudaProgram(graph, replaces)
     backend = _backend(os.environ.get("MINIGRAD_CHECK_BUFFERS", "0") not in ("", "0"))
     if backend is not NumPyProgram:
-        passes.decompose(graph)
+        optimize.decompose(graph)
     # A cast with two users would be stored, and may be many times the size of its source.
     casts = {node.outputs[0] for node in graph.nodes if type(node.op) is Cast and is_huge(node.outputs[0])}
-    passes.merge_repeats(graph, apart=casts)
-    passes.drop_unused_nodes(graph)
+    optimize.merge_repeats(graph, apart=casts)
+    optimize.drop_unused_nodes(graph)
     return backend(graph, replaces)

@@ -1,6 +1,6 @@
 """Datasets and samplers, and the loader that makes batches of them."""
 
-from ..exports import claim_names
+from ..core.exports import claim_names
 from .collation import default_collate
 from .datasets import ConcatDataset, Dataset, Subset, TensorDataset, random_split
 from .loader import DataLoader

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.creation import asarray
-from ..autograd.tensor import Tensor
-from ..op import Array
-from ..ops.operands import stack
+from ..core.op import Array
+from ..ops.base.operands import stack
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor
 from .datasets import Subset, TensorDataset
 
 

@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .. import random
-from ..autograd.creation import asarray
-from ..autograd.tensor import Tensor
-from ..op import Array
+from ..core.op import Array
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor
 
 Sample = TypeVar("Sample", covariant=True)
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..autograd.mode import TRACE
-from ..autograd.snapshot import Snapshot
+from ..autograd.modes import TRACE
+from ..core.errors import user_line
+from ..core.op import Array
 from ..distributed import job
 from ..distributed.shares import Share
-from ..errors import user_line
-from ..op import Array
+from ..tensors.snapshot import Snapshot
 from .collation import emptied, gather
 from .datasets import as_indices
 from .samplers import BatchSampler, RandomSampler, SequentialSampler, as_count, as_generator

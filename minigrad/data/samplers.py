@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .. import dtypes, random
-from ..autograd.tensor import Tensor
-from ..ops.axes import as_integer
+from .. import random
+from ..core import dtypes
+from ..ops.base.axes import as_integer
+from ..tensors.tensor import Tensor
 from .datasets import as_indices
 
 Item = TypeVar("Item", covariant=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.creation import asarray
-from ..autograd.mode import no_grad
-from ..autograd.tensor import Tensor, independent
-from ..ops.operands import cast
+from ..autograd.modes import no_grad
+from ..core import dtypes
+from ..ops.base.operands import cast
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor, independent
 from . import exchanges, job
 
 __all__ = ["rank", "world_size", "all_reduce", "broadcast_parameters", "average_gradients"]

@@ -7,10 +7,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.once import Once
-from ..devices import beside, to_host
-from ..op import Array, Shape
+from ..core import dtypes
+from ..core.devices import beside, to_host
+from ..core.op import Array, Shape
+from ..core.side_effects import Once
 from .job import Job
 from .shares import Share
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..op import Array
+from ..core.op import Array
 from .launcher import is_mpichs_rank, launched, own_cpus
 
 _ENDED = "has ended"

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .. import tree
-from ..autograd.tensor import Tensor
-from ..op import Array
+from ..core import pytree
+from ..core.op import Array
+from ..tensors.tensor import Tensor
 from . import job
 
 
@@ -49,7 +49,7 @@ class Share:
         self._is_ahead, self._is_new = self._is_ahead or self._is_new, True
         self._under_way[self] = self._under_way.pop(self, None)
         if self._first is None:  # if it outlives the epoch, something like `itertools.cycle` keeps the batches
-            self._first = [weakref.ref(each) for each in tree.flatten(batch)[0] if isinstance(each, Tensor)]
+            self._first = [weakref.ref(each) for each in pytree.flatten(batch)[0] if isinstance(each, Tensor)]
 
     @classmethod
     def weight(cls) -> int | None:

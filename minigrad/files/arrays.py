@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..coded import coded_type, codes_of
-from ..dtypes import DType, as_dtype
-from ..errors import FileFormatError
-from ..op import Array, Shape
+from ..core.dtypes import DType, as_dtype
+from ..core.errors import FileFormatError
+from ..core.op import Array, Shape
+from ..core.quantized import coded_type, codes_of
 
 # The types of the safetensors format that tensors can hold.
 _TYPES = {

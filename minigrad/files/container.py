@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import FileFormatError
-from ..op import Array
+from ..core.errors import FileFormatError
+from ..core.op import Array
 from .arrays import Layout, are_sizes, pieces_of, read_array
 from .foreign import check_is_safetensors, read_npz
 from .parsing import members

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 from numpy.lib import format as npy
 
-from ..coded import coded_type
-from ..errors import FileFormatError
-from ..op import Array
+from ..core.errors import FileFormatError
+from ..core.op import Array
+from ..core.quantized import coded_type
 from .arrays import can_store
 from .streams import Source
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FileFormatError
+from ..core.errors import FileFormatError
 
 STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _MAX_DEPTH = 256

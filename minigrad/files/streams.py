@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, TypeAlias
 
-from ..errors import FileFormatError
+from ..core.errors import FileFormatError
 
 File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mode import TRACE
-from ..autograd.tensor import Tensor, wrap
-from ..devices import to_host
-from ..errors import FileFormatError
-from ..op import Array
+from ..autograd.modes import TRACE
+from ..core.devices import to_host
+from ..core.errors import FileFormatError
+from ..core.op import Array
+from ..tensors.tensor import Tensor, wrap
 from . import container, parsing
 from .arrays import can_store
 from .streams import File

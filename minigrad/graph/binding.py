@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import dtypes
-from ..autograd.creation import asarray
-from ..autograd.gradients import gradients
-from ..autograd.mode import STRICT_EXPORTS, enable_grad
-from ..autograd.tensor import Tensor, wrap
-from ..coded import coded_type, codes_of
-from ..devices import to_host
-from ..op import Array
-from ..ops.axes import ShapeLike, as_shape
-from ..ops.dynamic import Require
-from ..ops.operands import operand
-from ..sizes import Size, names_in, resolved
-from .form import Graph, Value
-from .run import SizeChanged, check_input, run, specialized
+from ..autograd.modes import STRICT_EXPORTS, enable_grad
+from ..core import dtypes
+from ..core.devices import to_host
+from ..core.graph import Graph, Value
+from ..core.interpreter import SizeChanged, check_input, run, specialized
+from ..core.op import Array
+from ..core.quantized import coded_type, codes_of
+from ..core.sizes import Size, names_in, resolved
+from ..ops.base.axes import ShapeLike, as_shape
+from ..ops.base.dynamic import Require
+from ..ops.base.operands import operand
+from ..tensors.creation import asarray
+from ..tensors.gradients import gradients
+from ..tensors.tensor import Tensor, wrap
 
 
 def as_input(value: Value, given: Any) -> Array:

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import random, tree
-from ..autograd.mode import RECORDING, TRACE
-from ..autograd.tensor import Tensor, wrap
-from ..devices import to_host
-from ..dtypes import is_float, uint64
-from ..errors import user_line
-from ..op import Array, Op, Primitive, Spec
-from ..ops.axes import one_axis
-from ..ops.operands import detach, operand
-from ..sizes import DynamicSizeError, names_in
-from .form import Value, as_tuple
+from .. import random
+from ..autograd.modes import RECORDING, TRACE
+from ..core import pytree
+from ..core.devices import to_host
+from ..core.dtypes import is_float, uint64
+from ..core.errors import user_line
+from ..core.graph import Value, as_tuple
+from ..core.op import Array, Op, Primitive, Spec
+from ..core.sizes import DynamicSizeError, names_in
+from ..ops.base.axes import one_axis
+from ..ops.base.operands import detach, operand
+from ..tensors.tensor import Tensor, wrap
+from ..transforms.tracer import Tracer
 from .symbolic import SymbolicGraph
-from .tracer import Tracer
 
 DynamicAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
 
@@ -112,7 +113,7 @@ def capture(
     output_names: Sequence[str] | None,
     dynamic_axes: DynamicAxes,
 ) -> SymbolicGraph:
-    leaves, structure = tree.flatten(tuple([_as_argument(x) for x in args]))
+    leaves, structure = pytree.flatten(tuple([_as_argument(x) for x in args]))
     examples = [x for x in leaves if x is not None]
     names = _checked("input", input_names, _default_input_names(fn, args))
     if unknown := [name for name in dynamic_axes if name not in (*names, *(output_names or ()))]:
@@ -127,7 +128,7 @@ def capture(
             restore, state = TRACE.set(tracer), random._default._position._data
             try:
                 stand_ins = iter([wrap(x).requires_grad_(y.requires_grad) for x, y in zip(graph.inputs, examples)])
-                result = fn(*tree.unflatten(structure, [x if x is None else next(stand_ins) for x in leaves]))
+                result = fn(*pytree.unflatten(structure, [x if x is None else next(stand_ins) for x in leaves]))
                 results = _named_leaves("output", result)
                 graph.outputs = [graph.value_of(_content(x)) for _, x in results]
                 graph.output_names = _checked("output", output_names, [name for name, _ in results])
@@ -163,15 +164,15 @@ def _restore_attributes(graph: SymbolicGraph) -> None:
     while graph.attributes:
         module, before = graph.attributes.pop()
         for name, item in list(vars(module).items()):
-            if any(isinstance(x, Tensor) and isinstance(x._data, Value) for x in tree.flatten(item)[0]):
+            if any(isinstance(x, Tensor) and isinstance(x._data, Value) for x in pytree.flatten(item)[0]):
                 setattr(module, name, before[name]) if name in before else delattr(module, name)
 
 
 def _as_argument(given: Any) -> Any:
     """Tensors in place of data. A container of arrays stays one."""
-    leaves, _ = tree.flatten(given)
+    leaves, _ = pytree.flatten(given)
     if given is None or isinstance(given, dict) or any(getattr(x, "ndim", 0) or isinstance(x, Tensor) for x in leaves):
-        return tree.map_leaves(lambda x: x if x is None or isinstance(x, Tensor) else Tensor(x), given)
+        return pytree.map_leaves(lambda x: x if x is None or isinstance(x, Tensor) else Tensor(x), given)
     return Tensor(given)
 
 
@@ -194,7 +195,7 @@ def _add_input(graph: SymbolicGraph, name: str, example: Tensor, axes: Sequence[
 
 def _named_leaves(name: str, item: Any, prefix: str = "") -> list[tuple[str, Any]]:
     """The leaves of a tree, but for `None`: by key or field, or else by `name` and position."""
-    structure = tree.flatten(item)[1]
+    structure = pytree.flatten(item)[1]
     if structure is None:
         return [] if item is None else [(name, item)]
     keys = structure[1] or getattr(item, "_fields", None)

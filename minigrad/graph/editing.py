@@ -8,19 +8,20 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from ..autograd.tensor import Tensor, wrap
-from ..autograd.turns import in_turn
-from ..coded import coded_type
-from ..dtypes import DTypeLike
-from ..op import Op
-from ..ops.axes import ShapeLike
-from ..ops.operands import operand
-from . import feeding, onnx, passes
+from ..core.dtypes import DTypeLike
+from ..core.graph import Node, Value
+from ..core.interpreter import run
+from ..core.op import Op
+from ..core.quantized import coded_type
+from ..core.threads import in_turn
+from ..ops.base.axes import ShapeLike
+from ..ops.base.operands import operand
+from ..passes import optimize as passes
+from ..tensors.tensor import Tensor, wrap
+from . import feeding, onnx
 from .binding import Executor, as_inputs, as_results
 from .capture import DynamicAxes, capture
 from .file import load, save
-from .form import Node, Value
-from .run import run
 from .symbolic import SymbolicGraph
 
 # What else people call an op, or what it mostly does

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..coded import codes_of
-from ..dtypes import DTypeLike, bool_
-from ..op import Array, Op, Spec
-from ..sizes import names_in, sizes_in
+from ..core.dtypes import DTypeLike, bool_
+from ..core.graph import Graph, Node, Value
+from ..core.interpreter import check_input, run_node
+from ..core.op import Array, Op, Spec
+from ..core.quantized import codes_of
+from ..core.sizes import names_in, sizes_in
 from .binding import as_input
-from .form import Graph, Node, Value
-from .run import check_input, run_node
 from .symbolic import SymbolicGraph
 
 _PATIENCE = 0.1  # seconds between looks at whether any thread is left that could feed

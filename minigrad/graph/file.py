@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.batching import Mapped
-from ..autograd.custom import OpaqueBackward
-from ..autograd.transfer import Transfer
-from ..coded import CodedType, coded_type
-from ..devices import is_array, to_host
-from ..dtypes import DType, as_dtype
-from ..errors import FileFormatError
+from ..autograd.custom_rules import OpaqueBackward
+from ..core.devices import is_array, to_host
+from ..core.dtypes import DType, as_dtype
+from ..core.errors import FileFormatError
+from ..core.graph import Graph, Node, Value, names_in_shapes
+from ..core.op import Array, Op, Primitive, Spec
+from ..core.quantized import CodedType, coded_type
+from ..core.sizes import OPERATORS, Size, names_in, resolved, sizes_in
 from ..files import container, parsing, trees
 from ..files.arrays import STORED_TYPES, can_store
 from ..files.streams import File
-from ..op import Array, Op, Primitive, Spec
-from ..ops.dynamic import Require
-from ..ops.index import Index, Update
-from ..ops.large import collapsed
-from ..ops.operands import Cast
-from ..ops.reduce import Sum
-from ..sizes import OPERATORS, Size, names_in, resolved, sizes_in
+from ..ops.arrays.index import Index, Update
+from ..ops.arrays.reduce import Sum
+from ..ops.base.broadcasts import collapsed
+from ..ops.base.dynamic import Require
+from ..ops.base.operands import Cast
+from ..passes.verifier import check_node, check_settings, check_shape, described
+from ..tensors.transfer import Transfer
+from ..transforms.vmap import Mapped
 from .capture import RandomState
 from .feeding import Sink, Source
-from .form import Graph, Node, Value, names_in_shapes
-from .verify import check_node, check_settings, check_shape, described
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32

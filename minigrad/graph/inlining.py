@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.batching import Mapped, vmap
-from ..autograd.custom import NotTraceable, not_traceable
-from ..autograd.inline import forward_on_tensors
-from ..autograd.mode import TRACE, Trace, holding, no_grad
-from ..autograd.tensor import Tensor, wrap
-from ..op import Op, Spec
-from ..sizes import Size, written
-from .form import Graph, Node, Value, as_tuple, names_in_shapes
+from ..autograd.custom_rules import NotTraceable, not_traceable
+from ..autograd.modes import TRACE, Trace, holding, no_grad
+from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
+from ..core.op import Op, Spec
+from ..core.sizes import Size, written
+from ..tensors.tensor import Tensor, wrap
+from ..transforms.inline import forward_on_tensors
+from ..transforms.vmap import Mapped, vmap
 from .symbolic import SymbolicGraph
 
 _numbers = itertools.count()

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.custom import as_applied
-from ..autograd.tensor import Tensor, wrap
-from ..devices import to_host
-from ..dtypes import as_dtype
-from ..errors import user_line
+from ..autograd.custom_rules import as_applied
+from ..core.devices import to_host
+from ..core.dtypes import as_dtype
+from ..core.errors import user_line
+from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
+from ..core.interpreter import run_node
+from ..core.op import Array, Op, Primitive, Spec
+from ..core.sizes import DynamicSizeError, Size, evaluate, names_in, resolved, sizes_in, written
 from ..nn.module import Module
-from ..op import Array, Op, Primitive, Spec
-from ..ops.axes import as_shape
-from ..ops.dynamic import AsSize, Require
-from ..ops.index import Update
-from ..ops.large import collapsed
-from ..ops.shape import Transpose
-from ..sizes import DynamicSizeError, Size, evaluate, names_in, resolved, sizes_in, written
-from .form import Graph, Node, Value, as_tuple, names_in_shapes
-from .run import run_node
+from ..ops.arrays.index import Update
+from ..ops.arrays.shape import Transpose
+from ..ops.base.axes import as_shape
+from ..ops.base.broadcasts import collapsed
+from ..ops.base.dynamic import AsSize, Require
+from ..tensors.tensor import Tensor, wrap
 
 # Stand in for a size of which there is no example: in comparisons, and in trial runs of a user's op.
 _AMPLE, _SMALL = 1 << 16, 4

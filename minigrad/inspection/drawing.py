@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..autograd.tape import Node, ancestors
-from ..autograd.tensor import Tensor
-from ..graph import form
+from ..core import graph as form
+from ..core.op import Op
 from ..graph.editing import Graph
-from ..op import Op
+from ..tensors.tensor import Tensor
 from . import dot
 from .dot import Arrow, Box
 

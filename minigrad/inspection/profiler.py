@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mode import TRACE, Trace
+from ..autograd.modes import TRACE, Trace
 from ..autograd.tape import Node
-from ..op import Array, Op
+from ..core.op import Array, Op
 from .tables import in_bytes, table
 
 

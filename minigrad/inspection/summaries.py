@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import tree
-from ..autograd.sandbox import Sandbox
+from ..core import pytree
 from ..nn.module import Module, Parameter
+from ..transforms.sandbox import Sandbox
 from .tables import in_bytes, table
 
 
@@ -57,7 +57,7 @@ def _outputs(model: Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -
     outputs: dict[int, list[str]] = {}
 
     def note(module: Module, args: Any, out: Any) -> None:
-        shapes = [str(leaf.shape) for leaf in tree.flatten(out)[0] if hasattr(leaf, "shape")]
+        shapes = [str(leaf.shape) for leaf in pytree.flatten(out)[0] if hasattr(leaf, "shape")]
         outputs.setdefault(id(module), []).append(" ".join(shapes) or type(out).__name__)
 
     attributes = [(vars(module), vars(module).copy()) for module in model.modules()]

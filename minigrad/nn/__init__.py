@@ -1,6 +1,6 @@
 """Neural networks, with PyTorch's names, defaults and weight layouts."""
 
-from ..exports import claim_names
+from ..core.exports import claim_names
 from . import functional, init, utils
 from .activations import (
     CELU,

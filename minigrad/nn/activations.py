@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import dtypes
-from ..autograd.creation import full
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array
-from ..ops import arithmetic, gated, transcendental
-from ..ops import softmax as exponential
-from ..ops.arithmetic import abs, clip, multiply, sign
-from ..ops.axes import along, as_shape, one_axis
-from ..ops.elementwise import where
-from ..ops.gated import SATURATED
-from ..ops.norms import along_channels
-from ..ops.operands import cast, operand
-from ..ops.pooled import real_floats
-from ..ops.transcendental import expm1, logaddexp
+from ..core import dtypes
+from ..core.dtypes import DTypeLike
+from ..core.op import Array
+from ..ops.base.axes import along, as_shape, one_axis
+from ..ops.base.operands import cast, operand
+from ..ops.elementwise import arithmetic, transcendental
+from ..ops.elementwise.arithmetic import abs, clip, multiply, sign
+from ..ops.elementwise.family import where
+from ..ops.elementwise.transcendental import expm1, logaddexp
+from ..ops.linalg.norms import along_channels
+from ..ops.neural import gelu_silu
+from ..ops.neural import softmax as exponential
+from ..ops.neural.gelu_silu import SATURATED
+from ..ops.neural.row_sums import real_floats
+from ..tensors.creation import full
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from .building import FunctionLayer, delivered
 from .init import constant_
 from .module import Module, Parameter
@@ -138,14 +139,14 @@ def gelu(input: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution function at `x`, or with `approximate="tanh"` the usual estimate of it."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    op = gated.Gelu() if approximate == "none" else gated.GeluTanh()
+    op = gelu_silu.Gelu() if approximate == "none" else gelu_silu.GeluTanh()
     return _in_floats("gelu", input, lambda x: op(x)[0])
 
 
 @public
 def silu(input: Any, inplace: bool = False) -> Any:
     """`x * sigmoid(x)`."""
-    return _in_floats("silu", input, lambda x: gated.Silu()(x)[0], inplace)
+    return _in_floats("silu", input, lambda x: gelu_silu.Silu()(x)[0], inplace)
 
 
 @public

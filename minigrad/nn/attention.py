@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.casting import in_low_precision, without_autocast
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array
-from ..ops.arrange import pad, repeat, split
-from ..ops.attention import Attention
-from ..ops.axes import as_shape, broadcast_shapes, broadcasts_to
-from ..ops.dynamic import positions
-from ..ops.elementwise import where
-from ..ops.operands import cast, operand, promote, widen
-from ..ops.product import matmul
-from ..ops.shape import broadcast_to, concatenate
-from ..ops.softmax import softmax
+from ..core import dtypes
+from ..core.dtypes import DTypeLike
+from ..core.op import Array
+from ..ops.arrays.arrange import pad, repeat, split
+from ..ops.arrays.shape import broadcast_to, concatenate
+from ..ops.base.axes import as_shape, broadcast_shapes, broadcasts_to
+from ..ops.base.dynamic import positions
+from ..ops.base.operands import cast, operand, promote, widen
+from ..ops.elementwise.family import where
+from ..ops.linalg.product import matmul
+from ..ops.neural.attention import Attention
+from ..ops.neural.softmax import softmax
+from ..tensors.autocast import in_low_precision, without_autocast
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from . import init
 from .building import add_parameters
 from .dropout import check_probability, dropout

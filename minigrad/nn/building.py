@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..autograd.creation import zeros
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array, Shape
+from ..core.dtypes import DTypeLike
+from ..core.op import Array, Shape
+from ..tensors.creation import zeros
+from ..tensors.tensor import Tensor
 from .init import uniform_
 from .module import Module, Parameter
 

@@ -5,8 +5,8 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from itertools import groupby
 from typing import Any, ClassVar, Self
 
-from ..autograd.tensor import Tensor
-from ..ops.axes import as_integer
+from ..ops.base.axes import as_integer
+from ..tensors.tensor import Tensor
 from .module import Module, Parameter
 
 

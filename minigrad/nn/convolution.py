@@ -3,16 +3,16 @@
 import math
 from typing import Any, ClassVar
 
-from .. import dtypes
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array, Shape
-from ..ops.arithmetic import add
-from ..ops.axes import ShapeLike, as_integers
-from ..ops.convolution import Convolution, Convolving, TransposedConvolution
-from ..ops.operands import cast, operand, promote
-from ..ops.window import Unfold, Widths, padded
+from ..core import dtypes
+from ..core.dtypes import DTypeLike
+from ..core.op import Array, Shape
+from ..ops.arrays.window import Unfold, Widths, padded
+from ..ops.base.axes import ShapeLike, as_integers
+from ..ops.base.operands import cast, operand, promote
+from ..ops.elementwise.arithmetic import add
+from ..ops.neural.convolution import Convolution, Convolving, TransposedConvolution
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from .building import add_parameters, draw_uniformly, unusual
 from .module import Module, Parameter
 from .resampling import PADDING_MODES, pad

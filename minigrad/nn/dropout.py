@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from .. import dtypes, random
-from ..autograd.public import public
-from ..autograd.tensor import Tensor, is_being_edited
-from ..devices import device_of
-from ..op import Array, Shape
-from ..ops.elementwise import where
-from ..ops.operands import cast, operand, widen
+from .. import random
+from ..core import dtypes
+from ..core.devices import device_of
+from ..core.op import Array, Shape
+from ..ops.base.operands import cast, operand, widen
+from ..ops.elementwise.family import where
+from ..tensors.public import public
+from ..tensors.tensor import Tensor, is_being_edited
 from .building import delivered
 from .module import Module
 from .spatial import spatial_input

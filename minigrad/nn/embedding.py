@@ -2,19 +2,19 @@
 
 from typing import Any, Self
 
-from ..autograd.creation import zeros
-from ..autograd.mode import no_grad
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array
-from ..ops import search
-from ..ops.axes import as_integer, as_shape
-from ..ops.elementwise import where
-from ..ops.index import CheckRange, Index, as_indices
-from ..ops.keys import ARRAY
-from ..ops.norms import norm
-from ..ops.operands import detach, operand, widen
+from ..autograd.modes import no_grad
+from ..core.dtypes import DTypeLike
+from ..core.op import Array
+from ..ops.arrays import search
+from ..ops.arrays.index import CheckRange, Index, as_indices
+from ..ops.arrays.keys import ARRAY
+from ..ops.base.axes import as_integer, as_shape
+from ..ops.base.operands import detach, operand, widen
+from ..ops.elementwise.family import where
+from ..ops.linalg.norms import norm
+from ..tensors.creation import zeros
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from . import init
 from .building import unusual
 from .module import Module, Parameter

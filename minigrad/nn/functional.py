@@ -1,6 +1,6 @@
 """Layers and losses as functions."""
 
-from ..exports import claim_names
+from ..core.exports import claim_names
 from .activations import (
     celu,
     elu,

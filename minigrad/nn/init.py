@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import dtypes, linalg, random
-from ..autograd.mode import no_grad
-from ..autograd.tensor import Tensor
-from ..ops.elementwise import where
-from ..ops.special import erfinv
-from ..ops.transcendental import expm1, log, log1p
+from .. import linalg, random
+from ..autograd.modes import no_grad
+from ..core import dtypes
+from ..ops.elementwise.family import where
+from ..ops.elementwise.special import erfinv
+from ..ops.elementwise.transcendental import expm1, log, log1p
 from ..random import Generator
+from ..tensors.tensor import Tensor
 
 __all__ = [
     "calculate_gain",

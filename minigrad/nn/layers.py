@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..autograd.creation import asarray
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array
-from ..ops import product
-from ..ops.axes import as_shape, one_axis
-from ..ops.operands import cast, promote, widen
+from ..core.dtypes import DTypeLike
+from ..core.op import Array
+from ..ops.base.axes import as_shape, one_axis
+from ..ops.base.operands import cast, promote, widen
+from ..ops.linalg import product
+from ..tensors.creation import asarray
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from .building import add_parameters, draw_uniformly
 from .module import Module, Parameter
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.mode import no_grad
-from ..autograd.snapshot import copy_beside
-from ..autograd.tensor import Tensor
-from ..ops.checks import Refuse
+from ..autograd.modes import no_grad
+from ..core import dtypes
+from ..ops.elementwise.checks import Refuse
+from ..tensors.snapshot import copy_beside
+from ..tensors.tensor import Tensor
 
 _BATCH_COUNT = "num_batches_tracked"  # of batch norm, which many files leave out
 

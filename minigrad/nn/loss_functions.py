@@ -6,22 +6,22 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.public import public
-from ..dtypes import DType
-from ..op import Array, Shape
-from ..ops.arithmetic import abs, clip, maximum, minimum, square
-from ..ops.axes import as_integer, broadcast_shapes, broadcasts_to, one_axis
-from ..ops.checks import Refuse
-from ..ops.elementwise import where
-from ..ops.logic import isfinite
-from ..ops.norms import normalize, vector_norm
-from ..ops.operands import cast, detach, operand, promote, widen
-from ..ops.reduce import mean, sum
-from ..ops.shape import broadcast_to, moveaxis
-from ..ops.softmax import CheckLabels, CrossEntropy, label_mask, log_softmax
-from ..ops.transcendental import exp, log, log1p
-from ..sizes import Size, most
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.op import Array, Shape
+from ..core.sizes import Size, most
+from ..ops.arrays.reduce import mean, sum
+from ..ops.arrays.shape import broadcast_to, moveaxis
+from ..ops.base.axes import as_integer, broadcast_shapes, broadcasts_to, one_axis
+from ..ops.base.operands import cast, detach, operand, promote, widen
+from ..ops.elementwise.arithmetic import abs, clip, maximum, minimum, square
+from ..ops.elementwise.checks import Refuse
+from ..ops.elementwise.family import where
+from ..ops.elementwise.logic import isfinite
+from ..ops.elementwise.transcendental import exp, log, log1p
+from ..ops.linalg.norms import normalize, vector_norm
+from ..ops.neural.softmax import CheckLabels, CrossEntropy, label_mask, log_softmax
+from ..tensors.public import public
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 

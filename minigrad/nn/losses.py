@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ..autograd.tensor import Tensor
+from ..tensors.tensor import Tensor
 from . import loss_functions
 from .building import FunctionLayer
 from .loss_functions import Reduction

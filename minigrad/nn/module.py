@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from .. import dtypes
-from ..autograd.gradients import clear_gradients
-from ..autograd.mode import TRACE, no_grad
-from ..autograd.snapshot import Snapshot, in_c_order
-from ..autograd.tensor import Tensor
-from ..autograd.turns import in_turn
-from ..devices import as_device
-from ..dtypes import DTypeLike, as_dtype
+from ..autograd.modes import TRACE, no_grad
+from ..core import dtypes
+from ..core.devices import as_device
+from ..core.dtypes import DTypeLike, as_dtype
+from ..core.threads import in_turn
+from ..tensors.gradients import clear_gradients
+from ..tensors.snapshot import Snapshot, in_c_order
+from ..tensors.tensor import Tensor
 from .hooks import Hook, RemovableHandle, add_hook, call_with_hooks
 from .loading import IncompatibleKeys, load_tensors
 from .unregistered import CONTAINERS, held, may_hold

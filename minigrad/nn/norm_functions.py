@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.creation import zeros_like
-from ..autograd.mode import TRACE, no_grad
-from ..autograd.public import public
-from ..autograd.tensor import Tensor, is_being_edited
-from ..op import Array, Shape
-from ..ops import norms
-from ..ops.arithmetic import add, multiply
-from ..ops.axes import Axes, ShapeLike, as_integer, as_shape
-from ..ops.elementwise import where
-from ..ops.large import is_huge
-from ..ops.logic import isfinite
-from ..ops.norms import along_channels
-from ..ops.operands import cast, detach, operand, promote, widen
-from ..ops.pooled import real_floats
+from ..autograd.modes import TRACE, no_grad
+from ..core import dtypes
+from ..core.op import Array, Shape
+from ..ops.base.axes import Axes, ShapeLike, as_integer, as_shape
+from ..ops.base.broadcasts import is_huge
+from ..ops.base.operands import cast, detach, operand, promote, widen
+from ..ops.elementwise.arithmetic import add, multiply
+from ..ops.elementwise.family import where
+from ..ops.elementwise.logic import isfinite
+from ..ops.linalg import norms
+from ..ops.linalg.norms import along_channels
+from ..ops.neural.row_sums import real_floats
+from ..tensors.creation import zeros_like
+from ..tensors.public import public
+from ..tensors.tensor import Tensor, is_being_edited
 
 
 def _checked_eps(name: str, eps: float) -> float:

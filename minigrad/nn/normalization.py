@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-from .. import dtypes
-from ..autograd.creation import ones, zeros
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..op import Array, Shape
-from ..ops.axes import ShapeLike, as_shape
-from ..ops.operands import operand
+from ..core import dtypes
+from ..core.dtypes import DTypeLike
+from ..core.op import Array, Shape
+from ..ops.base.axes import ShapeLike, as_shape
+from ..ops.base.operands import operand
+from ..tensors.creation import ones, zeros
+from ..tensors.tensor import Tensor
 from .building import add_parameters
 from .init import constant_
 from .module import Module, Parameter

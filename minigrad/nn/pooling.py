@@ -7,17 +7,17 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.public import public
-from ..op import Array, Shape
-from ..ops.arithmetic import divide, minimum
-from ..ops.axes import ShapeLike, as_integers
-from ..ops.dynamic import positions
-from ..ops.index import take
-from ..ops.operands import cast, widen
-from ..ops.reduce import mean, sum
-from ..ops.window import Unfold, extended, may_pad, padded
-from ..ops.window_reduce import MaxPool, Pooling, SumPool
+from ..core import dtypes
+from ..core.op import Array, Shape
+from ..ops.arrays.index import take
+from ..ops.arrays.reduce import mean, sum
+from ..ops.arrays.window import Unfold, extended, may_pad, padded
+from ..ops.base.axes import ShapeLike, as_integers
+from ..ops.base.dynamic import positions
+from ..ops.base.operands import cast, widen
+from ..ops.elementwise.arithmetic import divide, minimum
+from ..ops.neural.pooling import MaxPool, Pooling, SumPool
+from ..tensors.public import public
 from .building import FunctionLayer
 from .spatial import check_fit, per_axis, spatial_input
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.casting import in_low_precision
-from ..autograd.creation import asarray, zeros_like
-from ..autograd.tensor import Tensor, independent
-from ..dtypes import DType, DTypeLike
-from ..errors import warn
-from ..ops.axes import as_integer
-from ..ops.cells import Elman, Gru, Lstm
-from ..ops.loop import Loop
-from ..ops.operands import cast, stack
-from ..ops.product import as_rows, linear
-from ..ops.shape import concatenate, swapaxes
+from ..core import dtypes
+from ..core.dtypes import DType, DTypeLike
+from ..core.errors import warn
+from ..ops.arrays.shape import concatenate, swapaxes
+from ..ops.base.axes import as_integer
+from ..ops.base.operands import cast, stack
+from ..ops.linalg.product import as_rows, linear
+from ..ops.neural.loop import Loop
+from ..ops.neural.recurrent import Elman, Gru, Lstm
+from ..tensors.autocast import in_low_precision
+from ..tensors.creation import asarray, zeros_like
+from ..tensors.tensor import Tensor, independent
 from .building import add_parameters, draw_uniformly, unusual
 from .dropout import check_probability, dropout
 from .module import Module, Parameter

@@ -7,18 +7,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.public import public
-from ..autograd.tensor import Tensor
-from ..op import Array
-from ..ops import arrange
-from ..ops.arithmetic import add, clip, minimum, multiply
-from ..ops.axes import ShapeLike, as_integers
-from ..ops.dynamic import positions
-from ..ops.index import take
-from ..ops.operands import cast, copy, operand, widen
-from ..ops.window import Widths, cropped
-from ..sizes import most, written
+from ..core import dtypes
+from ..core.op import Array
+from ..core.sizes import most, written
+from ..ops.arrays import arrange
+from ..ops.arrays.index import take
+from ..ops.arrays.window import Widths, cropped
+from ..ops.base.axes import ShapeLike, as_integers
+from ..ops.base.dynamic import positions
+from ..ops.base.operands import cast, copy, operand, widen
+from ..ops.elementwise.arithmetic import add, clip, minimum, multiply
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
 from .module import Module
 from .pooling import adaptive_average
 from .spatial import per_axis

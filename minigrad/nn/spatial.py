@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..op import Array, Shape
-from ..ops.axes import as_integers
-from ..ops.operands import operand
-from ..ops.window import Widths, Windowed, extended
+from ..core.op import Array, Shape
+from ..ops.arrays.window import Widths, Windowed, extended
+from ..ops.base.axes import as_integers
+from ..ops.base.operands import operand
 
 
 def per_axis(name: str, what: str, value: Any, rank: int, least: int = 1) -> Shape:

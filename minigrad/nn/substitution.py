@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import tree
-from ..autograd.creation import asarray
-from ..autograd.mode import TRACE
-from ..autograd.snapshot import Snapshot
-from ..autograd.tensor import Tensor, independent
+from ..autograd.modes import TRACE
+from ..core import pytree
+from ..tensors.creation import asarray
+from ..tensors.snapshot import Snapshot
+from ..tensors.tensor import Tensor, independent
 from .module import Module
 
 
@@ -39,7 +39,7 @@ def functional_call(
     _install(during)
     try:
         result = module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
-        result = tree.map_leaves(lambda y: independent(y) if isinstance(y, Tensor) and y in during else y, result)
+        result = pytree.map_leaves(lambda y: independent(y) if isinstance(y, Tensor) and y in during else y, result)
         written = {new: independent(old) for old, new in replacements.items() if old._data is not during[old][0]}
     finally:
         _install(before)

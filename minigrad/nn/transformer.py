@@ -5,10 +5,10 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, ClassVar
 
-from ..autograd.creation import asarray, full
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike
-from ..ops.arrange import triu
+from ..core.dtypes import DTypeLike
+from ..ops.arrays.arrange import triu
+from ..tensors.creation import asarray, full
+from ..tensors.tensor import Tensor
 from .activations import gelu, relu
 from .attention import MultiheadAttention
 from .containers import ModuleList

@@ -1,6 +1,6 @@
 """Optimizers, with PyTorch's names, defaults and state."""
 
-from ..exports import claim_names
+from ..core.exports import claim_names
 from . import lr_scheduler
 from .adam import Adam, AdamW
 from .adaptive import Adagrad, RMSprop

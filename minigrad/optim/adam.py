@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
-from ..devices import on_device
-from ..op import Array
-from ..ops.arithmetic import maximum
-from ..ops.elementwise import where
-from ..ops.operands import as_type
+from ..core.devices import on_device
+from ..core.op import Array
+from ..ops.base.operands import as_type
+from ..ops.elementwise.arithmetic import maximum
+from ..ops.elementwise.family import where
+from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
 from .packing import BLOCK, Pack, in_blocks, involves_views

@@ -1,9 +1,9 @@
 """Adagrad and RMSprop, which divide each gradient by its size so far."""
 
-from ..autograd.tensor import Tensor
-from ..op import Array
-from ..ops.arithmetic import maximum
-from ..ops.operands import as_type, cast
+from ..core.op import Array
+from ..ops.base.operands import as_type, cast
+from ..ops.elementwise.arithmetic import maximum
+from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
 from .precision import add_square, nonzero

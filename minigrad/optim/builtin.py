@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.creation import zeros_like
-from ..autograd.mode import TRACE, enable_grad, no_grad
-from ..autograd.snapshot import copy_beside
-from ..autograd.tensor import Tensor, wrap
-from ..autograd.turns import in_turn
-from ..op import Array
-from ..ops.arithmetic import minimum
-from ..ops.operands import cast, widen
+from ..autograd.modes import TRACE, enable_grad, no_grad
+from ..core import dtypes
+from ..core.op import Array
+from ..core.threads import in_turn
+from ..ops.base.operands import cast, widen
+from ..ops.elementwise.arithmetic import minimum
+from ..tensors.creation import zeros_like
+from ..tensors.snapshot import copy_beside
+from ..tensors.tensor import Tensor, wrap
 from .optimizer import Group, Optimizer, Params
 from .precision import MASTER, unrounded
 

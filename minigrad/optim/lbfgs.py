@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mode import TRACE, enable_grad, no_grad
-from ..autograd.tensor import Tensor, wrap
-from ..errors import user_line
-from ..op import Array
-from ..ops.operands import cast, widen
+from ..autograd.modes import TRACE, enable_grad, no_grad
+from ..core.errors import user_line
+from ..core.op import Array
+from ..ops.base.operands import cast, widen
+from ..tensors.tensor import Tensor, wrap
 from .line_search import Point, strong_wolfe
 from .optimizer import Group, Optimizer, Params, numbers_in_order
 from .precision import MASTER, unrounded

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..op import Array
+from ..core.op import Array
 
 _DECREASE, _CURVATURE = 1e-4, 0.9
 

@@ -18,7 +18,7 @@ from itertools import pairwise
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..autograd.tensor import Tensor
+from ..tensors.tensor import Tensor
 from .optimizer import Group, Optimizer
 from .scheduler import LRScheduler, is_builtin
 

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..autograd.gradients import clear_gradients
-from ..autograd.snapshot import Snapshot, copy_beside
-from ..autograd.tensor import Tensor
-from ..autograd.turns import in_turn
+from ..core.threads import in_turn
+from ..tensors.gradients import clear_gradients
+from ..tensors.snapshot import Snapshot, copy_beside
+from ..tensors.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
-from ..autograd.views import would_lose
-from ..op import Array
+from ..core.op import Array
+from ..tensors.tensor import Tensor
+from ..tensors.views import would_lose
 
 BLOCK = 1 << 15  # elements, so that the dozen passes of an update stay in the second-level cache
 _data = attrgetter("_data")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mode import TRACE
-from ..autograd.tensor import Tensor, wrap
-from ..devices import on_device
-from ..op import QUIET, Array
-from ..ops.arithmetic import maximum, minimum
-from ..ops.elementwise import where
-from ..ops.operands import cast, widen
+from ..autograd.modes import TRACE
+from ..core.devices import on_device
+from ..core.op import QUIET, Array
+from ..ops.base.operands import cast, widen
+from ..ops.elementwise.arithmetic import maximum, minimum
+from ..ops.elementwise.family import where
+from ..tensors.tensor import Tensor, wrap
 
 MASTER = "master_param"  # in the state of a 16-bit parameter: its value in float32
 

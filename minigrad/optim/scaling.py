@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import dtypes, tree
-from ..autograd.finite import check_non_finite
-from ..autograd.mode import TRACE, Trace, no_grad
-from ..autograd.tensor import Tensor, wrap
-from ..ops.arithmetic import maximum
-from ..ops.elementwise import where
-from ..ops.logic import isfinite
+from ..autograd.modes import TRACE, Trace, no_grad
+from ..core import dtypes, pytree
+from ..ops.elementwise.arithmetic import maximum
+from ..ops.elementwise.family import where
+from ..ops.elementwise.logic import isfinite
+from ..tensors.non_finite import check_non_finite
+from ..tensors.tensor import Tensor, wrap
 from .optimizer import Optimizer
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class GradScaler:
 
     def scale(self, outputs: T) -> T:
         """A loss, or a list or tuple of them, times the scale."""
-        scaled: T = tree.map_leaves(self._scaled, outputs) if self._enabled else outputs
+        scaled: T = pytree.map_leaves(self._scaled, outputs) if self._enabled else outputs
         return scaled
 
     def _scaled(self, loss: Tensor) -> Tensor:

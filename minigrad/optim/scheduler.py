@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from ..autograd.mode import TRACE
-from ..autograd.tensor import Tensor
-from ..errors import user_line
+from ..autograd.modes import TRACE
+from ..core.errors import user_line
+from ..tensors.tensor import Tensor
 from .optimizer import Optimizer, plain
 
 _OPTIONAL_KEYS = {"_optimizer_lrs", "_is_initial", "_own_lrs", "_held"}  # PyTorch's state dicts lack them

@@ -1,8 +1,8 @@
 """Stochastic gradient descent."""
 
-from ..autograd.tensor import Tensor
-from ..op import Array
-from ..ops.operands import cast
+from ..core.op import Array
+from ..ops.base.operands import cast
+from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
 from .optimizer import Group, Params
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import GradientError
+from ..core.errors import GradientError
+from ..core.op import Op
 from ..nn.module import Module
-from ..op import Op
 from .gradients.blame import blame, blame_sole_op
 from .gradients.calls import Call
 from .gradients.frameworks import Minigrad

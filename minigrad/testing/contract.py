@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import dtypes, random, tree
-from ..autograd.batching import vmap
-from ..autograd.creation import asarray
-from ..autograd.custom import NoSecondDerivative
-from ..autograd.mode import enable_grad
-from ..autograd.tensor import Tensor, independent, wrap
-from ..autograd.transforms import jvp, vjp
-from ..compiler.jitted import jit
-from ..devices import CPU
-from ..errors import GradientError
+from .. import random
+from ..autograd.custom_rules import NoSecondDerivative
+from ..autograd.modes import enable_grad
+from ..compiler.frontend.dispatch import jit
+from ..core import dtypes, pytree
+from ..core.devices import CPU
+from ..core.errors import GradientError
+from ..core.op import Array, Op
+from ..core.safeguards import WritesArgument
 from ..graph.editing import Graph
 from ..graph.file import Unsavable
-from ..op import Array, Op
-from ..safeguards import WritesArgument
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor, independent, wrap
+from ..transforms.derivatives import jvp, vjp
+from ..transforms.vmap import vmap
 from .checker import gradcheck
 from .gradients.subject import epsilon
 
@@ -93,7 +94,7 @@ class _Contract:
     def __init__(self, op: Callable[..., Any], inputs: Sequence[Any], reference: Callable[..., Any] | None) -> None:
         if isinstance(op, type):
             raise TypeError(f"check_op needs an instance, such as {op.__name__}(), not the class")
-        self._leaves, self._structure = tree.flatten(tuple(inputs))
+        self._leaves, self._structure = pytree.flatten(tuple(inputs))
         gpu = next((x.device for x in self._leaves if isinstance(x, Tensor) and x.device != CPU), None)
         self._op, self._reference = _by_way_of(gpu, op) if gpu else op, reference
         self._places = [at for at, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor | np.ndarray)]
@@ -111,10 +112,10 @@ class _Contract:
 
     def _arguments(self, arrays: Sequence[Array]) -> Any:
         given = dict(zip(self._places, arrays))
-        return tree.unflatten(self._structure, [given.get(at, leaf) for at, leaf in enumerate(self._leaves)])
+        return pytree.unflatten(self._structure, [given.get(at, leaf) for at, leaf in enumerate(self._leaves)])
 
     def _results(self, *inputs: Array) -> list[Tensor]:
-        results = tree.flatten(self._op(*self._arguments([independent(asarray(x)) for x in inputs])))[0]
+        results = pytree.flatten(self._op(*self._arguments([independent(asarray(x)) for x in inputs])))[0]
         return [asarray(y) for y in results if y is not None]
 
     def _of_floats(self, inputs: Sequence[Array]) -> tuple[Callable[..., list[Tensor]], list[Array]]:
@@ -162,7 +163,7 @@ class _Contract:
             raise _Skip("no reference was given")
         self.rewind()
         answer = self._reference(*self._arguments([x.copy() for x in self._arrays]))
-        wanted = [asarray(y if hasattr(y, "shape") else np.array(y)).numpy() for y in tree.flatten(answer)[0]]
+        wanted = [asarray(y if hasattr(y, "shape") else np.array(y)).numpy() for y in pytree.flatten(answer)[0]]
         if len(results) != len(wanted):
             raise AssertionError(f"it has {len(results)} results, but the reference has {len(wanted)}")
         for at, (y, expected) in enumerate(zip(results, wanted)):
@@ -297,7 +298,7 @@ def _by_way_of(device: str, op: Callable[..., Any]) -> Callable[..., Any]:
     """`op` run on `device`, as a function of tensors on the host, where the checks work."""
 
     def moved(values: Any, target: str) -> Any:
-        return tree.map_leaves(lambda x: x.to(target) if isinstance(x, Tensor) else x, values)
+        return pytree.map_leaves(lambda x: x.to(target) if isinstance(x, Tensor) else x, values)
 
     return lambda *inputs: moved(op(*moved(inputs, device)), CPU)
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..autograd.tensor import Tensor
-from ..dtypes import DTypeLike, as_dtype
-from ..op import Shape
+from ..core import dtypes
+from ..core.dtypes import DTypeLike, as_dtype
+from ..core.op import Shape
+from ..tensors.tensor import Tensor
 
 try:
     from hypothesis import strategies as st

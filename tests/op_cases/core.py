@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 
 import minigrad as mg
-from minigrad.autograd.public import public
-from minigrad.ops.reduce import CastReduction
+from minigrad.ops.arrays.reduce import CastReduction
+from minigrad.tensors.public import public
 
 from .makers import (
     ANY,

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
-from minigrad.ops.cells import Elman, Gru, Lstm
-from minigrad.ops.operands import cast, widen
+from minigrad.ops.base.operands import cast, widen
+from minigrad.ops.neural.recurrent import Elman, Gru, Lstm
 
 from .makers import FLOAT, Case, Data, N
 

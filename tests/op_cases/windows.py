@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minigrad.ops.convolution import ConvolutionWeightGradient
-from minigrad.ops.operands import cast, widen
-from minigrad.ops.window_reduce import MaxPool, MaxPoolGradient
+from minigrad.ops.base.operands import cast, widen
+from minigrad.ops.neural.convolution import ConvolutionWeightGradient
+from minigrad.ops.neural.pooling import MaxPool, MaxPoolGradient
 
 from .makers import FLOAT, Case, Data, N, op
 

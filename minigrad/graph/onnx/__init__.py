@@ -1,7 +1,7 @@
 """Export to ONNX: `translation` applies the rules of `elementwise`, `arrays` and `layers`; `model` writes the file."""
 
+from ...core.graph import Graph
 from ...files.streams import File, write_all
-from ..form import Graph
 
 
 def export(graph: Graph, file: File) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import bool_, float32, float64, int64, uint64
-from ...ops import keys
-from ...ops.axes import with_size
-from ...ops.keys import NEW_AXIS, WHOLE, Key
-from ...ops.reduce import SHORT_SUM
-from ...ops.scan import Cumprod
-from ...sizes import Size, written
-from .wires import FIRST, LAST, NoForm, Wire, int32
+from ...core.dtypes import bool_, float32, float64, int64, uint64
+from ...core.sizes import Size, written
+from ...ops.arrays import keys
+from ...ops.arrays.cumulative import Cumprod
+from ...ops.arrays.keys import NEW_AXIS, WHOLE, Key
+from ...ops.arrays.reduce import SHORT_SUM
+from ...ops.base.axes import with_size
+from .builder import FIRST, LAST, NoForm, Wire, int32
 
 
 def _sliced(x: Wire, axis: int, start: Any, stop: Any, step: Any) -> Wire:

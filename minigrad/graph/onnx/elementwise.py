@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import float32, float64, uint64
-from ...op import Array
-from ...ops import approximations
-from .wires import Wire
+from ...core.dtypes import float32, float64, uint64
+from ...core.op import Array
+from ...ops.kernels import approximations
+from .builder import Wire
 
 # ONNX's op of the same meaning.
 _SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg", "abs": "Abs"}

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ...dtypes import float32
-from ...ops.window import extended
-from ...sizes import most
+from ...core.dtypes import float32
+from ...core.sizes import most
+from ...ops.arrays.window import extended
 from .arrays import extreme
-from .wires import Wire
+from .builder import Wire
 
 
 def _window(op: Any, x: Wire, size: Any) -> dict[str, Any] | None:

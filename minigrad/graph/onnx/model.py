@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from ... import dtypes
-from ..form import Graph, Value
-from .wires import Body, Step, Wire, reads
+from ...core import dtypes
+from ...core.graph import Graph, Value
+from .builder import Body, Step, Wire, reads
 
 OPSET, IR_VERSION = 18, 8
 _LIMIT = 2**31 - 1  # of a protocol buffer, in bytes

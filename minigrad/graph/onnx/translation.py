@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ... import dtypes
-from ...autograd.custom import NotTraceable
-from ...autograd.tensor import wrap
-from ...dtypes import bool_, float32, float64, int64
-from ...op import Fused, Op, Primitive, Spec
-from ...ops.cells import Elman, Gru, Lstm
-from ...ops.dynamic import Require
-from ...ops.index import Slice
-from ...ops.large import collapsed
-from ...ops.loop import Loop
-from ...ops.product import Affine, Matmul
-from ...ops.shape import Reshape
-from ...sizes import DynamicSizeError, Expression, Size, evaluate, names_in, written
-from ..form import Graph, Node, Value, as_tuple
+from ...autograd.custom_rules import NotTraceable
+from ...core import dtypes
+from ...core.dtypes import bool_, float32, float64, int64
+from ...core.graph import Graph, Node, Value, as_tuple
+from ...core.op import Fused, Op, Primitive, Spec
+from ...core.sizes import DynamicSizeError, Expression, Size, evaluate, names_in, written
+from ...ops.arrays.index import Slice
+from ...ops.arrays.shape import Reshape
+from ...ops.base.broadcasts import collapsed
+from ...ops.base.dynamic import Require
+from ...ops.linalg.product import Affine, Matmul
+from ...ops.neural.loop import Loop
+from ...ops.neural.recurrent import Elman, Gru, Lstm
+from ...passes.optimize import needed_nodes, value_of
+from ...tensors.tensor import wrap
 from ..inlining import body_of
-from ..passes import needed_nodes, value_of
 from . import arrays, elementwise, layers
-from .wires import Board, Body, NoForm, Wire, working_type
+from .builder import Board, Body, NoForm, Wire, working_type
 
 _RULES = elementwise.RULES | arrays.RULES | layers.RULES
 # Rules for the ops that make a tensor of sizes alone.

@@ -5,18 +5,18 @@ from functools import reduce
 from itertools import accumulate
 from typing import Any
 
-from ... import dtypes
-from ...autograd.creation import asarray, zeros
-from ...autograd.mode import TRACE, no_grad
-from ...autograd.tensor import Tensor
-from ...devices import DEVICE_ARRAYS
-from ...op import Array
-from ...ops.arithmetic import add, clip, minimum, sqrt, square
-from ...ops.checks import Refuse
-from ...ops.logic import isfinite
-from ...ops.norms import vector_norm
-from ...ops.operands import cast, stack, widen
-from ...ops.shape import concatenate
+from ...autograd.modes import TRACE, no_grad
+from ...core import dtypes
+from ...core.devices import DEVICE_ARRAYS
+from ...core.op import Array
+from ...ops.arrays.shape import concatenate
+from ...ops.base.operands import cast, stack, widen
+from ...ops.elementwise.arithmetic import add, clip, minimum, sqrt, square
+from ...ops.elementwise.checks import Refuse
+from ...ops.elementwise.logic import isfinite
+from ...ops.linalg.norms import vector_norm
+from ...tensors.creation import asarray, zeros
+from ...tensors.tensor import Tensor
 from . import rnn
 
 __all__ = ["rnn", "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]

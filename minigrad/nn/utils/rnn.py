@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd.creation import asarray, full_like
-from ...autograd.tensor import Tensor
-from ...op import Array
-from ...ops.arrange import pad
-from ...ops.operands import stack
+from ...core.op import Array
+from ...ops.arrays.arrange import pad
+from ...ops.base.operands import stack
+from ...tensors.creation import asarray, full_like
+from ...tensors.tensor import Tensor
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
 

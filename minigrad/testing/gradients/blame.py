@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ...autograd.custom import OpaqueBackward
-from ...autograd.tensor import Tensor
-from ...op import Primitive
+from ...autograd.custom_rules import OpaqueBackward
+from ...core.op import Primitive
+from ...tensors.tensor import Tensor
 from .calls import Call, argument_names
 from .report import Report
 from .subject import Subject

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import tree
-from ...autograd.mode import enable_grad
-from ...autograd.sandbox import Sandbox
-from ...autograd.tensor import Tensor, independent
-from ...devices import CPU
+from ...autograd.modes import enable_grad
+from ...core import pytree
+from ...core.devices import CPU
+from ...core.op import Array, Op
 from ...nn.module import Module
-from ...op import Array, Op
+from ...tensors.tensor import Tensor, independent
+from ...transforms.sandbox import Sandbox
 from .frameworks import Framework, Jax, Minigrad, NumPyPair, Torch, foreign_framework
 from .report import BrokenBackward
 from .subject import Subject
@@ -37,7 +37,7 @@ class Call:
         plain: bool = False,  # whether NumPy arrays may stay what they are, as no gradient is needed
     ) -> None:
         self._fn, self._vjp = fn, vjp
-        self._leaves, self._structure = tree.flatten(tuple(arguments))
+        self._leaves, self._structure = pytree.flatten(tuple(arguments))
         own = list(fn.parameters()) if _is_torch_module(fn) else []  # type: ignore[attr-defined]
         self.framework = NumPyPair(self._backward) if vjp else foreign_framework([*self._leaves, *own]) or Minigrad()
         if plain and type(self.framework) is Minigrad and not any(isinstance(x, Tensor) for x in self._leaves):
@@ -82,7 +82,7 @@ class Call:
         for at, variable in zip(self._places, variables):
             device = leaves[at].device if isinstance(leaves[at], Tensor) else self._device
             leaves[at] = variable.to(device) if isinstance(variable, Tensor) else variable
-        return tree.unflatten(self._structure, leaves)
+        return pytree.unflatten(self._structure, leaves)
 
     def _outputs(self, fn: Function, variables: Sequence[Array]) -> list[Array]:
         """The float results. Every run starts from the same state, random numbers included."""
@@ -113,14 +113,14 @@ class Call:
         with Sandbox().running({}):
             result = self._fn(*self._arguments([x.copy() for x in variables]))
         rest, arguments = iter(grads), self._arguments(variables)
-        grad = tree.map_leaves(lambda y: next(rest) if _floats(self.framework, y) else None, result)
+        grad = pytree.map_leaves(lambda y: next(rest) if _floats(self.framework, y) else None, result)
         with Sandbox().running({}):
             answer = self._vjp(grad, *arguments)
         is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
         if not isinstance(answer, tuple | list) or (is_one_sequence and len(answer) != 1):
             answer = (answer,)
         if len(answer) == len(arguments):
-            found = tree.spread("the answer of vjp", tuple(answer), arguments)
+            found = pytree.spread("the answer of vjp", tuple(answer), arguments)
             return [found[at] for at in self._places]
         if len(answer) == len(self._places):  # nothing for the integers
             return list(answer)
@@ -132,7 +132,7 @@ def _own(x: Array) -> Array:
 
 
 def _floats(framework: Framework, result: Any) -> list[Array]:
-    leaves = [framework.from_numpy(np.array(y)) if type(y) is float else y for y in tree.flatten(result)[0]]
+    leaves = [framework.from_numpy(np.array(y)) if type(y) is float else y for y in pytree.flatten(result)[0]]
     if any("complex" in str(getattr(y, "dtype", "")) for y in leaves if not framework.is_float(y)):
         raise TypeError("complex results cannot be checked; return their real and imaginary parts")
     return [y for y in leaves if framework.is_float(y)]
@@ -152,7 +152,7 @@ def argument_names(fn: Any, count: int) -> list[str]:
 
 def _paths(name: str, value: Any) -> Iterator[str]:
     """The name of each leaf of `value`."""
-    if tree.flatten(value)[1] is None:
+    if pytree.flatten(value)[1] is None:
         yield name
     else:
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
@@ -170,5 +170,5 @@ def _named_tensors(fn: Any, arguments: Sequence[Any]) -> Iterator[tuple[Tensor, 
             yield from ((p, f"{name}.{path}".lstrip(".")) for path, p in holder.named_parameters())
         elif name:
             yield from (
-                pair for pair in zip(tree.flatten(holder)[0], _paths(name, holder)) if isinstance(pair[0], Tensor)
+                pair for pair in zip(pytree.flatten(holder)[0], _paths(name, holder)) if isinstance(pair[0], Tensor)
             )

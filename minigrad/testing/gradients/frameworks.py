@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ... import dtypes
-from ...autograd.gradients import gradients
-from ...autograd.mode import TRACE, enable_grad, holding
-from ...autograd.sandbox import Sandbox
+from ...autograd.modes import TRACE, enable_grad, holding
 from ...autograd.tape import Node
-from ...autograd.tensor import Tensor, independent, wrap
-from ...devices import to_host
-from ...op import Array
+from ...core import dtypes
+from ...core.devices import to_host
+from ...core.op import Array
+from ...tensors.gradients import gradients
+from ...tensors.tensor import Tensor, independent, wrap
+from ...transforms.sandbox import Sandbox
 from .replay import Replay
 from .report import BrokenBackward
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...autograd.mode import TRACE, Trace
-from ...op import Array, Op
+from ...autograd.modes import TRACE, Trace
+from ...core.op import Array, Op
 
 
 class Replay(Trace):

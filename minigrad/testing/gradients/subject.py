@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import dtypes
-from ...dtypes import DType
-from ...op import Array
+from ...core import dtypes
+from ...core.dtypes import DType
+from ...core.op import Array
 from .frameworks import Flat, Framework
 from .report import BrokenBackward
 

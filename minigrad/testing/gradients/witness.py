@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...autograd.mode import RECORDING
-from ...autograd.sandbox import Sandbox
-from ...autograd.tensor import Tensor, independent
-from ...autograd.transfer import Transfer
-from ...devices import is_array
-from ...errors import user_line
-from ...op import Array, Op
+from ...autograd.modes import RECORDING
+from ...core.devices import is_array
+from ...core.errors import user_line
+from ...core.op import Array, Op
+from ...tensors.tensor import Tensor, independent
+from ...tensors.transfer import Transfer
+from ...transforms.sandbox import Sandbox
 
 
 class Use(NamedTuple):

@@ -1,0 +1,234 @@
+"""Running a user's backward rule: on read-only arguments, with its answer checked."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from functools import partial
+from operator import is_
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..core import dtypes, pytree
+from ..core.devices import is_array
+from ..core.op import Array, Op, Operand
+from ..core.safeguards import WritesArgument, owned, protected_call, read_only
+from ..core.stash import watched
+from ..ops.arrays.shape import Reshape
+from ..ops.base.axes import broadcasts_to
+from ..ops.base.operands import LateFloat, cast, operand, widen
+from ..tensors.autocast import without_autocast
+from .modes import RECORDING, STRICT_EXPORTS, TRACE, Trace, holding
+
+
+def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+    stale = op._stash.stale(out, inputs) if op._stash else ()
+    with _refusing_reads(op, stale) if stale else nullcontext(op) as guarded:
+        answer = protected_call(guarded, "backward", grad, out, *inputs)
+    return _checked(op, answer, out, inputs, partial(owned, op))
+
+
+@contextmanager
+def _refusing_reads(op: Op, stale: set[str]) -> Iterator[Op]:
+    """A count that `backward` keeps too, or a stack that it pops, is meant to be shared by the applications."""
+
+    def tally(name: str) -> int | None:
+        item = vars(op).get(name)
+        return item if type(item) is int else len(item) if isinstance(item, list | deque) else None
+
+    read, tallies = list[str](), {name: tally(name) for name in stale}
+    try:
+        yield watched(op, stale, read.append)
+    finally:
+        for name in read:
+            if tallies[name] is None or tally(name) in (None, tallies[name]):
+                raise RuntimeError(
+                    f"{op._name}.backward reads self.{name}, which a later call of forward has overwritten; "
+                    "compute it from the inputs, or have forward return it as another output"
+                )
+
+
+def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Callable[[Any], Array]) -> list[Array]:
+    """A gradient or `None` for each input. One may still have the broadcast shape of the result."""
+    gradients = list(answer) if isinstance(answer, (tuple, list)) else [answer]
+    if len(gradients) != len(inputs):
+        raise ValueError(
+            f"{op._name}.backward returned {len(gradients)} gradients for {len(inputs)} inputs; "
+            "it must return a tuple with one for each, and None for a null gradient"
+        )
+    out_shapes = [part.shape for part in (out if isinstance(out, tuple) else (out,))]
+    for position, (gradient, x) in enumerate(zip(gradients, inputs)):
+        if gradient is None or not (hasattr(x, "dtype") and dtypes.is_float(x.dtype)):
+            gradients[position] = None
+            continue
+        gradient = gradients[position] = adopt(gradient)
+        if not dtypes.is_float(gradient.dtype):
+            raise TypeError(f"{op._name}.backward returned {gradient.dtype} for input {position}, not floats")
+        if gradient.shape != x.shape and not (gradient.shape in out_shapes and broadcasts_to(x.shape, gradient.shape)):
+            raise ValueError(
+                f"{op._name}.backward returned shape {gradient.shape} for input {position} of shape {x.shape}"
+            )
+    return gradients
+
+
+class NoSecondDerivative(NotImplementedError):
+    """A derivative was asked of a rule that works on arrays only."""
+
+
+class OpaqueBackward(Op):
+    """A user's backward rule as one op, which a trace calls back instead of looking inside.
+
+    It takes the gradients of the float results, then the results, then the inputs.
+    """
+
+    op: Op
+    differentiable_results: tuple[bool, ...]
+    several_results: bool
+    obstacle: str  # what went wrong on tensors
+
+    def _run(self, *arrays: Array) -> tuple[Array, ...]:
+        rest = iter(arrays)
+        grads = tuple([next(rest) if present else None for present in self.differentiable_results])
+        outs = tuple([next(rest) for _ in grads])
+        grad, out = (grads, outs) if self.several_results else (grads[0], outs[0])
+        # A trace needs an array in every place, so an empty boolean one stands for a null gradient.
+        null = np.empty(0, bool)
+        return tuple([null if part is None else part for part in backward_on_arrays(self.op, grad, out, list(rest))])
+
+    def backward(self, *arguments: Any) -> NoReturn:
+        raise NoSecondDerivative(
+            f"{self.op._name} has no second derivative or jvp: for those, its backward may use only NumPy functions "
+            f"that work on tensors, and make buffers with np.zeros_like(x). On tensors it failed: {self.obstacle}"
+        )
+
+
+class _KeepingHistory(Trace):
+    """Watches a user's method on tensors, where a value that left for Python would lose its derivative."""
+
+    def __init__(self, used: set[Array]) -> None:
+        super().__init__(TRACE.get())
+        self._used = used
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        self._used.update([x for x in inputs if isinstance(x, Operand)])
+        return super().intercept(op, inputs)
+
+    def escape(self, tensor: Any, how: str) -> None:
+        if tensor._edge and RECORDING.get():
+            raise TypeError(f"{how} drops the gradient")
+        super().escape(tensor, how)
+
+
+@without_autocast  # which does not reach the method on arrays either
+def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+    """What a method of the op gives; and in the structure of the arguments, whether it has computed with each.
+
+    It gets tensors of its own, so that a write reaches nobody else's.
+    """
+    leaves, structure = pytree.flatten(arguments)
+    given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
+    before: dict[Array, Array] = {x: x._data for x in given if isinstance(x, Operand)}  # type: ignore[attr-defined]
+    for x in before:
+        x._sources = ()
+    used: set[Array] = set()
+    with holding(STRICT_EXPORTS, True), holding(TRACE, _KeepingHistory(used)):
+        result = method(*pytree.unflatten(structure, given))
+    if any(x._data is not data or x._lost for x, data in before.items()):
+        raise WritesArgument(op._name, method.__name__)
+    used.update([x for x in pytree.flatten(result)[0] if isinstance(x, Operand)])
+    return result, pytree.unflatten(structure, [isinstance(x, Operand) and x in used for x in given])
+
+
+def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], asides: list[int]) -> Any:
+    """The results, where `backward` reads some and ignores their gradients. Only `forward` can tell how those vary."""
+    try:
+        if op._stash and op._stash.has_data:
+            raise TypeError("it keeps state on self")
+        again, _ = on_tensors(op, op.forward, *inputs)
+        new = {at: cast(np.zeros_like(out[at]) + again[at], out[at].dtype) for at in asides}
+        for old, recomputed in [(out[at]._data, new[at]._data) for at in asides]:
+            if type(old) is np.ndarray and not np.allclose(widen(old), widen(recomputed), 1e-2, 1e-5, equal_nan=True):
+                raise ValueError("it gave other values")
+    except Exception as error:
+        new = {at: _without_derivative(op, at, out[at], str(error)) for at in asides}
+    return tuple([new.get(at, part) for at, part in enumerate(out)])
+
+
+def _without_derivative(op: Op, position: int, result: Array, obstacle: str) -> Array:
+    def refuse(grad: Array) -> NoReturn:
+        raise NoSecondDerivative(
+            f"{op._name} has no second derivative: its backward reads out[{position}] and ignores grad[{position}]. "
+            f"Add the term for grad[{position}], or compute that value from the inputs. "
+            f"On tensors, forward failed: {obstacle}"
+        )
+
+    result = result.copy()
+    if result.requires_grad:
+        result.register_hook(refuse)
+    return result
+
+
+def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+    def refuse(name: str) -> NoReturn:
+        raise TypeError(f"it reads self.{name}, which forward has stored")
+
+    stored = {*op._stash.written, *op._stash.owners} if op._stash else ()
+    rule = (watched(op, stored, refuse) if stored else op).backward
+    answer, (grads_used, outs_used, *_) = on_tensors(op, rule, grad, out, *inputs)
+    if isinstance(out, tuple) and RECORDING.get():
+        asides = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
+        if asides:
+            answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, asides), *inputs)
+    gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else owned(op, each))
+    # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
+    return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]
+
+
+class NotTraceable(TypeError):
+    """A method of an inline op fails on tensors."""
+
+
+def not_traceable(op: Op, method: str, error: Exception) -> NotTraceable:
+    if isinstance(error, NotTraceable):
+        return error
+    return NotTraceable(f"{op._name} has inline = True, but its {method} cannot be traced ({error})")
+
+
+def as_applied(op: Op, settings: tuple[Any, ...]) -> Op:
+    """The op; or if its fields have been assigned since `forward`, a copy with those that it had then."""
+    if not all(map(is_, settings, op._settings)):
+        op = copy(op)
+        vars(op).update(zip(op._fields, settings))
+    return op
+
+
+def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, lifted: bool) -> tuple[Array, ...]:
+    """The gradients from a user's rule. If the arguments are `lifted` to tensors, so are the gradients."""
+    several = isinstance(out, tuple)
+    if several:  # the rule should not have to ask which of its float results were used
+        grad = tuple(
+            np.zeros_like(part) if each is None and dtypes.is_float(part.dtype) else each
+            for each, part in zip(grad, out)
+        )
+    if not lifted:
+        return tuple(backward_on_arrays(op, grad, out, inputs))
+    obstacle = ""
+    if op.inline or RECORDING.get():
+        try:
+            return tuple(backward_on_tensors(op, grad, out, inputs))
+        except Exception as error:  # it may still have a first derivative; if it is broken, it fails again on arrays
+            obstacle = str(error)
+            if op.inline and (trace := TRACE.get()):
+                trace.refuse(str(not_traceable(op, "backward", error)))
+    grads, outs = (grad, out) if several else ((grad,), (out,))
+    rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several, obstacle)
+    gradients = rule(*[each for each in grads if each is not None], *outs, *inputs)
+    return tuple([None if part.dtype == dtypes.bool_ else part for part in gradients])
+
+
+def custom_argument(value: Any) -> Any:
+    """An argument of a user's op: numbers stay Python's, and other data becomes an array."""
+    if isinstance(value, LateFloat):
+        return float(value)  # type: ignore[arg-type]
+    return value if value is None or isinstance(value, (int, float, complex, str)) else operand(value)

@@ -1,0 +1,90 @@
+"""What all kernels have: operands, and elementwise work on one vector of elements at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...ops.elementwise.family import Analytic
+from ..schedule.fusion import Kernel
+from ..schedule.plan import Gather
+from ..schedule.views import View
+from . import rules
+from .ir import Function, Module, Pointer, Reg, vector_of
+from .machine import Target
+
+
+class Frame:
+    """A kernel's function. It gets the addresses of its operands, the number of a task and scratch space.
+
+    It returns 1 if it meets a value that an op refuses. Since it knows no buffer, kernels that do the same share it.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.code = Function(module, Pointer, Reg, Pointer)
+        self._addresses, self.task, self.scratch = self.code.parameters
+        self.operands: list[View] = []
+
+    def address(self, x: View) -> Pointer:
+        self.operands.append(x)
+        pointer: Pointer = (self._addresses + 8 * (len(self.operands) - 1)).follow(x.dtype)
+        return pointer
+
+
+class Body:
+    def __init__(self, kernel: Kernel, frame: Frame) -> None:
+        self.kernel, self.code = kernel, frame.code
+        self.operands = [x for x in dict.fromkeys([*kernel.loaded, *kernel.results]) if not x.is_immediate]
+        self.start = [frame.address(x) for x in self.operands]
+
+    def emit(self, at: Sequence[Pointer], strides: Sequence[int], lanes: int, given: dict[View, Reg]) -> "Elements":
+        """Load, compute and store `lanes` elements, which start `at` a pointer for each operand."""
+        known = Elements(self.code, dict(zip(self.operands, zip(at, strides))), lanes)
+        known.update(given)
+        for op, inputs, result, _ in self.kernel.body:
+            if isinstance(op, Gather):
+                value = known.gathered(inputs[0], known[inputs[1]])
+            elif type(op) in rules.CHECKED:
+                fault, value = rules.CHECKED[type(op)](op, *[known[x] for x in inputs])
+                with self.code.when(fault.any()):
+                    self.code.leave(1)
+            else:
+                value = rules.ELEMENTWISE[type(op)](*[known[x] for x in inputs])
+            known[result] = value.astype(result.dtype)
+        for fold in self.kernel.folds:  # loaded now, since a result may be stored over them
+            known.update({x: known[x] for x in fold.inputs})
+        for x in self.kernel.stored:
+            pointer, stride = known.places[x]
+            pointer.store(known[x].spread(lanes), stride)
+        return known
+
+
+class Elements(dict[View, Reg]):
+    """The register of each walk, loaded on first use. It is a scalar if all lanes would be the same."""
+
+    def __init__(self, code: Function, places: dict[View, tuple[Pointer, int]], lanes: int) -> None:
+        self.code, self.places, self.lanes = code, places, lanes
+
+    def __missing__(self, x: View) -> Reg:
+        if x.is_immediate:
+            return self.code.constant(x.dtype, x.buffer.content.reshape(()))
+        pointer, stride = self.places[x]
+        return self.setdefault(x, pointer.load(self.lanes, stride))
+
+    def gathered(self, table: View, offsets: Reg) -> Any:
+        if table.is_immediate:
+            return self[table]
+        pointer, stride = self.places[table]
+        if offsets.lanes == 1:
+            return (pointer + offsets).load(self.lanes, stride)
+        return vector_of([(pointer + lane * stride + offsets.lane(lane)).load() for lane in range(self.lanes)])
+
+
+def lanes_for(kernel: Kernel, target: Target) -> int:
+    """As many as fill two registers with the kernel's narrowest float, or with 32-bit integers."""
+    sizes = [x.dtype.itemsize for work in kernel.works for x in (*work.inputs, work.result) if x.dtype.kind == "f"]
+    return 2 * target.vector_bytes // min(sizes, default=4)
+
+
+def elementwise_cost(kernel: Kernel) -> float:
+    """Roughly, in cycles."""
+    heavy = sum(isinstance(work.op, Analytic) for work in kernel.body)  # a quotient, a root or a polynomial
+    return kernel.size * (len(kernel.works) + len(kernel.inputs) + len(kernel.results) + 8 * heavy) / 12

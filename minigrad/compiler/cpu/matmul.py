@@ -1,0 +1,289 @@
+"""The matrix product, with the kernel's elementwise nodes applied while each block is still in the cache.
+
+A task computes one block of the result in its scratch space. It copies a panel of the right operand into
+the order in which it is read, and runs register tiles down that panel.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ...core.dtypes import DType, int64
+from ..schedule.fusion import UNCACHED, Kernel
+from ..schedule.views import Runs, View, inner_stride, split
+from .body import Body, Frame, lanes_for
+from .ir import Function, Module, Pointer, Reg, Variable, smaller
+from .loops import digits, vectors
+from .machine import Target
+from .thread_pool import SCRATCH_BYTES
+
+_DEPTH = 256  # of a panel two vectors wide, which then fills half of a 32 kB first-level cache
+_UNROLL = 4
+# How many uneven rows x86 has address registers for. With more, LLVM spills vectors too, and to unaligned places.
+_ROW_ADDRESSES = 8
+# By the vectors across a tile, the time for each. A tile of another width may still win by padding the rows less.
+_TILE_COSTS, _ARM_TILE_COSTS = {2: 1.0, 3: 1.03, 1: 1.3}, {4: 1.0, 3: 1.03, 2: 1.1, 1: 1.3}
+_BLOCK = 128  # rows and columns of a task's block, at most, before rounding up to whole tiles
+_FEW_ROWS = 32  # up to so many, copying a panel costs more than it saves
+_CONFLICTING = 256  # rows that are a multiple of this many bytes apart share few places in the cache
+_PAGE = 4096
+
+
+class Blocking(NamedTuple):
+    tile_rows: int
+    tile_columns: int
+    rows: int
+    columns: int
+    depth: int
+    lanes: int
+
+
+class _Strides(NamedTuple):
+    """What a tile is written for."""
+
+    down: int | None  # in the left operand; `None` if its offsets are looked up
+    across: int | None
+    panel: int
+    sums: int
+
+
+def _even_share(size: int, limit: int, unit: int) -> int:
+    """The size of equal parts, about `limit` at most, rounded up to whole units."""
+    return math.ceil(size / math.ceil(size / limit) / unit) * unit
+
+
+def _blocking(left: View, n: int, tasks: int, target: Target) -> Blocking:
+    (m, k), dtype = left.shape[-2:], left.dtype
+    lanes = target.vector_bytes // dtype.itemsize
+    costs = _ARM_TILE_COSTS if target.is_arm else _TILE_COSTS
+    vectors_across = min(costs, key=lambda count: math.ceil(n / (count * lanes)) * count * costs[count])
+    # Three quarters of the registers hold sums; the rest hold operands.
+    tile_rows, tile_columns = min(target.vector_registers * 3 // 4 // vectors_across, 12), vectors_across * lanes
+    if _stride(left.axes[-2]) is None and not target.is_arm:
+        tile_rows = min(tile_rows, _ROW_ADDRESSES)
+    if m <= 8 * tile_rows and m % tile_rows and m % (shorter := tile_rows * 2 // 3) == 0:
+        tile_rows = shorter  # a last tile of a row or two takes as long as one of these
+    rows, columns = _even_share(m, _BLOCK, tile_rows), _even_share(n, _BLOCK, tile_columns)
+    while math.ceil(m / rows) * math.ceil(n / columns) < tasks:
+        can_lose_rows = rows > 4 * tile_rows
+        if columns > tile_columns and not (can_lose_rows and 2 * rows >= columns):
+            columns = _even_share(n, columns - tile_columns, tile_columns)
+        elif can_lose_rows:
+            rows = _even_share(m, rows - tile_rows, tile_rows)
+        else:
+            break
+    return Blocking(
+        tile_rows, tile_columns, rows, columns, _even_share(k, _DEPTH * 2 // max(vectors_across, 2), 4), lanes
+    )
+
+
+def product_cost(kernel: Kernel) -> float:
+    """Roughly, in cycles."""
+    return kernel.size * kernel.product.inputs[0].shape[-1] / 14 if kernel.product else 0
+
+
+def _offset(index: Any, runs: Runs) -> Any:
+    """Of the element at `index` along an axis."""
+    places = digits(index, [size for size, _ in runs])
+    return sum([place * stride for place, (_, stride) in zip(places, runs) if stride])
+
+
+def emit_product(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int:
+    """Emit one task of the kernel, and give the number of tasks, which is about as `wanted`."""
+    product = _Product(kernel, frame, wanted, target)
+    counts = product.counts
+    share = max(1, math.prod(counts) // (2 * wanted))  # blocks to a task
+    with frame.code.loop(frame.task * share, smaller(frame.task * share + share, math.prod(counts))) as number:
+        product.emit_block(*digits(number, counts))
+    return math.ceil(math.prod(counts) / share)
+
+
+class _Product:
+    def __init__(self, kernel: Kernel, frame: Frame, wanted: int, target: Target) -> None:
+        assert kernel.product
+        self.kernel, self.code, self.target, self.body = kernel, frame.code, target, Body(kernel, frame)
+        (self.left, self.right), self.result = kernel.product.inputs, kernel.product.result
+        self.starts, dtype = (frame.address(self.left), frame.address(self.right)), self.result.dtype
+        (*batch, self.m, self.k), self.n = self.left.shape, self.right.shape[-1]
+        self.sizes = sizes = _blocking(self.left, self.n, math.ceil(wanted / math.prod(batch)), target)
+        self.counts = math.prod(batch), math.ceil(self.m / sizes.rows), math.ceil(self.n / sizes.columns)
+        # For each operand of the body, its runs down all rows and along one.
+        self.walks = [split(x.runs, (kernel.size // self.n, self.n)) or () for x in self.body.operands]
+
+        self.right_strides = down, across = tuple(map(inner_stride, self.right.axes[-2:]))
+        is_even = self.n % sizes.tile_columns == 0
+        is_cached = down * dtype.itemsize % _CONFLICTING != 0 or sizes.depth * down * dtype.itemsize <= 1 << 14
+        self.packs = not (
+            is_even and across == 1 and is_cached and (sizes.rows <= _FEW_ROWS or down <= 2 * sizes.tile_columns)
+        )
+        self.is_direct = is_even and bool(kernel.stored) and not kernel.body  # the tiles go straight into the result
+
+        # Where the left operand is uneven, as the windows of an image are, its offsets are looked up.
+        self.row_offsets = frame.scratch.to(int64)
+        self.column_offsets = self.row_offsets + 2 * _BLOCK
+        self.panel = (self.column_offsets + _DEPTH).to(dtype)
+        self.block = self.panel + sizes.depth * sizes.tile_columns
+        self.strips = self.block + sizes.rows * sizes.columns
+        used = (sizes.depth * (sizes.tile_columns + sizes.rows) + sizes.rows * sizes.columns) * dtype.itemsize
+        # In a wide transposed left operand, each step of a tile is on another page, and all share a set of the cache.
+        is_wide = _stride(self.left.axes[-2]) == 1 and inner_stride(self.left.axes[-1]) * dtype.itemsize >= _PAGE
+        self.packs_left = is_wide and sizes.columns >= 4 * sizes.tile_columns
+        assert 8 * (2 * _BLOCK + _DEPTH) + used <= SCRATCH_BYTES
+
+    def emit_block(self, matrix: Any, row_block: Any, column_block: Any) -> None:
+        code, sizes, m, n, (rows, columns) = self.code, self.sizes, self.m, self.n, self.left.axes[-2:]
+        top, side = row_block * sizes.rows, column_block * sizes.columns
+        bottom, far_side = smaller(top + sizes.rows, m), smaller(side + sizes.columns, n)
+        a, b = [start + _offset(matrix, sum(x.axes[:-2], ())) for start, x in zip(self.starts, (self.left, self.right))]
+        # Where element (0, 0) of the matrix would be, and the stride of its rows
+        sums, pitch = self.block + (0 - top * sizes.columns - side), sizes.columns
+        if self.is_direct:
+            sums, pitch = self.body.start[0] + matrix * (m * n), n
+        strides = _Strides(
+            _stride(rows), _stride(columns), sizes.tile_columns if self.packs else self.right_strides[0], pitch
+        )
+        if self.packs_left:
+            strides = strides._replace(across=sizes.tile_rows)
+
+        _tabulate(self.row_offsets, rows, top, bottom)
+        with code.loop(0, self.k, sizes.depth) as front:
+            depth = smaller(self.k - front, sizes.depth)
+            if self.packs_left:
+                self._pack_left(a, top, bottom, front, depth)
+            else:
+                _tabulate(self.column_offsets, columns, front, front + depth)
+            with code.loop(side, far_side, sizes.tile_columns) as column:
+                panel = self._panel(b + (front * self.right_strides[0] + column * self.right_strides[1]), column, depth)
+                for row, height in vectors(code, top, bottom, m, sizes.tile_rows):
+                    if not self.is_direct and self.kernel.size >= UNCACHED:
+                        self._prefetch(matrix * m + row, height, column)
+                    tile = code.module.once(_tile, a.dtype, height, sizes.tile_columns, sizes.lanes, strides)
+                    corner = a + (row * (strides.down or 0) + front * (strides.across or 0))
+                    corner = self.strips + (row - top) * sizes.depth if self.packs_left else corner
+                    offsets = self.row_offsets + (row - top), self.column_offsets
+                    code.call(tile, corner, *offsets, panel, sums + (row * pitch + column), depth, front)
+        if not self.is_direct:
+            with code.loop(top, bottom) as row:
+                self._finish_row(matrix * m + row, sums + row * pitch, side, far_side)
+
+    def _pack_left(self, source: Pointer, top: Any, bottom: Any, front: Any, depth: Any) -> None:
+        """Into a strip for each tile's rows."""
+        with self.code.loop(0, depth) as step:
+            column = source + _offset(front + step, self.left.axes[-1])
+            strips = self.strips + step * self.sizes.tile_rows
+            for row, height in vectors(self.code, top, bottom, self.m, self.sizes.tile_rows):
+                (strips + (row - top) * self.sizes.depth).store((column + row).load(height))
+
+    def _panel(self, source: Pointer, column: Any, depth: Any) -> Any:
+        if not self.packs:
+            return source
+        full = self.sizes.tile_columns
+        for _, width in vectors(self.code, column, smaller(column + full, self.n), self.n, full):
+            _pack(self.panel, source, self.right_strides, depth, width, full, self.target)
+        return self.panel
+
+    def _prefetch(self, row: Any, height: int, column: Any) -> None:
+        """What the body will read and write arrives while the tile is being computed."""
+        for start, (down, across) in zip(self.body.start, self.walks):
+            if _stride(down) and _stride(across) == 1:
+                corner = start + (row * inner_stride(down) + column)
+                for below in range(height):
+                    (corner + below * inner_stride(down)).prefetch()
+
+    def _finish_row(self, row: Any, sums: Pointer, side: Any, far_side: Any) -> None:
+        starts = [start + _offset(row, down) for start, (down, _) in zip(self.body.start, self.walks)]
+        strides = [inner_stride(across) for _, across in self.walks]
+        lanes = math.gcd(lanes_for(self.kernel, self.target), self.sizes.columns if self.counts[2] > 1 else 0)
+        for column, width in vectors(self.code, side, far_side, self.n, lanes):
+            at = [start + column * stride if stride else start for start, stride in zip(starts, strides)]
+            self.body.emit(at, strides, width, {self.result: (sums + column).load(width)})
+
+
+def _stride(axis: Runs) -> int | None:
+    return inner_stride(axis) if len(axis) <= 1 else None
+
+
+def _tabulate(table: Pointer, axis: Runs, start: Any, stop: Any) -> None:
+    """The offsets of a range along an uneven axis. Only the first of each inner run takes divisions."""
+    if len(axis) <= 1:
+        return
+    code, (*outer, (size, stride)) = table.code, axis
+    with code.loop(start // size, (stop + (size - 1)) // size) as number:
+        first, offset = number * size, _offset(number, tuple(outer))
+        with code.loop(first - smaller(0, first - start), smaller(first + size, stop)) as index:
+            (table + (index - start)).store(*code.aligned(offset + (index - first) * stride))
+
+
+def _tile(module: Module, dtype: DType, height: int, width: int, lanes: int, strides: _Strides) -> str:
+    """A function that multiplies `height` rows by a panel. Past the first panel, it adds to the block."""
+    code = Function(module, Pointer, Pointer, Pointer, Pointer, Pointer, Reg, Reg)
+    corner, row_offsets, column_offsets, panel, block = map(
+        Pointer.to, code.parameters, (dtype, int64, int64, dtype, dtype)
+    )
+    depth, front = code.parameters[5:]
+    down, across = strides.down, strides.across
+    parts = range(0, width, lanes)
+    sums = {(row, part): Variable(code.constant(dtype, 0, lanes)) for row in range(height) for part in parts}
+    rows = [corner + (row_offsets + row).load() for row in range(height)] if down is None else []
+
+    def add_product(step: Any) -> None:
+        factors = {part: (panel + step * strides.panel + part).load(lanes) for part in parts}
+        column = (column_offsets + step).load() if across is None else step * across
+        first = corner + column
+        for row in range(height):
+            element = (rows[row] + column if down is None else first + row * down).load().spread(lanes)
+            for part, factor in factors.items():
+                sums[row, part].value = factor.times_plus(element, sums[row, part].value)
+
+    unrolled = depth & -_UNROLL
+    with code.loop(0, unrolled, _UNROLL) as step:
+        for ahead in range(_UNROLL):
+            add_product(step + ahead)
+    with code.loop(unrolled, depth) as step:
+        add_product(step)
+    with code.when(front > 0):
+        for (row, part), total in sums.items():
+            total.value += (block + (row * strides.sums + part)).load(lanes)
+    for (row, part), total in sums.items():
+        (block + (row * strides.sums + part)).store(total.value)
+    return code.finish("tile")
+
+
+def _pack(
+    panel: Pointer, source: Pointer, strides: tuple[int, ...], depth: Any, width: int, full: int, target: Target
+) -> None:
+    """Copy `depth` rows of `width` columns into the panel, whose rows are `full` wide and padded with zeros."""
+    code, (down, across) = panel.code, strides
+    done: Any = 0
+    if down == 1 and across > 1:  # a transposed operand: read along its memory, and turn squares in registers
+        square, lanes = 16 // panel.dtype.itemsize, target.vector_bytes // panel.dtype.itemsize
+        done = depth - depth % square
+        with code.loop(0, done, square) as row:
+            for first in range(0, full, lanes):
+                columns = [
+                    (source + row + column * across).load(square)
+                    if column < width
+                    else code.constant(panel.dtype, 0, square)
+                    for column in range(first, first + lanes)
+                ]
+                for offset, vector in enumerate(_transposed(columns)):
+                    (panel + (row + offset) * full + first).store(vector)
+    with code.loop(done, depth) as row:
+        (panel + row * full).store((source + row * down).load(width, across).spread(width).padded(full, 0))
+
+
+def _transposed(columns: list[Reg]) -> list[Reg]:
+    """Rows from 128-bit columns, by shuffles that stay within 128 bits, where they are cheap."""
+    square, lanes = columns[0].lanes, len(columns)
+    rows = [_joined(columns[first::square]) for first in range(square)]
+    half = square // 2
+    low = [base + lane // 2 + lane % 2 * lanes for base in range(0, lanes, square) for lane in range(square)]
+    high = [pick + half for pick in low]
+    for _ in range(half.bit_length()):
+        rows = [a.shuffle(picks, b) for a, b in zip(rows[:half], rows[half:]) for picks in (low, high)]
+    return rows
+
+
+def _joined(parts: list[Reg]) -> Reg:
+    while len(parts) > 1:
+        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]

@@ -1,0 +1,205 @@
+"""A graph compiled: regions of native code, with NumPy between them for the ops that have no native form."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.graph import Graph, Value
+from ...core.interpreter import run_node
+from ...core.op import Array, Primitive
+from ...core.side_effects import Once
+from ...ops.base.operands import Cast
+from ..schedule import memory
+from ..schedule.chains import chained
+from ..schedule.fusion import Kernel, Loop, Step, fuse
+from ..schedule.lowering import Lowering
+from ..schedule.plan import InNumPy, Work
+from ..schedule.views import ALIGNMENT, Buffer, View
+from . import machine, objects, rules, runner, thread_pool
+from .ir import Module
+from .kernels import cost, emit
+from .runner import ARENA, FIRST_FREE_SLOT, SCHEDULE, Call, Place
+
+objects.check_layout()
+
+_SHORT_CALL = 200_000  # cycles. Below this, letting go of the GIL or waking threads could cost more than the call.
+_LONG_CALL = 1_000_000_000  # cycles, after which Python gets a chance to notice Ctrl-C
+
+
+class NativeProgram:
+    """A `Program` in native code.
+
+    Inputs, outputs, constants and results of NumPy each have a slot in one list of arrays; all other
+    buffers share the arena.
+    """
+
+    def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
+        self._target, lowered = machine.host(), Lowering(graph, rules.has_rule)
+        self._inputs, self._outputs = lowered.inputs, lowered.outputs
+        kept = set(self._outputs)
+        self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten), kept)
+        self._lifetimes = self._find_lifetimes()
+        self._costs = {step: cost(step) for step in self._steps if not isinstance(step, InNumPy)}
+        module, is_long = Module(), sum(self._costs.values()) > _SHORT_CALL
+        self._code = {step: emit(step, module, self._target, divided=is_long) for step in self._costs}
+        self._groups = self._grouped()
+        buffers: dict[Value | None, Buffer] = dict(zip(graph.inputs, self._inputs))
+        self.in_place = self._safe_in_place({number: buffers.get(old) for number, old in replaces.items()})
+        self._library = machine.compiled(str(module), self._target) if self._code else None
+        self._place_buffers()
+        self._make_stages()
+
+    def _find_lifetimes(self) -> dict[Buffer, tuple[int, int]]:
+        return memory.lifetimes(self._steps)
+
+    def _grouped(self) -> list[list[Step]]:
+        """The steps of each stage: one in NumPy, or a region of native ones."""
+        costs = [0 if isinstance(step, InNumPy) else self._costs[step] for step in self._steps]
+        periods = {id(step): spent // _LONG_CALL for step, spent in zip(self._steps, accumulate(costs, initial=0))}
+        groups = groupby(self._steps, lambda step: (isinstance(step, InNumPy) and id(step), periods[id(step)]))
+        return [list(steps) for _, steps in groups]
+
+    def _safe_in_place(self, replaces: Mapping[int, Buffer | None]) -> set[int]:
+        # State must not change before the last step that can fail, nor before the last stage.
+        risks = [at for at, step in enumerate(self._steps) if _can_fail(step)]
+        last_risk = max([*risks, sum(map(len, self._groups[:-1])) - 1])
+        safe = set()
+        for number, old in replaces.items():
+            new = self._outputs[number]
+            written, read = self._lifetimes[new][0], self._lifetimes[old][1] if old in self._lifetimes else -1
+            writer = self._steps[written]
+            can_share = read == written and old and isinstance(writer, Kernel) and writer.can_overwrite(new, old)
+            if written > last_risk and (read < written or can_share):
+                safe.add(number)
+        return safe
+
+    def _place_buffers(self) -> None:
+        addressed = dict.fromkeys(x.buffer for code in self._code.values() for x in code.operands)
+        constants = [buffer for buffer in addressed if buffer.content is not None]
+        from_numpy = [x.buffer for step in self._steps if isinstance(step, InNumPy) for x in step.results]
+        self._transient = [buffer for buffer in from_numpy if buffer not in self._outputs]
+        slotted = [*constants, *self._transient, *self._inputs, *self._outputs]
+        self._places = {buffer: Place(slot) for slot, buffer in enumerate(slotted, FIRST_FREE_SLOT)}
+        offsets, size = memory.pack(
+            (buffer, span)
+            for buffer, span in self._lifetimes.items()
+            if buffer not in self._places and buffer.content is None
+        )
+        self._places |= {buffer: Place(ARENA, offset) for buffer, offset in offsets.items()}
+        raw = np.zeros(size + ALIGNMENT, np.uint8)
+        arena = raw[-raw.ctypes.data % ALIGNMENT :][:size]
+        contents = [buffer.content for buffer in constants]
+        self.own_arrays = (None, thread_pool.pool.memory, arena, *contents, *[None] * len(self._transient))
+
+    def _place(self, x: View) -> Place:
+        slot, start = self._places[x.buffer]
+        return Place(slot, start + x.offset * x.dtype.itemsize)
+
+    def _make_stages(self) -> None:
+        """Each stage is a function of the arrays, and comes with the slots that it is the last to need."""
+        self._stages: list[tuple[Callable[[list[Array]], Any], list[int]]] = []
+        done, region, ending = 0, None, dict[int, list[int]]()
+        for x in self._transient:
+            ending.setdefault(self._lifetimes[x][1], []).append(self._places[x].slot)
+        for steps in self._groups:
+            began, done = done, done + len(steps)
+            spent = [slot for position in range(began, done) for slot in ending.get(position, ())]
+            if isinstance(steps[0], InNumPy):
+                self._stages.append((partial(self._run_in_numpy, steps[0]), spent))
+            elif steps is self._groups[-1]:
+                region = self._region(steps)
+            else:
+                self._stages.append((self._region(steps).call, spent))
+        self._last = region
+        self.finish = region.run if region else None
+        self.start: Callable[[tuple[Array, ...]], tuple[Array, ...] | None] | None = self._start
+        if region and not self._stages:
+            self.own_arrays = (region.schedule, *self.own_arrays[1:])
+            self.start = thread_pool.pool.wake if region.is_shared else None
+
+    def _region(self, steps: list[Any]) -> "Region":
+        assert self._library
+        calls = []
+        for name, tasks, is_shared, operands in map(self._code.__getitem__, steps):
+            calls.append(Call(self._library.address(name), tasks, is_shared, list(map(self._place, operands))))
+        run = runner.runner(self._target, release_gil=sum(self._costs[step] for step in steps) > _SHORT_CALL)
+        return Region(run, runner.schedule(calls), any(call.is_shared for call in calls))
+
+    def _array(self, x: View, arrays: list[Array]) -> Array:
+        size = x.dtype.itemsize
+        if x.buffer.content is None:
+            source, start = arrays[self._places[x.buffer].slot], self._place(x).offset
+        else:
+            source, start = x.buffer.content, x.offset * size
+        if not x.buffer.size:
+            return np.empty(x.shape, x.dtype)
+        runs = sum(x.axes, ())
+        shape, strides = [count for count, _ in runs], [stride * size for _, stride in runs]
+        return np.ndarray(shape, x.dtype, source.reshape(-1).view(np.uint8), start, strides).reshape(x.shape)
+
+    def _run_in_numpy(self, step: InNumPy, arrays: list[Array]) -> None:
+        node, views = step.node, iter(step.inputs)
+        inputs = [x.content if x.is_constant else self._array(next(views), arrays) for x in node.inputs]
+        if not isinstance(node.op, Primitive | Once):  # a user's op may keep what it is given, and buffers are reused
+            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+        for x, result in zip(step.results, run_node(node, inputs)):
+            slot = self._places[x.buffer].slot
+            if x.buffer in self._outputs:
+                arrays[slot].reshape(x.shape)[...] = result
+            else:
+                arrays[slot] = np.asarray(result, order="C", copy=None if result.base is None else True)
+
+    def _start(self, given: tuple[Array, ...]) -> tuple[Array, ...] | None:
+        arrays = list(given)
+        for stage, spent in self._stages:
+            if stage(arrays):
+                return None
+            for slot in spent:
+                arrays[slot] = None
+        return self._last.prepare(arrays) if self._last else given
+
+    def describe(self) -> list[str]:
+        regions = sum(not isinstance(steps[0], InNumPy) for steps in self._groups)
+        lines = [f"{len(self._code)} native kernels in {regions} region{'s' * (regions != 1)}"]
+        if in_numpy := dict.fromkeys([step.node.op._name for step in self._steps if isinstance(step, InNumPy)]):
+            lines[0] += f", with {', '.join(in_numpy)} in NumPy"
+        for step in self._steps:
+            if isinstance(step, InNumPy):
+                lines.append(f"  NumPy {step.results[0].shape}: {step.node.op._name}")
+            for kernel in _kernels(step):
+                repeated = f"{step.times if step.times > 1 else step.tasks} times " if isinstance(step, Loop) else ""
+                names = " ".join(map(_named, kernel.works))
+                lines.append(f"  native {repeated}{kernel.shape}: {names}")
+        return lines
+
+
+def _named(work: Work) -> str:
+    is_copy = isinstance(work.op, Cast) and work.inputs[0].dtype == work.result.dtype
+    return "copy" if is_copy else work.op._name.lower()
+
+
+class Region(NamedTuple):
+    run: Callable[[tuple[Array, ...]], int]
+    schedule: Array
+    is_shared: bool
+
+    def prepare(self, arrays: list[Array]) -> tuple[Array, ...]:
+        if self.is_shared:
+            thread_pool.pool.wake()
+        arrays[SCHEDULE] = self.schedule
+        return tuple(arrays)
+
+    def call(self, arrays: list[Array]) -> int:
+        return self.run(self.prepare(arrays))
+
+
+def _kernels(step: Step) -> list[Kernel]:
+    return step.kernels if isinstance(step, Loop) else [step] if isinstance(step, Kernel) else []
+
+
+def _can_fail(step: Step) -> bool:
+    checks = [work for kernel in _kernels(step) for work in kernel.body if type(work.op) in rules.CHECKED]
+    return isinstance(step, InNumPy) or bool(checks)

@@ -1,0 +1,74 @@
+"""The native function that runs a program on a tuple of arrays: it goes through a schedule, and calls each kernel."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import int64
+from ..schedule.fusion import MOST_ADDRESSES
+from . import machine, thread_pool
+from .ir import Function, Module, Pointer, Reg, Variable
+from .machine import Target
+from .objects import as_builtin, data_of
+
+SCHEDULE, POOL, ARENA, FIRST_FREE_SLOT = range(4)  # places in the tuple
+
+
+class Place(NamedTuple):
+    slot: int
+    offset: int = 0  # in bytes
+
+
+class Call(NamedTuple):
+    kernel: int  # its address
+    tasks: int
+    is_shared: bool  # among threads
+    operands: Sequence[Place]
+
+
+def schedule(calls: Sequence[Call]) -> np.ndarray:
+    """As the words that the runner reads."""
+    assert all(len(call.operands) <= MOST_ADDRESSES for call in calls)
+    words = [word for *head, operands in calls for word in (*head, len(operands), *sum(operands, ()))]
+    return np.array([len(calls), *words], int64)
+
+
+def _emit_call(arrays: Pointer, call: Pointer, target: Target) -> Reg:
+    """Gives the number of words that the call takes in the schedule."""
+    code, pool = arrays.code, data_of(arrays, POOL).to(int64)
+    kernel, (tasks, is_shared, count) = call.follow(int64), [(call + field).load() for field in (1, 2, 3)]
+    with code.loop(0, count) as number:
+        slot, offset = [(call + (number * 2 + field)).load() for field in (4, 5)]
+        (pool + thread_pool.OPERANDS + number).point_to(data_of(arrays, slot) + offset)
+    faults = Variable(code.constant(int64, 0))
+    with code.when(is_shared != 0):
+        faults.value = thread_pool.share_out(pool, kernel, tasks, target)
+    with code.when(is_shared == 0), code.loop(0, tasks) as task:
+        faults.value += code.call(kernel, pool + thread_pool.OPERANDS, task, thread_pool.caller_scratch(pool))
+    with code.when(faults.value != 0):
+        thread_pool.mark_running(pool, False)
+        code.leave(1)
+    return count * 2 + 4  # type: ignore[no-any-return]
+
+
+@cache
+def _library(target: Target) -> tuple[machine.Library, str]:
+    code = Function(Module(), Pointer)
+    (arrays,) = code.parameters
+    words, pool = data_of(arrays, SCHEDULE).to(int64), data_of(arrays, POOL).to(int64)
+    thread_pool.mark_running(pool, True)
+    position = Variable(code.constant(int64, 1))
+    with code.loop(0, words.load()):
+        position.value += _emit_call(arrays, words + position.value, target)
+    thread_pool.mark_running(pool, False)
+    name = code.finish("run")
+    return machine.compiled(str(code.module), target), name
+
+
+def runner(target: Target, *, release_gil: bool) -> Any:
+    """A function of the arrays, which returns 1 as soon as a kernel finds a fault."""
+    library, name = _library(target)
+    return library.function(name, ctypes.py_object) if release_gil else as_builtin(library, name)

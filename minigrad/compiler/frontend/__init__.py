@@ -1,0 +1,1 @@
+"""The Python side of `jit`: tracing a call, guarding what it read, and replaying its side effects."""

@@ -1,0 +1,339 @@
+"""The function that stands in for a traced call: it checks, gathers arrays, runs the program and hands out.
+
+A small step takes microseconds, and loops over tables would take several times as long as the step itself.
+So the function is written out for each trace, with a few lines for each tensor. In it, `t3` is tensor 3 in
+the numbering of `Effects`, `g3` its gradient, and `a3` is array 3 among the program's inputs and outputs.
+Most tests are first made natively, by `Probes`; `passed` is how many of those have passed.
+
+Python handles a signal such as Ctrl-C only at a call or a loop's end. There is neither from the start of the native
+code to the last assignment of state, so a step is made wholly or not at all.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import count
+from sys import getrefcount
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...autograd.modes import RECORDING
+from ...autograd.tape import Node
+from ...core import pytree
+from ...core.devices import CPU, device_of
+from ...core.graph import Graph
+from ...core.interpreter import SizeChanged
+from ...core.threads import Overtaken
+from ...tensors import views
+from ...tensors.autocast import AUTOCAST, without_autocast
+from ...tensors.snapshot import Snapshot
+from ...tensors.tensor import Tensor, wrap
+from ..cuda import program as cuda
+from ..program import Program, build, raise_fault
+from .arguments import is_data
+from .effects import Effects, Route
+from .guards import Flip, Guards, same
+from .probes import Probes
+from .source import Source
+
+NEW_SIGNATURE = "an argument's shape, type or value, the grad mode or autocast was new"
+
+
+class Stale(NamedTuple):
+    """Returned if the compiled code does not fit the call. Nothing has changed."""
+
+    reason: str
+    is_of_data: bool = False  # whether a size that depends on the data was another
+
+
+# The code fits other calls, and only eager mode can do what this one has to.
+EXCEPTIONAL = Stale("a write to a view was at stake, or another thread overtook the call")
+
+
+class Compiled(NamedTuple):
+    call: Callable[[Sequence[Any]], Any]  # on the leaves of the arguments
+    program: Program
+
+
+def compile_call(
+    graph: Graph,
+    effects: Effects,
+    guards: Guards,
+    flips: Sequence[Flip],
+    leaves: Sequence[Any],
+    pinned: set[int],
+    sources: Sequence[Callable[[], tuple[float, ...]]],
+) -> Compiled:
+    """`pinned` are the float arguments that must keep their value; `sources` give the last inputs."""
+    replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
+    in_place = {
+        number: old
+        for number, (old, new) in enumerate(zip(replaced, graph.outputs))
+        # A tape keeps old values. And a write may change the type, as after a model's `astype`.
+        if not effects.history.nodes and (old is None or (old.shape, old.dtype) == (new.shape, new.dtype))
+    }
+    program = without_autocast(build)(graph, in_place)
+    writer = _Writer(graph, effects, program)
+    writer.check_arguments(leaves, pinned)
+    writer.check_python_state(guards)
+    writer.find_tensors()
+    writer.check_histories()
+    writer.check_views()
+    writer.pull(sources)
+    writer.gather_state()
+    writer.gather_gradients()
+    writer.make_results()
+    writer.run()
+    writer.update_state(flips)
+    writer.hand_out()
+    writer.code.define({"probe": writer.probes.compiled()})
+    return Compiled(writer.code.function("leaves"), program)
+
+
+def _listed(prefix: str, items: Iterable[Any]) -> str:
+    return "".join(f"{prefix}{item}, " for item in items)
+
+
+class _Writer:
+    def __init__(self, graph: Graph, effects: Effects, program: Program) -> None:
+        self.graph, self.effects, self.program = graph, effects, program
+        self.arguments = len(effects.held) - len(effects.state) - len(effects.grads_read)
+        self.values = [*graph.inputs, *graph.outputs]
+        helpers: tuple[Any, ...] = (Tensor, Stale, SizeChanged, wrap, same, getrefcount, np.array, np.empty, np.ndarray)
+        self.code = Source(**{helper.__name__: helper for helper in helpers})
+        self.probes = Probes()
+        # The outputs that replace the value of a tensor or its gradient, by the number of that tensor.
+        self.written = dict(zip(effects.written, count(len(graph.inputs))))
+        self.grads = dict(zip(effects.plain_grads, count(len(graph.inputs) + len(self.written))))
+        self.first_fresh = len(graph.inputs) + len(self.written) + len(self.grads)
+        self.in_place = {len(graph.inputs) + number for number in program.in_place}
+        self.state = dict(enumerate(effects.state, self.arguments))  # the tensors that are the same in every call
+        self.renewed = {edge for _, edge in effects.old_edges} | effects.history.edges()
+        self.updates: list[str] = []  # the lines that assign state, once the program has run
+
+    def if_a_probe_failed(self) -> str:
+        """One of those so far. What follows is the same test in Python, and what to do about it."""
+        return f"if passed < {len(self.probes)}:"
+
+    def require(self, condition: str, reason: str) -> None:
+        self.code.add(f"if not ({condition}): return {self.code.name(Stale(reason))}")
+
+    def take(self, number: int, expression: str, reason: str) -> None:
+        """Make `expression` an input array. Native code relies on its shape, type and order."""
+        value, name = self.values[number], self.code.name
+        self.code.add(f"a{number} = {expression}")
+        is_here = (
+            f"isinstance(a{number}, ndarray)"
+            if value.device == CPU
+            else f"{name(device_of)}(a{number}) == {value.device!r}"
+        )
+        self.require(is_here, "a tensor was on another device")
+        self.require(f"a{number}.shape == {name(value.shape)} and a{number}.dtype == {name(value.dtype)}", reason)
+        if value.device == CPU:
+            self.code.add(f"if not a{number}.flags.c_contiguous: a{number} = array(a{number}, order='C')")
+
+    def room_for(self, number: int) -> str:
+        value = self.values[number]
+        if value.device != CPU:
+            return f"{self.code.name(cuda.empty)}({self.code.name(value)})"
+        return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
+
+    def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
+        name, new = self.code.name, NEW_SIGNATURE
+        self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
+        self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
+        tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
+        for position, leaf in enumerate(leaves):
+            given = f"leaves[{position}]"
+            if isinstance(leaf, Tensor):
+                number = next(tensors)
+                self.require(f"isinstance(t{number} := {given}, Tensor)", new)
+                self.take(number, f"t{number}._data", new)
+            elif is_data(leaf):
+                self.require(f"type({given}) is ndarray", new)
+                self.take(next(others), given, new)
+            elif isinstance(leaf, float):
+                self.require(f"isinstance({given}, float)", new)
+                self.code.add(f"a{next(others)} = array({given})")
+                if position in pinned:
+                    self.require(f"same({given}, {name(leaf)})", "a float that is used as a Python number changed")
+            else:
+                self.require(f"same({given}, {name(leaf)})", new)
+
+    def check_python_state(self, guards: Guards) -> None:
+        probed, others = guards.probe(self.probes)
+        complain = "if change: return Stale(change.path + ' changed')"
+        # Taken first, or another thread could put other arrays in the place of those that were probed.
+        self.code.add(*[f"a{number} = t{number}._data" for number in self.state], "passed = probe()")
+        with self.code.block(self.if_a_probe_failed()):
+            guards.write_test(self.code, probed)
+            self.code.add(complain)
+        if others:
+            guards.write_test(self.code, others)
+            self.code.add(complain)
+
+    def find_tensors(self) -> None:
+        effects, name, first_grad = self.effects, self.code.name, self.arguments + len(self.effects.state)
+        self.code.define({f"t{number}": tensor for number, tensor in self.state.items()})
+        for number, owner in enumerate(effects.grads_read, first_grad):
+            self.require(f"(t{number} := t{owner}._grad) is not None", "a .grad had become None")
+        for owner in effects.grads_absent:
+            self.require(f"t{owner}._grad is None", "a .grad was no longer None")
+
+        aliased = "other tensors were the same object"
+        for number, original in effects.aliases:
+            self.require(f"t{number} is t{original}", aliased)
+        varying = {*range(self.arguments), *range(first_grad, len(effects.held))} - dict(effects.aliases).keys()
+        listed = _listed("t", varying)
+        if varying and effects.state:
+            self.require(f"{name(frozenset(effects.state).isdisjoint)}(({listed}))", aliased)
+        if len(varying) > 1:
+            pair = " is not ".join(f"t{number}" for number in varying)
+            self.require(pair if len(varying) == 2 else f"len({{{listed}}}) == {len(varying)}", aliased)
+
+    def check_histories(self) -> None:
+        def check(number: int) -> None:
+            held, edge = self.effects.held[number], f"t{number}._edge"
+            mode = f"{edge} is None"
+            if held.edge:
+                is_leaf, hooks = held.edge[0].op is None, self.code.name(held.hooks)
+                mode = f"{edge} and ({edge}[0].op is None) is {is_leaf} and {edge}[0].hooks == {hooks}"
+            self.require(mode, "requires_grad or the hooks of a tensor changed")
+
+        probed = set()
+        for number, held in enumerate(self.effects.held):
+            if number not in self.state or (held.edge and held.edge[0].op):
+                check(number)
+                continue
+            probed.add(number)
+            edge = self.probes.at(self.state[number]).slot(Tensor, "_edge")
+            if held.edge:
+                node = edge.is_a(tuple).first_item()
+                node.slot(Node, "op").is_(None)
+                node.slot(Node, "hooks").is_(held.hooks)
+            else:
+                edge.is_(None)
+        with self.code.block(self.if_a_probe_failed()):
+            for number in probed:
+                check(number)
+
+    def check_views(self) -> None:
+        """A write that is lost, or that is about to be, is left to eager mode."""
+        add, name, leave = self.code.add, self.code.name, f"return {self.code.name(EXCEPTIONAL)}"
+        for tensor in self.state.values():
+            self.probes.at(tensor).slot(Tensor, "_lost").is_(None)
+        with self.code.block(self.if_a_probe_failed()):
+            add(*[f"if t{number}._lost: {leave}" for number in self.state])
+        add(*[f"if t{number}._lost: {leave}" for number in range(len(self.effects.held)) if number not in self.state])
+        for number in self.written:
+            if number not in self.state:
+                add(f"if type(t{number}) is {name(Snapshot)}: {leave}", f"t{number}._is_state = True")
+            if number not in self.state or self.state[number]._sources:
+                add(f"if t{number}._sources and {name(views.would_lose)}(t{number}): {leave}")
+
+    def pull(self, sources: Sequence[Callable[[], tuple[float, ...]]]) -> None:
+        for number, source in enumerate(sources, len(self.graph.inputs) - len(sources)):
+            last = self.code.name([None, None])  # the numbers, which seldom change, and their array
+            with self.code.block(f"if (numbers := {self.code.name(source)}()) != {last}[0]:"):
+                self.take(number, "array(numbers, float)", "a setting of an optimizer went to or from zero")
+                self.code.add(f"{last}[:] = numbers, a{number}")
+            self.code.add(f"a{number} = {last}[1]")
+
+    def gather_state(self) -> None:
+        """The arrays of the state, and room for its new values: where it can be, the same memory."""
+        add, changed = self.code.add, "the shape or type of some state changed"
+        kept = {number: out for number, out in self.written.items() if number in self.state and out in self.in_place}
+        for number, tensor in self.state.items():
+            value, owners = self.values[number], 2 * (number in kept)  # the tensor and our variable
+            self.probes.at(tensor).slot(Tensor, "_data").is_array(value.shape, value.dtype, owners=owners)
+        with self.code.block(self.if_a_probe_failed()):
+            for number in self.state:
+                self.take(number, f"t{number}._data", changed)
+            if kept:
+                self.updates += [self.if_a_probe_failed(), *["    " + self.find_room(number) for number in kept]]
+        with self.code.block("else:"):
+            add(*[f"a{out} = a{number}" for number, out in kept.items()])
+        for number in range(self.arguments + len(self.state), len(self.effects.held)):
+            self.take(number, f"t{number}._data", changed)
+        self.updates += [self.find_room(number) for number in self.written if number not in kept]
+
+    def find_room(self, number: int) -> str:
+        """For the new value of a tensor. Gives the line that assigns it."""
+        out = self.written[number]
+        # An array may be overwritten if only its tensor refers to it, besides our variable and the argument.
+        alone = f"getrefcount(t{number}._data) == 3 and t{number}._data is a{number} and a{number}.base is None"
+        self.code.add(f"a{out} = " + f"a{number} if {alone} else " * (out in self.in_place) + self.room_for(out))
+        return f"t{number}._data = a{out}"
+
+    def gather_gradients(self) -> None:
+        """Room for the new gradients: the old ones, if the step does not read them and nobody else has them."""
+        add = self.code.add
+        for number, out in self.grads.items():
+            make = f"a{out} = {self.room_for(out)}; g{number} = wrap(a{out}); g{number}._is_state = True"
+            assign = f"t{number}._grad = g{number}"
+            if number in self.state and out in self.in_place and number not in self.effects.grads_read:
+                grad = self.probes.at(self.state[number]).slot(Tensor, "_grad").is_a(Tensor).has_owners(1)
+                grad.slot(Tensor, "_edge").is_(None)
+                grad.slot(Tensor, "_lost").is_(None)
+                grad.slot(Tensor, "_is_state").is_(True)
+                grad.slot(Tensor, "_sources").is_(())
+                grad.slot(Tensor, "_data").is_array(self.values[out].shape, self.values[out].dtype, owners=1)
+                make, assign = [f"{self.if_a_probe_failed()} {line}" for line in (make, assign)]
+                add(make, f"else: a{out} = t{number}._grad._data")
+            else:
+                add(make)
+            self.updates.append(assign)
+
+    def make_results(self) -> None:
+        """Tensors and their history, around arrays that are yet to be filled."""
+        effects, add, name = self.effects, self.code.add, self.code.name
+        add(*[f"a{out} = {self.room_for(out)}" for out in range(self.first_fresh, len(self.values))])
+        add(f"arrays = ({_listed('', map(name, self.program.own_arrays))}{_listed('a', range(len(self.values)))})")
+        for number in range(effects.created):
+            add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
+        add(*[f"t{number}.__class__ = {name(Snapshot)}" for number in effects.snapshots])
+        add(*[f"t{number}._sources = {self.sources(route)}" for number, route in effects.views.items()])
+        if any(edge in self.renewed for _, edge, _ in effects.edges):
+            old = ", ".join(f"{name(edge)}: t{number}._edge" for number, edge in effects.old_edges)
+            add(f"edges = {name(effects.history.replay)}({{{old}}}, arrays[{len(self.program.own_arrays)}:])")
+
+    def sources(self, route: Route) -> str:
+        name, last = self.code.name, route[-1][0]
+        dead, ref = name(type(None)), name(weakref.ref)
+        links = [f"({dead if number is None else f'{ref}(t{number})'}, {name(op)}, ())" for number, op in route]
+        rest = f"*t{last}._sources" if last is not None and last < len(self.effects.held) else ""
+        return f"({_listed('', links)}{rest})"
+
+    def run(self) -> None:
+        add, name, program = self.code.add, self.code.name, self.program
+        complain = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}(arrays)"
+        if program.start:
+            add(f"try: ready = {name(program.start)}(arrays) or {complain}")
+            add("except SizeChanged as error: return Stale(str(error), is_of_data=True)")
+            add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
+        if program.finish:  # through `map`, so that Python sees no call
+            add(f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))")
+            add(f"if fault: {complain}")
+
+    def update_state(self, flips: Sequence[Flip]) -> None:
+        effects, add, name = self.effects, self.code.add, self.code.name
+        add(*self.updates)
+        add(*[f"t{number}._grad = {None if grad is None else f't{grad}'}" for number, grad in effects.other_grads])
+        for number, edge, _ in effects.edges:
+            add(f"t{number}._edge = " + (f"edges[{name(edge)}]" if edge in self.renewed else name(edge)))
+        add(*[f"{name(holder)}[{name(key)}] = {value}" for holder, key, value in flips])
+
+    def hand_out(self) -> None:
+        effects, add, name = self.effects, self.code.add, self.code.name
+        add(*[f"t{number}.retain_grad()" for number, _, keeps_grad in effects.edges if keeps_grad])
+        for route, function, place in effects.lost_writes:
+            add(f"{name(views.lose)}({self.sources(route)}, {name(function)}, {name(place)})")
+        results = [
+            f"t{number}" if number is not None else name(constant) + ".copy()" * isinstance(constant, np.ndarray)
+            for number, constant in effects.results
+        ]
+        if effects.structure is None:
+            add(f"return {results[0]}")
+        else:
+            add(f"return {name(pytree.unflatten)}({name(effects.structure)}, [{', '.join(results)}])")

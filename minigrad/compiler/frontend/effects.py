@@ -1,0 +1,167 @@
+"""What a traced call read and what it left behind, in terms that hold for later calls too."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...autograd.tape import Edge
+from ...core import pytree
+from ...core.graph import Value
+from ...core.op import Array, Op, Primitive
+from ...ops.base.broadcasts import repeats
+from ...tensors.snapshot import Snapshot
+from ...tensors.tensor import Tensor
+from ...tensors.views import Source
+from ...transforms.tracer import Held, Tracer
+from .floats import settled
+from .guards import PLAIN
+from .history import History
+from .reach import Reach
+
+_MOST_FILLED = 1 << 30  # bytes
+Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops
+
+
+class Effects:
+    """Tensors are known by number: the arguments, then `state`, then `.grad`s that were read, then `created`.
+
+    The graph gets an input for each but the created, ahead of those that it has. Its outputs are the new
+    values of the `written`, then the `plain_grads`, then the `created`, then what the tape saves.
+    """
+
+    def __init__(self, tracer: Tracer, given: Sequence[Any], reach: Reach, result: Any) -> None:
+        self._tracer = tracer
+        self._known_text = reach.texts
+        arguments = [leaf for leaf in given if isinstance(leaf, Tensor)]
+        for node in tracer.graph.nodes:  # a user's op keeps the float arguments among its settings
+            if not isinstance(node.op, Primitive):
+                pytree.map_leaves(settled, vars(node.op))
+        leaves, self.structure = pytree.flatten(result)
+        for tensor in (*arguments, *[leaf for leaf in leaves if isinstance(leaf, Tensor)]):
+            tracer.hold(tensor)
+        for held in list(tracer.held.values()):
+            if held.grad_written and held.tensor._grad is not None:
+                tracer.hold(held.tensor._grad)
+        self._find_inputs(arguments, reach.tensors)
+        self._find_outputs([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+        self.results = [self._result(leaf) for leaf in leaves]
+        for x in (*given, *self.numbers):
+            array = x._data if isinstance(x, Tensor) else x
+            if type(array) is np.ndarray and array.nbytes > _MOST_FILLED and repeats(array):
+                tracer.refuse(f"it takes or gives a broadcast of shape {array.shape}, which compiled code would fill")
+
+    def _find_inputs(self, arguments: Sequence[Tensor], named: Collection[Tensor]) -> None:
+        tracer, everyone = self._tracer, self._tracer.held.values()
+        given = set(arguments)
+        # What the function can reach by name is state, however else it came by it.
+        self.state = [h.tensor for h in everyone if h.tensor in named or not (h.tensor in given or h.grad_of)]
+        readers = [h for h in everyone if h.grad_read]
+        routes = [*arguments, *self.state, *[h.grad for h in readers if h.grad is not None]]
+        self.numbers = {tensor: number for number, tensor in reversed(list(enumerate(routes)))}
+        self.numbers |= {tensor: number for number, tensor in enumerate(self.state, len(arguments))}
+        self.grads_read = [self.numbers[h.tensor] for h in readers if h.grad is not None]
+        self.grads_absent = [self.numbers[h.tensor] for h in readers if h.grad is None]
+        self.aliases = [(number, self.numbers[t]) for number, t in enumerate(routes) if self.numbers[t] != number]
+        self.held: list[Held] = [tracer.held[tensor] for tensor in routes]
+        tracer.graph.inputs = [
+            held.value if self.numbers[held.tensor] == number else Value(tracer.graph, held.array)
+            for number, held in enumerate(self.held)
+        ] + tracer.graph.inputs
+
+    def _find_outputs(self, returned: list[Tensor]) -> None:
+        tracer, everyone = self._tracer, list(self._tracer.held.values())
+        grads = {held.tensor: held.tensor._grad for held in everyone if held.grad_written}
+        mentions = [*returned, *[grad for grad in grads.values() if grad is not None]]
+        for tensor in mentions:  # grows as it goes
+            if tensor not in tracer.held and tensor not in grads and tensor._grad is not None:
+                grads[tensor] = tensor._grad
+                mentions.append(tensor._grad)
+        # A plain gradient is one that nothing else refers to, so the next may take over its tensor and array.
+        plain = {
+            owner: grad
+            for owner, grad in grads.items()
+            if owner in tracer.held
+            and not (grad is None or grad in tracer.held or grad in grads or grad._edge)
+            and sum(each is grad for each in mentions) == 1
+        }
+        taken = {*plain.values(), *self.numbers}
+        created = [tensor for tensor in dict.fromkeys(mentions) if tensor not in taken]
+        if any(not tracer.made(tensor) for tensor in created):
+            tracer.refuse("it gives a new tensor a .grad from before the call")
+        for kind in {type(tensor) for tensor in created} - {Tensor, Snapshot}:
+            tracer.refuse(f"it returns a new {kind.__name__}; return a plain tensor")
+        self.numbers |= {tensor: number for number, tensor in enumerate(created, len(self.held))}
+        written = [held.tensor for held in everyone if held.written]
+        self.written = [self.numbers[tensor] for tensor in written]
+        self.plain_grads = [self.numbers[owner] for owner in plain]
+        self.created = len(created)
+        self.snapshots = [self.numbers[tensor] for tensor in created if type(tensor) is Snapshot]
+        self.views = {self.numbers[tensor]: self._route(tensor._sources) for tensor in created if tensor._sources}
+        self.lost_writes = [
+            (self._route(write.sources), write.function, write.place) for write in tracer.lost_writes(self.numbers)
+        ]
+        self.other_grads = [
+            (self.numbers[owner], None if grad is None else self.numbers[grad])
+            for owner, grad in grads.items()
+            if owner not in plain
+        ]
+        tracer.graph.outputs = [tracer.value_of(tracer.read(t)) for t in (*written, *plain.values(), *created)]
+
+        with_new_history = [held.tensor for held in everyone if _history_changed(held)]
+        with_new_history += [tensor for tensor in created if tensor._edge]
+        self.edges = [(self.numbers[t], t._edge, _keeps_grad(t)) for t in with_new_history]
+        self.old_edges: list[tuple[int, Edge | None]] = [
+            (number, held.edge) for number, held in enumerate(self.held) if held.edge
+        ]
+        # A leaf that was frozen and thawed again has a new node, which stands for the same leaf.
+        self.old_edges += [
+            (self.numbers[h.tensor], h.tensor._edge) for h in everyone if h.edge and not _history_changed(h)
+        ]
+        ends = [edge for _, edge, _ in self.edges if edge]
+        self.history = History(ends, tracer.start, self._saved_slot, {edge[0] for _, edge in self.old_edges if edge})
+        if self.history.has_hooks:
+            tracer.refuse("its results carry a hook that was registered inside the call")
+        if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in everyone):
+            tracer.refuse("it changes the hooks of an outside tensor")
+
+    def _route(self, sources: Sequence[Source]) -> Route:
+        """The sources of a view, up to one from before the call, whose own may differ from call to call."""
+        route: Route = []
+        for reference, op, _ in sources:
+            number = self.numbers.get(source) if isinstance(source := reference(), Tensor) else None
+            route.append((number, op))
+            if number is not None and number < len(self.held):
+                break
+        return route
+
+    def _saved_slot(self, array: Array) -> int | None:
+        graph = self._tracer.graph
+        if (value := self._tracer.known(array)) is None:
+            return None
+        if value in graph.inputs[: len(self.held)]:
+            return graph.inputs.index(value)
+        if value not in graph.outputs:
+            graph.outputs.append(value)
+        return len(graph.inputs) + graph.outputs.index(value)
+
+    def _result(self, leaf: Any) -> tuple[int | None, Any]:
+        """The number of a tensor, or else a constant."""
+        if isinstance(leaf, Tensor):
+            return self.numbers[leaf], None
+        if not isinstance(leaf, (*PLAIN, np.ndarray)):
+            self._tracer.refuse(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
+        if isinstance(leaf, str) and leaf not in self._known_text:
+            self._tracer.refuse(f"it returns the text {leaf!r}, which may show a tensor's value; format it outside")
+        return None, leaf.copy() if isinstance(leaf, np.ndarray) else settled(leaf)
+
+
+def _history_changed(held: Held) -> bool:
+    old, new = held.edge, held.tensor._edge
+    return old is not new and not (old and new and old[0].op is None and new[0].op is None)
+
+
+def _keeps_grad(tensor: Tensor) -> bool:
+    edge = tensor._edge
+    keeper = edge and edge[0].keepers.get(edge[1])
+    return bool(keeper and keeper() is tensor)

@@ -1,0 +1,98 @@
+"""Float arguments of a jitted function, which stay inputs of the graph for as long as they can."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...autograd.modes import TRACE
+from ...core.op import Array, Operand
+from ...ops.base.operands import LateFloat
+from ...tensors.tensor import Tensor
+
+
+def _traced(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[..., Any]:
+    """Arithmetic among floats, which the graph can do as well as Python."""
+
+    def method(self: "FloatArgument", other: Any) -> Any:
+        if isinstance(other, Operand):
+            return NotImplemented
+        pair = (other, self) if reflected else (self, other)
+        if not (self._is_live() and isinstance(other, int | float)):
+            return function(*map(settled, pair))
+        late = [x for x in pair if type(x) is FloatArgument]
+        value = function(*[x._value if type(x) is FloatArgument else x for x in pair])
+        operand = function(*[x.operand if type(x) is FloatArgument else x for x in pair])
+        return FloatArgument(value, operand, self._pinned, frozenset().union(*[x._origins for x in late]))
+
+    return method
+
+
+def _pinning(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    """Any other use, which makes the compiled code good for this one value."""
+
+    def method(self: "FloatArgument", *others: Any) -> Any:
+        if any(isinstance(other, Operand) for other in others):
+            return NotImplemented
+        return function(*map(settled, (*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+def settled(x: Any) -> Any:
+    """A plain float for a `FloatArgument`; anything else as it is."""
+    if type(x) is not FloatArgument:
+        return x
+    if x._is_live():
+        x._pinned.update(x._origins)
+    return x._value
+
+
+class FloatArgument(LateFloat):
+    """Behaves as a float. It cannot be a subclass, which C code would read without telling us."""
+
+    __slots__ = ("_value", "_pinned", "_origins")
+
+    def __init__(self, value: float, operand: Array, pinned: set[int], origins: frozenset[int]) -> None:
+        self._value, self.operand = value, operand
+        self._pinned, self._origins = pinned, origins  # both hold positions among the arguments
+
+    def _is_live(self) -> bool:
+        trace = TRACE.get()
+        return trace is not None and (tracer := self.operand._born_in) is not None and trace.is_within(tracer)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for `isinstance(x, float)`
+        return float
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(float, name):
+            raise AttributeError(f"'float' object has no attribute {name!r}")
+        return getattr(settled(self), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(settled(self), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, Tensor) for x in inputs):
+            return NotImplemented
+        return getattr(ufunc, method)(*map(settled, inputs), **options)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    __add__, __radd__ = _traced(operator.add), _traced(operator.add, reflected=True)
+    __sub__, __rsub__ = _traced(operator.sub), _traced(operator.sub, reflected=True)
+    __mul__, __rmul__ = _traced(operator.mul), _traced(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _traced(operator.truediv), _traced(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _pinning(pow), _pinning(pow, reflected=True)
+    __mod__, __rmod__ = _pinning(operator.mod), _pinning(operator.mod, reflected=True)
+    __floordiv__, __rfloordiv__ = _pinning(operator.floordiv), _pinning(operator.floordiv, reflected=True)
+    __divmod__, __rdivmod__ = _pinning(divmod), _pinning(divmod, reflected=True)
+    __lt__, __le__, __eq__ = _pinning(operator.lt), _pinning(operator.le), _pinning(operator.eq)
+    __gt__, __ge__, __ne__ = _pinning(operator.gt), _pinning(operator.ge), _pinning(operator.ne)
+    __float__, __int__, __trunc__, __round__ = _pinning(float), _pinning(int), _pinning(int), _pinning(round)
+    __bool__, __hash__, __abs__, __pos__ = _pinning(bool), _pinning(hash), _pinning(abs), _pinning(float)
+    __repr__, __format__ = _pinning(repr), _pinning(format)
+    __reduce_ex__ = _pinning(lambda value, protocol: (float, (value,)))

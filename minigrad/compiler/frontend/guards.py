@@ -1,0 +1,166 @@
+"""A snapshot of Python state, and the code that tells whether it still holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import getitem, is_
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ops.base.broadcasts import collapsed
+from ...tensors.tensor import Tensor
+from .probes import Probes
+from .source import Source
+
+MISSING = object()
+PLAIN = (bool, int, float, complex, str, bytes, range, slice, type(None), np.generic, np.dtype)
+_FEW = 64  # items of a container that are worth a line of code each
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether code that saw `a` would do the same on `b`. By `repr`, 0.0 is not -0.0, and NaN is NaN."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, PLAIN) and repr(a) == repr(b)
+
+
+class Access(NamedTuple):
+    """A way to get at state, given a holder and a key: as a function, and as a test that it is unchanged."""
+
+    read: Callable[[Any, Any], Any]
+    test: str
+
+
+def _contents(holder: Any, _: None) -> tuple[Any, ...]:
+    if isinstance(holder, np.ndarray):
+        return holder.shape, holder.dtype, holder.strides, collapsed(holder).tobytes()
+    return (*holder, *holder.values()) if isinstance(holder, Mapping) else tuple(holder)
+
+
+def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
+    now = _contents(holder, None)
+    return (
+        now == contents
+        if isinstance(holder, np.ndarray)
+        else len(now) == len(contents) and all(map(is_, now, contents))
+    )
+
+
+ITEM = Access(getitem, "{holder}[{key}] is {value}")
+ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, {MISSING}) is {value}")
+ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, {MISSING}) is {value}")
+CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
+CODE = Access(lambda function, _: function.__code__, "{holder}.__code__ is {value}")
+LENGTH = Access(lambda holder, _: len(holder), "len({holder}) == {value}")
+TYPE = Access(lambda tensor, _: (tensor.dtype, tensor.device), "({holder}.dtype, {holder}.device) == {value}")
+CONTENTS = Access(_contents, "{identical}({holder}, {value})")
+
+
+def _read(access: Access, holder: Any, key: Any) -> Any:
+    try:
+        return access.read(holder, key)
+    except (LookupError, AttributeError, ValueError):
+        return MISSING
+
+
+class Guard(NamedTuple):
+    path: str  # such as `model.scale`, for messages
+    access: Access
+    holder: Any
+    key: Any
+    value: Any
+
+
+class Change(NamedTuple):
+    path: str
+    # Whether this looks like making state or setting a flag, which the next call may not do again.
+    may_be_once: bool
+    flip: "Flip | None"
+
+
+class Flip(NamedTuple):
+    """A flag that a call sets, as `model.train()` does. With only two values, it can be compiled."""
+
+    holder: dict[Any, Any]
+    key: Any
+    value: bool
+
+
+class Guards:
+    def __init__(self) -> None:
+        self._guards: dict[Any, Guard] = {}
+
+    def add(self, path: str, access: Access, holder: Any, key: Any = None) -> Any:
+        """Guard a piece of state, and give its value."""
+        if access is ENTRY and type(holder) is dict and key in holder:
+            access = ITEM  # faster, and safe on a plain dict, which makes nothing up
+        identity = access, id(holder), key
+        if identity not in self._guards:
+            self._guards[identity] = Guard(path, access, holder, key, _read(access, holder, key))
+        return self._guards[identity].value
+
+    def add_items(self, path: str, container: Collection[Any]) -> None:
+        self.add(path, LENGTH, container)
+        if len(container) > _FEW or not isinstance(container, list | dict):
+            self.add(path, CONTENTS, container)
+        elif isinstance(container, dict):
+            for key in container:
+                self.add(f"{path}[{describe_key(key)}]", ENTRY, container, key)
+        else:
+            for position in range(len(container)):
+                self.add(f"{path}[{position}]", ITEM, container, position)
+
+    def changes(self) -> Iterator[Change]:
+        for path, access, holder, key, old in self._guards.values():
+            new = _read(access, holder, key)
+            if not (_identical(holder, old) if isinstance(holder, np.ndarray) else same(old, new)):
+                resized = access is LENGTH or (access is CONTENTS and len(old) != len(new))
+                is_flag = type(old) is bool is type(new) and type(holder) is dict
+                may_be_once = resized or old is MISSING or old is None or type(old) is bool
+                yield Change(path, may_be_once, Flip(holder, key, new) if is_flag else None)
+
+    def probe(self, probes: Probes) -> tuple[list[Guard], list[Guard]]:
+        """Add probes, and give the guards that have got one and those that have not."""
+        probed, others = list[Guard](), list[Guard]()
+        for guard in self._guards.values():
+            (probed if _probe(guard, probes) else others).append(guard)
+        return probed, others
+
+    def write_test(self, source: Source, some: Sequence[Guard]) -> None:
+        """Code that sets `change` if there is one. It tests `some` guards by identity, which settles the usual case."""
+        names = {"MISSING": source.name(MISSING), "identical": source.name(_identical)}
+        tests = [
+            access.test.format(holder=source.name(holder), key=source.name(key), value=source.name(value), **names)
+            for _, access, holder, key, value in some
+        ]
+        source.add(f"try: unchanged = {' and '.join(['True', *tests])}")
+        source.add("except (LookupError, ValueError): unchanged = False")
+        source.add(f"change = not unchanged and next({source.name(self.changes)}(), None)")
+
+
+def _probe(guard: Guard, probes: Probes) -> bool:
+    """Only on the built-in containers, whose items are what they seem, and with keys whose hash runs no Python."""
+    _, access, holder, key, value = guard
+    found, is_dict = probes.at(holder), type(holder) in (dict, defaultdict)
+    if access is LENGTH and (is_dict or type(holder) is list):
+        found.has_length(value)
+    elif access is ITEM and type(holder) is list:  # its length has been probed
+        found.call("PyList_GetItem", key).is_(value)
+    elif access in (ITEM, ENTRY) and is_dict and (isinstance(key, Tensor) or type(key) in (str, int)):
+        found.call("PyDict_GetItem", probes.address(key)).equals(0 if value is MISSING else probes.address(value))
+    elif access is CELL:
+        found.slot(CellType, "cell_contents").is_(value)
+    elif access is CODE:
+        found.call("PyFunction_GetCode").is_(value)
+    elif access is TYPE and type(holder._data) is np.ndarray:
+        found.slot(Tensor, "_data").holds(value[0])
+    else:
+        return False
+    return True
+
+
+def describe_key(key: Any) -> str:
+    return repr(key) if isinstance(key, PLAIN) else type(key).__name__

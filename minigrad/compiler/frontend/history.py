@@ -1,0 +1,55 @@
+"""Giving the results of a compiled call the tape that an eager call would have left."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ...autograd.tape import Edge, Node, ancestors
+from ...core.op import Array
+
+
+class Saved(NamedTuple):
+    """In a saved node, the place of an array among those of the call."""
+
+    slot: int
+
+
+def _mapped(function: Callable[[Any], Any], saved: Any) -> Any:
+    """Not a closure that calls itself: that is a cycle, and would keep arrays until the next collection."""
+    return tuple([_mapped(function, part) for part in saved]) if type(saved) in (tuple, list) else function(saved)
+
+
+class History:
+    """The part of a trace's tape that is still alive after it, to be copied with each call's arrays."""
+
+    def __init__(
+        self, ends: Iterable[Edge], since: int, slot_of: Callable[[Array], int | None], outside: set[Node]
+    ) -> None:
+        def blank(saved: Any) -> Any:
+            slot = slot_of(saved)
+            return saved if slot is None else Saved(slot)
+
+        # A node that the trace has freed holds no array and only raises, so every call can share it.
+        roots = [node for node, _ in ends if node.inputs is not None]
+        live = [node for node in ancestors(roots, since) if node.inputs is not None and node not in outside]
+        self.has_hooks = any(node.hooks for node in live)
+        self.nodes = [(node, _mapped(blank, node.inputs), _mapped(blank, node.out)) for node in live]
+
+    def forget_traced_arrays(self) -> None:
+        for node, _, _ in self.nodes:
+            node.inputs = node.out = None
+
+    def edges(self) -> set[Edge]:
+        return {(node, position) for node, _, _ in self.nodes for position in range(node.results)}
+
+    def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> dict[Any, Any]:
+        """Extend `edges`, which maps those of the trace to those of this call."""
+
+        def fill(blank: Any) -> Any:
+            return arrays[blank.slot] if type(blank) is Saved else blank
+
+        for node, inputs, out in self.nodes:
+            parents = tuple([edges.get(edge, edge) for edge in node.parents])
+            copy = Node(node.op, parents, _mapped(fill, inputs), _mapped(fill, out))
+            for position in range(node.results):
+                edges[node, position] = copy, position
+        return edges

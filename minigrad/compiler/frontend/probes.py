@@ -1,0 +1,134 @@
+"""Tests on Python objects that native code makes, several times as fast as Python would.
+
+A probe reads one word, from memory or by a function of Python's C API, and compares some of its bits. Later probes
+may take that word for an address. The first to fail ends the run, so a probe is safe if those before it have settled
+the type of its object. Probes are only a shortcut: where one fails, the same is tested again in Python.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import cache
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import DType
+from ...core.op import Shape
+
+_WORD, _ALL_BITS, _INT_BITS = 8, -1, 0xFFFFFFFF
+_CAN_PROBE = sys.implementation.name == "cpython" and sys.byteorder == "little" and object.__basicsize__ == 2 * _WORD
+# The fields of NumPy's `PyArrayObject`, which are part of its binary interface. All objects have the first two.
+_REFERENCES, _TYPE, _, _NDIM, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(0, 9 * _WORD, _WORD)
+_C_CONTIGUOUS = 1
+_LENGTH = 2 * _WORD
+
+
+class Probe(NamedTuple):
+    source: int  # the probe whose word is added to the address. The first one's is zero.
+    address: int
+    function: int = 0  # called with the address and the key; without one, the word at the address is read
+    key: int = 0
+    mask: int = 0
+    expected: int = 0
+    word: int = 0
+
+
+class Probes:
+    def __init__(self) -> None:
+        self.rows = [Probe(0, 0)]
+        self._kept: list[Any] = []  # or another object could get the address
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def address(self, item: Any) -> int:
+        self._kept.append(item)
+        return id(item)
+
+    def add(self, probe: Probe) -> "Found":
+        self.rows.append(probe)
+        return Found(self, len(self.rows) - 1, 0)
+
+    def at(self, item: Any) -> "Found":
+        return Found(self, 0, self.address(item))
+
+    def compiled(self) -> Callable[[], int]:
+        """A function that gives how many probes have passed; none, if there is no native code."""
+        try:
+            from ..cpu.probing import prober
+        except (ImportError, OSError):
+            return int
+        return prober(self.rows, self._kept) if _CAN_PROBE else int
+
+
+class Found(NamedTuple):
+    """An object, or a number, that the probes will come to."""
+
+    probes: Probes
+    source: int
+    address: int
+
+    def _field(self, offset: int) -> "Found":
+        return self.probes.add(Probe(self.source, self.address + offset))
+
+    def slot(self, kind: type, name: str) -> "Found":
+        return self._field(_offset(kind, name))
+
+    def first_item(self) -> "Found":
+        """Of a tuple."""
+        return self._field(tuple.__basicsize__)
+
+    def call(self, function: str, key: int = 0) -> "Found":
+        """The function must not give a new reference."""
+        return self.probes.add(Probe(self.source, self.address, c_function(function), key))
+
+    def equals(self, number: int, mask: int = _ALL_BITS) -> None:
+        self.probes.rows[self.source] = self.probes.rows[self.source]._replace(mask=mask, expected=number)
+
+    def is_(self, item: Any) -> None:
+        self.equals(self.probes.address(item))
+
+    def is_a(self, kind: type) -> "Found":
+        self._field(_TYPE).is_(kind)
+        return self
+
+    def has_length(self, length: int) -> None:
+        """Of a list or a dict."""
+        self._field(_LENGTH).equals(length)
+
+    def has_owners(self, count: int) -> "Found":
+        self._field(_REFERENCES).equals(count, _INT_BITS)
+        return self
+
+    def holds(self, dtype: DType) -> None:
+        """Is an array of this type."""
+        self.is_a(np.ndarray)._field(_DTYPE).is_(dtype)
+
+    def is_array(self, shape: Shape, dtype: DType, *, owners: int = 0) -> None:
+        """A C-contiguous one. If a number of `owners` is given, nothing but those can see its memory."""
+        self.holds(dtype)
+        self._field(_FLAGS).equals(_C_CONTIGUOUS, _C_CONTIGUOUS)
+        self._field(_NDIM).equals(len(shape), _INT_BITS)
+        sizes = self._field(_SHAPE)
+        for axis, size in enumerate(shape):
+            sizes._field(axis * _WORD).equals(size)
+        if owners:
+            self.has_owners(owners)._field(_BASE).equals(0)
+
+
+@cache
+def c_function(name: str) -> int:
+    """The address of a function of Python's C API."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+@cache
+def _offset(kind: Any, name: str) -> int:
+    """Where instances keep this attribute, found by setting it on one."""
+    if not _CAN_PROBE:
+        return 0
+    sample, marker = CellType() if kind is CellType else object.__new__(kind), object()
+    getattr(kind, name).__set__(sample, marker)
+    return _WORD * list((ctypes.c_size_t * (kind.__basicsize__ // _WORD)).from_address(id(sample))).index(id(marker))

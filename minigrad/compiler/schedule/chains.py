@@ -1,0 +1,204 @@
+"""Taking a few examples at a time through a chain of kernels, so that what passes between them stays in the cache.
+
+A chain is a loop with one turn. Its groups depend on the shapes alone, so the number of threads changes no bit.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...ops.linalg.product import Matmul
+from .bounds import check_bounds
+from .fusion import MOST_ADDRESSES, UNCACHED, Kernel, Loop, Step
+from .plan import FEWEST_GROUPS, Best, Gather, InNumPy, Repeat, Scatter, Work
+from .views import Buffer, Runs, View, common_shape, inner_stride, length, merged, split
+
+_MOST_GROUPS = 1024
+_FEWEST_ELEMENTS = 128  # in a group of the first kernel
+_FEWEST_ROWS = 48  # of a group's product, since each group packs the right operand anew
+_CACHED_BYTES = 1 << 17
+_LOOKAHEAD = 48  # steps in a row that stay outside, after which a chain ends
+
+
+class _Uneven(Exception):
+    """A kernel cannot be divided into that many groups."""
+
+
+def _divided(runs: Runs, groups: int) -> tuple[int, Runs]:
+    """The stride from one group to the next, and the runs of one."""
+    parts = None if length(runs) % groups else split(runs, (groups, length(runs) // groups))
+    if parts is None or len(parts[0]) > 1:
+        raise _Uneven
+    return inner_stride(parts[0]), parts[1]
+
+
+def _part(x: View, groups: int, leading: int = 1) -> View:
+    """One group's part of a view, whose `leading` axes become one."""
+    pace, runs = _divided(merged(x.axes[:leading]), groups)
+    return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (0, pace))
+
+
+def _part_of_work(work: Work, groups: int) -> Work:
+    op, inputs, result, folded = work
+    if isinstance(op, Scatter | Best):  # they write beyond their views
+        raise _Uneven
+    if isinstance(op, Matmul):
+        left, right = inputs
+        if math.prod(left.shape[:-2]) > 1:
+            inputs = _part(left, groups, left.ndim - 2), _part(right, groups, right.ndim - 2)
+        elif left.shape[-2] >= groups * _FEWEST_ROWS:
+            inputs = _part(left, groups, left.ndim - 1), right.with_axes(right.axes[-2:])
+        else:
+            raise _Uneven
+        return Work(op, inputs, _part(result, groups))
+    if folded is not None:
+        pace, folded = _divided(folded, groups)
+        if not pace:
+            raise _Uneven
+    return Work(op, tuple([_part(x, groups) for x in inputs]), _part(result, groups), folded)
+
+
+def _part_of_kernel(kernel: Kernel, groups: int) -> Kernel | None:
+    size = kernel.size // groups
+    if kernel.size % groups or common_shape(kernel.cuts | {size}) is None:
+        return None
+    try:
+        part = kernel.mapped(lambda work: _part_of_work(work, groups))
+    except _Uneven:
+        return None
+    return replace(part, size=size, cuts={cut for cut in kernel.cuts if cut < size} | {size})
+
+
+def _slab(x: View) -> int | None:
+    """If each group keeps to a slab of the buffer, its size."""
+    lowest, highest = x.extent()
+    return x.pace[1] if x.pace and 0 <= lowest <= highest < x.pace[1] else None
+
+
+def _slabs(part: Kernel) -> Iterator[tuple[Buffer, int | None]]:
+    yield from [(x.buffer, _slab(x)) for x in (*part.inputs, *part.results)]
+    yield from [(work.inputs[0].buffer, None) for work in part.body if isinstance(work.op, Gather)]
+
+
+class _Use(NamedTuple):
+    """A step, and its buffers."""
+
+    step: Step
+    touched: set[Buffer]
+    written: set[Buffer]
+
+
+def _use(step: Step) -> _Use:
+    return _Use(step, {x.buffer for x in (*step.inputs, *step.results)}, {x.buffer for x in step.results})
+
+
+class _Steps:
+    """Some steps, and the buffers that they touch."""
+
+    def __init__(self) -> None:
+        self.uses: list[_Use] = []
+        self.touched, self.written = set[Buffer](), set[Buffer]()
+
+    def add(self, use: _Use) -> None:
+        self.uses.append(use)
+        self.touched |= use.touched
+        self.written |= use.written
+
+    def conflicts(self, use: _Use) -> set[Buffer]:
+        """The buffers that forbid the step to change places with these."""
+        return (use.touched & self.written) | (use.written & self.touched)
+
+
+class _Chain(_Steps):
+    """The first of some steps, with all that can follow it group by group."""
+
+    def __init__(self, uses: Iterable[_Use], groups: int, kept: Set[Buffer]) -> None:
+        super().__init__()
+        self.groups, self.parts, self.independents = groups, deque[Kernel](), list[_Use]()
+        self.slabs: dict[Buffer, int | None] = {}
+        self.passed = self.uncached = 0  # bytes between its kernels, and those of them whose slabs are too large
+        later, outside = _Steps(), 0
+        for use in uses:
+            # An output may overwrite some state, so it must not get ahead of a step that reads that.
+            if later.conflicts(use) or use.written & kept:
+                later.add(use)
+            elif self.uses and not self.conflicts(use) and not isinstance(use.step, InNumPy):
+                self.independents.append(use)
+            elif part := self._admit(use):
+                self.parts.append(part)
+                outside = 0
+            else:
+                later.add(use)
+            if not self.uses or (outside := outside + 1) > _LOOKAHEAD:
+                break
+
+    def _admit(self, use: _Use) -> Kernel | None:
+        if not (isinstance(use.step, Kernel) and (part := _part_of_kernel(use.step, self.groups))):
+            return None
+        slabs, shared = self.slabs.copy(), self.conflicts(use)
+        for buffer, slab in _slabs(part):
+            slabs[buffer] = slab if slabs.get(buffer, slab) == slab else None
+        if len(slabs) >= MOST_ADDRESSES or not all(slabs[buffer] for buffer in shared):
+            return None
+        self.passed += sum(x.nbytes for x in shared)
+        self.uncached += sum(x.nbytes for x in shared if x.nbytes > self.groups * _CACHED_BYTES)
+        self.slabs = slabs
+        self.add(use)
+        return part
+
+    def take_in_sources(self) -> list[_Use]:
+        """The steps that it needs, such as for the border of a padded image. Gives those that must run before it."""
+        before = _Steps()
+        for use in reversed(self.independents):
+            if not before.conflicts(use) and self.conflicts(use) and (part := self._admit(use)):
+                self.parts.appendleft(part)
+            elif before.conflicts(use) or self.conflicts(use):
+                before.add(use)
+        return before.uses[::-1]
+
+    def as_loop(self, users: Counter[Buffer]) -> Loop:
+        """A buffer that no other step uses shrinks to one group's slab."""
+        inside = _users(self.uses)
+        own = {x: Buffer(slab, x.dtype) for x in self.written if (slab := self.slabs[x]) and inside[x] == users[x]}
+
+        def moved(x: View) -> View:
+            return View(own[x.buffer], x.axes, x.offset) if x.buffer in own else x
+
+        def with_moves(work: Work) -> Work:
+            return work._replace(inputs=tuple(map(moved, work.inputs)), result=moved(work.result))
+
+        kernels = [part.mapped(with_moves) for part in self.parts]
+        repeat = Repeat(1, self.groups, 1, [work for kernel in kernels for work in kernel.works])
+        check_bounds([repeat])
+        return Loop(repeat, kernels)
+
+
+def _users(uses: Iterable[_Use]) -> Counter[Buffer]:
+    return Counter([buffer for use in uses for buffer in use.touched])
+
+
+def _best_chain(uses: deque[_Use], kept: Set[Buffer]) -> _Chain | None:
+    first, chains = uses[0].step, list[_Chain]()
+    size = first.size if isinstance(first, Kernel) and first.size >= UNCACHED else 0
+    for groups in range(FEWEST_GROUPS, min(size // _FEWEST_ELEMENTS, _MOST_GROUPS) + 1):
+        # Dividing a chain's groups further lets no more steps join, so it pays only if they are too large.
+        if not size % groups and all(groups % chain.groups or chain.uncached for chain in chains):
+            chains.append(_Chain(uses, groups, kept))
+    return max([each for each in chains if each.passed], key=lambda each: each.passed - each.uncached / 2, default=None)
+
+
+def chained(steps: list[Step], kept: Set[Buffer]) -> list[Step]:
+    """The same steps, with chains where they pay. Those that cannot join a chain go ahead of it or behind it."""
+    done, left = list[Step](), deque(map(_use, steps))
+    users = _users(left)
+    while left:
+        if chain := _best_chain(left, kept):
+            before = chain.take_in_sources()
+            done += [*[use.step for use in before], chain.as_loop(users)]
+            taken = set(map(id, [*before, *chain.uses]))
+            left = deque([use for use in left if id(use) not in taken])
+        else:
+            done.append(left.popleft().step)
+    return done

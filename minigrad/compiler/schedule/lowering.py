@@ -1,0 +1,292 @@
+"""From a graph to a plan: each op becomes a view, work for kernels, or a call of NumPy."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import DType, float32, float64, int64
+from ...core.graph import Graph, Node, Value
+from ...core.op import Op, Shape, Spec
+from ...ops.arrays import keys
+from ...ops.arrays.cumulative import Scan
+from ...ops.arrays.index import AddAt, Assign, Index, Slice, needs_float64
+from ...ops.arrays.order import Argsort, Pick, Place
+from ...ops.arrays.reduce import Argmax, Max, Position, Reduction, Sum
+from ...ops.arrays.scatter import MaxAt
+from ...ops.arrays.shape import BroadcastTo, Concatenate, Reshape, Transpose
+from ...ops.arrays.window import Fold, Pad, Unfold, Windowed
+from ...ops.base.operands import Cast, Stack
+from ...ops.elementwise.arithmetic import Add
+from ...ops.elementwise.family import Elementwise
+from ...ops.linalg.product import Matmul
+from ...ops.neural.loop import Loop
+from ...passes import optimize
+from ...tensors.tensor import wrap
+from .bounds import check_bounds
+from .plan import InNumPy, Plan, constant, fresh, order_like
+from .views import Buffer, View, run
+
+_VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
+_MOST_SELECTED = 16  # beyond this, NumPy's sort is faster
+
+
+class Lowering:
+    def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool]) -> None:
+        self.plan, self._has_rule = Plan(), has_rule
+        self._views: dict[Value, View] = {}
+        self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # `None` for the caller
+        # The values in each buffer that kernels write. When none has a user left, the buffer is free.
+        self._tenants: dict[Buffer, list[Value]] = {}
+        self._done: set[int] = set()
+        given = [fresh(x.shape, x.dtype) for x in graph.inputs]
+        self.inputs = [x.buffer for x in given]
+        results = self._lower(graph, given)
+        made = {x.buffer for item in self.plan.items for x in getattr(item, "results", ())} | self._tenants.keys()
+        self.outputs: list[Buffer] = []
+        for x in results:
+            self.outputs.append((x if x.buffer in made and x.is_whole else self._copy_of(x)).buffer)
+            made.discard(x.buffer)
+        check_bounds(self.plan.items)
+
+    def _copy_of(self, x: View) -> View:
+        if _fits_kernels(x):
+            return self.plan.copy(x)
+        source, result = (Value(Graph(), Spec(x.shape, x.dtype)) for _ in range(2))
+        return self._in_numpy(Node(Cast(x.dtype), (source,), (result,)), [x])[0]
+
+    def _lower(self, graph: Graph, given: Sequence[View]) -> list[View]:
+        self._views |= zip(graph.inputs, given)
+        for user, inputs in [*[(node, node.inputs) for node in graph.nodes], (None, graph.outputs)]:
+            for x in inputs:
+                self._users[x].append(user)
+        for node in graph.nodes:
+            self._done.add(id(node))
+            if not self._is_native(node):
+                results = self._in_numpy(node, [self._view(x) for x in node.inputs if not x.is_constant])
+            elif isinstance(node.op, Loop):
+                results = self._loop(node, node.op)
+            else:
+                results = [self._result(node, *map(self._view, node.inputs))]
+                if not isinstance(node.op, _VIEWS):
+                    self._tenants.setdefault(results[0].buffer, [])
+            for value, view in zip(node.outputs, results):
+                self._views[value] = view
+                self._tenants.get(view.buffer, []).append(value)
+        return [self._view(x) for x in graph.outputs]
+
+    def _view(self, x: Value) -> View:
+        if x not in self._views:
+            self._views[x] = constant(np.asarray(x.content))
+        return self._views[x]
+
+    def _in_numpy(self, node: Node, inputs: Sequence[View]) -> list[View]:
+        results = [fresh(x.shape, x.dtype) for x in node.outputs]
+        self.plan.items.append(InNumPy(node, tuple(inputs), tuple(results)))
+        return results
+
+    def _is_native(self, node: Node) -> bool:
+        op, inputs, outputs = node
+        if not all(map(_fits_kernels, (*inputs, *outputs))):
+            return False
+        if isinstance(op, Loop):
+            states, sequences, _ = op.split(inputs)
+            batches = {x.shape[:1] for x in states} | {x.shape[1:2] for x in (*sequences, *outputs)}
+            return len(batches) == 1 and all(map(self._is_native, _step_of(node, op).nodes))
+        if isinstance(op, Assign):  # its values may broadcast to nothing
+            return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
+        if isinstance(op, Argsort):  # each row takes a lane
+            length = inputs[0].shape[op.axis]
+            return op.count <= _MOST_SELECTED and (inputs[0].size >= 8 * length or length <= 4096)
+        if isinstance(op, MaxAt):
+            return keys.ARRAY in op.key
+        if isinstance(op, Matmul | AddAt | Fold):
+            return outputs[0].dtype.kind in ("f" if isinstance(op, Matmul) else "fiu")
+        moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | Position
+        return isinstance(op, moves) or self._has_rule(op, outputs[0].dtype)
+
+    def _result(self, node: Node, x: View, *others: View) -> View:
+        plan, op, shape, dtype = self.plan, node.op, node.outputs[0].shape, node.outputs[0].dtype
+        match op:
+            case Transpose():
+                return x.transpose(op.axes)
+            case BroadcastTo():
+                return x.broadcast(shape)
+            case Reshape():
+                return plan.reshape(x, shape)
+            case Slice():
+                return plan.plain(x).at(op.key)
+            case Unfold():
+                return _windows(op, plan.plain(x))
+            case Elementwise() | Cast():
+                return plan.compute(op, dtype, x, *others)
+            case Matmul():
+                return plan.multiply(x, others[0], turned=self._is_only_turned(node.outputs[0]))
+            case Position():
+                places = plan.best(x, op.axes[0], 1, largest=isinstance(op, Argmax), nan_wins=True)
+                return places if op.keepdims else places.along(op.axes[0], 0)
+            case Reduction():
+                return plan.reduce(op, x)
+            case Scan():
+                return plan.scan(op, x, op.axis, op.reverse)
+            case Argsort():
+                return plan.best(x, op.axis, op.count, largest=op.descending, nan_wins=op.descending)
+            case Pick():
+                return plan.gather(*self._along(plan.plain(x), op.axis, others[0]))
+            case Place():
+                result = plan.mark_rewritten(plan.write(fresh(shape, dtype), _filled(0, dtype)))
+                plan.scatter(*self._along(result, op.axis, others[0]), x)
+                return result
+            case Index():
+                return plan.gather(*self._picked(plan.plain(x), op.key, others))
+            case Concatenate() | Stack():
+                return self._joined(op, (x, *others), shape)
+            case Pad():
+                return self._padded(op, x, shape)
+            case Fold():
+                return self._folded(op, x, shape)
+            case Assign():
+                return self._updated(x, [(op.key, others[0], others[1:])])
+            case MaxAt():
+                return self._updated(x, [(op.key, others[0], others[1:])], Max)
+        assert isinstance(op, AddAt)
+        return self._updated(x, list(op.patches(others)), Sum)
+
+    def _is_only_turned(self, matrix: Value) -> bool:
+        turned = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
+        return all(user and isinstance(user.op, Transpose) and user.op.axes == turned for user in self._users[matrix])
+
+    # Indexing
+
+    def _along(self, x: View, axis: int, indices: View) -> tuple[View, View]:
+        """The start of each row for each of its indices, and the offsets from there."""
+        return x.along(axis, (0, 1, 1)).broadcast(indices.shape), self.plan.offsets(indices, x.axes[axis])
+
+    def _picked(self, x: View, key: keys.Key, arrays: Sequence[View]) -> tuple[View, View]:
+        """What the key would select if all arrays were zero, and the offsets from there."""
+        entries = [entry for entry in keys.spelled_out(key, x.ndim) if entry is not keys.NEW_AXIS]
+        axes = [axis for axis, entry in zip(x.axes, entries) if entry == keys.ARRAY]
+        offsets = reduce(lambda a, b: self.plan.compute(Add(), int64, a, b), map(self.plan.offsets, arrays, axes))
+        rest, at = x.at(tuple([0 if entry == keys.ARRAY else entry for entry in key])), keys.picked_at(key, x.ndim)
+        starts = rest.with_axes([*rest.axes[:at], *[run(size, 0) for size in offsets.shape], *rest.axes[at:]])
+        return starts, offsets.with_axes([*offsets.axes, *[()] * (rest.ndim - at)])
+
+    def _updated(
+        self, x: View, patches: Sequence[tuple[keys.Key, View, Sequence[View]]], fold: type[Reduction] | None = None
+    ) -> View:
+        plan, dtype, adds = self.plan, x.dtype, fold is Sum
+        has_arrays = any(arrays for _, _, arrays in patches)
+        if adds and not has_arrays and x.is_immediate and not x.buffer.content and _cover_once(x.shape, patches):
+            result = fresh(x.shape, dtype)
+            for key, values, _ in patches:
+                plan.write(result.at(key), values)
+            return result
+        terms = sum(values.size for _, values, _ in patches)
+        carried = float64 if adds and has_arrays and needs_float64(x, terms) else dtype
+        read = [part.buffer for _, values, arrays in patches for part in (values, *arrays)]
+        is_free = carried == dtype and self._is_free(x) and x.buffer not in read
+        result = plan.mark_rewritten(x if is_free else plan.write(fresh(x.shape, carried, order_like(x)), x))
+        for key, values, arrays in patches:
+            values = values if carried == dtype else plan.compute(Cast(carried), carried, values)
+            if arrays:
+                plan.scatter(*self._picked(result, key, arrays), values, fold)
+            else:
+                plan.write(result.at(key), values, adds=adds)
+        return result if carried == dtype else plan.compute(Cast(dtype), dtype, result)
+
+    def _is_free(self, x: View) -> bool:
+        """Whether nothing reads it again, so that it can be changed in place. That keeps a loop over rows linear."""
+        users = [user for value in self._tenants.get(x.buffer, ()) for user in self._users[value]]
+        is_unread = x.buffer in self._tenants and all(id(user) in self._done for user in users)
+        if is_unread:
+            self._tenants[x.buffer].clear()
+        return is_unread and x.is_whole and x.is_plain
+
+    # Putting pieces together
+
+    def _joined(self, op: Concatenate | Stack, parts: Sequence[View], shape: Shape) -> View:
+        if isinstance(op, Stack):
+            parts = [x.with_axes([*x.axes[: op.axis], (), *x.axes[op.axis :]]) for x in parts]
+        result = fresh(shape, parts[0].dtype, order_like(*parts))
+        for x, end in zip(parts, accumulate([x.shape[op.axis] for x in parts])):
+            self.plan.write(result.along(op.axis, (end - x.shape[op.axis], end, 1)), x)
+        return result
+
+    def _padded(self, op: Pad, x: View, shape: Shape) -> View:
+        result = inner = fresh(shape, x.dtype, order_like(x))
+        for axis, (before, after) in enumerate(op.widths):
+            end = shape[axis] - after
+            for start, stop in (0, before), (end, shape[axis]):
+                if start < stop:
+                    self.plan.write(inner.along(axis, (start, stop, 1)), _filled(op.fill, x.dtype))
+            inner = inner.along(axis, (before, end, 1))
+        self.plan.write(inner, x)
+        return result
+
+    def _folded(self, op: Fold, x: View, shape: Shape) -> View:
+        plan, x = self.plan, self.plan.plain(x)
+        result = fresh(shape, x.dtype, order_like(x.at((keys.REST, *[0] * op.rank))))
+        windows = _windows(op, result)
+        overlaps = [span > stride for span, stride in zip(op.span, op.stride)]
+        if any(overlaps) or windows.size < result.size:
+            plan.mark_rewritten(plan.write(result, _filled(0, x.dtype)))
+        for taps in np.ndindex(*[size if overlap else 1 for size, overlap in zip(op.size, overlaps)]):
+            key = (keys.REST, *[tap if overlap else keys.WHOLE for tap, overlap in zip(taps, overlaps)])
+            plan.write(windows.at(key), x.at(key), adds=any(overlaps))
+        return result
+
+    # Loops over time
+
+    def _loop(self, node: Node, op: Loop) -> list[View]:
+        """Each result has a place more for the first state, so that every turn reads the place before its own."""
+        plan, times, way = self.plan, node.outputs[0].shape[0], -1 if op.reverse else 1
+        states, sequences, fixed = op.split([self._view(x) for x in node.inputs])
+        stacks = [fresh((times + 1, *x.shape[1:]), x.dtype).along(0, (None, None, way)) for x in node.outputs]
+        for stack, state in zip(stacks, states):
+            plan.write(stack.along(0, 0), state)
+        given = [*stacks[: len(states)], *[plan.plain(x).along(0, (None, None, way)) for x in sequences]]
+        stacks = [stack.along(0, (1, None, 1)) for stack in stacks]
+
+        def turn(group: int) -> None:
+            entries = self._lower(_step_of(node, op, group), [*[x.in_turn(group) for x in given], *fixed])
+            for stack, entry in zip(stacks, entries):
+                plan.write(stack.in_turn(group), entry)
+
+        plan.repeat(times, states[0].shape[0], turn)
+        return [stack.along(0, (None, None, way)) for stack in stacks]
+
+
+def _fits_kernels(x: Any) -> bool:
+    return bool(math.prod(x.shape)) and (x.dtype.kind in "biu" or x.dtype in (float32, float64))
+
+
+def _filled(number: float, dtype: DType) -> View:
+    return constant(np.full((), number, dtype))
+
+
+def _windows(op: Windowed, x: View) -> View:
+    return x.windows(op.size, op.stride, op.dilation, op.positions(x.shape))
+
+
+def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) -> bool:
+    """Whether the patches cover every element just once, as the gradients of the parts of a split do."""
+    if sum(values.size for _, values, _ in patches) != math.prod(shape):
+        return False
+    covered = np.zeros(shape, bool)
+    for key, _, _ in patches:
+        covered[keys.to_numpy(key, ())] = True
+    return bool(covered.all())
+
+
+def _step_of(node: Node, op: Loop, examples: int = 1) -> Graph:
+    graph, (states, sequences, fixed) = Graph(), op.split(node.inputs)
+    shapes = [(examples, *x.shape[1:]) for x in states] + [(examples, *x.shape[2:]) for x in sequences]
+    shapes += [x.shape for x in fixed]
+    graph.inputs = [Value(graph, Spec(shape, x.dtype)) for shape, x in zip(shapes, node.inputs)]
+    graph.outputs = [optimize.value_of(graph, entry) for entry in op.step(*map(wrap, graph.inputs))]
+    optimize.decompose(graph)
+    return graph

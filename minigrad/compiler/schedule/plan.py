@@ -1,0 +1,260 @@
+"""A computation as work on views of buffers, and the choice of how each result lies in memory."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...core.dtypes import DType, float32, float64, int64
+from ...core.graph import Node
+from ...core.op import Op, Shape
+from ...ops.arrays.reduce import Reduction, Sum
+from ...ops.base.axes import with_size
+from ...ops.base.broadcasts import collapsed
+from ...ops.base.operands import Cast
+from ...ops.elementwise.arithmetic import Add, Multiply
+from ...ops.linalg.product import Matmul
+from .views import Buffer, Runs, View, common_shape, cuts, inner_stride, length, merged, run, split
+
+# Terms in each part of a sum that is divided so that threads can share it
+_PART_OF_SUM, _PART_OF_PRODUCT, _MOST_PARTS = 64, 256, 128
+FEWEST_GROUPS = 12  # of examples, to keep several threads equally busy
+_GROUP = 24  # examples, at most, that a thread takes through a loop over time together
+_GAP = 16
+
+
+class Offset(Op):
+    """Where an index leads along an axis. It is a fault if that is outside."""
+
+    size: int
+    stride: int
+
+
+class Gather(Op):
+    """Reads its first operand that much further on as its second says."""
+
+
+class Scatter(Op):
+    """Writes its first operand that much further on in the result as its second says, or folds it in there."""
+
+    fold: type[Reduction] | None
+
+
+class Best(Op):
+    """The places of the `count` largest or smallest elements, the best first, `stride` apart in the result."""
+
+    count: int
+    largest: bool
+    nan_wins: bool
+    stride: int
+
+
+class Work(NamedTuple):
+    """An op over walks of one length; only the operands of a product keep their axes.
+
+    It is elementwise, or a fold: a reduction, scan, selection or scatter. That must meet some elements in order,
+    those along which `folded` has a stride of 0.
+    """
+
+    op: Op
+    inputs: tuple[View, ...]
+    result: View
+    folded: Runs | None = None
+
+
+class InNumPy(NamedTuple):
+    node: Node
+    inputs: tuple[View, ...]
+    results: tuple[View, ...]
+
+
+class Repeat(NamedTuple):
+    """A loop over time. Its body is the work for a `group` of the `batch` examples."""
+
+    times: int
+    batch: int
+    group: int
+    body: list[Work]
+
+
+Item: TypeAlias = Work | InNumPy | Repeat
+
+
+def constant(content: np.ndarray) -> View:
+    """One that is the same everywhere, such as the zeros that a gradient starts from, takes no memory."""
+    shape, content = content.shape, collapsed(content)
+    if content.size > 1 and content.dtype.kind in "biuf" and content.itemsize <= 8:
+        bits = content.view(f"u{content.itemsize}")
+        content = np.array(content.flat[0]) if bits.min() == bits.max() else content
+    return Buffer(content.size, content.dtype, np.array(content, order="C")).view(content.shape).broadcast(shape)
+
+
+def fresh(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
+    return Buffer(math.prod(shape), dtype).view(shape, order)
+
+
+def order_like(*views: View) -> list[int]:
+    """An order of axes that most of the largest of these views lie in, as with NumPy's `order="K"`."""
+    sizes = [view.collapse().size for view in views]
+    orders = [view.order for view, size in zip(views, sizes) if size == max(sizes)]
+    order, everything = max(orders, key=orders.count), range(views[0].ndim)
+    if order == sorted(order):
+        return list(everything)
+    return [*order[:-1], *[axis for axis in everything if axis not in order], order[-1]]
+
+
+def _fits(*all_runs: Runs) -> bool:
+    return common_shape(set().union(*map(cuts, all_runs))) is not None
+
+
+def _parts(wanted: int, examples: int, works: Callable[[int], bool]) -> int:
+    """Into how many equal parts to divide a sum: about as many as wanted, and if it can be, between the examples."""
+    wanted = min(wanted, _MOST_PARTS)
+
+    def flaws(parts: int) -> tuple[bool, float]:
+        return examples >= FEWEST_GROUPS and examples % parts != 0, abs(math.log(parts / wanted))
+
+    return min(filter(works, range(2, 2 * wanted + 1)), key=flaws, default=1) if wanted > 1 else 1
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.rewritten = Counter[Buffer]()  # and how often; in all others, each element is written once
+        self._offsets: dict[tuple[View, int, int, int], View] = {}
+
+    def copy(self, x: View, order: Sequence[int] | None = None) -> View:
+        """By default, in C order."""
+        return self.write(fresh(x.shape, x.dtype, order), x)
+
+    def plain(self, x: View) -> View:
+        return x if x.is_plain else self.copy(x, order_like(x))
+
+    def reshape(self, x: View, shape: Shape) -> View:
+        return x.reshape(shape) or self.copy(x).buffer.view(shape)
+
+    def _add(self, op: Op, inputs: Sequence[View], result: View, order: Sequence[int]) -> View:
+        if not _fits(*[x.walk(order).runs for x in (*inputs, result)]):
+            inputs = [self.plain(x) for x in inputs]
+        target, is_fold = result.walk(order), isinstance(op, Scatter | Best)
+        self.items.append(Work(op, tuple([x.walk(order) for x in inputs]), target, target.runs if is_fold else None))
+        return result
+
+    def compute(self, op: Op, dtype: DType, *inputs: View) -> View:
+        """An elementwise op. What all operands only repeat is computed once."""
+        shape = np.broadcast_shapes(*[x.shape for x in inputs])
+        needed = np.broadcast_shapes(*[x.collapse().shape for x in inputs])
+        operands = [x.collapse().broadcast(needed) for x in inputs]
+        order = order_like(*operands)
+        return self._add(op, operands, fresh(needed, dtype, order), order).broadcast(shape)
+
+    def write(self, target: View, x: View, *, adds: bool = False) -> View:
+        x = x.broadcast(target.shape)
+        # In the order of `x`, the work that computes it can write it too.
+        order = order_like(x if x.order[-1:] == target.order[-1:] else target)
+        return self._add(Add() if adds else Cast(target.dtype), (target, x) if adds else (x,), target, order)
+
+    def mark_rewritten(self, x: View) -> View:
+        self.rewritten[x.buffer] += 1
+        return x
+
+    def offsets(self, indices: View, axis: Runs) -> View:
+        """Kept, so that the backward pass need not check them again: a step that can fail pins the state."""
+        key = indices, self.rewritten[indices.buffer], length(axis), inner_stride(axis)
+        if key not in self._offsets:
+            self._offsets[key] = self.compute(Offset(*key[2:]), int64, indices)
+        return self._offsets[key]
+
+    def gather(self, table: View, offsets: View) -> View:
+        order = range(table.ndim)
+        return self._add(Gather(), (table, offsets.broadcast(table.shape)), fresh(table.shape, table.dtype), order)
+
+    def scatter(self, target: View, offsets: View, values: View, fold: type[Reduction] | None = None) -> None:
+        inputs = values.broadcast(target.shape), offsets.broadcast(target.shape)
+        self._add(Scatter(fold), inputs, target, range(target.ndim))
+
+    def reduce(self, op: Reduction, x: View) -> View:
+        order = order_like(x)
+        result = fresh(op.kept_shape(x), x.dtype, order)  # type: ignore[arg-type]
+        target = result.broadcast(x.shape).walk(order)
+        source = (x if _fits(x.walk(order).runs, target.runs) else self.copy(x, order)).walk(order)
+        (outer, moves), *rest = target.runs or [(1, 1)]
+
+        def in_parts(parts: int) -> Runs:
+            return merged([run(parts, result.size), run(outer // parts, 0), tuple(rest)])
+
+        def can_divide(parts: int) -> bool:
+            return not outer % parts and _fits(source.runs, in_parts(parts))
+
+        wanted = 1 if moves else min(x.size // result.size // _PART_OF_SUM, x.size >> 12)
+        if wanted > 1 and (parts := _parts(wanted, x.shape[order[0]], can_divide)) > 1:
+            partial = Buffer(parts * result.size, float64 if type(op) is Sum and x.dtype == float32 else x.dtype)
+            self.items.append(Work(op, (source,), View(partial, (in_parts(parts),)), in_parts(parts)))
+            source = partial.view((partial.size,))
+            target = target.with_axes([merged([run(parts, 0), run(result.size, 1)])])
+        self.items.append(Work(op, (source,), target, target.runs))
+        return result.with_axes([runs for axis, runs in enumerate(result.axes) if op.keepdims or axis not in op.axes])
+
+    def scan(self, op: Op, x: View, axis: int, reverse: bool) -> View:
+        x, order = self.plain(x), order_like(x)
+        result = fresh(x.shape, x.dtype, order)
+        source, target = (view.along(axis, (None, None, -1 if reverse else 1)).walk(order) for view in (x, result))
+        folded = result.along(axis, (0, 1, 1)).broadcast(x.shape).walk(order).runs
+        self.items.append(Work(op, (source,), target, folded))
+        return result
+
+    def best(self, x: View, axis: int, count: int, *, largest: bool, nan_wins: bool) -> View:
+        order = order_like(x)
+        result = fresh(with_size(x.shape, axis, count), int64, order)
+        op = Best(count, largest, nan_wins, inner_stride(result.axes[axis]))
+        self._add(op, (x,), result.along(axis, (0, 1, 1)).broadcast(x.shape), order)
+        return result
+
+    def multiply(self, left: View, right: View, *, turned: bool = False) -> View:
+        """A matrix product. Only its left operand may have uneven axes; `turned` asks for a result by columns."""
+        rows, columns = left.axes[-2], right.axes[-1]
+        if not (rows and columns) and inner_stride(left.axes[-1]) == 1 == inner_stride(right.axes[-2]):
+            # With a vector, tiles would be mostly padding. Dot products read both operands as they lie.
+            left = left.with_axes([*left.axes[:-1], (), left.axes[-1]])
+            right = right.with_axes([*right.axes[:-2], (), columns, right.axes[-2]])
+            terms = self.compute(Multiply(), left.dtype, left, right)
+            return self.reduce(Sum((terms.ndim - 1,), False), terms)
+        left_is_plain, right_is_plain = (all(len(axis) <= 1 for axis in x.axes[-2:]) for x in (left, right))
+        if left_is_plain and (turned or not right_is_plain):
+            return self._product(right.mT, left.mT).mT
+        return self._product(left, right if right_is_plain else self.copy(right))
+
+    def _product(self, left: View, right: View) -> View:
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        (m, k), n = left.shape[-2:], right.shape[-1]
+        left, right = left.broadcast((*batch, m, k)), right.broadcast((*batch, k, n))
+        # A small result of long sums, as a weight's gradient is, is a sum of several products.
+        wanted = min(k // _PART_OF_PRODUCT, max(32, k // (4 * m))) if math.prod(batch) * m * n <= 32 * k else 1
+        terms = left.axes[-1]
+        parts = _parts(wanted, terms[0][0] if terms else 1, lambda n: not k % n and bool(split(terms, (n, k // n))))
+        if parts > 1:
+            across, depth = split(left.axes[-1], (parts, k // parts)) or ()
+            left = left.with_axes([across, *left.axes[:-1], depth])
+            across, depth = split(right.axes[-2], (parts, k // parts)) or ()
+            right = right.with_axes([across, *right.axes[:-2], depth, right.axes[-1]])
+        result = fresh((*left.shape[:-1], n), left.dtype)
+        self.items.append(Work(Matmul(), (left, right), result.walk(range(result.ndim))))
+        return self.reduce(Sum((0,), False), result) if parts > 1 else result
+
+    def repeat(self, times: int, batch: int, fill: Callable[[int], object]) -> None:
+        """Make a loop of the work that `fill` adds for a group of that many examples."""
+        outer, self.items, offsets = self.items, [], self._offsets.copy()
+        group = math.ceil(batch / max(math.ceil(batch / _GROUP), 2 if batch >= _GROUP // 2 else 1))
+        fill(group)
+        body, self.items, self._offsets = [item for item in self.items if isinstance(item, Work)], outer, offsets
+        made = {work.result.buffer for work in body}
+        for position, work in enumerate(body):
+            right = work.inputs[-1]
+            if isinstance(work.op, Matmul) and right.buffer not in made and not right.pace:
+                # Copied once into rows that a product can read as they are. The gap spreads them over the cache.
+                *others, width = right.shape
+                rows = fresh((*others, width + _GAP), right.dtype).along(len(others), (0, width, 1))
+                body[position] = work._replace(inputs=(work.inputs[0], self.write(rows, right)))
+        self.items.append(Repeat(times, batch, group, body))

@@ -1,0 +1,254 @@
+"""`Op`: the one definition of an operator that the tape, the tracer and the compiler all consume."""
+
+import contextvars
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
+
+import numpy as np
+
+from .devices import DEVICE_ARRAYS, on_device, together
+from .dtypes import DType
+from .errors import no_room
+from .quantized import no_arithmetic
+from .safeguards import owned, protected_call
+from .sizes import sizes_in
+from .stash import Stash, contents
+
+# What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Spec(NamedTuple):
+    """An array without its contents. A size that depends on the data is `None`."""
+
+    shape: tuple[Any, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Operand:
+    """Something that takes over the ops applied to it: a tensor records them, a graph value adds a node."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def dtype(self) -> DType: ...
+
+    @property
+    def _has_history(self) -> bool:
+        """Whether a gradient can flow through it, under `vmap` too."""
+        return False
+
+    def _apply(self, op: "Op", inputs: tuple[Array, ...]) -> Any:
+        raise NotImplementedError
+
+
+class Symbol(Operand):
+    """A value of a graph. A tensor that holds one in place of an array is symbolic."""
+
+    __slots__ = ()
+    name: str
+
+    def _export(self, how: str) -> Array:
+        """Its array, if that is known before the graph runs."""
+        raise NotImplementedError
+
+    def _rename(self, name: str) -> None:
+        raise NotImplementedError
+
+
+@dataclass_transform(eq_default=False)
+class Op:
+    """An operator: settings as annotated fields, `forward` on NumPy arrays, and its `backward`.
+
+    `jit` calls both methods back and `vmap` loops over them, so they may use any library. With
+    `inline = True` in the class, they are compiled and batched instead, and must work on tensors too.
+
+    >>> class Scale(mg.Op):
+    ...     factor: float = 2.0
+    ...
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    ...
+    ...     def backward(self, grad, out, x):
+    ...         return self.factor * grad
+    >>> x = mg.tensor([1.0, 2.0], requires_grad=True)
+    >>> mg.gradients(Scale(factor=3.0)(x).sum(), x)
+    (Tensor([3., 3.]),)
+    """
+
+    inline: ClassVar[bool] = False
+
+    _name: ClassVar[str]
+    _fields: ClassVar[tuple[str, ...]] = ()
+    # What `backward` reads, so that the tape keeps no more. Otherwise it gets `Spec`s, or `None` for `out`.
+    # Integer and boolean inputs are always kept.
+    _reads_inputs: ClassVar[bool] = True
+    _reads_output: ClassVar[bool] = True
+    _differentiable: ClassVar[bool] = True
+    # Whether it is elementwise with a slope that can be inf or NaN, which the tape must keep from unused elements.
+    _singular: ClassVar[bool] = False
+    _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
+    _stash: ClassVar[Stash | None] = None  # set on the instance, by its latest `forward`
+
+    if TYPE_CHECKING:  # any signature may override these
+        forward: ClassVar[Callable[..., Any]]
+        backward: ClassVar[Callable[..., Any]]
+    else:
+
+        def forward(self, *inputs):
+            """The result, an array or a tuple of arrays."""
+            raise NotImplementedError(f"{self._name} defines no forward method")
+
+        def backward(self, grad, out, *inputs):
+            """The gradient of each input, `None` where there is none, given that of the result `out`."""
+            raise NotImplementedError(f"{self._name} defines no backward method, so it has no gradient")
+
+    def __init_subclass__(cls) -> None:
+        # Not `dataclasses`: generating code for every op would double the time of `import minigrad`.
+        own = [
+            name
+            for name, hint in inspect.get_annotations(cls).items()
+            if ClassVar not in (hint, get_origin(hint)) and not (type(hint) is str and "ClassVar" in hint)
+        ]
+        cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
+        cls._name = cls.__name__
+
+    def __init__(self, *values: Any, **settings: Any) -> None:
+        fields = self._fields
+        if len(values) != len(fields) or settings:
+            if len(values) > len(fields) or not settings.keys() <= set(fields[len(values) :]):
+                raise TypeError(f"{self._name} has the settings {fields}, but got {values} and {settings}")
+            if missing := [f for f in fields[len(values) :] if f not in settings and not hasattr(self, f)]:
+                raise TypeError(f"{self._name} needs a value for {', '.join(missing)}")
+        self.__dict__.update(zip(fields, values), **settings)
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
+        return tuple([getattr(self, field, None) for field in self._fields])
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{field}={getattr(self, field, None)!r}" for field in self._fields)
+        return f"{self._name}({settings})"
+
+    def __call__(self, *inputs: Array) -> Any:
+        for x in inputs:
+            if isinstance(x, Operand):
+                return x._apply(self, inputs)
+        if DEVICE_ARRAYS and any(map(on_device, inputs)):
+            return self._run_on_device(*together(inputs))
+        return self._run(*inputs)
+
+    def _run_on_device(self, *inputs: Array) -> Any:
+        return self._run(*inputs)
+
+    def _run(self, *inputs: Array) -> Any:
+        """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
+        before = contents(self)
+        out = protected_call(self, "forward", *inputs)
+        out = tuple([owned(self, part) for part in out]) if isinstance(out, tuple) else owned(self, out)
+        stash = Stash(self._stash, before, contents(self), out, inputs)
+        if stash.written or self._stash:
+            vars(self)["_stash"] = stash
+        return out
+
+
+# NumPy keeps its error state in a context variable. Running in a copy of this context silences
+# warnings about inf and NaN, which native code cannot give, ten times faster than `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def _snake_case(name: str) -> str:
+    return "".join(["_" + b if a.islower() and b.isupper() else b for a, b in zip(" " + name, name)]).lower()
+
+
+class Primitive(Op):
+    """A built-in op. It knows its shapes, and its `backward` runs on arrays and on tensors alike.
+
+    In the tuple that `backward` returns, a gradient may be a function without arguments, called only if
+    that gradient is needed, and those of trailing integer inputs may be left out.
+    """
+
+    _reads_output = False
+    # For `vmap`: `batch(inputs, mapped)` is the result for all examples, along a first axis. The inputs that
+    # are `mapped` have such an axis too. Without this rule, `vmap` loops.
+    batch: ClassVar[Any] = None
+
+    if TYPE_CHECKING:
+        # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
+        infer: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._name = _snake_case(cls.__name__)
+
+    def _run(self, *inputs: Array) -> Any:
+        try:
+            out = QUIET.copy().run(self.forward, *inputs)
+        except (ValueError, IndexError, TypeError, MemoryError):
+            for size in sizes_in(self._settings):  # found out only now, so that the usual path pays nothing
+                if size.scope:
+                    return size.scope.apply(self, inputs)
+            self._explain_failure(inputs)
+            raise
+        return np.asarray(out) if isinstance(out, np.generic) else out
+
+    def _run_on_device(self, *inputs: Array) -> Any:
+        out = self._run(*inputs)
+        if not any(x.dtype.kind == "V" for x in inputs):
+            return out
+        # Where CuPy has no kernel for bfloat16, as for `where`, it answers in float32.
+        specs = self.infer(*inputs)
+        if type(out) is tuple:
+            return tuple([part.astype(spec.dtype, copy=False) for part, spec in zip(out, specs)])
+        return out.astype(specs.dtype, copy=False)
+
+    @property
+    def _may_fail(self) -> bool:
+        """Whether it can raise on some values, so that a compiler must run it even if its result is unused."""
+        return False
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(**{field: getattr(self, field) for field in self._fields} | changes)
+
+    def _explain_failure(self, inputs: tuple[Array, ...]) -> None:
+        # The shape rule has the clearer message, and consulting it only now keeps success cheap.
+        try:
+            result = self.infer(*inputs)
+        except (ValueError, IndexError, TypeError) as error:
+            raise error from None
+        shape, dtype = result[0] if type(result) is tuple else result
+        is_beyond_numpy = all(type(size) is int for size in shape) and math.prod(shape) * dtype.itemsize > sys.maxsize
+        if is_beyond_numpy or (isinstance(sys.exception(), MemoryError) and None not in shape):
+            raise no_room(self._name, shape, dtype, *[x.shape for x in inputs]) from sys.exception()
+        for x in inputs:
+            if x.dtype.names and isinstance(sys.exception(), TypeError):
+                raise no_arithmetic(x.dtype) from None
+
+
+class Fused(Primitive):
+    """An op that exists for eager speed. `decompose` says the same in other ops, for the compiler."""
+
+    _looks_at_values: ClassVar[bool] = False  # whether `forward` does, to choose its way; a GPU would have to wait
+
+    if TYPE_CHECKING:
+        decompose: ClassVar[Callable[..., Any]]
+
+    def _run_on_device(self, *inputs: Array) -> Any:
+        return self.decompose(*inputs) if self._looks_at_values else super()._run_on_device(*inputs)

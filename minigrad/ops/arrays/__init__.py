@@ -1,0 +1,1 @@
+"""Ops that reshape, index, reduce, sort and search arrays."""

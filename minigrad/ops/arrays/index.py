@@ -1,0 +1,382 @@
+"""Reading, writing and adding at an index."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.devices import any_fault, is_array, on_device
+from ...core.op import Array, Primitive, Shape, Spec
+from ..base.axes import along, broadcasts_to, with_size
+from ..base.batching import aligned, all_mapped
+from ..base.broadcasts import LARGE, collapsed, repeats
+from ..base.dynamic import positions
+from ..base.numpy_api import implements
+from ..base.operands import as_type, cast, copy, is_weak, operand, widen
+from ..elementwise.family import Discrete, where
+from . import keys
+from .keys import ARRAY, Key
+from .reduce import SHORT_SUM, sum_to
+from .shape import BroadcastTo, Reshape, axis_or_flat, broadcast_to, moveaxis
+
+_WIDE_ROW = 512
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero but at an index. The tape adds many of them into one buffer."""
+
+    key: Key
+    values: Array
+    arrays: tuple[Array, ...]
+
+    def summed_to(self, shape: Shape) -> "Patch":
+        """Summed over the axes along which `shape` has size 1."""
+        key, arrays = keys.before_broadcast(self.key, self.arrays, shape)
+        return Patch(key, sum_to(widen(self.values), keys.selected_shape(key, shape, arrays)), tuple(arrays))
+
+
+class Erased(NamedTuple):
+    """A gradient that is the op's own, with zeros at an index. The tape writes them in place if it can."""
+
+    key: Key
+    arrays: tuple[Array, ...]
+
+
+class BatchedKey:
+    """A key, applied to each example of a batch. The examples' axis gets an index array of its own."""
+
+    def __init__(self, key: Key, shape: Shape, arrays: Sequence[Array], mapped: Sequence[bool]) -> None:
+        self.key, self.arrays = (keys.WHOLE, *key), list(arrays)
+        # The places of the picked axes: as NumPy has them for the new key, and as the examples have them.
+        self._front = self._home = range(0)
+        if arrays:
+            self.arrays = aligned(arrays, mapped)
+            depth = max(array.ndim - is_mapped for array, is_mapped in zip(arrays, mapped))
+            self.key, self.arrays = (ARRAY, *key), [positions(shape[0]).reshape(-1, *[1] * depth), *self.arrays]
+            at = 1 + keys.picked_at(key, len(shape) - 1)
+            self._front, self._home = range(1, 1 + depth), range(at, at + depth)
+        self._selected = keys.selected_shape(self.key, shape, self.arrays)
+
+    def result(self, selected: Array) -> Array:
+        return moveaxis(selected, self._front, self._home)
+
+    def values(self, values: Array, is_mapped: bool) -> Array:
+        """Values to write, in the layout of the selection."""
+        (values,) = aligned([values], [is_mapped], len(self._selected) - 1)
+        values = values.reshape((1,) * (len(self._selected) - values.ndim) + values.shape)
+        return broadcast_to(moveaxis(values, self._home, self._front), self._selected)
+
+
+class Index(Primitive):
+    key: Key
+    _reads_inputs = False
+
+    @property
+    def _may_fail(self) -> bool:
+        return ARRAY in self.key
+
+    def forward(self, x: Array, *arrays: Array) -> Array:
+        if arrays and on_device(x):
+            keys.check_range(self.key, x.shape, arrays)
+        if arrays and any(part.size > LARGE and 0 in part.strides for part in (x, *arrays)):
+            return self._keeping_broadcast(x, arrays)
+        return x[keys.to_numpy(self.key, arrays)]
+
+    def _keeping_broadcast(self, x: Array, arrays: Sequence[Array]) -> Array:
+        """Reads once what an axis of `x`, or of an index array, only repeats."""
+        shape, key, parts = self.infer(x, *arrays).shape, self.key, [collapsed(array) for array in arrays]
+        if math.prod(shape) and repeats(x):
+            keys.check_range(key, x.shape, parts)
+            key, parts = keys.before_broadcast(key, parts, collapsed(x).shape)
+            x, parts = collapsed(x), [collapsed(part) for part in parts]
+        return np.broadcast_to(x[keys.to_numpy(key, parts if math.prod(shape) else arrays)], shape)
+
+    def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Patch]:
+        return (Patch(self.key, grad, arrays),)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x, *arrays = inputs
+        if not mapped[0]:  # the examples are just one more axis of the index arrays
+            return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.picked_at(self.key, x.ndim), 0)
+        each = BatchedKey(self.key, x.shape, arrays, mapped[1:])
+        return each.result(read(each.key, x, *each.arrays))
+
+    def infer(self, x: Spec, *arrays: Spec) -> Spec:
+        return Spec(keys.selected_shape(self.key, x.shape, arrays), x.dtype)
+
+
+class Slice(Index):
+    """An index without arrays."""
+
+    _is_view = True
+
+
+class Select(Index):
+    """An index with arrays that in PyTorch would still give a view, so that a write to the result must raise."""
+
+    _is_view = True
+
+
+def read(key: Key, x: Array, *arrays: Array) -> Array:
+    kind = Slice if not arrays else Index if any(array.ndim for array in arrays) else Select
+    return kind(key)(x, *arrays)
+
+
+def getitem(x: Array, index: Any) -> Array:
+    """`x[index]`."""
+    key, arrays, shape = keys.parse(keys.as_entries(index), x.shape)
+    return read(key, x if shape == x.shape else Reshape(shape)(x), *arrays)
+
+
+class Update(Primitive):
+    """The family of ops that change part of their first input: in a copy, or with `in_place` in itself."""
+
+    in_place: bool
+    _reads_inputs = False
+
+    def forward(self, x: Array, *inputs: Array) -> Array:
+        out = x if self.in_place else x.copy() if is_array(x) else np.array(x)
+        self.write(out, *inputs)
+        return out
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        raise NotImplementedError
+
+    def infer(self, x: Spec, *inputs: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+
+class UpdateAt(Update):
+    """An update at one index. After `x` come the values, and the arrays of the key."""
+
+    key: Key
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x = all_mapped(inputs, mapped)[0]
+        each = BatchedKey(self.key, x.shape, inputs[2:], mapped[2:])
+        return type(self)(False, each.key)(x, each.values(inputs[1], mapped[1]), *each.arrays)
+
+
+class Assign(UpdateAt):
+    @property
+    def _may_fail(self) -> bool:
+        return ARRAY in self.key
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        values, *arrays = inputs
+        if arrays and on_device(out):  # any write may win there, so all to one place get the last one's value
+            keys.check_range(self.key, out.shape, arrays)
+            if values.ndim:
+                _, last = _turns(self.key, out.shape, arrays)
+                values = np.broadcast_to(values, last.shape).ravel()[last]
+        elif arrays:  # NumPy picks its order of writing by the strides, and the last write must win
+            values, *arrays = [array if array.flags.c_contiguous else array.copy() for array in inputs]
+        out[keys.to_numpy(self.key, arrays)] = values
+
+    def backward(self, grad: Array, out: None, x: Spec, values: Spec, *arrays: Array) -> tuple[Any, ...]:
+        def for_values() -> Array:
+            picked = read(self.key, grad, *arrays)
+            if arrays:
+                return where(LastWrites(self.key, x.shape)(*arrays), picked, 0)
+            return copy(picked)  # a view would keep `grad` from being erased in place
+
+        return Erased(self.key, arrays), for_values
+
+    def infer(self, x: Spec, *inputs: Spec) -> Spec:
+        values, *arrays = inputs
+        _check_fit(values.shape, keys.selected_shape(self.key, x.shape, arrays))
+        return Spec(x.shape, x.dtype)
+
+
+def _takes_whole(key: Key) -> bool:
+    return all(entry in (keys.REST, keys.WHOLE) for entry in key)
+
+
+def _check_fit(shape: Shape, target: Shape) -> None:
+    if not broadcasts_to(shape, target):
+        raise ValueError(f"assign: values of shape {shape} do not broadcast to the selected shape {target}")
+
+
+def _turns(key: Key, shape: Shape, arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """For each element written at an index, its turn, and the last turn that writes to the same place."""
+    selected, index = keys.selected_shape(key, shape, arrays), keys.to_numpy(key, arrays)
+    last = np.zeros_like(arrays[0], np.int64, shape=shape) if on_device(arrays[0]) else np.empty(shape, np.int64)
+    turns = np.arange(math.prod(selected), like=last).reshape(selected)
+    if on_device(last):
+        np.maximum.at(last, index, turns)
+    else:
+        Assign(True, key).write(last, turns, *arrays)
+    return turns, last[index]
+
+
+class LastWrites(Primitive):
+    """For each element written at an index, whether no later one overwrites it."""
+
+    key: Key
+    shape: Shape
+
+    def forward(self, *arrays: Array) -> Array:
+        return np.equal(*_turns(self.key, self.shape, arrays))
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        shape = (all_mapped(inputs, mapped)[0].shape[0], *self.shape)
+        each = BatchedKey(self.key, shape, inputs, mapped)
+        return each.result(LastWrites(each.key, shape)(*each.arrays))
+
+    def infer(self, *arrays: Spec) -> Spec:
+        return Spec(keys.selected_shape(self.key, self.shape, arrays), dtypes.bool_)
+
+
+def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, list[Array], Shape]:
+    """What `x[index] = values` comes to: a key, the values, index arrays and the shape that they apply to.
+
+    Without a key, the values are the whole new content of `x`.
+    """
+    entries = keys.as_entries(index)
+    values = as_type(values, x.dtype) if is_weak(values) else operand(values, x.dtype)
+    mask: Array = entries[0] if len(entries) == 1 else None
+    if keys.is_mask(mask) and not values.ndim and mask.shape == x.shape[: mask.ndim]:
+        # As a choice, this has no size that depends on the data.
+        return None, where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), values, x), [], x.shape
+    key, arrays, shape = keys.parse(entries, x.shape)
+    target = keys.selected_shape(key, shape, arrays)
+    surplus = values.ndim - len(target)
+    if surplus > 0 and math.prod(values.shape[:surplus]) == 1:
+        values = Reshape(values.shape[surplus:])(values)
+    _check_fit(values.shape, target)
+    if _takes_whole(key):
+        fits = values.ndim == len(shape) and values.shape == shape  # in this order, since sizes may be symbolic
+        return None, values if fits else BroadcastTo(shape)(values), [], shape
+    return key, values, arrays, shape
+
+
+def needs_float64(target: Any, terms: int) -> bool:
+    """Whether so many terms may meet in one float32 element, and are worth a pass over the whole `target`."""
+    return bool(target.dtype == dtypes.float32 and terms > max(SHORT_SUM, target.size // 8))
+
+
+class AddAt(Update):
+    """Adds values at several indices; repeats add up. After `x` come, for each key, its values and arrays."""
+
+    keys: tuple[Key, ...]
+
+    def patches(self, inputs: tuple[Array, ...]) -> Iterator[Patch]:
+        start = 0
+        for key in self.keys:
+            stop = start + 1 + key.count(ARRAY)
+            yield Patch(key, inputs[start], inputs[start + 1 : stop])
+            start = stop
+
+    def write(self, out: Array, *inputs: Array) -> None:
+        for key, values, arrays in self.patches(inputs):
+            if not arrays:
+                out[keys.to_numpy(key, arrays)] += values
+            elif _has_wide_rows(key, values, arrays):
+                _add_rows(out, keys.spelled_out(key, out.ndim).index(ARRAY), values, arrays[0])
+            elif needs_float64(out, values.size):
+                total = out.astype(np.float64, order="C")
+                combine_at(np.add, total, key, values.astype(np.float64), arrays)
+                out[...] = total
+            else:
+                combine_at(np.add, out, key, values, arrays)
+
+    def backward(self, grad: Array, out: None, x: Spec, *inputs: Array) -> tuple[Any, ...]:
+        grads = [grad]
+        for key, _, arrays in self.patches(inputs):
+            grads += [read(key, grad, *arrays), *[None] * len(arrays)]
+        return tuple(grads)
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        x = all_mapped(inputs, mapped)[0]
+        new_keys, new_inputs = [], []
+        for patch, flags in zip(self.patches(tuple(inputs[1:])), self.patches(tuple(mapped[1:]))):
+            each = BatchedKey(patch.key, x.shape, patch.arrays, flags.arrays)
+            new_keys.append(each.key)
+            new_inputs += [each.values(patch.values, flags.values), *each.arrays]
+        return AddAt(False, tuple(new_keys))(x, *new_inputs)
+
+
+def _has_wide_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
+    """Whether the key takes along one axis, and so much at each index that a loop beats `np.add.at`."""
+    is_take = len(arrays) == 1 and _takes_whole(tuple([entry for entry in key if entry != ARRAY]))
+    return is_take and type(values) is np.ndarray and values.size > _WIDE_ROW * arrays[0].size
+
+
+def _add_rows(out: Array, axis: int, values: Array, indices: Array) -> None:
+    target = np.moveaxis(out, axis, 0)
+    rows = np.moveaxis(values, range(axis, axis + indices.ndim), range(indices.ndim))
+    turns = defaultdict(list)
+    for turn, index in zip(np.ndindex(indices.shape), (indices % len(target)).ravel().tolist()):
+        turns[index].append(turn)
+    for index, (first, *others) in turns.items():
+        is_long = out.dtype == dtypes.float32 and len(others) >= SHORT_SUM
+        total = rows[first].astype(np.float64 if is_long else out.dtype)
+        for turn in others:
+            total += rows[turn]
+        target[index] += total
+
+
+def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Sequence[Array]) -> None:
+    if _takes_whole(key[len(arrays) :]) and out.flags.c_contiguous and values.size:
+        # NumPy has a fast path for one flat index. The range has been checked already.
+        offsets: Array = np.ravel_multi_index(arrays, out.shape[: len(arrays)], mode="wrap")
+        if (width := math.prod(out.shape[len(arrays) :])) > 1:
+            offsets = offsets.reshape(-1, 1) * width + np.arange(width, like=out)
+        ufunc.at(out.reshape(-1), offsets.ravel(), values.ravel())
+    else:
+        ufunc.at(out, keys.to_numpy(key, arrays), values)
+
+
+class CheckRange(Discrete):
+    """The indices as int64, or an `IndexError` in the name of a function."""
+
+    _may_fail = True
+    function: str
+    start: int
+    stop: int
+
+    def compute(self, indices: Array) -> Array:
+        if any_fault(wrong := (indices < self.start) | (indices >= self.stop)):
+            raise IndexError(f"{self.function}: index {indices[wrong][0]} is out of range for size {self.stop}")
+        return indices.astype(np.int64)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(inputs[0].shape, dtypes.int64)
+
+
+def as_indices(name: str, indices: Any) -> Array:
+    array = operand(indices)
+    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(indices, "dtype")):
+        raise IndexError(f"{name}: indices must be integers, not {array.dtype}")
+    return array if array.size else cast(array, dtypes.int64)
+
+
+@implements(np.take)
+def take(x: Array, indices: Array, axis: int | None = None) -> Array:
+    """The elements at `indices` along `axis`, or of `x` flattened."""
+    x, axis = axis_or_flat("take", operand(x), axis)
+    indices = as_indices("take", indices)
+    taken = getitem(x, along(axis, indices))
+    return taken if indices.ndim else copy(taken)  # as in NumPy, it is never a view
+
+
+def index_along(name: str, shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The index that takes `indices` along `axis`, and each position in turn along the other axes."""
+    if indices.ndim != len(shape):
+        raise ValueError(f"{name}: indices of shape {indices.shape} need as many dimensions as shape {shape}")
+    ones = (1,) * len(shape)
+    return tuple(
+        indices if each == axis else positions(size).reshape(with_size(ones, each, size))
+        for each, size in enumerate(shape)
+    )
+
+
+@implements(np.take_along_axis)
+def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
+    """From each row along `axis`, the elements at that row's `indices`."""
+    name = "take_along_axis"
+    x, axis = axis_or_flat(name, operand(x), axis)
+    return getitem(x, index_along(name, x.shape, as_indices(name, indices), axis))

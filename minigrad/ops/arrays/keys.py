@@ -1,0 +1,184 @@
+"""NumPy's index expressions as plain data, and the shape that they select."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.devices import any_fault
+from ...core.op import Array, Primitive, Shape, Spec
+from ...core.sizes import least, most, sizes_in
+from ..base.axes import as_integer, broadcast_shapes
+from ..base.operands import cast, operand
+
+ARRAY, NEW_AXIS, REST = "array", None, "..."
+
+# An entry is an integer, a slice as (start, stop, step), NEW_AXIS, REST, or ARRAY, which stands for the
+# next of the op's integer inputs. Masks have become integer arrays.
+Key: TypeAlias = tuple[Any, ...]
+WHOLE = (None, None, None)
+
+
+class Nonzero(Primitive):
+    """The coordinates of the true elements of a mask, an axis to a row."""
+
+    def forward(self, mask: Array) -> Array:
+        return np.stack(np.nonzero(mask)).astype(np.int64, copy=False)
+
+    def infer(self, mask: Spec) -> Spec:
+        return Spec((mask.ndim, None), dtypes.int64)
+
+
+def as_entries(index: Any) -> list[Any]:
+    """The parts of an index expression, with lists and the like turned into operands."""
+    return [_as_entry(part) for part in (index if type(index) is tuple else (index,))]
+
+
+def _as_entry(part: Any) -> Any:
+    if type(part) is int or part is None or part is Ellipsis or type(part) is slice:
+        return part
+    if isinstance(part, np.integer):
+        return int(part)
+    try:
+        array = operand(part)
+    except TypeError:
+        raise IndexError(f"{part!r} is no index: use integers, slices, None, ..., arrays or masks") from None
+    if array.dtype == dtypes.bool_:
+        return array
+    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(part, "dtype")):
+        raise IndexError(f"an index must hold integers or booleans, not {array.dtype}")
+    if array.dtype == dtypes.uint64:
+        array = np.minimum(array, np.iinfo(np.int64).max)  # stays out of range instead of wrapping
+    return cast(array, dtypes.int64)
+
+
+def is_mask(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and bool(entry.dtype == dtypes.bool_)
+
+
+def parse(entries: list[Any], shape: Shape) -> tuple[Key, list[Array], Shape]:
+    """The key, its integer arrays, and the shape to apply it to: a 0-d mask indexes an axis of its own."""
+    taken = [e.ndim if is_mask(e) else int(e is not None and e is not Ellipsis) for e in entries]
+    spare = len(shape) - sum(taken)
+    if spare < 0:
+        raise IndexError(f"too many indices: {sum(taken)} for shape {shape}")
+    key: list[Any] = []
+    arrays: list[Array] = []
+    axis = 0
+    for entry, count in zip(entries, taken):
+        if type(entry) is int or entry is None:
+            key.append(entry)
+        elif type(entry) is slice:
+            bounds = entry.start, entry.stop, entry.step
+            key.append(tuple([None if x is None else as_integer("index", "a slice bound", x) for x in bounds]))
+        elif entry is Ellipsis:
+            if REST in key:
+                raise IndexError("an index can have only one ellipsis (...)")
+            key.append(REST)
+            count = spare
+        elif is_mask(entry):
+            if not count:
+                entry, shape, count = entry.reshape(1), (*shape[:axis], 1, *shape[axis:]), 1
+            pairs = zip(entry.shape, shape[axis:])  # as in NumPy, an axis of size 0 matches any
+            if any(size != wanted for size, wanted in pairs if type(size) is not int or size):
+                raise IndexError(f"a mask of shape {entry.shape} does not match shape {shape} at axis {axis}")
+            key += [ARRAY] * count
+            arrays += list(Nonzero()(entry))
+        else:
+            key.append(ARRAY)
+            arrays.append(entry)
+        axis += count
+    return tuple(key), arrays, shape
+
+
+def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
+    """The index that NumPy takes. It always has an ellipsis, so the result is an array, never a scalar."""
+    remaining = iter(arrays)
+    index = [slice(*e) if type(e) is tuple else next(remaining) if e == ARRAY else ... if e == REST else e for e in key]
+    return tuple(index) if REST in key else (*index, ...)
+
+
+def check_range(key: Key, shape: Shape, arrays: Sequence[Array]) -> None:
+    """Refuse an index array that is out of range, as NumPy does. A device would wrap around."""
+    entries = [entry for entry in spelled_out(key, len(shape)) if entry is not NEW_AXIS]
+    for axis, array in zip([axis for axis, entry in enumerate(entries) if entry == ARRAY], arrays):
+        if any_fault(wrong := (array < -shape[axis]) | (array >= shape[axis])):
+            raise IndexError(f"index {array[wrong][0]} is out of range for axis {axis} of shape {shape}")
+
+
+def spelled_out(key: Key, ndim: int) -> Key:
+    """`key` with an entry for every axis, and no ellipsis."""
+    at = key.index(REST) if REST in key else len(key)
+    spare = ndim - sum(entry not in (NEW_AXIS, REST) for entry in key)
+    return (*key[:at], *[WHOLE] * spare, *key[at + 1 :])
+
+
+def before_broadcast(key: Key, arrays: Sequence[Array], shape: Shape) -> tuple[Key, list[Array]]:
+    """An index into a broadcast, as one into its source of this `shape`. What repeats is selected just once."""
+    sizes, given, entries, new_arrays = iter(shape), iter(arrays), list[Any](), []
+    for entry in spelled_out(key, len(shape)):
+        is_repeated = entry is not NEW_AXIS and next(sizes) == 1
+        if entry == ARRAY:
+            array = next(given)
+            new_arrays.append(np.zeros_like(array, shape=(1,) * array.ndim) if is_repeated else array)
+        elif is_repeated:
+            entry = WHOLE if type(entry) is tuple else 0
+        entries.append(entry)
+    if REST in key:  # an ellipsis that stands for no axis still keeps arrays apart
+        entries.insert(key.index(REST), REST)
+    return tuple(entries), new_arrays
+
+
+def picked_at(key: Key, ndim: int) -> int:
+    """Where the axes that arrays pick go in the result: in their place if they are adjacent, else in front.
+
+    Beside an array, an integer counts as one.
+    """
+
+    def places(entries: Key) -> list[int]:
+        return [place for place, entry in enumerate(entries) if entry == ARRAY or type(entry) is int]
+
+    given = places(key)
+    return places(spelled_out(key, ndim))[0] if given and given[-1] - given[0] < len(given) else 0
+
+
+def _slice_length(entry: tuple[Any, ...], size: Any) -> Any:
+    try:
+        return len(range(*slice(*entry).indices(size)))
+    except TypeError:
+        if not list(sizes_in((entry, size))):
+            raise
+    start, stop, step = *entry[:2], 1 if entry[2] is None else entry[2]
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    if step < 0:  # the same slice of the reversed axis
+        start, stop, step = *[None if bound is None else -1 - bound for bound in (start, stop)], -step
+
+    def place(bound: Any) -> Any:
+        if (is_negative := bound < 0) is True or is_negative is False:
+            return most(size + bound, 0) if is_negative else least(bound, size)
+        return least(most(bound + is_negative * size, 0), size)
+
+    length = most((size if stop is None else place(stop)) - (0 if start is None else place(start)), 0)
+    return (length + step - 1) // step
+
+
+def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
+    """The shape of `x[key]`, by NumPy's rules."""
+    sizes: list[int] = []
+    axes = enumerate(shape)
+    for entry in spelled_out(key, len(shape)):
+        axis, size = (None, 1) if entry is NEW_AXIS else next(axes)
+        if entry is NEW_AXIS or type(entry) is tuple:
+            sizes.append(_slice_length(entry or WHOLE, size))
+        elif type(entry) is int and not -size <= entry < size:
+            raise IndexError(f"index {entry} is out of range for axis {axis} of shape {shape}")
+    if not arrays:
+        return tuple(sizes)
+    try:
+        picked = broadcast_shapes("index", *[array.shape for array in arrays])
+    except ValueError as error:
+        raise IndexError(str(error)) from None
+    at = picked_at(key, len(shape))
+    return (*sizes[:at], *picked, *sizes[at:])

@@ -1,0 +1,1 @@
+"""What every op is built on: promotion of operands, checks of axes, and rules for `vmap`."""

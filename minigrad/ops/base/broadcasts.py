@@ -1,0 +1,39 @@
+"""What keeps large arrays cheap: computing once on what a broadcast repeats."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...core.op import Array, Shape
+
+# Below this many elements, computing on a broadcast in full is faster than collapsing it first.
+LARGE = 1 << 14
+# Beyond this many, working memory matters more than a few calls.
+HUGE = 1 << 24
+
+
+def collapsed(x: Array) -> Array:
+    """The elements that a broadcast repeats, as a view with size 1 along the repeated axes."""
+    if 0 not in x.strides:
+        return x
+    return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+
+
+def stretched(part: Array, shape: Shape) -> Array:
+    """The reverse of `collapsed`. What has the shape already stays an ordinary array."""
+    return part if part.shape == shape else np.broadcast_to(part, shape)
+
+
+def repeats(x: Array) -> bool:
+    """Whether this array is a broadcast, and holds fewer elements than it stands for."""
+    return 0 in x.strides and bool(collapsed(x).size < x.size)
+
+
+def is_huge(x: Array) -> bool:
+    """Never so for a dynamic size, which a comparison would fix."""
+    return type(size := x.size) is int and size > HUGE
+
+
+def keeping_broadcast(function: Callable[[Array], Array], x: Array) -> Array:
+    """An elementwise `function` of `x`, computed once for each element that a large broadcast repeats."""
+    return stretched(function(collapsed(x)), x.shape) if x.size > LARGE else function(x)

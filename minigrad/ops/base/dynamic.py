@@ -1,0 +1,85 @@
+"""Ops for graphs with dynamic sizes: they turn a `Size` into a tensor, or a tensor into a size."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.dtypes import DType
+from ...core.op import Array, Primitive, Spec, Symbol
+from ...core.sizes import Size, most, sizes_in
+
+
+class Number(Primitive):
+    """A size as a 0-d tensor."""
+
+    number: float | Size
+    dtype: DType
+
+    def forward(self) -> Array:
+        return np.asarray(self.number, self.dtype)
+
+    def infer(self) -> Spec:
+        return Spec((), self.dtype)
+
+
+class Arange(Primitive):
+    start: int
+    stop: int
+    step: int
+
+    def forward(self) -> Array:
+        return np.arange(self.start, self.stop, self.step, dtype=np.int64)
+
+    def infer(self) -> Spec:
+        return Spec((most(-((self.start - self.stop) // self.step), 0),), dtypes.int64)
+
+
+def made(op: Primitive) -> Array:
+    """The result of an op without inputs: an array, or with a size among its settings, a symbolic tensor."""
+    for size in sizes_in(op._settings):
+        if size.scope:
+            return size.scope.tensor(op)
+    return op()
+
+
+def positions(start: Any, stop: Any = None) -> Array:
+    """`np.arange`, also of sizes."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    return made(Arange(start, stop, 1)) if type(start) is Size or type(stop) is Size else np.arange(start, stop)
+
+
+class Require(Primitive):
+    """What was assumed of the sizes when the graph was made: true, or a `ValueError`."""
+
+    holds: bool | Size
+    message: str
+    _may_fail = True
+
+    def forward(self) -> Array:
+        if not self.holds:
+            raise ValueError(self.message)
+        return np.asarray(True)
+
+    def infer(self) -> Spec:
+        return Spec((), dtypes.bool_)
+
+
+class AsSize(Primitive):
+    """An empty array of shape `(0, max(n, 0), max(-n, 0))`, which makes the integer `n` known as a size."""
+
+    _may_fail = True
+
+    def forward(self, n: Array) -> Array:
+        return np.empty((0, max(int(n), 0), max(-int(n), 0)), bool)
+
+    def infer(self, n: Spec) -> Spec:
+        return Spec((0, None, None), dtypes.bool_)
+
+
+def as_size(x: Any) -> Any:
+    """The `Size` of an integer that is not known until a graph runs, or of a symbolic tensor with one; else `None`."""
+    if isinstance(getattr(x, "_data", None), Symbol) and not x.ndim and dtypes.is_integer(x.dtype):
+        _, above, below = AsSize()(x).shape
+        return above - below
+    return x if type(x) is Size and x.is_integer else None

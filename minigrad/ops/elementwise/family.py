@@ -1,0 +1,149 @@
+"""Ops that work element by element, with broadcasting.
+
+Their functions first bring all operands to one type, so `forward` and `backward` never promote.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.devices import on_device
+from ...core.dtypes import DType
+from ...core.op import Array, Operand, Spec
+from ..base.axes import broadcast_shapes
+from ..base.batching import Broadcasting
+from ..base.broadcasts import LARGE, collapsed, stretched
+from ..base.numpy_api import implements
+from ..base.operands import cast, operand, promote
+
+
+class Elementwise(Broadcasting):
+    """The family. By default, the result has the type of the last operand."""
+
+    compute: ClassVar[Any]  # a ufunc, or a method that acts like one
+    kinds: ClassVar[str] = "buifc"  # of the common type; others are refused
+    _singular = True
+
+    def forward(self, *inputs: Array) -> Array:
+        for x in inputs:
+            if x.size > LARGE and 0 in x.strides:  # a large broadcast stays one
+                shape = self.infer(*inputs).shape
+                return stretched(self.compute(*map(collapsed, inputs)), shape)
+        return self.compute(*inputs)
+
+    def backward_of_broadcast(self, grad: Array, *arguments: Array) -> tuple[Any, ...]:
+        """`backward` on just the elements that its arrays repeat, since NumPy's operators would fill a broadcast."""
+        answer = self.backward(*[collapsed(x) if type(x) is np.ndarray else x for x in (grad, *arguments)])
+
+        def spread(gradient: Any) -> Any:
+            if type(gradient) is FunctionType:
+                return lambda: spread(gradient())
+            return gradient if gradient is None else stretched(gradient, grad.shape)
+
+        return tuple(map(spread, answer if type(answer) is tuple else (answer,)))
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(broadcast_shapes(self._name, *[x.shape for x in inputs]), inputs[-1].dtype)
+
+    def operand_type(self, common: DType) -> DType:
+        if dtypes.kind(common) not in self.kinds:
+            raise TypeError(f"{self._name} is not defined for {common}; convert with .astype() first")
+        return common
+
+    def prepare(self, *values: Any) -> list[Array]:
+        return promote(*values, rule=self.operand_type)
+
+
+class Analytic(Elementwise):
+    """Computes in floating point, whatever it is given."""
+
+    def operand_type(self, common: DType) -> DType:
+        return super().operand_type(dtypes.inexact(common))
+
+
+class Discrete(Elementwise):
+    """Has no gradient."""
+
+    _differentiable = False
+
+
+class Predicate(Discrete):
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(super().infer(*inputs).shape, dtypes.bool_)
+
+
+def unary(op: Elementwise) -> Callable[[Array], Array]:
+    """The function of an op with one operand, which takes the place of its ufunc on tensors."""
+    ready = _ready_types(op)
+
+    def function(x: Array, /) -> Array:
+        if isinstance(x, Operand) and x.dtype in ready:
+            return x._apply(op, (x,))
+        return op(*op.prepare(x))
+
+    return _described(function, op)
+
+
+def binary(op: Elementwise) -> Callable[[Array, Array], Array]:
+    """The function of an op with two operands, which takes the place of its ufunc on tensors."""
+    ready = _ready_types(op)
+
+    def function(a: Array, b: Array, /) -> Array:
+        if isinstance(a, Operand) and (dtype := a.dtype) in ready:
+            if isinstance(b, Operand) and b.dtype is dtype:
+                return a._apply(op, (a, b))
+            if type(b) in (float, int) and -1e38 < b < 1e38:
+                return a._apply(op, (a, dtype.type(b)))
+        return op(*op.prepare(a, b))
+
+    return _described(function, op)
+
+
+def _ready_types(op: Elementwise) -> set[DType]:
+    """The usual float types, if the op takes them as they are: those can skip the rules of promotion."""
+    return {each for each in (dtypes.float32, dtypes.float64) if "f" in op.kinds and op.operand_type(each) == each}
+
+
+def _described(function: Callable[..., Array], op: Elementwise) -> Callable[..., Array]:
+    function.__name__ = function.__qualname__ = op._name
+    function.__doc__ = op.__doc__
+    return implements(op.compute)(function) if isinstance(op.compute, np.ufunc) else function
+
+
+class Where(Elementwise):
+    compute = staticmethod(np.where)
+    _singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: None, condition: Array, a: Spec, b: Spec) -> tuple[Any, ...]:
+        return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
+
+
+def where(condition: Array, a: Array, b: Array, /) -> Array:
+    return Where()(cast(operand(condition), dtypes.bool_), *promote(a, b))
+
+
+class DropUnused(Elementwise):
+    """Zero for the NaN that an infinite slope makes of an `upstream` gradient of zero.
+
+    A plain `where(upstream == 0, ...)` would cut second derivatives wherever a first one happens to vanish.
+    """
+
+    _singular = False
+
+    def compute(self, upstream: Array, gradient: Array) -> Array:
+        can_look = not on_device(gradient)  # there, waiting for an answer costs more than the work
+        if can_look and gradient.size > LARGE and gradient.dtype.char in "fd" and not np.isnan(gradient.max()):
+            return gradient  # in half the time
+        lost = gradient != gradient
+        if can_look and not np.count_nonzero(lost):
+            return gradient  # `upstream` broadcasts to its shape
+        return np.where(lost & (upstream == 0), gradient.dtype.type(0), gradient)
+
+    def backward(self, grad: Array, out: None, upstream: Array, gradient: Array) -> tuple[Any, ...]:
+        return None, where((gradient != gradient) & (upstream == 0), 0, grad)
+
+
+drop_unused = DropUnused()

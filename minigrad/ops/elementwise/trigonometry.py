@@ -1,0 +1,161 @@
+"""Trigonometric and hyperbolic functions and their inverses; `tanh` is with `sigmoid` in `transcendental`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...core.op import Array, Spec
+from ..base.numpy_api import implements
+from ..base.operands import operand
+from .arithmetic import hypot, multiply, sqrt
+from .family import Analytic, binary, unary, where
+from .kinks import Kinked
+from .transcendental import FromOutput
+
+
+class Sin(Analytic):
+    """The sine."""
+
+    compute = np.sin
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad * cos(x)
+
+
+class Cos(Analytic):
+    """The cosine."""
+
+    compute = np.cos
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return -grad * sin(x)
+
+
+class Tan(FromOutput):
+    """The tangent."""
+
+    compute = np.tan
+
+    def backward(self, grad: Array, out: Array, x: Spec) -> Array:
+        return grad * (1 + out * out)
+
+
+class SteepAtOne(Analytic, Kinked):
+    """Has an infinite slope where its domain ends, at 1 or -1."""
+
+    steep = True
+
+    def kinks(self, out: None, *inputs: Array) -> Array:
+        return abs(inputs[0]) == 1
+
+
+class Arcsin(SteepAtOne):
+    """The inverse sine."""
+
+    compute = np.arcsin
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / sqrt((1 - x) * (1 + x))
+
+
+class Arccos(SteepAtOne):
+    """The inverse cosine."""
+
+    compute = np.arccos
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return -grad / sqrt((1 - x) * (1 + x))
+
+
+class Arctan(Analytic):
+    """The inverse tangent."""
+
+    compute = np.arctan
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / (1 + x * x)
+
+
+class Arctan2(Analytic):
+    """The angle of the point with ordinate `a` and abscissa `b`. Its slope at the origin is 0."""
+
+    compute = np.arctan2
+    kinds = "f"
+
+    def backward(self, grad: Array, out: None, y: Array, x: Array) -> tuple[Any, ...]:
+        radius = hypot(y, x)
+        flat = (radius == 0) | (radius == math.inf)
+        y, x, radius = where(flat, 0, y), where(flat, 0, x), where(flat, 1, radius)
+        return lambda: grad * (x / radius / radius), lambda: -grad * (y / radius / radius)
+
+
+class Sinh(Analytic):
+    """The hyperbolic sine."""
+
+    compute = np.sinh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad * cosh(x)
+
+
+class Cosh(Analytic):
+    """The hyperbolic cosine."""
+
+    compute = np.cosh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad * sinh(x)
+
+
+class Arcsinh(Analytic):
+    """The inverse hyperbolic sine."""
+
+    compute = np.arcsinh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / hypot(x, 1)
+
+
+class Arccosh(SteepAtOne):
+    """The inverse hyperbolic cosine."""
+
+    compute = np.arccosh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / (sqrt(x - 1) * sqrt(x + 1))
+
+
+class Arctanh(Analytic):
+    """The inverse hyperbolic tangent."""
+
+    compute = np.arctanh
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        return grad / ((1 - x) * (1 + x))
+
+
+sin = unary(Sin())
+cos = unary(Cos())
+tan = unary(Tan())
+arcsin = unary(Arcsin())
+arccos = unary(Arccos())
+arctan = unary(Arctan())
+arctan2 = binary(Arctan2())
+sinh = unary(Sinh())
+cosh = unary(Cosh())
+arcsinh = unary(Arcsinh())
+arccosh = unary(Arccosh())
+arctanh = unary(Arctanh())
+
+
+@implements(np.radians, np.deg2rad)
+def radians(x: Array, /) -> Array:
+    """Degrees converted to radians."""
+    return multiply(operand(x), math.pi / 180)
+
+
+@implements(np.degrees, np.rad2deg)
+def degrees(x: Array, /) -> Array:
+    """Radians converted to degrees."""
+    return multiply(operand(x), 180 / math.pi)

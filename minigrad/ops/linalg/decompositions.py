@@ -1,0 +1,362 @@
+"""Cholesky, eigenvalue, singular value and QR decompositions, of matrices and of stacks of them."""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.devices import any_fault
+from ...core.dtypes import real_type
+from ...core.op import Array, Operand, Spec
+from ...core.sizes import most
+from ..arrays import reduce
+from ..arrays.arrange import tril, triu
+from ..arrays.shape import at_least, concatenate
+from ..base.numpy_api import implements
+from ..base.operands import cast, detach, operand, or_zeros, widen
+from ..elementwise.arithmetic import multiply, no_slope
+from ..elementwise.checks import Refuse
+from ..elementwise.family import Predicate, where
+from ..elementwise.kinks import Kinked
+from ..elementwise.logic import greater
+from .product import conjugated, matmul
+from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices, solve
+
+T = TypeVar("T")
+
+
+def mirrored(a: Array) -> Array:
+    """The symmetric matrix with the lower triangle of `a`."""
+    return tril(a) + _adjoint(tril(a, -1))
+
+
+def _folded(grad: Array) -> Array:
+    """The adjoint of `mirrored`: each element below the diagonal stands for two."""
+    return tril(grad) + tril(grad.mT, -1)
+
+
+def _largest(x: Array, axes: int) -> Array:
+    """The largest magnitude along that many last axes, which it keeps."""
+    return reduce.finite_max(abs(detach(x)), tuple(range(x.ndim - axes, x.ndim)))
+
+
+def _stands_out(part: Array, whole: Array) -> Array:
+    """Where `part` is more than the rounding of the gradient `whole`, which in float32 may have come from 16 bits."""
+    return abs(detach(part)) > (2.0**-6 if whole.dtype == dtypes.float32 else 2.0**-20) * _largest(whole, 2)
+
+
+def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
+    """The gradient of the first `rank` columns of `basis`, and those. The others just turn to stay orthogonal."""
+    if basis.shape[-1] == rank:
+        return grad, basis
+    kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
+    arbitrary = _stands_out(within - within.mT, grad)
+    Refuse(
+        "svd or qr: the loss depends on the basis of the extra vectors, which is arbitrary, so it has no gradient; "
+        "leave those out with full_matrices=False or mode='reduced'"
+    )(arbitrary, arbitrary)
+    return grad[..., :rank] - matmul(basis[..., rank:], matmul(grad[..., rank:].mT, kept)), kept
+
+
+class _Spectrum:
+    """The values of a decomposition, with their gradient, and the gradient of their vectors as `columns`.
+
+    Where values repeat, the basis is arbitrary. A loss of the vectors alone has a gradient only if it stays the same
+    as they turn, and then they add nothing. A loss of the values too may have terms that would split them along
+    other vectors. No rule receives those, nor can it tell that there are none, unless the loss ignores the pair.
+    """
+
+    def __init__(self, values: Array, for_values: Array | None, columns: Array) -> None:
+        self._eps, self._columns = float(np.finfo(values.dtype).eps), columns
+        self._unit = self._eps * _largest(values, 1)[..., None]
+        self._rounding = 4 * (2 + values.shape[-1] ** 0.5) * self._unit
+        self._slopes = None if for_values is None else abs(detach(for_values))[..., None, :]
+        self._sizes = _largest(columns.mT, 1).mT
+        # With all values equal, a gradient of zero proves nothing, as that of `V @ diag(log(w)) @ V.mT` at 1 shows.
+        self._all_equal = reduce.all(abs(values - values[..., :1])[..., None] <= self._rounding)
+
+    def over_gaps(self, numerator: Array, gaps: Array, *, partial: bool = False) -> Array:
+        """`numerator / gaps` for each pair of different vectors.
+
+        A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may make up for its turn.
+        """
+        width, pairs = abs(detach(gaps)), ~diagonal_mask(gaps)
+        closed = (width <= self._rounding) | ~pairs
+        if self._slopes is None:
+            pairs = pairs & ((self._sizes == 0) | (self._sizes.mT == 0)) if partial else pairs
+            return self._quotient(numerator, gaps, closed, pairs & _stands_out(numerator, self._columns))
+        slopes, sizes = self._slopes + self._slopes.mT, self._sizes + self._sizes.mT
+        # The quotient still holds those terms if the loss changes across the gap by more than rounding.
+        resolved = pairs & (width > self._unit) & (width * (slopes / sizes) > 256 * self._eps)
+        return self._quotient(numerator, gaps, closed & ~resolved, pairs & ((slopes + sizes > 0) | self._all_equal))
+
+    def over_values(self, numerator: Array, row: Array) -> Array:
+        """`numerator / row`, for the gaps from singular values to the zeros that a matrix has if it is not square."""
+        if self._slopes is None:
+            used = _stands_out(numerator, self._columns)
+        else:
+            used = (self._slopes + self._sizes > 0) | self._all_equal
+        return self._quotient(numerator, row, detach(row) <= self._rounding, used)
+
+    def _quotient(self, numerator: Array, gaps: Array, closed: Array, used: Array) -> Array:
+        closed = RefuseAtRepeats()(closed, used)
+        return where(closed, 0, numerator / where(closed, 1, gaps))
+
+
+class RefuseAtRepeats(Predicate):
+    """Gives `closed` back, unless any of it is `used`."""
+
+    _may_fail = True
+
+    def compute(self, closed: Array, used: Array) -> Array:
+        if any_fault(closed & used):
+            raise np.linalg.LinAlgError(
+                "eigh or svd: this derivative passes through the vectors of repeated values (or of a singular value "
+                "of 0), which cannot give it. For V @ diag(f(w)) @ V.mT, use mg.linalg.matrix_function(a, f), whose "
+                "first derivative is right there; otherwise separate the values, with float64 or a little noise"
+            )
+        return np.broadcast_arrays(closed, used)[0].copy()
+
+
+RefuseAtRepeats._name = "warn_at_repeats"  # as graph files have it
+
+
+class Cholesky(MatrixOp):
+    compute = staticmethod(np.linalg.cholesky)
+    _reads_inputs, _reads_output = False, True
+
+    def backward(self, grad: Array, out: Array, a: Spec) -> Array:
+        inner, divide = tril(matmul(out.mT, tril(grad))), SolveTriangular(False)
+        inner = where(diagonal_mask(out), inner / 2, inner)
+        return _folded(divide(out.mT, divide(out.mT, inner).mT))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    """The lower triangular `L` for which `L @ L.mT` is the positive definite `a`; with `upper`, `L.mT`.
+
+    Only that same triangle of `a` is read, so it gets the whole gradient, and the other zero.
+    """
+    a = matrices("cholesky", a)
+    return in_float32(Cholesky(), a.mT).mT if upper else in_float32(Cholesky(), a)
+
+
+class EighResult(NamedTuple, Generic[T]):
+    """What `eigh` gives."""
+
+    eigenvalues: T
+    eigenvectors: T
+
+
+class Eigh(MatrixOp):
+    lower: bool
+    _reads_inputs, _reads_output = False, True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.eigh(a, "L" if self.lower else "U")
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Spec) -> Array:
+        (for_values, for_vectors), (values, vectors) = grads, out
+        left = vectors * or_zeros(for_values, values)[..., None, :]
+        if for_vectors is not None:
+            turn, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
+            left = left + matmul(vectors, _Spectrum(values, for_values, turn).over_gaps((turn - turn.mT) / 2, gaps))
+        grad = _folded(matmul(left, vectors.mT))
+        return grad if self.lower else grad.mT
+
+    def infer(self, a: Spec) -> tuple[Spec, Spec]:
+        return Spec(a.shape[:-1], real_type(a.dtype)), Spec(a.shape, a.dtype)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Array, UPLO: str = "L") -> EighResult[Array]:
+    """The ascending `eigenvalues` of a symmetric matrix, and its `eigenvectors` as columns.
+
+    Only the triangle `UPLO` is read, so it gets the whole gradient, and the other zero.
+
+    Where eigenvalues repeat, the gradient is right for a loss of the values alone, of their whole eigenspace alone,
+    or of other values and vectors. Any other raises; for `V @ diag(f(w)) @ V.mT`, use `matrix_function`.
+    """
+    if UPLO not in ("L", "U", "l", "u"):
+        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
+    return EighResult(*in_float32(Eigh(UPLO in "Ll"), matrices("eigh", a)))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    """The eigenvalues of `eigh`."""
+    return eigh(a, UPLO).eigenvalues
+
+
+class SVDResult(NamedTuple):
+    """What `svd` gives."""
+
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class Svd(MatrixOp):
+    full: bool
+    _reads_inputs, _reads_output = False, True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.svd(a, self.full)
+
+    def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], a: Spec) -> Array:
+        (for_u, for_s, for_vh), (u, s, vh) = map(or_zeros, grads, out), out
+        rank, row, column = s.shape[-1], s[..., None, :], s[..., None]
+        (for_u, u), (for_v, v) = _without_complement(for_u, u, rank), _without_complement(for_vh.mT, vh.mT, rank)
+        if grads[0] is None and grads[2] is None:  # a singular value has a kink at 0, like `abs`
+            return matmul(u * where((s == 0) & (for_s != 0), 0, for_s)[..., None, :], v.mT)
+        within_u, within_v = matmul(u.mT, for_u), matmul(v.mT, for_v)
+        turn_u, turn_v = within_u - within_u.mT, within_v - within_v.mT
+        spectrum = _Spectrum(s, grads[1], concatenate([for_u, for_v], -2))
+        together = spectrum.over_gaps(turn_u + turn_v, row - column, partial=grads[0] is None or grads[2] is None)
+        opposed = spectrum.over_gaps(turn_u - turn_v, row + column)  # a value of 0 repeats the negative of another
+        left = u * for_s[..., None, :] + matmul(u, (together + opposed) / 2)
+        if a.shape[-2] > rank:
+            left = left + spectrum.over_values(for_u - matmul(u, within_u), row)
+        if a.shape[-1] > rank:
+            return matmul(left, v.mT) + matmul(u, spectrum.over_values(for_v - matmul(v, within_v), row).mT)
+        return matmul(left, v.mT)
+
+    def infer(self, a: Spec) -> tuple[Spec, ...]:
+        *stack, rows, columns = a.shape
+        rank = min(rows, columns)
+        u, vh = (rows, rows if self.full else rank), (columns if self.full else rank, columns)
+        return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a.dtype)), Spec((*stack, *vh), a.dtype)
+
+
+class Svdvals(MatrixOp, Kinked):
+    """Leaves the vectors to the backward pass, if there is one."""
+
+    _reads_output = True
+
+    def compute(self, a: Array) -> Array:
+        return np.linalg.svd(a, compute_uv=False)
+
+    def backward(self, grad: Array, out: Array, a: Array) -> Array:
+        parts = Svd(False)(a)
+        if isinstance(grad, Operand) and grad._has_history:  # it may vary with the values, as their rule must know
+            grad = grad + no_slope(parts[1])
+        return Svd(False).backward((None, grad, None), parts, a)
+
+    def aligned(self, result: Array, x: Spec) -> Array:
+        return reduce.sum(result, -1)[..., None, None]
+
+    def infer(self, a: Spec) -> Spec:
+        return Svd(False).infer(a)[1]
+
+
+@implements(np.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    """`U`, the descending singular values `S`, and `Vh`; without `compute_uv`, `S` alone.
+
+    The extra vectors of `full_matrices` are any basis of their space, so only a loss which depends on that space
+    alone has a gradient. Repeated values and zeros are treated as repeats are in `eigh`; `U @ Vh` has the
+    right gradient at repeats.
+    """
+    a = matrices("svd", a, square=bool(hermitian))
+    a = mirrored(a) if hermitian else a
+    return SVDResult(*in_float32(Svd(bool(full_matrices)), a)) if compute_uv else in_float32(Svdvals(), a)
+
+
+@implements(np.linalg.svdvals)
+def svdvals(a: Array, /) -> Array:
+    """The singular values of `svd`."""
+    return svd(a, compute_uv=False)
+
+
+def _for_ranking(a: Array) -> Array:
+    """Integers hold no rounding, so they are judged in float64."""
+    return widen(a) if dtypes.kind(a.dtype) in "fc" else cast(a, dtypes.float64)
+
+
+def _significant(a: Array, values: Array, rtol: Array) -> Array:
+    """Which of the singular `values` of `a` are more than `rtol` times the largest."""
+    rtol = most(*a.shape[-2:]) * float(np.finfo(values.dtype).eps) if rtol is None else rtol
+    return greater(values, multiply(values[..., :1], operand(rtol, values.dtype)[..., None]))
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(a: Array, *, rtol: Array = None) -> Array:
+    """How many singular values are more than `rtol` times the largest; by default, more than rounding."""
+    a = at_least(2, a)
+    return reduce.count_nonzero(_significant(a, svdvals(_for_ranking(detach(a))), rtol), -1)
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Array, rcond: Array = None, *, rtol: Array = None) -> Array:
+    """The pseudo-inverse. Singular values that `matrix_rank` does not count are taken for zero, in the gradient too.
+
+    `rcond` is the older name of `rtol`.
+    """
+    if rcond is not None and rtol is not None:
+        raise ValueError("pinv: rcond is another name for rtol; give one, not both")
+    a = matrices("pinv", a, square=False)
+    wide = _for_ranking(a)
+    u, values, vh = svd(detach(wide), full_matrices=False)
+    kept = _significant(a, values, rtol if rcond is None else rcond)[..., None, :]
+    u, v, inverses = u * kept, _adjoint(vh) * kept, kept / where(kept, values[..., None, :], 1)
+    # The gradient of `svd` fails where values repeat. So that only picks bases in which `a` is the product
+    # `columns @ inv(core) @ rows`, whose outer factors are orthonormal and stay of full rank as `a` moves.
+    move, left, right = wide - detach(wide), _adjoint(u * inverses), v * inverses
+    columns, rows, identity = u + matmul(move, right), _adjoint(v) + matmul(left, move), diagonal_mask(v)
+    core, dropped = identity * inverses + matmul(matmul(left, move), right), identity & ~kept
+    for_columns, for_rows = (solve(matmul(x, _adjoint(x)) + dropped, x) for x in (_adjoint(columns), rows))
+    return cast(matmul(matmul(_adjoint(for_rows), core), for_columns), dtypes.inexact(a.dtype))
+
+
+def _adjoint(a: Array) -> Array:
+    return conjugated(a).mT
+
+
+class QRResult(NamedTuple):
+    """What `qr` gives."""
+
+    Q: Array
+    R: Array
+
+
+class Qr(MatrixOp):
+    complete: bool
+    _reads_output = True
+
+    def compute(self, a: Array) -> Any:
+        return np.linalg.qr(a, "complete" if self.complete else "reduced")
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
+        (for_q, for_r), (q, r), rank = map(or_zeros, grads, out), out, min(a.shape[-2:])
+        (for_q, q), for_r = _without_complement(for_q, q, rank), triu(for_r[..., :rank, :])
+        if a.shape[-1] == rank:
+            return self._for_leading(for_q, for_r, q, r[..., :rank, :])
+        for_rest = for_r[..., rank:]  # these columns of `r` are just `q.mT @ a`
+        leading = self._for_leading(for_q + matmul(a[..., rank:], for_rest.mT), for_r[..., :rank], q, r[..., :rank])
+        return concatenate([leading, matmul(q, for_rest)], -1)
+
+    def _for_leading(self, for_q: Array, for_r: Array, q: Array, r: Array) -> Array:
+        """The gradient of the columns that determine `q`: NaN if they are dependent, unless it is unused."""
+        scaled = for_q + matmul(q, mirrored(matmul(r, for_r.mT) - matmul(for_q.mT, q)))
+        anywhere = reduce.Any((r.ndim - 2, r.ndim - 1), True)
+        singular = anywhere(diagonal_mask(r) & (r == 0))
+        grad = SolveTriangular(False)(where(singular, diagonal_mask(r), r), scaled.mT).mT
+        return where(singular & (anywhere(for_q != 0) | anywhere(for_r != 0)), np.nan, grad)
+
+    def infer(self, a: Spec) -> tuple[Spec, Spec]:
+        *stack, rows, columns = a.shape
+        inner = rows if self.complete else min(rows, columns)
+        return Spec((*stack, rows, inner), a.dtype), Spec((*stack, inner, columns), a.dtype)
+
+
+@implements(np.linalg.qr)
+def qr(a: Array, mode: str = "reduced") -> Any:
+    """`Q` with orthonormal columns and the upper triangular `R`; with `mode="r"`, `R` alone.
+
+    The extra columns of `mode="complete"` are any basis of their space, so only a loss which depends on that space
+    alone has a gradient. There is a gradient only if the leading columns of `a` are independent.
+    """
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    result = QRResult(*in_float32(Qr(mode == "complete"), matrices("qr", a, square=False)))
+    return result.R if mode == "r" else result

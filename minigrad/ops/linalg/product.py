@@ -1,0 +1,201 @@
+"""Matrix products."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.errors import AxisError
+from ...core.op import Array, Fused, Operand, Primitive, Spec
+from ..arrays.arrange import diagonal
+from ..arrays.reduce import SHORT_SUM, Sum, sum
+from ..arrays.shape import at_least, expand_dims, moveaxis
+from ..base.axes import ShapeLike, as_integer, broadcast_shapes, broadcasts_to, one_axis, several_axes
+from ..base.batching import aligned
+from ..base.numpy_api import implements
+from ..base.operands import cast, operand, promote, stack
+from ..elementwise.arithmetic import multiply
+
+
+class Matmul(Primitive):
+    """The product of two matrices, or of two stacks of them that broadcast."""
+
+    def forward(self, a: Array, b: Array) -> Array:
+        return a.dot(b) if a.ndim == 2 == b.ndim else a @ b  # the same bits as in `Affine`, with less set-up
+
+    def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
+        return lambda: grad @ b.mT, lambda: a.mT @ grad
+
+    def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
+        return matmul(*aligned(inputs, mapped))
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        _check_inner_sizes(a, b)
+        return Spec((*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+
+
+def _check_inner_sizes(a: Spec, b: Spec) -> None:
+    if not a.ndim or not b.ndim:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} need a dimension each; use * for scalars")
+    columns, rows = a.shape[-1], b.shape[-min(b.ndim, 2)]
+    if columns != rows:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit: {columns} columns, {rows} rows")
+
+
+def as_rows(x: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@implements(np.matmul)
+def matmul(a: Array, b: Array, /) -> Array:
+    """`a @ b`: the matrix product, over the last two axes of stacks of matrices."""
+    a, b = promote(a, b)
+    _check_inner_sizes(a, b)
+    dtype = a.dtype
+    a, b = cast(a, dtypes.widened(dtype)), cast(b, dtypes.widened(dtype))
+    if a.ndim == 2 == b.ndim:
+        out = Matmul()(a, b)
+    elif b.ndim <= 2:  # one large product instead of a stack of small ones
+        out = Matmul()(as_rows(a), b if b.ndim == 2 else b[:, None]).reshape(a.shape[:-1] + b.shape[1:])
+    else:
+        out = Matmul()(a, b) if a.ndim > 1 else Matmul()(a[None], b)[..., 0, :]
+    return cast(out, dtype)
+
+
+@implements(np.dot)
+def dot(a: Array, b: Array) -> Array:
+    """The sum over the last axis of `a` and the next to last (or only) one of `b`; of scalars, the product."""
+    a, b = promote(a, b)
+    if not a.ndim or not b.ndim:
+        return multiply(a, b)
+    if b.ndim <= 2:
+        return matmul(a, b)
+    _check_inner_sizes(a, b)
+    columns = moveaxis(b, -2, 0)
+    rest = columns.shape[1:]
+    return matmul(a, columns.reshape(columns.shape[0], math.prod(rest))).reshape(a.shape[:-1] + rest)
+
+
+class Affine(Fused):
+    """`x @ weight.T + bias` for a matrix `x`."""
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
+        out = x.dot(weight.T)
+        out += bias
+        return out
+
+    def backward(self, grad: Array, out: None, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
+        return lambda: grad.dot(weight), lambda: grad.T.dot(x), lambda: _column_sums(grad)
+
+    def decompose(self, x: Array, weight: Array, bias: Array) -> Array:
+        return x @ weight.T + bias
+
+    def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
+        return Spec((x.shape[0], weight.shape[0]), x.dtype)
+
+
+_affine = Affine()
+
+
+def _column_sums(x: Array) -> Array:
+    """For a small batch, calling an op would take longer than the sums."""
+    return np.add.reduce(x) if type(x) is np.ndarray and len(x) <= SHORT_SUM else Sum((0,), False)(x)
+
+
+def linear(input: Array, weight: Array, bias: Array = None) -> Array:
+    """`input @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
+    if isinstance(input, Operand) and isinstance(weight, Operand) and isinstance(bias, Operand):
+        fits = len(bias.shape) == 1 and len(input.shape) == 2 and weight.shape == bias.shape + input.shape[1:]
+        if fits and input.dtype is weight.dtype is bias.dtype is dtypes.float32:  # the usual case skips the rest
+            return input._apply(_affine, (input, weight, bias))
+    x, weight = operand(input), operand(weight)
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+        raise ValueError(
+            f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}: "
+            "they must be (..., in_features) and (out_features, in_features)"
+        )
+    if bias is None:
+        return matmul(x, weight.T)
+    bias = operand(bias)
+    is_vector = weight.ndim == 2 and bias.shape == weight.shape[:1]
+    if not (is_vector or broadcasts_to(bias.shape, shape := x.shape[:-1] + weight.shape[:-1])):
+        raise ValueError(f"linear: a bias of shape {bias.shape} does not broadcast to the result's {shape}")
+    if not is_vector or not x.dtype == weight.dtype == bias.dtype == dtypes.widened(x.dtype):
+        return matmul(x, weight.T) + bias
+    if x.ndim == 2:
+        return _affine(x, weight, bias)
+    return _affine(as_rows(x), weight, bias).reshape(*x.shape[:-1], weight.shape[0])
+
+
+@implements(np.outer)
+def outer(a: Array, b: Array) -> Array:
+    """The product of each element of `a` with each of `b`, both flattened."""
+    a, b = promote(a, b)
+    return multiply(a.reshape(a.size, 1), b.reshape(1, b.size))
+
+
+@implements(np.kron)
+def kron(a: Array, b: Array) -> Array:
+    """The Kronecker product: for each element of `a`, a block that is `b` times it."""
+    a, b = promote(a, b)
+    a, b = at_least(b.ndim, a), at_least(a.ndim, b)
+    blocks = multiply(expand_dims(a, range(1, 2 * a.ndim, 2)), expand_dims(b, range(0, 2 * a.ndim, 2)))
+    return blocks.reshape(tuple(map(operator.mul, a.shape, b.shape)))
+
+
+@implements(np.cross, np.linalg.cross)
+def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
+    """The cross product of the vectors along `axis`, which have three elements."""
+    a, b = promote(a, b)
+    u, v = (moveaxis(cast(x, dtypes.widened(x.dtype)), one_axis("cross", axis, x.ndim), -1) for x in (a, b))
+    if u.shape[-1] != 3 or v.shape[-1] != 3:
+        raise ValueError(f"cross: shapes {a.shape} and {b.shape} must both have size 3 along axis {axis}")
+    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return cast(stack(parts, axis), a.dtype)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Array, b: Array, axes: int | Sequence[ShapeLike] = 2) -> Array:
+    """The sum of products over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
+    a, b = promote(a, b)
+    if not isinstance(axes, Iterable):
+        if not 0 <= (count := as_integer("tensordot", "axes", axes)) <= min(a.ndim, b.ndim):
+            raise AxisError(f"tensordot: shapes {a.shape} and {b.shape} do not have {count} axes to sum over")
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ValueError(f"tensordot: axes must be a number, or a pair with the axes of each operand, not {axes}")
+    of_a, of_b = several_axes("tensordot", axes[0], a.ndim), several_axes("tensordot", axes[1], b.ndim)
+    summed = [a.shape[axis] for axis in of_a]
+    if summed != [b.shape[axis] for axis in of_b]:
+        raise ValueError(f"tensordot: axes {of_a} of shape {a.shape} do not match axes {of_b} of shape {b.shape}")
+    a, b = moveaxis(a, of_a, range(-len(summed), 0)), moveaxis(b, of_b, range(len(summed)))
+    rows, columns, depth = a.shape[: a.ndim - len(summed)], b.shape[len(summed) :], math.prod(summed)
+    return matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(rows + columns)
+
+
+@implements(np.inner)
+def inner(a: Array, b: Array, /) -> Array:
+    a, b = promote(a, b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
+
+
+def conjugated(x: Array) -> Array:
+    return np.conj(x) if x.dtype.kind == "c" else x
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
+    """The dot products of the vectors along `axis`, with those of `a` conjugated."""
+    a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in promote(a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
+    return matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0]
+
+
+@implements(np.trace)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The sum of `diagonal(a, offset, axis1, axis2)`. As in NumPy, the matrices lie along the first two axes."""
+    return sum(diagonal(a, offset, axis1, axis2), -1)

@@ -1,0 +1,269 @@
+"""Linear systems, inverses and determinants, of matrices and of stacks of them."""
+
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from ...core import dtypes
+from ...core.devices import linalg_errors, on_device
+from ...core.dtypes import real_type
+from ...core.op import Array, Operand, Spec
+from ..arrays.arrange import tril, triu
+from ..arrays.cumulative import product_of_others
+from ..arrays.reduce import Sum
+from ..base.axes import as_integer, broadcast_shapes
+from ..base.batching import Broadcasting
+from ..base.dynamic import positions
+from ..base.numpy_api import implements
+from ..base.operands import cast, copy, operand, promote, widen
+from ..elementwise.arithmetic import no_slope
+from ..elementwise.family import drop_unused, where
+from .product import conjugated, matmul
+
+# Up to this size, a general solver beats further splitting of a triangular system.
+_SMALL_TRIANGLE = 32
+
+
+class MatrixOp(Broadcasting):
+    """The family of ops on the last two axes. They take float32 or wider, and can fail on some values."""
+
+    _may_fail = True
+    compute: ClassVar[Any]
+
+    def forward(self, *inputs: Array) -> Any:
+        try:
+            with linalg_errors(inputs[0]):
+                out = self.compute(*inputs)
+        except LinAlgError as error:
+            raise LinAlgError(f"{self._name}: {error} (the shape is {inputs[0].shape})") from None
+        return tuple([part[...] for part in out]) if isinstance(out, tuple) else out
+
+    def infer(self, a: Spec) -> Any:
+        return Spec(a.shape, a.dtype)
+
+
+def matrices(name: str, a: Array, *, square: bool = True) -> Array:
+    """`a` as an operand, or the error that NumPy gives for its shape."""
+    a = operand(a)
+    if a.ndim < 2 or (square and a.shape[-2] != a.shape[-1]):
+        raise LinAlgError(f"{name}: shape {a.shape} is not that of a {'square ' * square}matrix, or a stack of them")
+    return a
+
+
+def in_float32(op: MatrixOp, a: Array, *others: Array) -> Any:
+    """`op` on integers and 16-bit floats too. The latter get results of their own type."""
+    out = op(widen(a), *map(widen, others))
+    if not dtypes.is_float(a.dtype):
+        return out
+    return tuple([cast(part, a.dtype) for part in out]) if type(out) is tuple else cast(out, a.dtype)
+
+
+def diagonal_mask(a: Array) -> Array:
+    """True on the diagonal of the square matrices `a`."""
+    places = positions(a.shape[-1]) if isinstance(a, Operand) else np.arange(a.shape[-1], like=a)
+    return places[:, None] == places
+
+
+def _solve(a: Array, b: Array) -> Array:
+    if on_device(a):  # CuPy's does not broadcast
+        stack = broadcast_shapes("solve", a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
+    return np.linalg.solve(a, b)
+
+
+class Solve(MatrixOp):
+    compute = staticmethod(_solve)
+    _reads_output = True
+
+    def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
+        for_b = self(a.mT, grad)
+        return lambda: -matmul(for_b, out.mT), for_b
+
+    def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
+        return _solution(self._name, a, b)
+
+
+def _solution(name: str, a: Spec, b: Spec) -> Spec:
+    return Spec((*broadcast_shapes(name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+
+
+def _solved(op: MatrixOp, a: Array, b: Array) -> Array:
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ValueError(
+            f"{op._name}: shapes {a.shape} and {b.shape} do not fit: the right side must be one vector (n,) "
+            "or matrices (..., n, k); for a stack of vectors, use b[..., None]"
+        )
+    return in_float32(op, a, b) if b.ndim > 1 else in_float32(op, a, b[:, None])[..., 0]
+
+
+@implements(np.linalg.solve)
+def solve(a: Array, b: Array) -> Array:
+    """The `x` for which `a @ x` is `b`. As in NumPy 2, `b` is a vector only if it has exactly one axis.
+
+    >>> mg.linalg.solve([[2, 0], [1, 4]], [2, 9])
+    Tensor([1., 2.])
+    """
+    a, b = promote(a, b)
+    return _solved(Solve(), matrices("solve", a), b)
+
+
+class SolveTriangular(MatrixOp):
+    """Reads one triangle of `a`."""
+
+    lower: bool
+    check_finite: bool = False
+    _reads_output = True
+
+    def compute(self, a: Array, b: Array) -> Array:
+        if self.check_finite and not (np.isfinite(a).all() and np.isfinite(b).all()):
+            raise ValueError("solve_triangular: check_finite=True, and an input holds inf or NaN")
+        if not a.diagonal(0, -2, -1).all():
+            raise LinAlgError("Singular matrix, with a zero on its diagonal")
+        if self.lower:
+            return _substituted(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
+        return _substituted(a, b)
+
+    def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
+        for_b = SolveTriangular(not self.lower)(a.mT, grad)
+        return lambda: (tril if self.lower else triu)(-matmul(for_b, out.mT)), for_b
+
+    def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
+        return _solution(self._name, a, b)
+
+
+def _substituted(upper: Array, b: Array) -> Array:
+    """Back substitution by halves. NumPy has only a general solver, but that swaps no rows of an upper triangle."""
+    if upper.shape[-1] <= _SMALL_TRIANGLE:
+        return _solve(np.triu(upper), b)
+    half = upper.shape[-1] // 2
+    last = _substituted(upper[..., half:, half:], b[..., half:, :])
+    first = _substituted(upper[..., :half, :half], b[..., :half, :] - upper[..., :half, half:] @ last)
+    return np.concatenate([first, last], -2)
+
+
+def solve_triangular(
+    a: Array,
+    b: Array,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = False,
+) -> Array:
+    """`solve` with the upper or the `lower` triangle of `a`, transposed if `trans` is 1 or "T" (2 or "C": conjugated).
+
+    What is not read gets a gradient of zero. Unlike in SciPy, `check_finite` is off by default, so that NaN
+    propagates, and `b` is never overwritten.
+    """
+    a, b = promote(a, b)
+    a = matrices("solve_triangular", a)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    if trans not in (0, "N"):
+        a, lower = (a if trans in (1, "T") else conjugated(a)).mT, not lower
+    if unit_diagonal:
+        a = where(diagonal_mask(a), True, a)
+    return _solved(SolveTriangular(bool(lower), bool(check_finite)), a, b)
+
+
+class Inv(MatrixOp):
+    compute = staticmethod(np.linalg.inv)
+    _reads_inputs, _reads_output = False, True
+
+    def backward(self, grad: Array, out: Array, a: Spec) -> Array:
+        return -matmul(matmul(out.mT, grad), out.mT)
+
+
+@implements(np.linalg.inv)
+def inv(a: Array) -> Array:
+    """The inverse. To multiply by it, `solve` is faster and more accurate."""
+    return in_float32(Inv(), matrices("inv", a))
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Array, n: int) -> Array:
+    """The product of `n` copies of `a`, or of `-n` copies of its inverse."""
+    a, n = matrices("matrix_power", a), as_integer("matrix_power", "n", n)
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n == 0:
+        return where(diagonal_mask(a), True, where(False, a, False))
+    result = copy(a)
+    for bit in f"{n:b}"[1:]:
+        result = matmul(result, result)
+        result = matmul(result, a) if bit == "1" else result
+    return result
+
+
+class Det(MatrixOp):
+    compute = staticmethod(np.linalg.det)
+
+    def backward(self, grad: Array, out: None, a: Array) -> Array:
+        grad = grad[..., None, None]
+        return drop_unused(grad, grad * Cofactors()(a))
+
+    def infer(self, a: Spec) -> Spec:
+        return Spec(a.shape[:-2], a.dtype)
+
+
+class Cofactors(MatrixOp):
+    """The gradient of the determinant: the transposed adjugate, which singular matrices have too."""
+
+    def compute(self, a: Array) -> Array:
+        wide = a.astype(np.float64)
+        determinant = np.linalg.det(wide)[..., None, None]
+        regular = np.abs(determinant) >= np.finfo(np.float64).tiny
+        out = determinant * np.linalg.inv(np.where(regular, wide, diagonal_mask(a))).mT
+        hard = ~(regular & np.isfinite(out)).all((-2, -1)) & np.isfinite(a).all((-2, -1))
+        if hard.any():
+            u, s, vh = np.linalg.svd(wide[hard])
+            others = product_of_others(s)
+            out[hard] = (u * others[:, None] * np.sign(np.linalg.det(u @ vh))[:, None, None]) @ vh
+        return out.astype(a.dtype)
+
+    def backward(self, grad: Array, out: None, a: Array) -> Array:
+        # A minor is linear in each of its rows, so replace them in turn. Nothing is divided: any rank will do.
+        row = diagonal_mask(a)[:, :, None]
+        replaced = self(where(row, grad[..., None, :, :], a[..., None, :, :]))
+        return Sum((a.ndim - 2,), False)(where(row, 0, replaced))
+
+
+@implements(np.linalg.det)
+def det(a: Array) -> Array:
+    """The determinant. Its derivatives of every order are right at singular matrices too.
+
+    The second derivative costs `n` times as much as the first; that of `slogdet` does not.
+    """
+    return in_float32(Det(), matrices("det", a))
+
+
+T = TypeVar("T")
+
+
+class SlogdetResult(NamedTuple, Generic[T]):
+    """What `slogdet` gives."""
+
+    sign: T
+    logabsdet: T
+
+
+class Slogdet(MatrixOp):
+    compute = staticmethod(np.linalg.slogdet)
+    _reads_output = True
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
+        if grads[1] is None:
+            return no_slope(a)
+        grad, singular = grads[1][..., None, None], (out[0] == 0)[..., None, None]
+        slope = where(singular, np.nan, Inv()(where(singular, diagonal_mask(a), a)).mT)
+        return drop_unused(grad, grad * slope)
+
+    def infer(self, a: Spec) -> tuple[Spec, Spec]:
+        return Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_type(a.dtype))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Array) -> SlogdetResult[Array]:
+    """The `sign` of the determinant and `logabsdet`. Of a singular matrix: 0 and `-inf`, with a gradient of NaN."""
+    return SlogdetResult(*in_float32(Slogdet(), matrices("slogdet", a)))

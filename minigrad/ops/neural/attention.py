@@ -1,0 +1,56 @@
+"""The usual case of attention as one op, which saves most passes over the scores."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.op import Array, Fused, Spec
+from ..base.operands import or_zeros
+from ..elementwise.family import where
+from .row_sums import Pooled
+from .softmax import softmax
+
+
+class Attention(Fused):
+    """The result and the weights, for stacks of one shape. Each boolean mask is true where a query may look."""
+
+    _reads_output = True
+
+    def forward(self, query: Array, key: Array, value: Array, *masks: Array) -> tuple[Array, Array]:
+        if type(query) is np.ndarray:
+            weights = query @ key.mT
+            np.exp(weights, weights)
+            for mask in masks:
+                weights *= mask.astype(weights.dtype)
+            total = _row_sums(weights)
+            if np.all((total > 1e-15) & (total < np.inf)):  # else the scores need a shift, or a mask met inf or NaN
+                weights /= total
+                return weights @ value, weights
+        return self.decompose(query, key, value, *masks)
+
+    def decompose(self, query: Array, key: Array, value: Array, *masks: Array) -> tuple[Array, Array]:
+        scores = query @ key.mT
+        for mask in masks:
+            scores = where(mask, scores, -np.inf)
+        weights = softmax(scores)
+        return weights @ value, weights
+
+    def backward(
+        self, grads: tuple[Any, Any], out: tuple[Array, Array], query: Array, key: Array, value: Array, *masks: Array
+    ) -> tuple[Any, ...]:
+        (grad, for_weights), (result, weights) = grads, out
+        grad = or_zeros(grad, result)
+        for_scores = grad @ value.mT
+        for_scores -= _row_sums(grad, result)  # its mean under the weights, from far fewer terms
+        if for_weights is not None:
+            for_scores += for_weights - _row_sums(for_weights, weights)
+        for_scores *= weights
+        return lambda: for_scores @ key, lambda: for_scores.mT @ query, lambda: weights.mT @ grad
+
+    def infer(self, query: Spec, key: Spec, value: Spec, *masks: Spec) -> tuple[Spec, Spec]:
+        rows = query.shape[:-1]
+        return Spec((*rows, value.shape[-1]), query.dtype), Spec((*rows, key.shape[-2]), query.dtype)
+
+
+def _row_sums(*factors: Array) -> Array:
+    return Pooled((factors[0].ndim - 1,))(*factors)

@@ -1,0 +1,143 @@
+"""The sum and the maximum of each window.
+
+NumPy is slow at reducing short axes, so these go through a small window element by element, for all windows at once.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.op import Array, Fused, Shape, Spec
+from ..arrays.reduce import SHORT_SUM, Max, Min, Reduction, Sum
+from ..arrays.shape import broadcast_to, expand_dims
+from ..arrays.window import Fold, Unfold, Widths, Windowed, cropped, extended, padded
+from ..base.dynamic import positions
+from ..elementwise.family import where
+from ..elementwise.logic import equal, isnan
+
+
+class Pooling(Windowed, Fused):
+    """The family. The padding takes no part in any result."""
+
+    padding: Widths
+
+    @property
+    def is_small(self) -> bool:
+        return math.prod(self.size) <= SHORT_SUM
+
+    def infer(self, x: Spec) -> Spec:
+        counts = self.positions(extended(x.shape[-self.rank :], self.padding))
+        return Spec((*x.shape[: -self.rank], *counts), x.dtype)
+
+    def unfold(self, x: Array, fill: float) -> Array:
+        return Unfold(self.size, self.stride, self.dilation)(padded(x, self.padding, fill))
+
+    def fold(self, windows: Array, shape: Shape) -> Array:
+        spatial = extended(shape[-self.rank :], self.padding)
+        return cropped(Fold(self.size, self.stride, self.dilation, spatial)(windows), self.padding)
+
+    def reduce(self, kind: type[Reduction], windows: Array) -> Array:
+        return kind(tuple(range(windows.ndim - self.rank, windows.ndim)), False)(windows)
+
+    def per_window(self, result: Array) -> Array:
+        """A result or its gradient, in a shape that broadcasts against the windows."""
+        return expand_dims(result, range(-self.rank, 0))
+
+    def combine(self, ufunc: np.ufunc, x: Array, fill: float) -> Array:
+        first, *others = self.taps(padded(x, self.padding, fill))
+        out = ufunc(first, others.pop()) if others else first.copy()
+        for tap in others:
+            ufunc(out, tap, out=out)
+        return out
+
+    def offsets(self, x: Spec) -> tuple[Array, int]:
+        """The offset of each element of each window in the last axes of `x`, and the one that padding has."""
+        spatial = x.shape[-self.rank :]
+        beyond = math.prod(spatial)
+        offsets = positions(beyond).astype(np.int32 if type(beyond) is int and beyond < 2**31 else np.int64)
+        return self.unfold(offsets.reshape(spatial), beyond), beyond
+
+    def winners(self, x: Array, maxima: Array) -> Array:
+        """The offset of each window's first maximum, or of its last NaN."""
+        (offsets, beyond), windows = self.offsets(x), self.unfold(x, _lowest(x))
+        ranks = where(isnan(windows), ~offsets, where(equal(windows, self.per_window(maxima)), offsets, beyond))
+        least = self.reduce(Min, ranks)
+        return where(least < 0, ~least, least)
+
+
+def _lowest(x: Array) -> float:
+    return int(np.iinfo(x.dtype).min) if dtypes.is_integer(x.dtype) else -math.inf
+
+
+class SumPool(Pooling):
+    """Of 32-bit floats or wider."""
+
+    _reads_inputs = False
+
+    def forward(self, x: Array) -> Array:
+        return self.combine(np.add, x, 0) if self.is_small else self.decompose(x)
+
+    def decompose(self, x: Array) -> Array:
+        return self.reduce(Sum, self.unfold(x, 0))
+
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
+        return self.fold(broadcast_to(self.per_window(grad), grad.shape + self.size), x.shape)
+
+
+class MaxPool(Pooling):
+    """Unlike in `Max`, one element of a tie gets all the gradient."""
+
+    _reads_output = True
+
+    def forward(self, x: Array) -> Array:
+        return self.combine(np.maximum, x, _lowest(x)) if self.is_small else self.decompose(x)
+
+    def decompose(self, x: Array) -> Array:
+        return self.reduce(Max, self.unfold(x, _lowest(x)))
+
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        return MaxPoolGradient(self.size, self.stride, self.dilation, self.padding)(grad, x, out)
+
+    def indices(self, x: Array, maxima: Array) -> Array:
+        """Where each of the maxima lies, as an offset in the last axes of `x`."""
+        return self.winners(x, maxima).astype(dtypes.int64)
+
+
+class MaxPoolGradient(Pooling):
+    """Puts each element of `grad` where the maximum of its window lies in `x`."""
+
+    def forward(self, grad: Array, x: Array, maxima: Array) -> Array:
+        if not (self.is_small and x.itemsize <= 8 and (maxima > -math.inf).all()):  # NaN, or a tie with the padding
+            return self.decompose(grad, x, maxima)
+        x = padded(x, self.padding, -math.inf)
+        overlaps = any(span > stride for span, stride in zip(self.span, self.stride))
+        out = np.zeros_like(x, dtypes.widened(x.dtype))
+        # Masking the bits is faster than `where`, and unlike a product of floats it makes no NaN of an infinity.
+        aligned = np.empty_like(maxima, out.dtype)
+        aligned[...] = grad
+        bits, unclaimed = aligned.view(f"i{out.itemsize}"), np.ones_like(maxima, bool)
+        for source, target in zip(self.taps(x), self.taps(out)):
+            chosen = source == maxima
+            chosen &= unclaimed
+            unclaimed ^= chosen
+            if overlaps:
+                target += (bits * chosen).view(out.dtype)
+            else:
+                target[...] = (bits * chosen).view(out.dtype)
+        return cropped(out, self.padding).astype(x.dtype, copy=False)
+
+    def decompose(self, grad: Array, x: Array, maxima: Array) -> Array:
+        return self.fold(where(self.chosen(x, maxima), self.per_window(grad), 0), x.shape)
+
+    def backward(self, outer: Array, out: None, grad: Array, x: Array, maxima: Array) -> tuple[Any, ...]:
+        return self.reduce(Sum, where(self.chosen(x, maxima), self.unfold(outer, 0), 0)), None, None
+
+    def infer(self, grad: Spec, x: Spec, maxima: Spec) -> Spec:  # type: ignore[override]
+        return Spec(x.shape, x.dtype)
+
+    def chosen(self, x: Array, maxima: Array) -> Array:
+        # Going by way of the windows keeps the result in the memory order of `x`.
+        candidates = where(self.unfold(x, _lowest(x)) < self.per_window(maxima), -1, self.offsets(x)[0])
+        return equal(candidates, self.per_window(self.winners(x, maxima)))

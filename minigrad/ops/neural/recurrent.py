@@ -1,0 +1,223 @@
+"""The loops of recurrent layers, each with a second loop that carries its gradient back through time.
+
+A cell takes `x`, the input's share of its gates, which one product gives for all steps. After its states it hands
+out the gates, for `backward` alone; those get gradients of their own only in higher derivatives.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.op import Array, Spec
+from ..arrays.reduce import Sum
+from ..arrays.shape import Concatenate
+from ..base.operands import or_zeros
+from ..elementwise.arithmetic import Relu
+from ..elementwise.family import where
+from ..elementwise.transcendental import Sigmoid, Tanh
+from ..linalg.product import Matmul, as_rows
+from .loop import Loop
+
+# The ops rather than their functions: a step is short, and has no types to promote.
+_matmul, _relu, _sigmoid, _tanh = Matmul(), Relu(), Sigmoid(), Tanh()
+
+
+def _blocks(x: Array, count: int) -> list[Array]:
+    size = x.shape[1] // count
+    return [x[:, block * size : (block + 1) * size] for block in range(count)]
+
+
+def _joined(*blocks: Array) -> Array:
+    return Concatenate(blocks[0].ndim - 1)(*blocks)
+
+
+def _through_sigmoid(grad: Array, out: Array) -> Array:
+    result = 1 - out
+    result *= out
+    result *= grad
+    return result
+
+
+def _through_tanh(grad: Array, out: Array) -> Array:
+    return grad * (1 - out * out)
+
+
+def _weight_gradient(grad: Array, x: Array) -> Array:
+    """That of `weight` in `x @ weight.T`, over all steps."""
+    return _matmul(as_rows(grad).T, as_rows(x))
+
+
+def _sent_back(back: Loop, direct: Array, weight: Array, for_h: Array) -> tuple[Array, Array]:
+    """`for_h` plus what a `direct` gradient of each step's `h @ weight.T` gives it; and what that gives `h0`."""
+    sent = direct @ weight
+    return for_h + back.before(np.zeros_like(sent[0]), sent), back.last(sent)
+
+
+class Elman(Loop):
+    """`tanh` or `relu` of `x + h @ weight.T`."""
+
+    relu: bool
+    _states, _sequences, _reads_output = 1, 1, True
+
+    def step(self, h: Array, x: Array, weight: Array) -> tuple[Array, ...]:
+        total = x + _matmul(h, weight.T)
+        return (_relu(total) if self.relu else _tanh(total),)
+
+    def backward(self, grads: tuple[Array], out: tuple[Array], h0: Array, x: Spec, weight: Array) -> tuple[Any, ...]:
+        (h,), back = out, ElmanGradient(not self.reverse, self.relu)
+        carried, for_x = back(np.zeros_like(h0), grads[0], h, weight)
+        return lambda: back.last(carried), for_x, lambda: _weight_gradient(for_x, self.before(h0, h))
+
+
+class ElmanGradient(Loop):
+    relu: bool
+    _states, _sequences = 1, 2
+
+    def step(self, carried: Array, for_h: Array, h: Array, weight: Array) -> tuple[Array, ...]:
+        for_h = for_h + carried
+        for_x = where(h <= 0, 0, for_h) if self.relu else _through_tanh(for_h, h)
+        return _matmul(for_x, weight), for_x
+
+
+class Gru(Loop):
+    """A gated recurrent unit: `r` resets what is recalled from `h`, and `z` keeps `h` rather than take the new `n`."""
+
+    _states, _sequences, _reads_output = 1, 1, True
+
+    def step(self, h: Array, x: Array, weight: Array, bias: Array) -> tuple[Array, ...]:
+        (x_r, x_z, x_n), (h_r, h_z, recalled) = _blocks(x, 3), _blocks(_matmul(h, weight.T) + bias, 3)
+        r, z = _sigmoid(x_r + h_r), _sigmoid(x_z + h_z)
+        n = _tanh(x_n + r * recalled)
+        return n + z * (h - n), r, z, n, recalled
+
+    def backward(self, grads: Any, out: Any, h0: Array, x: Spec, weight: Array, bias: Spec) -> tuple[Any, ...]:
+        (h, r, z, n, recalled), back = out, GruGradient(not self.reverse)
+        for_h, previous = or_zeros(grads[0], h), self.before(h0, h)
+        if is_higher := any(grad is not None for grad in grads[1:]):
+            for_r, for_z, for_n, for_recalled = map(or_zeros, grads[1:], out[1:])
+            for_n = _through_tanh(for_n, n)
+            shared = _through_sigmoid(for_r + for_n * recalled, r), _through_sigmoid(for_z, z)
+            direct_x, direct = _joined(*shared, for_n), _joined(*shared, for_recalled + for_n * r)
+            for_h, direct_h0 = _sent_back(back, direct, weight, for_h)
+        carried, for_x, for_product = back(np.zeros_like(h0), for_h, previous, r, z, n, recalled, weight)
+        for_h0 = back.last(carried)
+        if is_higher:
+            for_h0, for_x, for_product = for_h0 + direct_h0, for_x + direct_x, for_product + direct
+        return (
+            for_h0,
+            for_x,
+            lambda: _weight_gradient(for_product, previous),
+            lambda: Sum((0,), False)(as_rows(for_product)),
+        )
+
+
+class GruGradient(Loop):
+    _states, _sequences = 1, 6
+
+    def step(self, carried: Array, *operands: Array) -> tuple[Array, ...]:
+        for_h, previous, r, z, n, recalled, weight = operands
+        for_h = for_h + carried
+        for_n = _through_tanh(for_h * (1 - z), n)
+        shared = _through_sigmoid(for_n * recalled, r), _through_sigmoid(for_h * (previous - n), z)
+        for_product = _joined(*shared, for_n * r)
+        return _matmul(for_product, weight) + for_h * z, _joined(*shared, for_n), for_product
+
+
+class Lstm(Loop):
+    """Long short-term memory: the gates `i`, `f` and `o` let `g` into the cell `c`, keep that, and let it out."""
+
+    _states, _sequences, _reads_output = 2, 1, True
+
+    def step(self, h: Array, c: Array, x: Array, weight: Array, projection: Array = None) -> tuple[Array, ...]:
+        i, f, g, o = _blocks(x + _matmul(h, weight.T), 4)
+        i, f, g, o = _sigmoid(i), _sigmoid(f), _tanh(g), _sigmoid(o)
+        c = f * c + i * g
+        squashed = _tanh(c)
+        h = o * squashed
+        return h if projection is None else _matmul(h, projection.T), c, i, f, g, o, squashed
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        """`step` in place, with fewer and contiguous passes."""
+        length, (h, c, x, weight, *projection) = self._length(inputs), inputs
+        all_h, all_c, squashed, all_gates = (
+            np.empty_like(x, shape=(length, *shape), order="C") for shape in (h.shape, c.shape, c.shape, (4, *c.shape))
+        )
+        one = np.ones_like(x, shape=())
+        for time in self._times(length):
+            total = h.dot(weight.T)
+            total += x[time]
+            total = total.reshape(len(c), 4, c.shape[1]).swapaxes(0, 1)
+            i, f, o, g = gates = all_gates[time]  # the three sigmoids side by side
+            gates[:2], gates[:1:-1], sigmoids = total[:2], total[2:], gates[:3]
+            np.exp(np.negative(sigmoids, out=sigmoids), out=sigmoids)
+            np.divide(one, np.add(sigmoids, one, out=sigmoids), out=sigmoids)
+            c = np.multiply(f, c, out=all_c[time])
+            c += i * np.tanh(g, out=g)
+            np.tanh(c, out=squashed[time])
+            if projection:
+                all_h[time] = h = (o * squashed[time]).dot(projection[0].T)
+            else:
+                h = np.multiply(o, squashed[time], out=all_h[time])
+        i, f, o, g = all_gates.swapaxes(0, 1)
+        return all_h, all_c, i, f, g, o, squashed
+
+    def backward(self, grads: Any, out: Any, h0: Array, c0: Array, x: Spec, *weights: Array) -> tuple[Any, ...]:
+        (h, c, i, f, g, o, squashed), back = out, LstmGradient(not self.reverse)
+        for_h, for_c = map(or_zeros, grads[:2], out)
+        if is_higher := any(grad is not None for grad in grads[2:]):
+            *for_gates, for_squashed = map(or_zeros, grads[2:], out[2:])
+            direct = _joined(*_through_gates(for_gates, i, f, g, o))
+            for_c = for_c + _through_tanh(for_squashed, squashed)
+            for_h, direct_h0 = _sent_back(back, direct, weights[0], for_h)
+        carried_h, carried_c, for_x, *for_projected = back(
+            np.zeros_like(h0), np.zeros_like(c0), for_h, for_c, self.before(c0, c), i, f, g, o, squashed, *weights
+        )
+        for_h0 = back.last(carried_h)
+        if is_higher:
+            for_h0, for_x = for_h0 + direct_h0, for_x + direct
+        return (
+            for_h0,
+            back.last(carried_c),
+            for_x,
+            lambda: _weight_gradient(for_x, self.before(h0, h)),
+            lambda: _weight_gradient(for_projected[0], o * squashed),
+        )
+
+
+def _through_gates(grads: Sequence[Array], i: Array, f: Array, g: Array, o: Array) -> tuple[Array, ...]:
+    for_i, for_f, for_g, for_o = grads
+    return _through_sigmoid(for_i, i), _through_sigmoid(for_f, f), _through_tanh(for_g, g), _through_sigmoid(for_o, o)
+
+
+class LstmGradient(Loop):
+    """With a projection, it also hands out the whole gradient of each `h`."""
+
+    _states, _sequences = 2, 8
+
+    def step(self, carried_h: Array, carried_c: Array, *operands: Array) -> tuple[Array, ...]:
+        for_h, for_c, previous, i, f, g, o, squashed, weight, *projection = operands
+        slope_i, slope_f, slope_g, slope_o = _through_gates((g, previous, i, squashed), i, f, g, o)
+        for_h = for_h + carried_h
+        for_output = _matmul(for_h, *projection) if projection else for_h
+        for_c = for_c + carried_c + for_output * _through_tanh(o, squashed)
+        for_x = _joined(for_c * slope_i, for_c * slope_f, for_c * slope_g, for_output * slope_o)
+        entries = _matmul(for_x, weight), for_c * f, for_x
+        return (*entries, for_h) if projection else entries
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        """The same bits as `step`, with the slopes of all steps found at once."""
+        carried_h, carried_c, for_h, for_c, previous, i, f, g, o, squashed, weight, *projection = inputs
+        if projection:
+            return super().forward(*inputs)
+        for_x, slope_c = _joined(*_through_gates((g, previous, i, squashed), i, f, g, o)), _through_tanh(o, squashed)
+        all_h, all_c = np.empty_like(slope_c), np.empty_like(slope_c)
+        for time in self._times(len(for_x)):
+            for_output = for_h[time] + carried_h
+            for_cell = for_c[time] + carried_c
+            for_cell += for_output * slope_c[time]
+            for_gates = for_x[time]
+            for_gates *= np.concatenate((for_cell, for_cell, for_cell, for_output), 1)
+            all_h[time] = carried_h = for_gates.dot(weight)
+            carried_c = np.multiply(for_cell, f[time], out=all_c[time])
+        return all_h, all_c, for_x

@@ -1,0 +1,191 @@
+"""Softmax, and the cross-entropy of class labels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.devices import any_fault, on_device
+from ...core.dtypes import DTypeLike, as_dtype
+from ...core.op import Array, Fused, Spec
+from ..arrays.reduce import SHORT_SUM, Max, Sum
+from ..base.axes import one_axis, with_size
+from ..base.batching import AlongAxis
+from ..base.dynamic import positions
+from ..base.operands import cast, detach, operand
+from ..elementwise.family import Discrete, drop_unused, where
+from ..elementwise.logic import equal
+from ..elementwise.transcendental import exp, log
+from .row_sums import Pooled, real_floats
+
+
+class Exponential(AlongAxis, Fused):
+    """What `Softmax` and `LogSoftmax` share."""
+
+    _reads_output = True
+
+    def pooled(self, *factors: Array) -> Array:
+        return Pooled((self.axis,))(*factors)
+
+    def peak(self, x: Array) -> Array:
+        return (Max if x.shape[self.axis] else Sum)((self.axis,), True)(detach(x))
+
+    def shifted(self, x: Array, peak: Array) -> Array:
+        """`x` less its peak, which cancels. Where that is `inf`, all other elements become `-inf`."""
+        return where(x == np.inf, 0, x - where(peak == -np.inf, 0, peak))
+
+    def total(self, weights: Array) -> Array:
+        total = Sum((self.axis,), True)(weights)
+        return where(total == 0, 1, total)
+
+
+class Softmax(Exponential):
+    """The probabilities; and, for `backward` alone, whether a row has any slope, which one with `inf` has not."""
+
+    _reads_inputs = False
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        if type(x) is not np.ndarray:
+            return self.decompose(x)
+        out = np.exp(x)  # finding the peaks takes longer than all the rest, and few rows need the shift
+        total = self.pooled(out)
+        out /= total
+        usual = (total > 1e-5) & (total < np.inf)
+        if not usual.all():
+            rows, *results = (np.moveaxis(each, self.axis, -1) for each in (x, out, usual))
+            unusual = ~results[1][..., 0]
+            results[0][unusual], results[1][unusual] = Softmax(1).decompose(rows[unusual])
+        return out, usual
+
+    def decompose(self, x: Array) -> tuple[Array, Array]:
+        peak = self.peak(x)
+        weights = exp(self.shifted(x, peak))
+        return weights / self.total(weights), peak != np.inf
+
+    def backward(self, grads: tuple[Array, None], out: tuple[Array, Array], x: Spec) -> Array:
+        (grad, _), (probabilities, sloped) = grads, out
+        excess = grad - self.pooled(grad, probabilities)
+        excess *= cast(sloped, x.dtype)
+        return drop_unused(excess, excess * probabilities)
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return Spec(x.shape, x.dtype), Spec(with_size(x.shape, self.axis, 1), dtypes.bool_)
+
+
+class LogSoftmax(Exponential):
+    def forward(self, x: Array) -> Array:
+        out = x - self.peak(x)
+        total = self.pooled(np.exp(out))
+        out -= np.log(total)
+        return self.decompose(x) if np.count_nonzero(total != total) else out
+
+    def decompose(self, x: Array) -> Array:
+        shifted = self.shifted(x, self.peak(x))
+        return shifted - log(self.total(exp(shifted)))
+
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        total = self.pooled(grad)
+        return where(x == np.inf, 0, grad - drop_unused(total, total * exp(out)))
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+
+def _along(name: str, op: Callable[[int, Array], Array], input: Array, axis: int, dtype: DTypeLike) -> Array:
+    x = operand(input) if dtype is None else cast(operand(input), as_dtype(dtype))
+    out = op(one_axis(name, axis, x.ndim or 1), real_floats(name, x if x.ndim else x.reshape(1)))
+    return cast(out if x.ndim else out.reshape(()), dtypes.inexact(x.dtype))
+
+
+def log_softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
+    """The logarithm of `softmax`, computed without overflow. A row that is all `-inf` stays so."""
+    return _along("log_softmax", lambda axis, x: LogSoftmax(axis)(x), input, axis, dtype)
+
+
+def softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, where `x` is the input, converted to `dtype` if that is given.
+
+    A row that is all `-inf` gives zeros; entries of `inf` share it all.
+    """
+    return _along("softmax", lambda axis, x: Softmax(axis)(x)[0], input, axis, dtype)
+
+
+class CheckLabels(Discrete):
+    """The labels as they are, or an `IndexError`."""
+
+    _may_fail = True
+    classes: int
+    ignored: int
+    function: str = "cross_entropy"
+
+    def compute(self, labels: Array) -> Array:
+        if any_fault(wrong := ((labels < 0) | (labels >= self.classes)) & (labels != self.ignored)):
+            raise IndexError(
+                f"{self.function}: label {labels[wrong][0]} is out of range for {self.classes} classes "
+                f"(and is not ignore_index={self.ignored})"
+            )
+        return labels
+
+
+def label_mask(labels: Array, classes: int) -> Array:
+    """A boolean row for each label; all false for one that is out of range."""
+    return equal(labels[..., None], np.arange(classes, like=labels) if on_device(labels) else positions(classes))
+
+
+class CrossEntropy(Fused):
+    """The mean cross-entropy of a matrix of logits; and, for `backward` alone, its slope."""
+
+    ignored: int
+    _reads_output = True
+
+    def forward(self, logits: Array, labels: Array) -> tuple[Array, Array]:
+        rows, classes = logits.shape
+        is_usual = type(logits) is np.ndarray and rows and not 0 <= self.ignored < classes
+        if is_usual and np.maximum.reduce(labels.view(np.uint64)) < classes:
+            # NumPy reduces short rows one call at a time, but columns all at once.
+            work, at = (
+                np.array(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F"),
+                (labels, np.arange(rows)),
+            )
+            work -= np.maximum.reduce(work)
+            chosen = work[at]
+            total = np.add.reduce(np.exp(work, work))
+            loss = np.add.reduce(np.log(total) - chosen) / rows
+            if loss == loss:
+                work /= total
+                work[at] -= 1
+                work /= rows
+                return np.asarray(loss), work.T
+        loss, slope = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
+        return np.asarray(loss, like=slope), slope
+
+    def decompose(self, logits: Array, labels: Array) -> tuple[Array, Array]:
+        labels = CheckLabels(logits.shape[1], self.ignored)(labels)
+        used, count = self._used(labels, logits)
+        rows = Softmax(1)
+        shifted = rows.shifted(logits, rows.peak(logits))
+        weights = exp(shifted)
+        total = rows.total(weights)
+        chosen = label_mask(labels, logits.shape[1])
+        loss = Sum((0, 1), False)(where(used & chosen, log(total) - shifted, 0)) / count
+        return loss, where(used, (weights / total - chosen) / count, 0)
+
+    def _used(self, labels: Array, like: Spec) -> tuple[Array, Array]:
+        used = labels != self.ignored
+        return used[:, None], cast(np.maximum(used.sum(), 1), like.dtype)
+
+    def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], logits: Array, labels: Array) -> Array:
+        for_loss, for_slope = grads
+        if type(for_loss) is np.ndarray and for_slope is None and for_loss.item() == 1:  # as from `loss.backward()`
+            return (out[1],)
+        result = None if for_loss is None else drop_unused(for_loss, for_loss * out[1])
+        if for_slope is not None:  # only in higher derivatives
+            used, count = self._used(labels, logits)
+            p = softmax(logits)
+            second = where(used, p * (for_slope - Sum((1,), True)(p * for_slope)) / count, 0)
+            result = second if result is None else result + second
+        return (result,)
+
+    def infer(self, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
+        return Spec((), logits.dtype), Spec(logits.shape, logits.dtype)

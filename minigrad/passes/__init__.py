@@ -1,0 +1,1 @@
+"""Checks of a graph, and rewrites that keep its results."""

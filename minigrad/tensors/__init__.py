@@ -1,0 +1,1 @@
+"""`Tensor`: its methods, its creation, its conversions and autocast."""

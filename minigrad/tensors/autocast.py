@@ -1,0 +1,118 @@
+"""`autocast`, and its policy: which functions compute in a 16-bit type, and which in float32.
+
+The policy applies where a function of `ops` becomes public: as a top-level name, a method or NumPy's stand-in.
+Only the functions listed here are wrapped, and each runs with autocast off, so ops know nothing of it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..autograd.modes import Mode
+from ..autograd.settings import Setting
+from ..core import dtypes, pytree
+from ..core.dtypes import DType, DTypeLike, as_dtype
+from ..core.op import Array, Operand
+from ..ops.base.numpy_api import IMPLEMENTATIONS
+from ..ops.base.operands import cast
+from ..ops.linalg import decompositions, solvers  # noqa: F401  (they add to the table of NumPy's functions)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+AUTOCAST = Setting[DType | None]("autocast", None)
+
+_LOW = {
+    "matmul", "dot", "inner", "vecdot", "tensordot", "einsum", "linear", "bilinear", "scaled_dot_product_attention",
+    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
+}  # fmt: skip
+_FLOAT32 = {
+    "sum", "nansum", "prod", "cumsum", "cumprod", "logsumexp", "logcumsumexp", "softmax", "log_softmax",
+    "norm", "normalize", "l2_normalization", "cosine_similarity", "pairwise_distance",
+    "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div",
+    "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr",
+    "eigvalsh", "svdvals", "pinv", "matrix_rank", "matrix_function",
+}  # fmt: skip
+_FLOAT32_ENDINGS = ("_loss", "_norm")
+
+
+class autocast(Mode):
+    """A context manager and decorator under which products give `dtype`, which is float16 or bfloat16.
+
+    So do convolutions, attention and recurrent layers, while losses, softmax, norms and sums give float32.
+    Parameters and their gradients keep their types. It holds for the current thread or asyncio task.
+
+    >>> x = mg.ones((2, 2))
+    >>> with mg.autocast(mg.float16):
+    ...     print((x @ x).dtype, (x @ x).sum().dtype)
+    float16 float32
+    """
+
+    _setting = AUTOCAST
+
+    def __init__(self, dtype: DTypeLike = "bfloat16", *, enabled: bool = True) -> None:
+        if isinstance(dtype, str) and dtype.startswith(("cpu", "cuda")):
+            raise TypeError(f"autocast takes a type such as mg.bfloat16, not the device {dtype!r}")
+        low = as_dtype(dtype) if enabled else dtypes.float32
+        if not _is_castable(low):
+            raise ValueError(f"autocast: dtype must be float16, bfloat16 or (for no casts) float32, not {low}")
+        self._value = None if low == dtypes.float32 else np.dtype(low.type)  # the one instance, which `jit` compares
+
+
+def _is_castable(dtype: DType) -> bool:
+    return dtypes.is_float(dtype) and dtype.itemsize <= 4
+
+
+def _converted(x: Any, dtype: DType) -> Array:
+    return cast(x, dtype) if isinstance(x, Operand | np.ndarray) and _is_castable(x.dtype) else x
+
+
+def _governing(call: Callable[..., Any]) -> Callable[[Function], Function]:
+    """A decorator. Under autocast, `call(function, dtype, args, kwargs)` takes over, with autocast off."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def governed(*args: Any, **kwargs: Any) -> Any:
+            if (dtype := AUTOCAST.get()) is None:
+                return function(*args, **kwargs)
+            restore = AUTOCAST.set(None)
+            try:
+                return call(function, dtype, args, kwargs)
+            finally:
+                AUTOCAST.reset(restore)
+
+        return governed
+
+    return decorate
+
+
+@_governing
+def without_autocast(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+@_governing
+def in_low_precision(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
+    leaves, structure = pytree.flatten((args, kwargs))
+    lowered = {id(x): _converted(x, dtype) for x in {id(x): x for x in leaves}.values()}  # once, if given twice
+    args, kwargs = pytree.unflatten(structure, [lowered[id(x)] for x in leaves])
+    return pytree.map_leaves(lambda y: _converted(y, dtype), function(*args, **kwargs))
+
+
+@_governing
+def _in_float32(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
+    # The first operand is enough, as promotion does the rest; a later one may be a buffer that is written.
+    named = {name: _converted(x, dtypes.float32) for name, x in kwargs.items() if name in ("input", "x", "a")}
+    return function(*[_converted(x, dtypes.float32) for x in args[:1]], *args[1:], **kwargs | named)
+
+
+def with_policy(function: Function) -> Function:
+    """The function as autocast treats one of its name; most are left as they are."""
+    name = getattr(function, "__name__", "")
+    if name in _LOW:
+        return in_low_precision(function)
+    return _in_float32(function) if name in _FLOAT32 or name.endswith(_FLOAT32_ENDINGS) else function
+
+
+IMPLEMENTATIONS.update({original: with_policy(ours) for original, ours in IMPLEMENTATIONS.items()})

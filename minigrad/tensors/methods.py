@@ -1,0 +1,253 @@
+"""A tensor's operators and function-like methods, each of which just calls the function."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, Self
+
+import numpy as np
+
+from ..core.devices import as_device
+from ..core.errors import AxisError
+from ..core.op import Array
+from ..ops.arrays import arrange, cumulative, index, order, reduce, search, shape
+from ..ops.arrays.order import Selection
+from ..ops.base import operands
+from ..ops.base.axes import Axes, ShapeLike
+from ..ops.base.numpy_api import implementation
+from ..ops.base.operands import LateFloat
+from ..ops.elementwise import arithmetic, convert, logic, rounding, transcendental, trigonometry
+from ..ops.linalg import product
+from .attributes import Attributes
+from .autocast import with_policy
+from .transfer import Transfer
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+P = ParamSpec("P")
+Binary = Callable[[Array, Array], Array]
+
+
+def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[Any, P], "Tensor"]:
+    """The function under autocast's policy; and type checkers learn that a tensor comes out."""
+    return with_policy(function)
+
+
+def _selecting(function: Callable[Concatenate[Array, P], Any]) -> Callable[Concatenate[Any, P], Selection["Tensor"]]:
+    return function
+
+
+def _reflected(function: Binary) -> Callable[[Any, Any], "Tensor"]:
+    function = with_policy(function)
+    return lambda self, other: function(other, self)
+
+
+def _equality(function: Binary) -> Callable[[Any, object], "Tensor"]:
+    def compare(self: Any, other: object) -> Any:
+        is_data = isinstance(other, (int, float, complex, list, tuple, range, LateFloat)) or hasattr(other, "__array__")
+        return function(self, other) if is_data or hasattr(other, "shape") else NotImplemented
+
+    return compare
+
+
+class Methods(Attributes):
+    __slots__ = ()
+
+    def _update(self, function: Binary, other: Any) -> Self:
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise TypeError(
+                f"np.{ufunc.__name__} cannot write the result of a tensor into out=; "
+                "for `array += tensor`, write `array = array + tensor` or use tensor.numpy()"
+            )
+        if method != "__call__" or options.keys() - {"axis"}:  # only `np.vecdot` takes that
+            raise TypeError(f"np.{ufunc.__name__} on tensors takes no options or methods; use tensor.numpy()")
+        return implementation(ufunc)(*inputs, **options)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ValueError(f"minigrad implements the array API standard up to '2024.12', not {api_version!r}")
+        return import_module("minigrad.array_api")
+
+    __pandas_priority__ = 5000  # or `series + tensor` would be pandas' business, and lose the gradient
+
+    __getitem__ = _method(index.getitem)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no len() and cannot be iterated; use .item()")
+        return self.shape[0]
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(reduce.any(logic.equal(self, value)))
+
+    __add__, __radd__ = _method(arithmetic.add), _reflected(arithmetic.add)
+    __sub__, __rsub__ = _method(arithmetic.subtract), _reflected(arithmetic.subtract)
+    __mul__, __rmul__ = _method(arithmetic.multiply), _reflected(arithmetic.multiply)
+    __truediv__, __rtruediv__ = _method(arithmetic.divide), _reflected(arithmetic.divide)
+    __floordiv__, __rfloordiv__ = _method(arithmetic.floor_divide), _reflected(arithmetic.floor_divide)
+    __mod__, __rmod__ = _method(arithmetic.remainder), _reflected(arithmetic.remainder)
+    __pow__, __rpow__ = _method(arithmetic.power), _reflected(arithmetic.power)
+    __matmul__, __rmatmul__ = _method(product.matmul), _reflected(product.matmul)
+    __and__, __rand__ = _method(logic.bitwise_and), _reflected(logic.bitwise_and)
+    __or__, __ror__ = _method(logic.bitwise_or), _reflected(logic.bitwise_or)
+    __xor__, __rxor__ = _method(logic.bitwise_xor), _reflected(logic.bitwise_xor)
+    __lshift__, __rlshift__ = _method(logic.left_shift), _reflected(logic.left_shift)
+    __rshift__, __rrshift__ = _method(logic.right_shift), _reflected(logic.right_shift)
+    __lt__, __le__ = _method(logic.less), _method(logic.less_equal)
+    __gt__, __ge__ = _method(logic.greater), _method(logic.greater_equal)
+    __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __neg__, __abs__, __invert__ = (_method(arithmetic.negative), _method(arithmetic.abs), _method(logic.invert))
+    __round__ = _method(rounding.round)
+    __pos__ = __copy__ = _method(operands.copy)
+
+    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return arithmetic.floor_divide(self, other), arithmetic.remainder(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return arithmetic.floor_divide(other, self), arithmetic.remainder(other, self)
+
+    def __iadd__(self, other: Any) -> Self:
+        return self._update(arithmetic.add, other)
+
+    def __isub__(self, other: Any) -> Self:
+        return self._update(arithmetic.subtract, other)
+
+    def __imul__(self, other: Any) -> Self:
+        return self._update(arithmetic.multiply, other)
+
+    def __itruediv__(self, other: Any) -> Self:
+        return self._update(arithmetic.divide, other)
+
+    def __ifloordiv__(self, other: Any) -> Self:
+        return self._update(arithmetic.floor_divide, other)
+
+    def __imod__(self, other: Any) -> Self:
+        return self._update(arithmetic.remainder, other)
+
+    def __ipow__(self, other: Any) -> Self:
+        return self._update(arithmetic.power, other)
+
+    def __imatmul__(self, other: Any) -> Self:
+        return self._update(product.matmul, other)
+
+    def __iand__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_and, other)
+
+    def __ior__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_or, other)
+
+    def __ixor__(self, other: Any) -> Self:
+        return self._update(logic.bitwise_xor, other)
+
+    def __ilshift__(self, other: Any) -> Self:
+        return self._update(logic.left_shift, other)
+
+    def __irshift__(self, other: Any) -> Self:
+        return self._update(logic.right_shift, other)
+
+    astype = _method(convert.astype)
+    copy = _method(operands.copy)
+    abs = _method(arithmetic.abs)
+    sqrt = _method(arithmetic.sqrt)
+    square = _method(arithmetic.square)
+    sign = _method(arithmetic.sign)
+    relu = _method(arithmetic.relu)
+    clip = _method(arithmetic.clip)
+    exp = _method(transcendental.exp)
+    log = _method(transcendental.log)
+    tanh = _method(transcendental.tanh)
+    sigmoid = _method(transcendental.sigmoid)
+    sin = _method(trigonometry.sin)
+    cos = _method(trigonometry.cos)
+    expm1 = _method(transcendental.expm1)
+    log1p = _method(transcendental.log1p)
+    round = _method(rounding.round)
+    floor = _method(rounding.floor)
+    ceil = _method(rounding.ceil)
+    conj = _method(arithmetic.conj)
+    repeat = _method(arrange.repeat)
+    diagonal = _method(arrange.diagonal)
+    trace = _method(product.trace)
+    searchsorted = _method(search.searchsorted)
+    ravel = _method(shape.ravel)
+    squeeze = _method(shape.squeeze)
+    swapaxes = _method(shape.swapaxes)
+    dot = _method(product.dot)
+    take = _method(index.take)
+    sum = _method(reduce.sum)
+    prod = _method(reduce.prod)
+    mean = _method(reduce.mean)
+    var = _method(reduce.var)
+    std = _method(reduce.std)
+    max = _method(reduce.max)
+    min = _method(reduce.min)
+    any = _method(reduce.any)
+    all = _method(reduce.all)
+    argmax = _method(reduce.argmax)
+    argmin = _method(reduce.argmin)
+    logsumexp = _method(reduce.logsumexp)
+    cumsum = _method(cumulative.cumsum)
+    cumprod = _method(cumulative.cumprod)
+    argsort = _method(order.argsort)
+    sort = _selecting(order.sort)
+    topk = _selecting(order.topk)
+
+    def reshape(self, *sizes: ShapeLike) -> "Tensor":
+        """The same elements in another shape, given as one tuple or as several sizes."""
+        result: Tensor = shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]
+        return result
+
+    def flatten(self, *axes: Never) -> "Tensor":
+        """All elements in one dimension."""
+        if axes:
+            raise TypeError("flatten takes no axes; to keep the first, use x.reshape(x.shape[0], -1) or nn.Flatten")
+        return self.ravel()
+
+    def transpose(self, *axes: Axes) -> "Tensor":
+        """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
+        if len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1) and len(self.shape) == 2:
+            raise AxisError(
+                f"transpose{axes} of a matrix changes nothing in NumPy, but exchanges the axes in PyTorch; "
+                f"write x.swapaxes{axes} to exchange them, or x.transpose({axes}) for this order"
+            )
+        result: Tensor = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
+        return result
+
+    def to(self, device: str) -> "Tensor":
+        """A copy on `device`, through which the gradient comes back; itself if it is there. For types, use `astype`."""
+        source, target = self.device, as_device(device)
+        return self if source == target else Transfer(source, target)(self)  # type: ignore[return-value]
+
+    def to_device(self, device: str, /, *, stream: None = None) -> "Tensor":
+        """`to`, as the array API standard spells it."""
+        if stream is not None:
+            raise ValueError(f"to_device: there are no streams to choose from, but got {stream!r}")
+        return self.to(device)
+
+    def nonzero(self) -> tuple["Tensor", ...]:
+        """For each axis, the indices of the elements that are not zero."""
+        return tuple(search.nonzero(self))
+
+    @property
+    def real(self) -> "Tensor":
+        """The real part."""
+        return _method(arithmetic.real)(self)
+
+    @property
+    def imag(self) -> "Tensor":
+        """The imaginary part."""
+        return _method(arithmetic.imag)(self)
+
+    @property
+    def T(self) -> "Tensor":
+        """All axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        """The last two axes exchanged."""
+        return self.swapaxes(-2, -1)

@@ -1,0 +1,52 @@
+"""Turns the functions of `ops`, which give arrays for arrays, into the public ones, which give tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from ..core import pytree
+from ..core.op import Array
+from ..ops.base.broadcasts import is_huge, repeats
+from .autocast import with_policy
+from .tensor import Tensor, wrap
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _as_tensor(result: Array) -> Tensor:
+    if isinstance(result, Tensor):
+        return result
+    # A view may be of the caller's array, which the caller may change.
+    return wrap(result) if type(result) is np.ndarray and result.base is None else Tensor(result)
+
+
+def public_any(function: Callable[P, Any]) -> Callable[P, Any]:
+    function = with_policy(function)
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if args and isinstance(args[0], Tensor):
+            result = function(*args, **kwargs)
+        else:
+            given: Any = [Tensor(x) if type(x) is np.ndarray and is_huge(x) and repeats(x) else x for x in args]
+            with np.errstate(all="ignore"):  # on arrays, the operators inside are NumPy's, which warn and fill
+                result = function(*given, **kwargs)
+        if isinstance(result, Tensor):
+            return result
+        if any(result is x for x in (*args, *kwargs.values())):
+            return Tensor(result)
+        return pytree.map_leaves(_as_tensor, result)
+
+    return wrapper
+
+
+def public(function: Callable[P, Array]) -> Callable[P, Tensor]:
+    return public_any(function)
+
+
+def public_as(kind: type[R], function: Callable[P, Any]) -> Callable[P, R]:
+    """For several results. Type checkers learn that they come as this `kind`."""
+    return public_any(function)

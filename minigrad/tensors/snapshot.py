@@ -1,0 +1,35 @@
+"""The tensors of a state dict."""
+
+from typing import Any
+
+from ..autograd.modes import TRACE
+from ..core.devices import is_array
+from ..core.dtypes import DTypeLike
+from .tensor import Tensor
+
+
+class Snapshot(Tensor):
+    """Refuses writes, which in PyTorch would reach the model and here would not."""
+
+    __slots__ = ()
+
+    def _check_writable(self) -> None:
+        raise TypeError(
+            "a state dict is a snapshot, so a write to its tensors would reach nothing; "
+            "replace the entry and call load_state_dict, or take a .copy()"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, *super().__reduce__()[1:]
+
+
+def copy_beside(param: Tensor, value: Any, dtype: DTypeLike = None) -> Tensor:
+    """A copy of `value` on the device of `param`."""
+    return in_c_order(Tensor(value, dtype, device=param.device))
+
+
+def in_c_order(tensor: Tensor) -> Tensor:
+    """Lays out a tensor that is kept, which `jit` would copy on every call if it were a transpose or a broadcast."""
+    if TRACE.get() is None and is_array(tensor._data) and not tensor._data.flags.c_contiguous:
+        tensor._data = tensor._data.copy(order="C")
+    return tensor

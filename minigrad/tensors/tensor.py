@@ -1,0 +1,486 @@
+"""`Tensor`: a value, and its place on the tape.
+
+What needs no tape is in its base classes: `Attributes`, `Methods` and `Conversions`.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, Self
+
+import numpy as np
+
+from ..autograd.accumulator import owns_alone
+from ..autograd.custom_rules import custom_argument
+from ..autograd.modes import RECORDING, TRACE
+from ..autograd.saving import pins_much, to_save
+from ..autograd.tape import Backpropagation, Edge, Node
+from ..core import dtypes
+from ..core.devices import (
+    DEVICE_ARRAYS,
+    as_device,
+    device_of,
+    is_array,
+    make_current,
+    mixed,
+    on_device,
+    to_device,
+    to_host,
+    together,
+)
+from ..core.dtypes import DTypeLike, as_dtype
+from ..core.errors import warn
+from ..core.op import Array, Fused, Op, Operand, Primitive, Shape, Symbol
+from ..core.threads import QUEUE, exclusively
+from ..ops.arrays import index
+from ..ops.arrays.keys import Key
+from ..ops.base import operands
+from ..ops.base.broadcasts import keeping_broadcast
+from ..ops.base.operands import cast, operand
+from . import views
+from .conversions import Conversions
+from .methods import Binary
+from .transfer import follows, on_one_device
+
+
+class Tensor(Conversions):
+    """An array that records the ops applied to it, so that gradients can flow back through them.
+
+    The constructor copies `data`. A tensor is a value: a write such as `x[0] = 1` gives `x` a new value,
+    and changes no other tensor, no array handed out earlier and nothing that the tape has saved.
+
+    >>> x = mg.Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    Tensor([2., 4., 6.])
+    """
+
+    __slots__ = ("_data", "_edge", "_grad", "_sources", "_lost", "_is_state", "_born_in", "__weakref__")
+
+    _data: Array  # never changed while anything else can see it
+    _edge: Edge | None  # where its gradient goes; None if it requires none
+    _grad: "Tensor | None"
+    _sources: tuple[views.Source, ...]  # what a write would reach in NumPy, nearest first
+    _lost: dict[int, views.LostWrite] | None  # writes to its views, for which its next use raises
+    _is_state: bool  # whether `jit` writes to it, so that threads take turns on it
+    _born_in: object  # the trace that made it, if any
+
+    def __init__(
+        self, data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, device: str | None = None
+    ) -> None:
+        value = operand(data, None if dtype is None else as_dtype(dtype, coded=True))
+        if isinstance(value, Tensor):
+            value = value if device is None else value.to(device)
+            array = (value if is_array(value._data) else value.detach())._read()
+        elif isinstance(value, Symbol):
+            array = value
+        elif device is not None and (target := as_device(device)) != device_of(value):
+            array = to_device(value, target)
+        else:
+            make_current([value])
+            array = keeping_broadcast(lambda part: part.copy(order="C"), value)
+        self._data, self._edge, self._grad, self._sources = array, None, None, ()
+        self._lost, self._is_state, self._born_in = None, False, TRACE.get()
+        if requires_grad:
+            self.requires_grad = True
+
+    def _read(self) -> Array:
+        array, trace = self._value(), TRACE.get()
+        return array if trace is None else trace.read(self)
+
+    def _value(self) -> Array:
+        """Its array, which nothing changes while the caller holds it."""
+        if self._lost:
+            views.report(self)
+        array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
+        return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
+
+    def _apply(self, op: Op, inputs: Sequence[Array]) -> Any:
+        """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
+        if not isinstance(op, Primitive):
+            inputs = [custom_argument(x) for x in inputs]
+        trace = TRACE.get()
+        if trace is not None:
+            for x in inputs:
+                if isinstance(x, Tensor) and x._lost:
+                    views.report(x)
+            if (result := trace.intercept(op, inputs)) is not None:
+                return _as_view(result, op, inputs) if op._is_view else result
+        arrays, parents = [], []
+        is_usual = trace is None  # and each input is a tensor with a real array, which is no view of a large one
+        for x in inputs:
+            if isinstance(x, Tensor):
+                array = x._data
+                if trace is not None or x._lost or x._is_state:
+                    array = x._read()
+                if type(array) is not np.ndarray or (array.base is not None and pins_much(array)):
+                    is_usual = False
+                arrays.append(array)
+                parents.append(x._edge)
+            else:
+                is_usual = False
+                arrays.append(x)
+                parents.append(None)
+        if DEVICE_ARRAYS and any(map(on_device, arrays)):
+            if moved := on_one_device(op, inputs, arrays):
+                return self._apply(op, moved)
+            arrays = together(arrays)  # the backward rule will need the constants there too
+        out = op._run(*arrays) if is_usual else op(*arrays)
+        if trace is not None:
+            out = trace.record(op, arrays, out)
+        if not (any(parents) and op._differentiable and RECORDING.get()):
+            result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+        else:
+            saved = arrays if is_usual and op._reads_inputs else to_save(op, inputs, arrays, trace is None)
+            if type(out) is not tuple and out.dtype.kind == "f":
+                result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
+            elif isinstance(op, Fused) and type(op).backward is Op.backward:
+                return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
+            else:
+                result = recorded(op, parents, saved, out)
+        return _as_view(result, op, inputs) if op._is_view else result
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return views.rows(self, len(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"requires_grad": self.requires_grad, "grad": self.grad, **getattr(self, "__dict__", {})}
+        place = {"device": self.device} if on_device(self._data) else {}
+        return type(self), (to_host(self._export("pickling")),), place | state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if name == "device":
+                self._data = to_device(self._data, as_device(value))
+            else:
+                setattr(self, name, value)
+
+    # Writes
+
+    def _rebind(self, value: "Tensor") -> None:
+        """Take the value, and unless under `no_grad` the history, of another tensor."""
+        if self._is_state:
+            exclusively(self._store, "assign", value)
+        else:
+            self._store("assign", value)
+
+    def _write(self, name: str, compute: Callable[..., "Tensor"], *arguments: Any) -> None:
+        """Replace the value by one that is computed from it, with no step of another thread in between."""
+        self._check_writable()
+        if not self._is_state:
+            result = compute(*arguments)
+            if not self._is_state:  # it may have become state meanwhile
+                return self._store(name, self._in_place(name, result))
+        return exclusively(lambda: self._store(name, self._in_place(name, compute(*arguments))))
+
+    def _store(self, name: str, value: "Tensor") -> None:
+        array, trace = value._read(), TRACE.get()
+        if self._sources and views.is_element(self):
+            self._sources = ()
+        if trace:
+            trace.before_write(self)
+        if self._sources:
+            views.lose(self._sources, name)
+        if RECORDING.get() and (self._edge or value._edge):
+            self._note_change("the history")
+            old, self._edge = self._edge, value._edge
+            if old and old[1] in old[0].keepers and self._edge:
+                self.retain_grad()
+        self._data = array
+        if trace:
+            trace.after_write(self)
+
+    def _check_writable(self) -> None:
+        if self._edge and self.is_leaf and RECORDING.get():
+            raise RuntimeError("a leaf that requires a gradient can be written only under mg.no_grad()")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write("assign", self._assigned, key, value)
+
+    def _assigned(self, key: Any, value: Any) -> "Tensor":
+        if self._sources:
+            views.check_assignable(self)
+        if DEVICE_ARRAYS and isinstance(value, Tensor) and value.device != self.device:
+            if not follows(value):
+                raise mixed("assign", self.device, value.device)
+            value = value.to(self.device)
+        parsed, values, arrays, shape = index.assignment(self, key, value)
+        if self._lost:
+            views.settle(self, parsed, arrays, value)
+        with views.excused(self) if self._lost else nullcontext():  # other views may yet be assigned back
+            return self._assigned_at(parsed, values, arrays, shape)
+
+    def _assigned_at(self, parsed: Key | None, values: Array, arrays: list[Array], shape: Shape) -> "Tensor":
+        if parsed is None:
+            result = values if isinstance(values, Tensor) else Tensor(values, device=self.device)
+            if (self._edge or result._edge) and RECORDING.get():
+                # A node of its own; and the old value stays connected, with a gradient of zero.
+                result = index.Assign(False, ())(self, result)
+        elif shape != self.shape:
+            result = index.Assign(False, parsed)(self.reshape(shape), values, *arrays).reshape(self.shape)
+        else:
+            # Were `self` also the values or the index, NumPy would read what it has just written.
+            alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
+            result = index.Assign(alone and TRACE.get() is None, parsed)(self, values, *arrays)
+        return result
+
+    def _in_place(self, name: str, result: "Tensor") -> "Tensor":
+        """A write must not move the tensor."""
+        if DEVICE_ARRAYS and result.device != self.device and not isinstance(result._data, Symbol):
+            raise mixed(name, self.device, result.device)
+        return result
+
+    def _update(self, function: Binary, other: Any) -> Self:
+        self._write(function.__name__, self._updated, function, other)
+        return self
+
+    def _updated(self, function: Binary, other: Any) -> "Tensor":
+        result = function(self, other)
+        if result.shape != self.shape:
+            raise ValueError(f"an in-place {function.__name__} cannot turn shape {self.shape} into {result.shape}")
+        if dtypes.rank(result.dtype) > dtypes.rank(self.dtype):
+            raise TypeError(
+                f"an in-place {function.__name__} cannot store {result.dtype} in {self.dtype}; use .astype() first"
+            )
+        updated: Tensor = cast(result, self.dtype)
+        return updated
+
+    # Gradients
+
+    def _note_change(self, what: str) -> None:
+        if trace := TRACE.get():
+            trace.before_change(self, what)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it has no recorded history."""
+        return self._edge is None or self._edge[0].op is None
+
+    @property
+    def _has_history(self) -> bool:
+        return self._edge is not None or (isinstance(self._data, Operand) and self._data._has_history)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether ops on it are recorded. Can be assigned on a leaf."""
+        return self._edge is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        if bool(flag) == self.requires_grad and is_array(self._data):
+            return
+        if not self.is_leaf:
+            raise RuntimeError("requires_grad can be changed only on a leaf; use .detach() to make one")
+        if flag and not dtypes.is_float(self.dtype):
+            raise TypeError(f"only real floating-point tensors can require a gradient, not {self.dtype}")
+        self._note_change("requires_grad")
+        self._edge = (Node(), 0) if flag else None
+        if flag:
+            self.retain_grad()
+
+    def requires_grad_(self, flag: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = flag
+        return self
+
+    @property
+    def grad(self) -> "Tensor | None":
+        """The sum of the gradients that `backward` has brought here, or `None`."""
+        if trace := TRACE.get():
+            trace.before_grad(self, writing=False)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: "Tensor | None") -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f".grad must be a Tensor or None, not {type(grad).__name__}")
+            _check_gradient(".grad", grad, self)
+        if trace := TRACE.get():
+            trace.before_grad(self, writing=True)
+        self._grad = grad
+
+    def detach(self) -> "Tensor":
+        """The same value without its history."""
+        result: Tensor = operands.detach(self)
+        return result
+
+    def _recorded_at(self, name: str) -> Edge:
+        if self._edge is None:
+            raise RuntimeError(f"{name} needs a tensor that requires a gradient")
+        self._note_change("the hooks")
+        return self._edge
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill in `.grad` of this tensor, though it is not a leaf."""
+        node, position = self._recorded_at("retain_grad")
+        node.keepers = {**node.keepers, position: weakref.ref(self)}
+
+    def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> "HookHandle":
+        """Call `hook(grad)` when this tensor's gradient is complete. A result replaces the gradient."""
+        node, position = self._recorded_at("register_hook")
+        entry = position, _Hook(hook)
+        node.hooks = (*node.hooks, entry)
+        return HookHandle(weakref.ref(node), entry)
+
+    def backward(self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        """Add the gradient of this tensor into `.grad` of the leaves that it came from.
+
+        `grad` weights its elements, and is needed unless there is only one. The tape is freed on the way,
+        unless `retain_graph`. With `create_graph`, the gradients are recorded in turn, and the tape is kept.
+        """
+        found = differentiate([self], [grad], None, retain_graph, create_graph)
+        if self._edge is None:
+            warn("backward() did nothing: this result depends on no leaf that requires a gradient")
+        trace, sums = TRACE.get(), []
+        for edge, gradient in found.items():
+            tensor = edge[0].keepers[edge[1]]()
+            if tensor is not None and tensor._edge == edge:
+                if trace:
+                    trace.before_grad(tensor, writing=False)
+                    trace.before_grad(tensor, writing=True)
+                if (earlier := tensor._grad) is not None:
+                    gradient = found[edge] = (earlier if create_graph else earlier.detach()) + gradient
+                sums.append((tensor, gradient))
+        for tensor, gradient in sums:  # only now, since a sum may run out of memory
+            tensor._grad = gradient
+
+
+_new = object.__new__
+
+
+def wrap(array: Array, edge: Edge | None = None) -> Tensor:
+    """A tensor that takes over an array which nobody will change."""
+    tensor = _new(Tensor)
+    tensor._data = array
+    tensor._edge = edge
+    tensor._grad = None
+    tensor._sources = ()
+    tensor._lost = None
+    tensor._is_state = False
+    tensor._born_in = TRACE.get()
+    return tensor
+
+
+def _as_view(result: Tensor, op: Op, inputs: Sequence[Array]) -> Tensor:
+    """Note that in NumPy or PyTorch, a write to the result would reach the first input and all that is a view of."""
+    x, *indices = inputs
+    if not isinstance(x, Tensor):  # an array, indexed by a tensor
+        return result
+    if indices:
+        indices = [each._data if isinstance(each, Tensor) else each.copy() for each in indices]
+    if not x._sources:
+        result._sources = ((weakref.ref(x), op, indices),)
+    elif not views.is_copy(op, x, result):
+        result._sources = ((weakref.ref(x), op, indices), *[each for each in x._sources if each[0]() is not None])
+    return result
+
+
+def is_being_edited(x: Array) -> bool:
+    """Whether `x` is a symbolic tensor outside a trace, where nothing would undo a write of it to a model's state."""
+    return isinstance(x, Tensor) and isinstance(x._data, Symbol) and TRACE.get() is None
+
+
+def independent(tensor: Tensor) -> Tensor:
+    """Another tensor with the same value and history, which is free to be written."""
+    return wrap(tensor._read(), tensor._edge)
+
+
+def recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
+    """The result or results of an op as tensors, the floats among them with a new node of the tape."""
+    several = type(out) is tuple
+    node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
+    results = []
+    for position, array in enumerate(out if several else (out,)):
+        if array.dtype.kind == "c":
+            raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
+        results.append(wrap(array, (node, position) if dtypes.is_float(array.dtype) else None))
+    return tuple(results) if several else results[0]
+
+
+def _check_gradient(name: str, gradient: Array, like: Array) -> None:
+    if gradient.shape != like.shape:
+        raise ValueError(f"{name} must have the tensor's shape {like.shape}, not {gradient.shape}")
+    if gradient.dtype != like.dtype:
+        raise TypeError(f"{name} must have the tensor's type {like.dtype}, not {gradient.dtype}")
+    if DEVICE_ARRAYS and TRACE.get() is None and device_of(gradient) != device_of(like):
+        raise mixed(name, device_of(like), device_of(gradient))
+
+
+class _Hook:
+    """A user's hook, for a backward pass on tensors or on bare arrays."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor | None]) -> None:
+        self.function = function
+
+    def __call__(self, grad: Array) -> Array:
+        given = independent(grad) if isinstance(grad, Tensor) else wrap(grad)
+        result = self.function(given)
+        result = given if result is None else result
+        result = result if isinstance(result, Tensor) else Tensor(result, device=given.device)
+        _check_gradient("the result of a hook", result, grad)
+        return result if isinstance(grad, Tensor) else result._data
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, node: "weakref.ref[Node]", entry: object) -> None:
+        self._node, self._entry = node, entry
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        if node := self._node():
+            node.hooks = tuple(entry for entry in node.hooks if entry is not self._entry)
+
+
+def _lift(saved: Any, edge: Edge | None) -> Any:
+    return wrap(saved, edge) if is_array(saved) or isinstance(saved, Symbol) else saved
+
+
+def _seed(output: Tensor, grad: Any) -> Array:
+    if grad is None:
+        if output.size != 1:
+            raise ValueError(
+                f"the gradient of a result of shape {output.shape} needs a `grad` of that shape; "
+                "or reduce the result first, with .sum() or .mean()"
+            )
+        one = np.array(1, output.dtype, ndmin=output.ndim)
+        return wrap(to_device(one, output.device) if DEVICE_ARRAYS else one)
+    seed: Tensor = cast(grad, output.dtype) if isinstance(grad, Tensor) else Tensor(grad, output.dtype)
+    seed = seed.to(output.device)
+    _check_gradient("grad", seed, output)
+    return seed
+
+
+@np.errstate(all="ignore")
+def differentiate(
+    outputs: Sequence[Tensor],
+    grads: Iterable[Any],
+    targets: set[Edge] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> dict[Edge, Tensor]:
+    """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
+    trace = TRACE.get()
+    on_tensors = create_graph or trace is not None
+    walker = Backpropagation if trace is None else trace.walker(Backpropagation)
+    retain = create_graph if retain_graph is None else retain_graph
+    restore = RECORDING.set(bool(create_graph))
+    try:
+        seeds = []
+        for output, grad in zip(outputs, grads):
+            if isinstance(output._data, Symbol):
+                if trace is None:
+                    raise TypeError("gradients of a graph come from graph.bind, or from inside the traced function")
+            elif not is_array(output._data):
+                raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
+            seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
+            if output._edge:
+                seeds.append((output._edge, seed if on_tensors else seed._data))
+        found: dict[Edge, Any] = walker(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
+    finally:
+        RECORDING.reset(restore)
+    for edge, gradient in found.items():
+        found[edge] = wrap(gradient._read(), gradient._edge if create_graph else None) if on_tensors else wrap(gradient)
+    return found

@@ -1,0 +1,1 @@
+"""Functions of functions: staging, derivatives, `vmap` and `checkpoint`."""

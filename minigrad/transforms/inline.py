@@ -1,0 +1,69 @@
+"""Ops with `inline = True`: `jit` and `vmap` follow their methods, and `backward` still defines the gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd.custom_rules import not_traceable, on_tensors
+from ..autograd.modes import RECORDING, no_grad
+from ..autograd.saving import to_save
+from ..core import pytree
+from ..core.op import Op
+from ..ops.base.operands import cast
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor, independent, recorded
+from .vmap_levels import Batched
+
+
+def traced(op: Op, inputs: Sequence[Any]) -> Any:
+    """The op's result as `forward` computes it from tensors, recorded on the tape as this one op."""
+    with no_grad():
+        out = forward_on_tensors(op, *inputs)
+    parents = [x._edge if isinstance(x, Tensor) else None for x in inputs]
+    if not (any(parents) and RECORDING.get()):
+        return out
+    arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
+    return recorded(op, parents, to_save(op, inputs, arrays, False), pytree.map_leaves(Tensor._read, out))
+
+
+def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:
+    """`forward` on tensors. Its results get the types that they have on arrays, where NumPy's rules hold.
+
+    Unless `like` has those, a run on one example tells.
+    """
+
+    def run(op: Op) -> Any:
+        if op._stash and op._stash.has_data:
+            raise TypeError("it keeps state on self")
+        out, _ = on_tensors(op, op.forward, *as_tensors(inputs))
+        parts = zip(_parts(out), like, strict=True)
+        results = tuple([independent(cast(asarray(y), usual.dtype)) for y, usual in parts])
+        return results if isinstance(out, tuple) else results[0]
+
+    like = like or _parts(op._run(*map(_one_example, inputs)))
+    return or_explain(run, op, "forward")
+
+
+def _parts(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else (out,)
+
+
+def or_explain(function: Callable[..., Any], op: Op, method: str, *arguments: Any) -> Any:
+    try:
+        return function(op, *arguments)
+    except Exception as error:
+        raise not_traceable(op, method, error) from error
+
+
+def as_tensors(inputs: Sequence[Any]) -> list[Any]:
+    return [asarray(x) if isinstance(x, np.ndarray) else x for x in inputs]
+
+
+def _one_example(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    if type(x._data) is not Batched:
+        return x._data
+    examples = _one_example(x._data.examples)
+    return examples[0, ...] if len(examples) else np.zeros_like(examples, shape=x.shape)

@@ -1,0 +1,115 @@
+"""`vmap`: running code that is written for one example on a whole batch.
+
+Ops are turned into ops on all examples, so the tape and the tracer only ever see ordinary tensors.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any
+
+from ..autograd.custom_rules import backward_on_tensors
+from ..autograd.modes import TRACE, holding
+from ..core import pytree
+from ..core.op import Array, Fused, Op, Primitive
+from ..ops.arrays.reduce import sum_to
+from ..ops.arrays.shape import moveaxis
+from ..ops.base.axes import one_axis
+from ..ops.base.operands import stack
+from ..tensors.creation import asarray
+from ..tensors.tensor import independent
+from .inline import as_tensors, forward_on_tensors, or_explain
+from .vmap_levels import Level, level_of
+
+
+class _Batching(Level):
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        mapped = [level_of(x) is self for x in inputs]
+        if not any(mapped):
+            return super().intercept(op, inputs)
+        if isinstance(op, Fused) and not op.batch:
+            return op.decompose(*inputs)
+        inner = [x._data.examples if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
+        if op.inline:  # a copy, since its settings may be assigned before the backward pass
+            out = Mapped(copy(op), tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
+            return pytree.map_leaves(self.wrap, out)
+        if isinstance(op, Primitive):
+            op.infer(*inputs)  # so that an error names the shapes that the user's code sees
+        out = op.batch(inner, mapped) if isinstance(op, Primitive) and op.batch else self._loop(op, inner, mapped)
+        return tuple(map(self.wrap, out)) if type(out) is tuple else self.wrap(out)
+
+    def _loop(self, op: Op, inputs: list[Array], mapped: list[bool]) -> Any:
+        if not self.size:
+            raise ValueError(f"vmap runs {op._name} once for each example, so it needs at least one")
+        outs = [op(*[x[at] if is_mapped else x for x, is_mapped in zip(inputs, mapped)]) for at in range(self.size)]
+        columns = list(zip(*outs)) if type(outs[0]) is tuple else [tuple(outs)]
+        if any(len({part.shape for part in column}) > 1 for column in columns):
+            raise ValueError(f"vmap: the size of the result of {op._name} differs by example; use mg.where, not a mask")
+        return tuple(map(stack, columns)) if type(outs[0]) is tuple else stack(outs)
+
+
+class Mapped(Op):
+    """An inline op on a batch. Its methods are the `vmap` of that op's."""
+
+    op: Op
+    axes: tuple[int | None, ...]
+    inline = True
+
+    def __init__(self, op: Op, axes: tuple[int | None, ...]) -> None:
+        vars(self).update(op=op, axes=axes, _name=op._name)
+
+    def forward(self, *inputs: Any) -> Any:
+        return vmap(functools.partial(forward_on_tensors, self.op), self.axes)(*inputs)
+
+    def backward(self, grad: Any, out: Any, *inputs: Any) -> tuple[Array, ...]:
+        def for_one(grad: Any, out: Any, *inputs: Any) -> list[Array]:
+            gradients = or_explain(backward_on_tensors, self.op, "backward", grad, out, as_tensors(inputs))
+            return [each if each is None else sum_to(each, x.shape) for each, x in zip(gradients, inputs)]
+
+        gradients = vmap(for_one, (0, 0, *self.axes))(grad, out, *inputs)
+        return tuple([each if each is None or axis == 0 else each.sum(0) for each, axis in zip(gradients, self.axes)])
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """The function that applies `f` to each example of its arguments, in batched ops rather than a loop.
+
+    `in_axes` says along which axis the examples lie, or with `None` that an argument is shared: one entry
+    for all, or a tuple with one (or a nest of them) for each argument. Keyword arguments are mapped along
+    axis 0. `out_axes` says the same of the results. Random draws differ by example.
+
+    >>> mg.vmap(mg.dot, in_axes=(0, None))(mg.eye(2), mg.tensor([3.0, 4.0]))
+    Tensor([3., 4.])
+    """
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = pytree.flatten((args, kwargs))
+        axes = pytree.spread("in_axes", (tuple(in_axes) if type(in_axes) is list else in_axes, 0), (args, kwargs))
+        batches = {}
+        for position, (leaf, axis) in enumerate(zip(leaves, axes)):
+            if axis is not None and leaf is not None:
+                x = asarray(leaf)
+                batches[position] = moveaxis(x, one_axis("vmap", axis, x.ndim), 0)
+        sizes = {batch.shape[0] for batch in batches.values()}
+        if len(sizes) != 1:
+            raise ValueError(f"vmap needs one number of examples, but the mapped arguments have {sorted(sizes)}")
+
+        level = _Batching(*sizes)
+        with holding(TRACE, level):
+            given = [level.wrap(batches[at]) if at in batches else leaf for at, leaf in enumerate(leaves)]
+            inner_args, inner_kwargs = pytree.unflatten(structure, given)
+            result = f(*inner_args, **inner_kwargs)
+        outs, out_structure = pytree.flatten(result)
+        placed = map(functools.partial(_placed, level), outs, pytree.spread("out_axes", out_axes, result))
+        return pytree.unflatten(out_structure, placed)
+
+    return mapped
+
+
+def _placed(level: Level, out: Any, axis: int | None) -> Any:
+    if axis is None and level_of(out) is level:
+        raise ValueError("vmap: out_axes is None for a result that differs by example")
+    if axis is None or out is None:
+        return out
+    examples = level.unwrap(asarray(out))
+    return independent(moveaxis(examples, 0, one_axis("vmap", axis, examples.ndim)))

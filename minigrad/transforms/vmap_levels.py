@@ -1,0 +1,122 @@
+"""Tensors that differ by example under `vmap`. Each wraps one that has the examples along a first axis."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from ..autograd.modes import TRACE, Trace, holding
+from ..core.dtypes import DType
+from ..core.op import Array, Op, Operand, Shape, Spec
+from ..ops.arrays.shape import broadcast_to, moveaxis
+from ..tensors.creation import asarray
+from ..tensors.tensor import Tensor, wrap
+
+
+class Batched(Operand):
+    """What a tensor holds in place of an array while it differs by example."""
+
+    __slots__ = ("examples", "level", "shape", "dtype", "ndim", "size")
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, examples: Tensor, level: "Level") -> None:
+        self.examples, self.level = examples, level
+        one = Spec(examples.shape[1:], examples.dtype)
+        self.shape, self.dtype, self.ndim, self.size = one.shape, one.dtype, one.ndim, one.size
+
+    @property
+    def device(self) -> str:
+        return self.examples.device
+
+    @property
+    def _has_history(self) -> bool:
+        return self.examples._has_history
+
+    def _apply(self, op: Op, inputs: tuple[Array, ...]) -> NoReturn:
+        raise RuntimeError(f"{op._name}: this tensor belongs to a call of vmap that has ended; return it from there")
+
+    def __repr__(self) -> str:
+        return f"<{self.level.size} examples of shape {self.shape}>"
+
+
+def level_of(x: Any) -> "Level | None":
+    return x._data.level if isinstance(x, Tensor) and type(x._data) is Batched else None
+
+
+class Level(Trace):
+    """One call of `vmap`, while it lasts."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(TRACE.get())
+        self.size = size
+
+    def wrap(self, examples: Array) -> Tensor:
+        return wrap(Batched(asarray(examples), self))
+
+    def unwrap(self, x: Tensor) -> Tensor:
+        """All examples along a first axis, whether or not `x` differs by example."""
+        examples: Tensor = x._data.examples if level_of(x) is self else broadcast_to(x, (self.size, *x.shape))
+        return examples
+
+    def before_write(self, tensor: Tensor) -> None:
+        if not self.made(tensor):
+            raise RuntimeError("a function under vmap cannot write to a tensor from outside; return the value instead")
+        super().before_write(tensor)
+
+    def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
+        if writing and not self.made(tensor):
+            raise RuntimeError("a function under vmap cannot change .grad; use mg.grad, and return the result")
+        super().before_grad(tensor, writing=writing)
+
+    def before_change(self, tensor: Tensor, what: str) -> None:
+        if what == "requires_grad" and level_of(tensor):
+            raise RuntimeError("under vmap, requires_grad cannot be set; use mg.grad or .detach()")
+        super().before_change(tensor, what)
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        if level_of(tensor):
+            raise TypeError(f"{how} needs one value, but under vmap this tensor has one for each example")
+        super().escape(tensor, how)
+
+
+def active_levels() -> list[Level]:
+    """The calls of `vmap` that we are inside, outermost first."""
+    levels, trace = [], TRACE.get()
+    while trace is not None:
+        levels += [trace] if isinstance(trace, Level) else []
+        trace = trace.outer
+    return levels[::-1]
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    """The ordinary tensor inside all levels, which has the history."""
+    while level_of(x):
+        x = x._data.examples
+    return x
+
+
+def spelled_out(x: Tensor, levels: Sequence[Level]) -> Tensor:
+    """`x` with an axis for each of these levels, in front. It stays wrapped for levels that began later."""
+    if (later := level_of(x)) and later not in levels:
+        return later.wrap(moveaxis(spelled_out(x._data.examples, levels), len(levels), 0))
+    for level in reversed(levels):
+        x = level.unwrap(x)
+    return x
+
+
+def wrapped(x: Tensor, levels: Sequence[Level]) -> Tensor:
+    """The reverse of `spelled_out`."""
+    if later := level_of(x):
+        return later.wrap(wrapped(moveaxis(x._data.examples, 0, len(levels)), levels))
+    for level in levels:
+        x = level.wrap(x)
+    return x
+
+
+def for_each_example(draw: Callable[[Shape], Tensor], shape: Shape) -> Tensor:
+    """`draw(shape)`, and under `vmap` another draw for each example. `draw` may write to outside state."""
+    levels = active_levels()
+    if not levels:
+        return draw(shape)
+    with holding(TRACE, levels[0].outer):
+        drawn = draw((*[level.size for level in levels], *shape))
+    return wrapped(drawn, levels)
