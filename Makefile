@@ -26,10 +26,10 @@ test-large: $(VENV)/has-test
 
 # Skips its tests unless there is a GPU, and CuPy is in the environment: .venv/bin/pip install ".[cuda]"
 test-gpu: $(VENV)/has-test
-	$(BIN)/python -m pytest --gpu -m "" -rs tests/test_gpu.py $(ARGS)
+	$(BIN)/python -m pytest --gpu -m "" -rs tests/tensors/test_gpu.py $(ARGS)
 
 test-without-llvmlite: $(VENV)/has-test
-	$(BIN)/python -m pytest --without-llvmlite tests/test_jit*.py $(ARGS)
+	$(BIN)/python -m pytest --without-llvmlite tests/compiler/test_jit*.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

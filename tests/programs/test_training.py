@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import minigrad as mg
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def train(lib, optimizer_name, settings, *, compiled=False):

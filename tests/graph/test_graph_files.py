@@ -25,7 +25,7 @@ from minigrad.core.graph import as_tuple
 from minigrad.files import container
 from minigrad.graph.file import built_in_ops, settings_of
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 
 

@@ -264,7 +264,7 @@ def test_an_inline_op_that_cannot_be_traced(x, method):
 
 
 def test_the_example_finds_the_mistake_and_learns_a_sparse_mixture():
-    script = Path(__file__).parents[1] / "examples" / "custom_op.py"
+    script = Path(__file__).parents[2] / "examples" / "custom_op.py"
     result = subprocess.run([sys.executable, "-W", "error", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert re.search(r"fail: .*FirstAttempt.backward.*Mended:\npassed: .*second derivative", result.stdout, re.DOTALL)

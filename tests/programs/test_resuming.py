@@ -86,7 +86,7 @@ def test_jitted_in_a_fresh_process(unbroken, tmp_path):
 
 def test_a_checkpoint_of_the_first_release_still_resumes(tmp_path):
     """The samples are `step-4` and `epoch-3` of one run, and must never be written again."""
-    samples = Path(__file__).parent / "samples"
+    samples = Path(__file__).parents[1] / "samples"
     train(tmp_path, False, samples / "checkpoint-1.safetensors")
     end, expected = mg.load(tmp_path / "epoch-3"), mg.load(samples / "checkpoint-1-end.safetensors")
     np.testing.assert_allclose(end["losses"], expected["losses"], rtol=1e-4)

@@ -14,7 +14,7 @@ import minigrad.nn.functional as F
 from minigrad import nn
 
 NAN, INF = np.nan, np.inf
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def example(name):

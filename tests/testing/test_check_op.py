@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from autograd.test_custom_ops import Softplus, custom
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 from scipy import special
-from test_custom_ops import Softplus, custom
 
 import minigrad as mg
 from minigrad.autograd.modes import TRACE

@@ -82,7 +82,7 @@ def test_memory_stays_flat_without_the_cycle_collector(jit, steps):
 
 def run_experts(monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["mixture_of_experts.py", *map(str, arguments)])
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / sys.argv[0]), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / sys.argv[0]), run_name="__main__")
 
 
 def test_the_experts_learn_and_share_the_load(monkeypatch, capsys, tmp_path):

@@ -17,7 +17,7 @@ from minigrad import distributed
 from minigrad.distributed import job
 
 TESTS = Path(__file__).parent
-EXAMPLE = TESTS.parent / "examples" / "data_parallel.py"
+EXAMPLE = TESTS.parents[1] / "examples" / "data_parallel.py"
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 
 

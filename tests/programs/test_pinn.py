@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.image import imread
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "pinn.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "pinn.py"
 
 
 def test_a_short_run_nears_the_exact_solution_and_draws_it(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "fashion_mnist.py"
 IMAGES, LABELS = "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"
 
 

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 import minigrad as mg
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text("utf-8")
 
 

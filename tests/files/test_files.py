@@ -155,7 +155,7 @@ def sample_tree():
 
 
 def test_the_sample_of_version_1_loads_whole():
-    assert exactly(mg.load(Path(__file__).parent / "samples/version-1.safetensors")) == exactly(sample_tree())
+    assert exactly(mg.load(Path(__file__).parents[1] / "samples/version-1.safetensors")) == exactly(sample_tree())
 
 
 AWKWARD = st.sampled_from(["", "a", "a.a", "1", "__metadata__", "dict", "\ud83d\ude00", "\ud83d", "0" * 64, '\\"[{'])

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_op_table import PUBLIC, each, outcome, parts, to_second_order, types
+from ops.test_op_table import PUBLIC, each, outcome, parts, to_second_order, types
 
 import minigrad as mg
 import minigrad.nn.functional as F

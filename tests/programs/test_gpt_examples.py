@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import minigrad as mg
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 TEXT = "the naïve fox — jumps\n" * 40
 SMALL = "--layers 1 --heads 2 --width 16 --context 8 --batch 4 --steps 6 --every 2 --sample 30"
 

@@ -26,7 +26,7 @@ ODD = ["mlp-tiny-odd", "cnn-odd", "gpt-odd", "lstm-odd"]
 
 def run(options):
     command = [sys.executable, "-m", "benchmarks", "--rounds", "1", "--burst", "0", *options.split()]
-    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return " ".join(result.stdout.split())
 

@@ -93,6 +93,6 @@ def test_the_manual_lists_the_ops_without_a_form():
     kinds = [kind for kind in family(Primitive) if kind.__module__.startswith("minigrad.ops")]
     ops = {kind._name for kind in kinds if not issubclass(kind, Fused) and not kind.__subclasses__()}
     assert ops - known == REFUSED
-    page = (Path(__file__).parents[1] / "docs" / "onnx.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text("utf-8")
     rows = re.findall(r"^\|.*\| (`.*) \|$", page.split("## Ops without an ONNX form")[1].split("##")[0], re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == REFUSED | REFUSED_AT_TIMES

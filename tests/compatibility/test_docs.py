@@ -17,7 +17,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 import minigrad.testing.strategies
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 CLASSES = ["minigrad.Tensor", "minigrad.Graph", "minigrad.nn.Module", "minigrad.optim.Optimizer"]
