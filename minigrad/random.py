@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .autograd.modes import TRACE
+from .autograd.trace import TRACE
 from .core import dtypes
 from .core.devices import CPU, as_device, device_of, on_device
 from .core.dtypes import DType, DTypeLike, as_dtype

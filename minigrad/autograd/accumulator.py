@@ -13,7 +13,7 @@ from ..ops.arrays.reduce import sum_to
 from ..ops.base.broadcasts import is_huge
 from ..ops.base.operands import cast
 from ..ops.elementwise.arithmetic import add
-from .modes import TRACE
+from .trace import TRACE
 
 
 def owns_alone(holder: object, attribute: str) -> bool:

@@ -18,8 +18,8 @@ from ..core.stash import watched
 from ..ops.arrays.shape import Reshape
 from ..ops.base.axes import broadcasts_to
 from ..ops.base.operands import LateFloat, cast, operand, widen
-from ..tensors.autocast import without_autocast
-from .modes import RECORDING, STRICT_EXPORTS, TRACE, Trace, holding
+from .modes import RECORDING, STRICT_EXPORTS, holding, without_autocast
+from .trace import TRACE, Trace
 
 
 def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:

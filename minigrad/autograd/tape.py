@@ -22,10 +22,10 @@ from ..ops.elementwise.arithmetic import add, multiply
 from ..ops.elementwise.family import Elementwise, drop_unused, where
 from ..ops.elementwise.kinks import Kinked, PastKinks
 from ..ops.linalg.product import matmul
-from ..tensors.autocast import without_autocast
 from .accumulator import Accumulator
 from .custom_rules import as_applied, custom_backward
-from .modes import RECORDING, TRACE
+from .modes import RECORDING, without_autocast
+from .trace import TRACE
 
 Edge: TypeAlias = tuple["Node", int]  # a node, and which of its results
 # Turns what a node saved into what its rule should compute with: a tensor with that history.

@@ -15,7 +15,9 @@ from ..core.op import Array
 from ..core.threads import Overtaken, unlocked
 from ..ops.base.broadcasts import is_huge
 from ..ops.base.operands import Cast
-from ..passes import optimize
+from ..passes.common_subexpressions import eliminate_common_subexpressions
+from ..passes.dead_code import eliminate_dead_code, is_observable
+from ..passes.decomposition import decompose
 from .cuda import program as cuda
 
 
@@ -82,14 +84,14 @@ def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
 
 def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     if DEVICE_ARRAYS and cuda.uses_gpu(graph):
-        optimize.merge_repeats(graph)
-        optimize.drop_unused_nodes(graph)
+        eliminate_common_subexpressions(graph)
+        eliminate_dead_code(graph, is_observable)
         return cuda.CudaProgram(graph, replaces)
     backend = _backend(os.environ.get("MINIGRAD_CHECK_BUFFERS", "0") not in ("", "0"))
     if backend is not NumPyProgram:
-        optimize.decompose(graph)
+        decompose(graph)
     # A cast with two users would be stored, and may be many times the size of its source.
     casts = {node.outputs[0] for node in graph.nodes if type(node.op) is Cast and is_huge(node.outputs[0])}
-    optimize.merge_repeats(graph, apart=casts)
-    optimize.drop_unused_nodes(graph)
+    eliminate_common_subexpressions(graph, apart=casts)
+    eliminate_dead_code(graph, is_observable)
     return backend(graph, replaces)

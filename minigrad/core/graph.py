@@ -1,4 +1,4 @@
-"""The graph form: like the tape, a list of ops with their inputs."""
+"""`Graph`: a computation as a value. Like the tape, it is a list of ops with their inputs."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ops.base.dynamic import Require
 from .devices import device_of, is_array
 from .dtypes import DType
 from .op import Array, Op, Operand, Primitive, Shape, Spec, Symbol
-from .sizes import names_in, numbered, resolved, written
+from .sizes import names_in, written
 
 
 class Value(Symbol):
@@ -70,21 +69,14 @@ class Node(NamedTuple):
 
     def op_at(self, sizes: Mapping[str, int]) -> Op:
         """The op, with numbers for the sizes in its settings."""
-        if not (sizes and (names := self.size_names)):
-            return self.op
-        op = type(self.op)(*resolved(self.op._settings, sizes))
-        if isinstance(op, Require) and not op.holds:
-            op.message = f"{numbered(sorted(names), sizes)}, but {op.message}"
-        return op
+        return self.op._at(sizes) if sizes and self.size_names else self.op  # type: ignore[attr-defined]
 
 
 class Graph:
-    """Nodes in an order in which they can run."""
+    """Nodes in an order in which they can run. It can be the setting of an op."""
 
-    def __init__(self) -> None:
-        self.inputs: list[Value] = []
-        self.nodes: list[Node] = []
-        self.outputs: list[Value] = []
+    def __init__(self, inputs: Iterable[Value] = (), nodes: Iterable[Node] = (), outputs: Iterable[Value] = ()) -> None:
+        self.inputs, self.nodes, self.outputs = list(inputs), list(nodes), list(outputs)
         self.output_names: list[str] = []  # only in an `mg.Graph`, whose inputs go by the names of their values
         self._scalars: dict[tuple[DType, bytes], Value] = {}
 
@@ -99,11 +91,18 @@ class Graph:
             self._scalars[key] = value
         return value
 
+    def value_of(self, x: Array) -> Value:
+        if isinstance(x, Value) and x.graph is not self:
+            raise ValueError(f"{x} belongs to another graph")
+        return x if isinstance(x, Value) else self.constant(x)
+
     def apply(self, op: Op, inputs: Sequence[Array]) -> Any:
         """Add a node for an op that was called on values, and perhaps on arrays."""
-        assert isinstance(op, Primitive), "only a run can tell the shapes of a user's op"
-        values = [x if isinstance(x, Value) else self.constant(x) for x in inputs]
-        return self.add(op, values, op.infer(*values))
+        values = list(map(self.value_of, inputs))
+        if isinstance(op, Primitive):
+            return self.add(op, values, op.infer(*values))
+        # A custom op has no shape inference, so a run on ones has to tell.
+        return self.add(op, values, op(*[x.content if x.is_constant else np.ones(x.shape, x.dtype) for x in values]))
 
     def add(self, op: Op, inputs: Sequence[Value], results: Any) -> Any:
         """Add a node. Gives a value for a `Spec` or array, and a tuple of values for a tuple of them."""

@@ -1,13 +1,61 @@
-"""Running a graph in NumPy."""
+"""The one walk over a graph, and its two uses: running the graph in NumPy, and rewriting it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
 
-from ..passes.verifier import check_node
 from .graph import Graph, Node, Value, as_tuple, names_in_shapes
-from .op import Array, Primitive, Spec
+from .op import Array, Primitive, Shape
 from .sizes import Size, names_in, numbered, resolved
 from .threads import unlocked
+
+T = TypeVar("T")
+
+
+def interpret(
+    graph: Graph,
+    inputs: Sequence[T],
+    apply: Callable[[Node, list[T]], Sequence[T]],
+    constant: Callable[[Value], T] = attrgetter("content"),
+) -> list[T]:
+    """What the outputs stand for, given what the inputs do: arrays, say, or the values of another graph.
+
+    `apply` gives a node's results from its operands, and `constant` a constant. Each is freed after its last use.
+    """
+    known, outputs = dict(zip(graph.inputs, inputs)), set(graph.outputs)
+    last_use = {x: node for node in graph.nodes for x in node.inputs}
+
+    def look_up(x: Value) -> T:
+        return known[x] if x in known else known.setdefault(x, constant(x))
+
+    for node in graph.nodes:
+        known.update(zip(node.outputs, apply(node, list(map(look_up, node.inputs)))))
+        for x in node.inputs:
+            if last_use[x] is node and x not in outputs:
+                known.pop(x, None)
+    return list(map(look_up, graph.outputs))
+
+
+def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """The graph's outputs, for arrays in the order of its inputs. Given tensors, the tape records the run."""
+    sizes = bound_sizes(graph, [x.shape for x in inputs[: len(graph.inputs)]])
+    return interpret(graph, inputs, lambda node, operands: run_node(node, operands, sizes))
+
+
+def rewrite(graph: Graph, rule: Callable[[Node], Sequence[Value] | None]) -> None:
+    """Offer each node to `rule`, which gives `None` to keep it, or values to use in place of its results.
+
+    The rule sees the graph as rewritten so far, and may add nodes to it.
+    """
+
+    def apply(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if (results := rule(node := node._replace(inputs=tuple(inputs)))) is not None:
+            return results
+        graph.nodes.append(node)
+        return node.outputs
+
+    old, graph.nodes = Graph(graph.inputs, graph.nodes, graph.outputs), []
+    graph.outputs = interpret(old, old.inputs, apply, lambda x: x)
 
 
 class SizeChanged(ValueError):
@@ -33,6 +81,14 @@ def check_input(value: Value, shape: tuple[int, ...], sizes: dict[str, int]) -> 
         raise ValueError(f"the input {value.name!r} must have shape {value.shape}{note}, not {shape}{fix}")
 
 
+def bound_sizes(graph: Graph, shapes: Sequence[Shape]) -> dict[str, int]:
+    """The numbers that inputs of these shapes give to the named sizes."""
+    sizes: dict[str, int] = {}
+    for value, shape in zip(graph.inputs, shapes, strict=True):
+        check_input(value, shape, sizes)
+    return sizes
+
+
 def run_node(node: Node, inputs: Sequence[Array], sizes: dict[str, int] | None = None) -> tuple[Array, ...]:
     """The node's results, which have just the shapes and types that the graph says.
 
@@ -50,57 +106,3 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: dict[str, int] | None =
             raise SizeChanged(f"the value {node.outputs[0].name!r} is {mismatch} with {known}")
         raise SizeChanged(f"the size of the result of {node.op._name} depends on the data: it is {mismatch}")
     return results
-
-
-class Arrays(dict[Value, Array]):
-    """What a run knows so far: the arrays of values, from its checked inputs on, and the numbers of `sizes`."""
-
-    def __init__(self, graph: Graph, inputs: Sequence[Array]) -> None:
-        super().__init__(zip(graph.inputs, inputs))
-        self.sizes: dict[str, int] = {}
-        for value, array in self.items():
-            check_input(value, array.shape, self.sizes)
-
-    def __missing__(self, constant: Value) -> Array:
-        return constant.content
-
-
-def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The graph's outputs, for arrays in the order of its inputs. Given tensors, the tape records the run."""
-    arrays, outputs = Arrays(graph, inputs), set(graph.outputs)
-    last_use = {x: node for node in graph.nodes for x in node.inputs}
-    for node in graph.nodes:
-        arrays.update(zip(node.outputs, run_node(node, [arrays[x] for x in node.inputs], arrays.sizes)))
-        for x in node.inputs:
-            if last_use[x] is node and x not in outputs:
-                arrays.pop(x, None)
-    return [arrays[x] for x in graph.outputs]
-
-
-def specialized(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
-    """A copy for inputs of these shapes, with numbers for all sizes; `SizeChanged` if one depends on the data."""
-    plain, sizes, new = Graph(), dict[str, int](), dict[Value, Value]()
-    for value, shape in zip(graph.inputs, shapes, strict=True):
-        check_input(value, shape, sizes)
-        new[value] = Value(plain, Spec(shape, value.dtype))
-
-    def copy_of(value: Value) -> Value:
-        return new[value] if value in new else new.setdefault(value, plain.constant(value.content))
-
-    for node in graph.nodes:
-        if not sizes.keys() >= set(names_in_shapes(node.outputs)):
-            raise SizeChanged(f"the size of the result of {node.op._name} depends on the data")
-        op, inputs = node.op_at(sizes), [copy_of(x) for x in node.inputs]
-        if node.size_names and not inputs:
-            new[node.outputs[0]] = plain.constant(op())
-            continue
-        specs = tuple([Spec(resolved(x.shape, sizes), x.dtype) for x in node.outputs])
-        if sizes and hasattr(op, "infer"):  # its checks, since native code has none
-            inferred = [x.shape for x in as_tuple(op.infer(*inputs))]
-            if inferred != [x.shape for x in specs]:
-                raise SizeChanged(f"{op._name} gives shapes {inferred}, which the graph was not made for")
-            check_node(op, inputs, specs)  # type: ignore[arg-type]
-        new.update(zip(node.outputs, plain.add(op, inputs, specs)))
-    plain.inputs, plain.outputs = [new[x] for x in graph.inputs], [copy_of(x) for x in graph.outputs]
-    plain.output_names = graph.output_names.copy()
-    return plain

@@ -4,7 +4,8 @@ import contextvars
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
 import numpy as np
@@ -14,7 +15,7 @@ from .dtypes import DType
 from .errors import no_room
 from .quantized import no_arithmetic
 from .safeguards import owned, protected_call
-from .sizes import sizes_in
+from .sizes import resolved, sizes_in
 from .stash import Stash, contents
 
 # What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
@@ -35,6 +36,15 @@ class Spec(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Effect(IntEnum):
+    """What an op does besides giving its result. The higher, the fewer passes may drop, merge or move it."""
+
+    NONE = 0
+    MAY_FAIL = 1  # it raises on some values, as an index does
+    CHECK = 2  # it is there in order to raise
+    EXTERNAL = 3  # it reads or changes the world outside, as any custom op may
 
 
 class Operand:
@@ -139,6 +149,10 @@ class Op:
         self.__dict__.update(zip(fields, values), **settings)
 
     @property
+    def _effect(self) -> Effect:
+        return Effect.EXTERNAL
+
+    @property
     def _settings(self) -> tuple[Any, ...]:
         return tuple([getattr(self, field, None) for field in self._fields])
 
@@ -220,12 +234,15 @@ class Primitive(Op):
         return out.astype(specs.dtype, copy=False)
 
     @property
-    def _may_fail(self) -> bool:
-        """Whether it can raise on some values, so that a compiler must run it even if its result is unused."""
-        return False
+    def _effect(self) -> Effect:
+        return Effect.NONE
 
     def _with(self, **changes: Any) -> Self:
         return type(self)(**{field: getattr(self, field) for field in self._fields} | changes)
+
+    def _at(self, sizes: Mapping[str, int]) -> Self:
+        """The op with numbers for the dynamic sizes in its settings."""
+        return type(self)(*resolved(self._settings, sizes))
 
     def _explain_failure(self, inputs: tuple[Array, ...]) -> None:
         # The shape rule has the clearer message, and consulting it only now keeps success cheap.

@@ -83,6 +83,18 @@ def resolved(data: Any, sizes: Mapping[str, int]) -> Any:
     return evaluate(data.expression, sizes) if type(data) is Size else data
 
 
+def resolved_if_known(shape: tuple[Any, ...], sizes: Mapping[str, int]) -> tuple[Any, ...]:
+    """A shape with numbers for its sizes, and `None` for those that `sizes` does not tell."""
+    return tuple([resolved(size, sizes) if sizes.keys() >= set(names_in(size)) else None for size in shape])
+
+
+def rescoped(data: Any, scope: Scope) -> Any:
+    """A shape or a setting, with its sizes belonging to another graph."""
+    if type(data) is tuple:
+        return tuple([rescoped(item, scope) for item in data])
+    return Size(data.expression, scope) if type(data) is Size else data
+
+
 def written(data: Any) -> Any:
     """A shape or a setting as plain data. Comparing sizes themselves would have their graph decide."""
     if type(data) is tuple:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.errors import user_line
 from ..core.op import Array
 from ..distributed import job

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.devices import to_host
 from ..core.errors import FileFormatError
 from ..core.op import Array

@@ -11,13 +11,14 @@ from ..autograd.modes import STRICT_EXPORTS, enable_grad
 from ..core import dtypes
 from ..core.devices import to_host
 from ..core.graph import Graph, Value
-from ..core.interpreter import SizeChanged, check_input, run, specialized
+from ..core.interpreter import SizeChanged, check_input, run
 from ..core.op import Array
 from ..core.quantized import coded_type, codes_of
-from ..core.sizes import Size, names_in, resolved
+from ..core.sizes import Size, resolved_if_known
 from ..ops.base.axes import ShapeLike, as_shape
 from ..ops.base.dynamic import Require
 from ..ops.base.operands import operand
+from ..passes.specialization import specialized
 from ..tensors.creation import asarray
 from ..tensors.gradients import gradients
 from ..tensors.tensor import Tensor, wrap
@@ -72,18 +73,15 @@ class Executor:
                 raise TypeError(f"bind: the input {name!r} is not there; the graph has the inputs {list(inputs)}")
             check_input(inputs[name], as_shape("bind", shape), sizes)
         _add_equal_sizes(graph, sizes)
-
-        def shape_of(x: Value) -> tuple[Any, ...]:
-            return tuple([resolved(size, sizes) if sizes.keys() >= set(names_in(size)) else None for size in x.shape])
-
-        self._input_shapes = [shape_of(x) for x in graph.inputs]
+        self._input_shapes = [resolved_if_known(x.shape, sizes) for x in graph.inputs]
         for x, shape in zip(graph.inputs, self._input_shapes):
             if None in shape:
                 raise ValueError(f"bind: nothing tells the shape {x.shape} of the input {x.name!r}; give it")
         with suppress(SizeChanged):
             specialized(graph, self._input_shapes)  # for its errors
         self.shapes = dict(zip(inputs, self._input_shapes))
-        self.shapes |= {name: shape_of(y) for name, y in zip(graph.output_names, graph.outputs) if name not in inputs}
+        for name, y in zip(graph.output_names, graph.outputs):
+            self.shapes.setdefault(name, resolved_if_known(y.shape, sizes))
         self._latest: tuple[list[Tensor], list[Tensor]] | None = None
 
     def forward(self, /, *inputs: Any, **named: Any) -> dict[str, NDArray[Any]]:

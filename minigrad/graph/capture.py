@@ -2,24 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from .. import random
-from ..autograd.modes import RECORDING, TRACE
+from ..autograd.modes import RECORDING
 from ..core import pytree
 from ..core.devices import to_host
 from ..core.dtypes import is_float, uint64
-from ..core.errors import user_line
 from ..core.graph import Value, as_tuple
-from ..core.op import Array, Op, Primitive, Spec
+from ..core.op import Array, Effect, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, names_in
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import detach, operand
-from ..tensors.tensor import Tensor, wrap
-from ..transforms.tracer import Tracer
+from ..tensors.tensor import Tensor
+from ..transforms.staging import Staging, stage
 from .symbolic import SymbolicGraph
 
 DynamicAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
@@ -28,7 +26,7 @@ DynamicAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
 class RandomState(Primitive):
     """Where `mg.random` stands when the graph runs."""
 
-    _may_fail = True  # so that a compiler keeps it
+    _effect = Effect.EXTERNAL
 
     def forward(self) -> Array:
         return random.get_state().numpy()
@@ -48,15 +46,13 @@ class SetRandomState(RandomState):
         return super().infer()
 
 
-class _Capture(Tracer):
-    """The values add the nodes themselves, which leaves this the outside tensors to look after."""
+class _Capture(Staging):
+    """Outside tensors become named constants, and the position of `mg.random` is read on each run."""
 
     graph: SymbolicGraph
 
     def __init__(self, graph: SymbolicGraph) -> None:
-        super().__init__()
-        self.graph = graph
-        self._read: dict[Tensor, Value] = {}
+        super().__init__(graph)
         self._modes_outside = RECORDING.depth()
         self._unrecorded: dict[Value, Value | None] = {}  # what was made under `no_grad`, and its detached form
 
@@ -64,22 +60,20 @@ class _Capture(Tracer):
         """One of the function's own. That of the caller, and a backward pass, leave a graph differentiable."""
         return not RECORDING.get() and RECORDING.depth() > self._modes_outside
 
-    def read(self, tensor: Tensor) -> Array:
-        held = self.hold(tensor)
-        if not held or held.written:
-            x = tensor._data
-            if isinstance(x, Value) and x in self._unrecorded and not self._is_under_no_grad():
-                x = self._unrecorded[x] = self._unrecorded[x] or detach(x)
-            return x
-        if tensor is random._default._position and tensor not in self._read:
-            self._read[tensor] = self.graph.apply(RandomState(), ())
-        elif tensor not in self._read:
-            self._read[tensor] = value = self.graph.constant(to_host(tensor._data))
-            value.name = self.graph.new_name(self.graph.path_of(tensor) or "constant")
-        return self._read[tensor]
+    def capture(self, tensor: Tensor) -> Value:
+        if isinstance(tensor._data, Value):
+            raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
+        if tensor is random._default._position:
+            return self.graph.apply(RandomState(), ())  # type: ignore[no-any-return]
+        value = self.graph.constant(to_host(tensor._data))
+        value.name = self.graph.new_name(self.graph.path_of(tensor) or "constant")
+        return value
 
-    def intercept(self, op: Op, inputs: Sequence[Array]) -> None:
-        return None
+    def read(self, tensor: Tensor) -> Array:
+        x = super().read(tensor)
+        if isinstance(x, Value) and x in self._unrecorded and not self._is_under_no_grad():
+            x = self._unrecorded[x] = self._unrecorded[x] or detach(x)
+        return x
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if self._is_under_no_grad():
@@ -88,7 +82,7 @@ class _Capture(Tracer):
 
     def check_generators(self) -> None:
         """Only the position of `mg.random` moves from run to run."""
-        moved = {x for tensor, x in self._read.items() if x.is_constant and self.held[tensor].written}
+        moved = {x for tensor, x in self.captured.items() if x.is_constant and self.held[tensor].written}
         starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, random.Draws)]
         if not moved.isdisjoint([x for node in self.graph.ancestors(starts) for x in node.inputs if x.dtype == uint64]):
             self.refuse(
@@ -98,12 +92,6 @@ class _Capture(Tracer):
 
     def escape(self, tensor: Tensor, how: str) -> None:
         """A symbolic tensor refuses by itself."""
-
-    def refuse(self, reason: str) -> None:
-        raise TypeError(f"a graph cannot capture this function: {reason}")
-
-    def pull(self, source: Callable[[], tuple[float, ...]]) -> Any:
-        self.refuse(f"it steps an optimizer at {user_line()}; return the gradients instead")
 
 
 def capture(
@@ -124,21 +112,23 @@ def capture(
         graph.is_drafting, graph.choices = False, choices
         for name, example in zip(names, examples):
             _add_input(graph, name, example, dynamic_axes.get(name, ()))
-        with closing(_Capture(graph)) as tracer:
-            restore, state = TRACE.set(tracer), random._default._position._data
-            try:
-                stand_ins = iter([wrap(x).requires_grad_(y.requires_grad) for x, y in zip(graph.inputs, examples)])
-                result = fn(*pytree.unflatten(structure, [x if x is None else next(stand_ins) for x in leaves]))
-                results = _named_leaves("output", result)
-                graph.outputs = [graph.value_of(_content(x)) for _, x in results]
-                graph.output_names = _checked("output", output_names, [name for name, _ in results])
-                tracer.check_generators()
-                if (last := random._default._position._data) is not state:
-                    graph.apply(SetRandomState(), (last,))
-            finally:
-                TRACE.reset(restore)
-                tracer.undo()
-                _restore_attributes(graph)
+        trace, position = _Capture(graph), random._default._position
+
+        def call(*tensors: Tensor) -> list[Array]:
+            stand_ins = iter([x.requires_grad_(y.requires_grad) for x, y in zip(tensors, examples)])
+            result = fn(*pytree.unflatten(structure, [x if x is None else next(stand_ins) for x in leaves]))
+            results = _named_leaves("output", result)
+            outputs = [graph.value_of(_content(x)) for _, x in results]
+            graph.output_names = _checked("output", output_names, [name for name, _ in results])
+            trace.check_generators()
+            if position in trace.held and trace.held[position].written:
+                graph.apply(SetRandomState(), (position._data,))
+            return outputs
+
+        try:
+            stage(call, graph.inputs, trace)
+        finally:
+            _restore_attributes(graph)
         return graph
 
     choices: dict[str, tuple[bool, str]] = {}

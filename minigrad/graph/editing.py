@@ -16,7 +16,7 @@ from ..core.quantized import coded_type
 from ..core.threads import in_turn
 from ..ops.base.axes import ShapeLike
 from ..ops.base.operands import operand
-from ..passes import optimize as passes
+from ..passes.optimize import optimize
 from ..tensors.tensor import Tensor, wrap
 from . import feeding, onnx
 from .binding import Executor, as_inputs, as_results
@@ -157,7 +157,7 @@ class Graph:
         `fold_norms` also folds batch norm into the layer before it, which changes the rounding.
         """
         with self._rewriting():
-            passes.optimize(self._form, fold_norms)
+            optimize(self._form, fold_norms)
 
     # Running
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
@@ -34,6 +34,7 @@ from .feeding import Sink, Source
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32
+_GRAPH_DEPTH = 4  # the levels that a graph in a setting counts for
 _WRAPPERS: dict[type[Op], str] = {OpaqueBackward: "opaque_backward", Mapped: "mapped"}  # of a custom op
 _OUTLINE = rb'\s*\{\s*"(?:inputs|constants|nodes|outputs)"\s*:\s*\[\s*[]{].*'  # it starts with a list of objects
 
@@ -93,6 +94,7 @@ class _Writer:
         constants = [x for x in used if x.is_constant]
         results = [x for node in graph.nodes for x in node.outputs]
         numbers = dict(zip([*graph.inputs, *constants, *results], count()))
+        names = graph.output_names or [""] * len(graph.outputs)  # the graph of a setting has none
         return {
             "inputs": [self._value(x) for x in graph.inputs],
             "constants": [self._constant(x) for x in constants],
@@ -100,7 +102,7 @@ class _Writer:
                 self._op(op) | {"inputs": [numbers[x] for x in inputs], "results": list(map(self._value, outputs))}
                 for op, inputs, outputs in graph.nodes
             ],
-            "outputs": [{"name": name, "value": numbers[x]} for name, x in zip(graph.output_names, graph.outputs)],
+            "outputs": [{"name": name, "value": numbers[x]} for name, x in zip(names, graph.outputs)],
         }
 
     def _value(self, x: Value) -> dict[str, Any]:
@@ -160,6 +162,8 @@ class _Writer:
                 return {"dtype" if plain or isinstance(item, np.dtype) else "type": _type_name(item)}
             case Size():
                 return {"size": each([item.expression])[0]}
+            case Graph():
+                return {"graph": self.document(item)}
             case Op():
                 return {"op": self._op(item)}
         raise Unsavable(f"a {type(item).__name__} is not plain data: numbers, strings, dtypes, and nests of them")
@@ -193,8 +197,8 @@ def _parts(code: Any, **kinds: type) -> list[Any]:
 
 
 class _Reader:
-    def __init__(self, graph: Graph, arrays: dict[str, Array], custom: Iterable[type[Op]]) -> None:
-        self._graph, self._arrays = graph, arrays
+    def __init__(self, graph: Graph, arrays: dict[str, Array], custom: Collection[type[Op]], depth: int = 0) -> None:
+        self._graph, self._arrays, self._custom, self._depth = graph, arrays, custom, depth
         self._ops = built_in_ops() | {_CUSTOM + kind.__name__: kind for kind in custom}
         self._values: list[Value] = []
         self._sizes: dict[str, None] = {}  # the names that have a number by this point of a run
@@ -202,17 +206,21 @@ class _Reader:
     def fill(self, document: Any) -> None:
         graph = self._graph
         with _at("its graph"):
-            lists = _parts(document, inputs=list, constants=list, nodes=list, outputs=list)
-            for what, codes in zip(("input", "constant", "node", "output"), lists):
-                for number, code in enumerate(codes):
-                    with _at(f"{what} {number}"):
-                        getattr(self, f"_add_{what}")(code)
+            self._read(document)
             for names in [x.name for x in graph.inputs], graph.output_names:
                 if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
                     raise ValueError(f"the name {repeated[0]!r:.80} occurs twice")
             if self._arrays:
                 raise ValueError(f"it has no place for the array {next(iter(self._arrays))!r:.80}")
-            _verify(graph, self._values, list(self._sizes))
+
+    def _read(self, document: Any) -> Graph:
+        lists = _parts(document, inputs=list, constants=list, nodes=list, outputs=list)
+        for what, codes in zip(("input", "constant", "node", "output"), lists):
+            for number, code in enumerate(codes):
+                with _at(f"{what} {number}"):
+                    getattr(self, f"_add_{what}")(code)
+        _verify(self._graph, self._values, list(self._sizes))
+        return self._graph
 
     def _add_input(self, code: Any) -> None:
         self._graph.inputs.extend(self._new_values([code]))
@@ -232,7 +240,7 @@ class _Reader:
 
     def _add_node(self, code: Any) -> None:
         name, settings, numbers, results = _parts(code, op=str, settings=dict, inputs=list, results=list)
-        op, inputs = self._op(name, settings), tuple(map(self._earlier, numbers))
+        op, inputs = self._op(name, settings, self._depth), tuple(map(self._earlier, numbers))
         if isinstance(op, Primitive) and not all(hasattr(x.content, "dtype") for x in inputs if x.is_constant):
             raise ValueError("only a custom op takes Python's values as operands")
         if not results:
@@ -321,6 +329,8 @@ class _Reader:
                 if not list(names_in(Size(expression))):  # no run would give it a number
                     raise ValueError(f"the size {expression!r:.80} has no name in it")
                 return Size(expression)
+            case [("graph", inner)]:
+                return _Reader(Graph(), self._arrays, self._custom, depth + _GRAPH_DEPTH)._read(inner)
             case [("op", inner)]:
                 return self._op(*_parts(inner, op=str, settings=dict), depth + 1)  # type: ignore[call-arg]
         raise ValueError(f"{code!r:.80} stands for no value")

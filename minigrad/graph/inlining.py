@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..autograd.custom_rules import NotTraceable, not_traceable
-from ..autograd.modes import TRACE, Trace, holding, no_grad
-from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
-from ..core.op import Op, Spec
-from ..core.sizes import Size, written
-from ..tensors.tensor import Tensor, wrap
+from ..autograd.modes import no_grad
+from ..core.graph import Graph, Node, Value, names_in_shapes
+from ..core.op import Array, Op, Spec
+from ..core.sizes import Size, rescoped, written
+from ..passes.decomposition import expand
+from ..tensors.tensor import Tensor
 from ..transforms.inline import forward_on_tensors
+from ..transforms.staging import Staging, stage
 from ..transforms.vmap import Mapped, vmap
 from .symbolic import SymbolicGraph
 
@@ -26,40 +28,46 @@ class _Body(SymbolicGraph):
         return super().new_size(f"inline {next(_numbers)}")  # none of the outer graph's names
 
 
-class _WithoutEffects(Trace):
+class _WithoutEffects(Staging):
+    def capture(self, tensor: Tensor) -> Array:
+        return tensor._data  # a setting of the op, and so a constant
+
     def before_write(self, tensor: Tensor) -> None:
         if not self.made(tensor):
             self.refuse("it draws random numbers, or writes to a tensor from outside")
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        """A symbolic tensor refuses by itself."""
 
     def refuse(self, reason: str) -> None:
         raise TypeError(reason)
 
 
-def body_of(node: Node) -> tuple[Graph, list[Value]]:
-    """A graph of the op's `forward`, and the node's operands that are its inputs; or `NotTraceable`."""
-    body, operands = _Body(), [x for x in dict.fromkeys(node.inputs) if not _is_plain(x)]
+def body_of(node: Node) -> Graph:
+    """A graph of the op's `forward`, with an input for each operand; or `NotTraceable`."""
+    body = _Body()
     body.is_drafting = False
+    inputs = [Value(body, Spec(rescoped(x.shape, body), x.dtype)) for x in node.inputs]
+    for value in inputs:
+        body.note_sizes(value)
 
-    def own(x: Value) -> Value:
-        shape = tuple([Size(size.expression, body) if isinstance(size, Size) else size for size in x.shape])
-        body.note_sizes(value := Value(body, Spec(shape, x.dtype)))
-        return value
+    @no_grad()
+    def forward(*tensors: Tensor) -> Any:
+        operands = [x.content if is_plain(x) else tensor for x, tensor in zip(node.inputs, tensors)]
+        return _forward(node.op, node.outputs, *operands)
 
-    body.inputs = [own(x) for x in operands]
     try:
-        with holding(TRACE, _WithoutEffects(None)), no_grad():
-            tensors = dict(zip(operands, map(wrap, body.inputs)))
-            results = _forward(node.op, node.outputs, *[tensors.get(x, x.content) for x in node.inputs])
-            body.outputs = [body.value_of(y._data) for y in as_tuple(results)]
+        stage(forward, inputs, _WithoutEffects(body))
         for found, declared in zip(body.outputs, node.outputs):
             if found.ndim != declared.ndim or any(map(_differ, found.shape, declared.shape)):
                 raise ValueError(f"it gives the shape {found.shape}, where the graph has {declared.shape}")
     except Exception as error:
         raise not_traceable(node.op, "forward", error) from error
-    return body, operands
+    return body
 
 
-def _is_plain(x: Value) -> bool:
+def is_plain(x: Value) -> bool:
+    """Whether it is a number, a string or `None`, which a custom op gets as it is."""
     return x.is_constant and not isinstance(x.content, np.ndarray)
 
 
@@ -76,26 +84,12 @@ def _forward(op: Op, results: Sequence[Value], *inputs: Any) -> Any:
 
 def inline(graph: Graph) -> None:
     """Put its body in the place of each inline op that has one, in a graph without dynamic sizes."""
-    nodes, graph.nodes = graph.nodes, []
-    new: dict[Value, Value] = {}
+    expand(graph, _static_body)
 
-    def add(node: Node) -> None:
-        if node.op.inline:
-            with suppress(NotTraceable):
-                body, operands = body_of(node)
-                if not names_in_shapes([x for each in body.nodes for x in each.outputs]):
-                    new.update(zip(body.inputs, map(copy_of, operands)))
-                    for each in body.nodes:
-                        add(each)
-                    new.update(zip(node.outputs, map(copy_of, body.outputs)))
-                    return
-        new.update(zip(node.outputs, graph.add(node.op, [copy_of(x) for x in node.inputs], node.outputs)))
 
-    def copy_of(x: Value) -> Value:
-        if x not in new:
-            new[x] = graph.constant(x.content) if x.is_constant else x
-        return new[x]
-
-    for node in nodes:
-        add(node)
-    graph.outputs = [copy_of(x) for x in graph.outputs]
+def _static_body(node: Node) -> Graph | None:
+    with suppress(NotTraceable):
+        body = body_of(node) if node.op.inline else None
+        if body and not names_in_shapes([x for each in body.nodes for x in each.outputs]):
+            return body
+    return None

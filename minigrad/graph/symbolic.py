@@ -14,7 +14,7 @@ from ..core.devices import to_host
 from ..core.dtypes import as_dtype
 from ..core.errors import user_line
 from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
-from ..core.interpreter import run_node
+from ..core.interpreter import interpret, run_node
 from ..core.op import Array, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, Size, evaluate, names_in, resolved, sizes_in, written
 from ..nn.module import Module
@@ -66,8 +66,7 @@ class SymbolicGraph(Graph):
 
     def snapshot(self) -> Graph:
         """A graph that later edits do not reach. The values are shared."""
-        graph = Graph()
-        graph.inputs, graph.nodes, graph.outputs = self.inputs.copy(), self.nodes.copy(), self.outputs.copy()
+        graph = Graph(self.inputs, self.nodes, self.outputs)
         graph.output_names = self.output_names.copy()
         return graph
 
@@ -169,11 +168,7 @@ class SymbolicGraph(Graph):
         return value
 
     def value_of(self, x: Array) -> Value:
-        if not isinstance(x, Value):
-            return self._constant_for(x) if isinstance(x, np.ndarray) else self.constant(to_host(x))
-        if x.graph is not self:
-            raise ValueError(f"{x} belongs to another graph")
-        return x
+        return self._constant_for(x) if isinstance(x, np.ndarray) else super().value_of(to_host(x))
 
     def _constant_for(self, array: Array) -> Value:
         """A copy, which serves again while the array, or a transpose of it, has the same bits: a tied weight."""
@@ -280,20 +275,24 @@ class SymbolicGraph(Graph):
 
     def example_of(self, value: Value) -> Array:
         """What a value is for the traced inputs. An input without an example is ones."""
-        arrays, sizes = self.examples.copy(), self.hints.copy()
+        sizes = self.hints.copy()
 
         def array_of(x: Value) -> Array:
-            if x.is_constant or x in arrays:
-                return x.content if x.is_constant else arrays[x]
+            if x.is_constant or x in self.examples:
+                return x.content if x.is_constant else self.examples[x]
             sizes.update({name: sizes.get(name, _SMALL) for name in names_in(x.shape)})
             return np.ones(resolved(x.shape, sizes), x.dtype)
 
-        for node in self.ancestors([value], arrays):
-            arrays.update({x: array_of(x) for x in self.needs(node)})
-            arrays.update(zip(node.outputs, run_node(node, [arrays[x] for x in node.inputs], sizes)))
+        def apply(node: Node, operands: list[Array]) -> Sequence[Array]:
+            sizes.update({name: sizes.get(name, _SMALL) for name in names_in_shapes(set(self.needs(node)) & unmade)})
+            return run_node(node, operands, sizes)
+
+        nodes = self.ancestors([value], self.examples)
+        unmade = {x for node in nodes for x in self.needs(node) if x not in self.makers}
+        [array] = interpret(Graph((), nodes, [value]), (), apply, array_of)
         if self.examples and not value.is_constant:
-            self.examples[value], self.hints = arrays[value], sizes
-        return array_of(value)
+            self.examples[value], self.hints = array, sizes
+        return array
 
     def _tried(self, op: Op, inputs: Sequence[Value]) -> Any:
         """The `Spec`s of a user's op, from a run. With dynamic sizes, a second tells which axes follow those."""

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..autograd.modes import TRACE, Trace, holding
+from ..autograd.modes import holding
 from ..autograd.tape import Backpropagation, Edge, Node
+from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
 from ..core.errors import user_line
 from ..core.op import Array, Op, Primitive, Spec
@@ -45,6 +46,8 @@ def detect_anomaly() -> Iterator[None]:
 
 
 class _Detector(Trace):
+    is_observer = True
+
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         if (result := super().intercept(op, inputs)) is not None or _WITHIN.get():
             return result

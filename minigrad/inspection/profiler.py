@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import TRACE, Trace
 from ..autograd.tape import Node
+from ..autograd.trace import TRACE, Trace
 from ..core.op import Array, Op
 from .tables import in_bytes, table
 
@@ -66,6 +66,8 @@ def profile() -> Iterator[Profile]:
 
 
 class _Profiler(Trace):
+    is_observer = True
+
     def __init__(self, outer: Trace | None, result: Profile) -> None:
         super().__init__(outer)
         self._result = result

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core import pytree
 from ..nn.module import Module, Parameter
-from ..transforms.sandbox import Sandbox
+from ..tensors.transactions import sandbox
 from .tables import in_bytes, table
 
 
@@ -65,7 +65,7 @@ def _outputs(model: Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -
         for module in model.modules():
             module.register_forward_hook(note)
             module.training = False
-        with Sandbox().running({}):
+        with sandbox():
             model(*inputs, **keywords)
     finally:
         for now, before in attributes:

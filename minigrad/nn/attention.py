@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.modes import without_autocast
 from ..core import dtypes
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
@@ -18,7 +19,7 @@ from ..ops.elementwise.family import where
 from ..ops.linalg.product import matmul
 from ..ops.neural.attention import Attention
 from ..ops.neural.softmax import softmax
-from ..tensors.autocast import in_low_precision, without_autocast
+from ..tensors.autocast import in_low_precision
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from . import init

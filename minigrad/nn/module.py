@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from ..autograd.modes import TRACE, no_grad
+from ..autograd.modes import no_grad
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import as_device
 from ..core.dtypes import DTypeLike, as_dtype

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import TRACE, no_grad
+from ..autograd.modes import no_grad
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.op import Array, Shape
 from ..ops.base.axes import Axes, ShapeLike, as_integer, as_shape

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core import pytree
 from ..tensors.creation import asarray
 from ..tensors.snapshot import Snapshot
 from ..tensors.tensor import Tensor, independent
+from ..tensors.transactions import Held
 from .module import Module
 
 
@@ -34,21 +35,20 @@ def functional_call(
             raise ValueError(f"functional_call: {name!r} is tied to another tensor that was given another value")
 
     # The module keeps its own objects, so ties and `parameters()` hold. To any trace they pass for its own.
-    before = {tensor: (tensor._data, tensor._edge, tensor._born_in) for tensor in replacements}
-    during = {tensor: (new._read(), new._edge, TRACE.get()) for tensor, new in replacements.items()}
-    _install(during)
+    held, births = [Held(tensor) for tensor in replacements], [tensor._born_in for tensor in replacements]
+    arrays = {tensor: new._read() for tensor, new in replacements.items()}
     try:
+        for each, (array, edge) in zip(held, [(arrays[old], new._edge) for old, new in replacements.items()]):
+            each.replace(array, edge)
+            each.tensor._born_in = TRACE.get()
         result = module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
-        result = pytree.map_leaves(lambda y: independent(y) if isinstance(y, Tensor) and y in during else y, result)
-        written = {new: independent(old) for old, new in replacements.items() if old._data is not during[old][0]}
+        result = pytree.map_leaves(lambda y: independent(y) if isinstance(y, Tensor) and y in arrays else y, result)
+        written = {new: independent(old) for old, new in replacements.items() if old._data is not arrays[old]}
     finally:
-        _install(before)
+        for each, birth in zip(held, births):
+            each.restore()
+            each.tensor._born_in = birth
     for tensor, value in written.items():
         if not isinstance(tensor, Snapshot):
             tensor._rebind(value)
     return result
-
-
-def _install(states: dict[Tensor, tuple[Any, ...]]) -> None:
-    for tensor, state in states.items():
-        tensor._data, tensor._edge, tensor._born_in = state

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..autograd.modes import TRACE, enable_grad, no_grad
+from ..autograd.modes import enable_grad, no_grad
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.op import Array
 from ..core.threads import in_turn

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import TRACE, enable_grad, no_grad
+from ..autograd.modes import enable_grad, no_grad
+from ..autograd.trace import TRACE
 from ..core.errors import user_line
 from ..core.op import Array
 from ..ops.base.operands import cast, widen

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.devices import on_device
 from ..core.op import QUIET, Array
 from ..ops.base.operands import cast, widen

@@ -5,13 +5,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..autograd.modes import TRACE, Trace, no_grad
+from ..autograd.modes import holding, no_grad
+from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
 from ..ops.elementwise.arithmetic import maximum
 from ..ops.elementwise.family import where
 from ..ops.elementwise.logic import isfinite
 from ..tensors.non_finite import check_non_finite
 from ..tensors.tensor import Tensor, wrap
+from ..tensors.transactions import Transaction
 from .optimizer import Optimizer
 
 T = TypeVar("T")
@@ -19,29 +21,15 @@ _SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
 _LEAST_SCALE = 2.0**-126  # below this its reciprocal overflows, and unscaling would make gradients NaN
 
 
-class _Writes(Trace):
-    """Notes the first value of each tensor that is written."""
-
-    def __init__(self, outer: Trace) -> None:
-        super().__init__(outer)
-        self.before: dict[Tensor, Tensor] = {}
-
-    def before_write(self, tensor: Tensor) -> None:
-        if not self.made(tensor) and tensor not in self.before:
-            self.before[tensor] = wrap(self.read(tensor))
-        super().before_write(tensor)
-
-
 def _undone_if(condition: Tensor, action: Callable[[], T], trace: Trace) -> T:
     """Call `action` so that the trace also holds for runs in which `condition` is true and it has no effect."""
-    restore = TRACE.set(writes := _Writes(trace))
-    try:
+    with holding(TRACE, transaction := Transaction(trace)):
         result = action()
-    finally:
-        TRACE.reset(restore)
     with no_grad():
-        for tensor, before in writes.before.items():
-            tensor._rebind(where(condition, before, tensor))
+        for tensor, held in transaction.held.items():
+            if held.written:
+                tensor._rebind(where(condition, wrap(held.stand_in), tensor))
+    transaction.close()
     return result
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.errors import user_line
 from ..tensors.tensor import Tensor
 from .optimizer import Optimizer, plain

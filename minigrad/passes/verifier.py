@@ -16,7 +16,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.dtypes import DType, bool_, int64, uint64
-from ..core.graph import Graph, Value, as_tuple
+from ..core.graph import as_tuple
 from ..core.op import Array, Fused, Op, Primitive, Spec
 from ..ops.arrays import keys, reduce
 from ..ops.arrays.arrange import RepeatedIndices
@@ -27,6 +27,7 @@ from ..ops.arrays.scatter import MaxAt
 from ..ops.arrays.shape import Transpose
 from ..ops.arrays.window import Fold, Pad, Windowed
 from ..ops.base.axes import broadcasts_to, with_size
+from ..ops.base.call import Call
 from ..ops.base.operands import Stack
 from ..ops.elementwise.arithmetic import WherePositive
 from ..ops.elementwise.checks import Refuse
@@ -41,7 +42,7 @@ from ..ops.neural.pooling import MaxPool, MaxPoolGradient
 from ..ops.neural.recurrent import Gru
 from ..ops.neural.softmax import CheckLabels, CrossEntropy
 from ..random import Draws
-from ..tensors.tensor import wrap
+from ..transforms.staging import stage
 
 MAX_AXES, MAX_ELEMENTS = 64, 2**48
 # The range of each integer in a setting of that name. Any other must fit int64.
@@ -67,7 +68,7 @@ def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array])
     _check_sizes(op, *inputs)
     _check_results(_expanded(op, inputs) if isinstance(op, Loop) else as_tuple(op.infer(*inputs)), results)
     # The decompositions of the others make arrays as large as their results.
-    if isinstance(op, Fused) and not isinstance(op, Loop | Draws | CrossEntropy | MaxPoolGradient):
+    if isinstance(op, Fused) and not isinstance(op, Call | Loop | Draws | CrossEntropy | MaxPoolGradient):
         _check_results(_checked_call(op.decompose, inputs), results)
 
 
@@ -90,11 +91,10 @@ def described(values: Sequence[Array]) -> str:
 
 def _checked_call(function: Any, inputs: Sequence[Array]) -> list[Array]:
     """The results of a function of other ops, each of which is checked."""
-    graph = Graph()
-    results = as_tuple(function(*[wrap(Value(graph, x)) for x in inputs]))
+    graph = stage(function, inputs).graph
     for node in graph.nodes:
         check_node(*node)  # type: ignore[arg-type]
-    return list(results)
+    return graph.outputs
 
 
 def _expanded(op: Loop, inputs: Sequence[Array]) -> list[Spec]:
@@ -191,6 +191,8 @@ def _operand_types(op: Primitive, *given: DType) -> list[DType]:
 
     first, last = (given[0], given[-1]) if given else (dtypes.float32,) * 2
     match op:
+        case Call():
+            return [x.dtype for x in op.graph.inputs]
         case Where():
             return [bool_, last, last]
         case Refuse():

@@ -4,14 +4,12 @@ The policy applies where a function of `ops` becomes public: as a top-level name
 Only the functions listed here are wrapped, and each runs with autocast off, so ops know nothing of it.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..autograd.modes import Mode
-from ..autograd.settings import Setting
+from ..autograd.modes import AUTOCAST, Mode, governing
 from ..core import dtypes, pytree
 from ..core.dtypes import DType, DTypeLike, as_dtype
 from ..core.op import Array, Operand
@@ -21,7 +19,6 @@ from ..ops.linalg import decompositions, solvers  # noqa: F401  (they add to the
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-AUTOCAST = Setting[DType | None]("autocast", None)
 
 _LOW = {
     "matmul", "dot", "inner", "vecdot", "tensordot", "einsum", "linear", "bilinear", "scaled_dot_product_attention",
@@ -68,31 +65,7 @@ def _converted(x: Any, dtype: DType) -> Array:
     return cast(x, dtype) if isinstance(x, Operand | np.ndarray) and _is_castable(x.dtype) else x
 
 
-def _governing(call: Callable[..., Any]) -> Callable[[Function], Function]:
-    """A decorator. Under autocast, `call(function, dtype, args, kwargs)` takes over, with autocast off."""
-
-    def decorate(function: Any) -> Any:
-        @functools.wraps(function)
-        def governed(*args: Any, **kwargs: Any) -> Any:
-            if (dtype := AUTOCAST.get()) is None:
-                return function(*args, **kwargs)
-            restore = AUTOCAST.set(None)
-            try:
-                return call(function, dtype, args, kwargs)
-            finally:
-                AUTOCAST.reset(restore)
-
-        return governed
-
-    return decorate
-
-
-@_governing
-def without_autocast(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
-
-
-@_governing
+@governing
 def in_low_precision(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
     leaves, structure = pytree.flatten((args, kwargs))
     lowered = {id(x): _converted(x, dtype) for x in {id(x): x for x in leaves}.values()}  # once, if given twice
@@ -100,7 +73,7 @@ def in_low_precision(function: Callable[..., Any], dtype: DType, args: Any, kwar
     return pytree.map_leaves(lambda y: _converted(y, dtype), function(*args, **kwargs))
 
 
-@_governing
+@governing
 def _in_float32(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
     # The first operand is enough, as promotion does the rest; a later one may be a buffer that is written.
     named = {name: _converted(x, dtypes.float32) for name, x in kwargs.items() if name in ("input", "x", "a")}

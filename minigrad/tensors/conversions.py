@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.modes import RECORDING, STRICT_EXPORTS, TRACE
+from ..autograd.modes import RECORDING, STRICT_EXPORTS
 from ..autograd.tape import Edge
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import CPU, device_of, is_array, make_current, on_device, to_host
 from ..core.dtypes import DTypeLike

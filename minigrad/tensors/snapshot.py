@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.devices import is_array
 from ..core.dtypes import DTypeLike
 from .tensor import Tensor

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..autograd.accumulator import owns_alone
 from ..autograd.custom_rules import custom_argument
-from ..autograd.modes import RECORDING, TRACE
+from ..autograd.modes import RECORDING
 from ..autograd.saving import pins_much, to_save
 from ..autograd.tape import Backpropagation, Edge, Node
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import (
     DEVICE_ARRAYS,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..autograd.modes import TRACE
+from ..autograd.trace import TRACE
 from ..core.devices import CPU, device_of, mixed, on_device, to_device
 from ..core.op import Array, Op, Operand, Spec, Symbol
 from ..ops.base.batching import Broadcasting

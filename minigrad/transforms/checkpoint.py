@@ -7,46 +7,39 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..autograd import tape
-from ..autograd.modes import RECORDING, TRACE, Trace, holding
+from ..autograd.modes import AUTOCAST, RECORDING, holding
+from ..autograd.trace import TRACE, is_transformed
 from ..core import pytree
 from ..core.op import Array
 from ..core.threads import in_turn
 from ..ops.base.broadcasts import collapsed
-from ..tensors.autocast import AUTOCAST
 from ..tensors.tensor import Tensor
+from ..tensors.transactions import Transaction
 
 R = TypeVar("R")
 _CHECKSUMS = 1021  # a prime, so that no usual shape puts a whole column in one
 
 
-class _Segment(Trace):
+class _Segment(Transaction):
     """One run of the function. It notes how it found the outside tensors, the generators' among them."""
 
-    def __init__(self) -> None:
-        super().__init__(None)
-        self.found: dict[Tensor, tuple[Array, tape.Edge | None]] = {}
-        self.sample = np.zeros(0)  # of its results, by which to tell that another run did the same
+    sample = np.zeros(0)  # of its results, by which to tell that another run did the same
 
     def read(self, tensor: Tensor) -> Array:
-        self.before_write(tensor)
+        self.hold(tensor)
         return tensor._data
 
-    def before_write(self, tensor: Tensor) -> None:
-        if not self.made(tensor):
-            self.found.setdefault(tensor, (tensor._data, tensor._edge))
-
     def escape(self, tensor: Tensor, how: str) -> None:
-        self.read(tensor)
+        self.hold(tensor)
 
     def run(self, f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, list[tape.Node]]:
         """The result, and the nodes that lead to it."""
-        start = next(tape.clock)
         with holding(TRACE, self), holding(RECORDING, True):
             result = f(*args)
         ends = [(y._data, y._edge[0]) for y in pytree.flatten(result)[0] if isinstance(y, Tensor) and y._edge]
         samples = [_checksums(y) for y, _ in ends if type(y) is np.ndarray]  # a GPU would have to wait
         self.sample = np.concatenate([self.sample, *samples])
-        nodes = tape.ancestors([node for _, node in ends], start)
+        nodes = tape.ancestors([node for _, node in ends], self.start)
         return result, [node for node in nodes if node.op and node.inputs is not None]
 
 
@@ -55,22 +48,22 @@ class _Refill:
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], segment: _Segment, nodes: list[tape.Node]) -> None:
         self._f, self._args, self._autocast = f, args, AUTOCAST.get()
-        self._found, self._sample, segment.found = segment.found, segment.sample, {}
+        self._found = [(held.tensor, held.array, held.edge) for held in segment.held.values()]
+        self._sample = segment.sample
         self._nodes = [(weakref.ref(node), type(node.op)) for node in nodes]
 
     def __call__(self) -> None:
         in_turn(self._run_again)  # or another thread could draw while the generator is turned back
 
     def _run_again(self) -> None:
-        now, again = {tensor: (tensor._data, tensor._edge) for tensor in self._found}, _Segment()
-        _put_back(self._found)
-        try:
-            with holding(AUTOCAST, self._autocast):
-                _, nodes = again.run(self._f, self._args)
-        finally:
-            _put_back(again.found | now)
+        again = _Segment(None)
+        with again.undone(), holding(AUTOCAST, self._autocast):
+            for tensor, array, edge in self._found:
+                again.replace(tensor, array, edge)
+            _, nodes = again.run(self._f, self._args)
+            sample = again.sample
         same_ops = [type(node.op) for node in nodes] == [kind for _, kind in self._nodes]
-        if not (same_ops and _agree(again.sample, self._sample)):
+        if not (same_ops and _agree(sample, self._sample)):
             raise RuntimeError(
                 "checkpoint: the function did something else when it was run again. Does it use np.random, or "
                 "Python state that has changed since, such as a loop's variable? Pass that as an argument"
@@ -92,24 +85,20 @@ def _agree(a: Array, b: Array) -> bool:
     return bool(a.shape == b.shape and np.allclose(a, b, rtol=0, atol=rounding, equal_nan=True))
 
 
-def _put_back(states: dict[Tensor, tuple[Array, tape.Edge | None]]) -> None:
-    for tensor, (array, edge) in states.items():
-        tensor._data, tensor._edge = array, edge
-
-
 def checkpoint(f: Callable[..., R], *args: Any) -> R:
     """`f(*args)`, without keeping its intermediate values: the backward pass runs it again.
 
     The second run sees all tensors as the first did, draws the same numbers from `mg.random`, and its writes
     are discarded. Under `jit` and `vmap`, `f` is simply called.
     """
-    if TRACE.get() is not None or not RECORDING.get():
+    if is_transformed() or not RECORDING.get():
         return f(*args)
     kept = pytree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
-    segment = _Segment()
+    segment = _Segment(TRACE.get())
     result: R
     result, nodes = in_turn(segment.run, f, args)
     refill = _Refill(f, kept, segment, nodes)
+    segment.close()
     for node in nodes:
         node.inputs, node.out = refill, None
     return result

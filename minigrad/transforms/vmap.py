@@ -9,7 +9,8 @@ from copy import copy
 from typing import Any
 
 from ..autograd.custom_rules import backward_on_tensors
-from ..autograd.modes import TRACE, holding
+from ..autograd.modes import holding
+from ..autograd.trace import TRACE
 from ..core import pytree
 from ..core.op import Array, Fused, Op, Primitive
 from ..ops.arrays.reduce import sum_to

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from ..autograd.modes import TRACE, Trace, holding
+from ..autograd.modes import holding
+from ..autograd.trace import TRACE, Trace
 from ..core.dtypes import DType
 from ..core.op import Array, Op, Operand, Shape, Spec
 from ..ops.arrays.shape import broadcast_to, moveaxis

@@ -163,7 +163,8 @@ def test_commands_and_paths_are_real(page):
     assert not re.search(r"pip install \W?minigrad", code), "that name is another project's"
     for module in re.findall(r"python -m (benchmarks[\w.]*)", code):
         assert any((ROOT / (module.replace(".", "/") + end)).is_file() for end in (".py", "/__main__.py")), module
-    for path in re.findall(r"\b(?:examples|benchmarks|tests|minigrad|autograd|graph|files|compiler)/[\w./-]*", code):
+    folders = ["examples", "benchmarks", "tests", "minigrad", *[each.name for each in ROOT.glob("minigrad/[a-z]*/")]]
+    for path in re.findall(rf"(?<![\w/])(?:{'|'.join(folders)})/[\w./-]*", code):
         assert (ROOT / path).exists() or (ROOT / "minigrad" / path).exists(), path
 
 

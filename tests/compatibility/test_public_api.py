@@ -1,4 +1,4 @@
-"""The public names and signatures are kept for good. To accept an addition: python tests/compatibility/test_public_api.py"""
+"""The public names and signatures are kept for good. To accept an addition, run this file."""
 
 import inspect
 from pathlib import Path
@@ -101,7 +101,7 @@ def test_the_public_names_and_signatures_are_as_pinned():
     changes = sorted([f"{line}  (gone)" for line in pinned - found] + [f"{line}  (new)" for line in found - pinned])
     advice = (
         "Programs rely on what is gone, so put it back, unless it has only gained an optional argument. "
-        "To keep what is new for good, run `python tests/compatibility/test_public_api.py` and commit the file; else make it private."
+        "To keep what is new for good, run this test's file with Python and commit the result; else make it private."
     )
     assert not changes, "\n".join([*changes, advice])
 

@@ -37,7 +37,7 @@ A, B, C, D, E = [k for k in map(str, range(100, 300)) if hashlib.sha256(k.encode
 def test_a_second_process_compiles_nothing(folder):
     script = """
         import minigrad as mg
-        from minigrad.compiler.native import machine
+        from minigrad.compiler.cpu import machine
         made, make = [], machine._object_code
         machine._object_code = lambda *given: made.append(0) or make(*given)
         mg.set_num_threads(2)

@@ -615,7 +615,7 @@ def fence_all_buffers():
 @pytest.mark.skipif(sys.platform == "win32", reason="no mprotect")
 def test_native_code_stays_within_its_buffers():
     script = """
-        import ctypes, os, resource, numpy as np, test_native as t
+        import ctypes, os, resource, numpy as np, compiler.test_native as t
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for at_end, offset in [(True, 12), (False, -1)]:  # the fences work
             if not os.fork():

@@ -25,6 +25,7 @@ def launch(*arguments, ranks=2):
     if not (MPIEXEC and find_spec("mpi4py")):
         pytest.skip("needs mpi4py and mpiexec")
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, [TESTS.parents[1], TESTS.parent]))  # for the stand-in
     environment["MPIEXEC_TIMEOUT"] = "150"  # the launcher ends its ranks, which killing it might not
     command = [MPIEXEC, "-n", str(ranks), sys.executable, "-W", "error", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=180, env=environment)

@@ -11,8 +11,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.core.interpreter import run, specialized
+from minigrad.core.interpreter import run
 from minigrad.core.sizes import Size, least, most, resolved
+from minigrad.passes.specialization import specialized
 
 
 def floats(*shape, seed=0):

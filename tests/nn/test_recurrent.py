@@ -7,10 +7,10 @@ from stand_in import StandIn
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.compiler import program
 from minigrad.core import pytree
 from minigrad.nn.utils import rnn
 from minigrad.ops.neural.loop import Loop
-from minigrad.passes import optimize
 
 OPTIONS = [
     {},
@@ -133,13 +133,13 @@ def test_jit_and_vmap_equal_plain_calls(kind, options):
 
 
 def test_the_compiler_gets_whole_loops(monkeypatch):
-    seen, decompose = [], optimize.decompose
+    seen, decompose = [], program.decompose
 
     def watched(graph):
         seen.extend(node.op._name for node in graph.nodes if isinstance(node.op, Loop))
         decompose(graph)
 
-    monkeypatch.setattr(optimize, "decompose", watched)
+    monkeypatch.setattr(program, "decompose", watched)
     model = nn.RNN(3, 4)
     mg.jit(lambda x: outcome(model, x), strict=True)(mg.ones((2, 1, 3)))
     assert seen == ["elman", "elman_gradient"]

@@ -5,7 +5,9 @@ from scipy import special
 
 import minigrad as mg
 from minigrad.ops.arrays.reduce import CastReduction
+from minigrad.ops.base.call import Call
 from minigrad.tensors.public import public
+from minigrad.transforms.staging import stage
 
 from .makers import (
     ANY,
@@ -262,3 +264,17 @@ CASES += [
     Case("astype quantized", lambda x: mg.astype(x, mg.quint4(0.25, 8)).astype(x.dtype), quantized, [X], **MADE),
     Case("fake_quantize", lambda x: mg.fake_quantize(x, mg.quint4(0.25, 8)).detach(), quantized, [X], **MADE),
 ]
+
+
+def staged(function):
+    """`function` as one op that holds its graph."""
+
+    def call(*inputs):
+        inputs = [mg.asarray(x) for x in inputs]
+        graph, captured, *_ = stage(function, inputs)
+        return Call(graph)(*inputs, *captured)[0]
+
+    return call
+
+
+CASES += [Case("call", staged(lambda a, b: mg.sin(a) * b + 1), lambda a, b: np.sin(a) * b + 1, [X, ROW])]

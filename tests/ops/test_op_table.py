@@ -197,6 +197,11 @@ def test_a_write_to_a_result_does_not_reach_the_arguments(case):
         with mg.no_grad():
             if not any(y is x for x in tensors):
                 y *= y.dtype.type(0)
+    for x in tensors:
+        try:
+            x.copy()
+        except TypeError as error:  # once, if the result was a view
+            assert "in NumPy or PyTorch it would have" in str(error)
     assert_same(tensors, case.arrays(dtype))
 
 

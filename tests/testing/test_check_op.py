@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import special
 
 import minigrad as mg
-from minigrad.autograd.modes import TRACE
+from minigrad.autograd.trace import TRACE
+from minigrad.compiler.frontend.tracer import Tracer
 from minigrad.core.op import Primitive
 from minigrad.testing import check_op, strategies
-from minigrad.transforms.tracer import Tracer
 
 X = np.array([[0.5, 1.0, 2.5], [1.5, 0.25, 2.0]])
 SCALES, WEIGHT = np.array([1, 1, 1e-9]), mg.tensor(X, requires_grad=True)

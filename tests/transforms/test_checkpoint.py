@@ -1,6 +1,7 @@
 """`checkpoint` against the same function without it."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -92,3 +93,18 @@ def test_a_second_run_that_differs_in_one_element_raises():
     weights[4321] = 2
     with pytest.raises(RuntimeError, match="did something else"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("observer", [mg.profile, mg.detect_anomaly])
+def test_it_saves_its_memory_under_an_observer(observer):
+    x, inner = mg.full(3, 0.5, requires_grad=True), []
+
+    def f(x):
+        inner.append(weakref.ref((y := mg.sin(x))._data))
+        return mg.sin(y)
+
+    with observer():
+        y = mg.checkpoint(f, x)
+        assert inner[0]() is None
+        y.sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), np.cos(np.sin(0.5)) * np.cos(0.5), rtol=1e-6)

@@ -13,11 +13,12 @@ from typing import Any
 
 from ...core.devices import CPU, cupy, faults_into, library, make_current
 from ...core.graph import Graph, Node, Value
-from ...core.interpreter import run_node
-from ...core.op import Array
+from ...core.interpreter import interpret, run, run_node
+from ...core.op import Array, Effect
 from ...ops.arrays.order import Argsort
 from ...ops.arrays.search import Distinct
-from ...passes.constant_folding import is_pure
+from ...ops.base.call import Call
+from ...passes.outlining import outline
 
 _SORTING = (Argsort, Distinct)  # Thrust waits for the device in C++, where CuPy cannot refuse it in time
 
@@ -57,7 +58,7 @@ class _Recorder:
 
     def can_capture(self, node: Node, inputs: Sequence[Array]) -> bool:
         devices = {x.device for x in (*node.inputs, *node.outputs) if not x.is_constant}
-        if devices == {self.device} and is_pure(node.op) and not isinstance(node.op, _SORTING):
+        if devices == {self.device} and node.op._effect < Effect.EXTERNAL and not isinstance(node.op, _SORTING):
             with suppress(RuntimeError):
                 self.capture(partial(run_node, node, inputs))
                 return True
@@ -73,7 +74,8 @@ def _phases(nodes: Sequence[Node], captured: set[Node]) -> Iterator[list[Node]]:
     ready: dict[Value, int] = {}
     phases: dict[Node, int] = {}
     for node in nodes:
-        phase = max([ready.get(x, 0) for x in node.inputs] if is_pure(node.op) else phases.values(), default=0)
+        is_free = node.op._effect < Effect.EXTERNAL
+        phase = max([ready.get(x, 0) for x in node.inputs] if is_free else phases.values(), default=0)
         phases[node] = phase + (phase % 2 != (node in captured))
         ready.update(dict.fromkeys(node.outputs, phases[node]))
     return (list(run) for _, run in groupby(sorted(nodes, key=phases.__getitem__), phases.__getitem__))
@@ -122,29 +124,33 @@ class CudaProgram:
             raise _Fault
 
     def _run_op_by_op(self) -> list[Array]:
-        buffers = _Buffers(self._graph, self._graph.nodes, self._inputs)
-        for node in self._graph.nodes:
-            inputs = buffers.of(node.inputs)
-            buffers.run([node])
+        def apply(node: Node, inputs: list[Array]) -> Sequence[Array]:
+            results = run_node(node, inputs)
             if not self._obstacle and self._recorder.can_capture(node, inputs):
                 self._captured.add(node)
-        return buffers.of(self._graph.outputs)
+            return results
+
+        return interpret(self._graph, self._inputs, apply)
 
     def _record(self) -> list[Callable[[], object]]:
-        phases = list(_phases(self._graph.nodes, self._captured))
-        buffers = _Buffers(self._graph, [node for phase in phases for node in phase], self._inputs)
         steps: list[Callable[[], object]] = []
-        for phase in phases:
-            if phase[0] in self._captured:
-                steps.append(partial(self._recorder.launch, self._recorder.capture(partial(buffers.run, phase))))
+
+        def apply(node: Node, inputs: list[Array]) -> Sequence[Array]:
+            if isinstance(op := node.op, Call) and op in calls:
+                results: list[Array] = []
+                captured = self._recorder.capture(lambda: results.extend(run(op.graph, inputs)))
+                steps.append(partial(self._recorder.launch, captured))
                 self._launches += 1
-                continue
-            for node in phase:
-                inputs, rooms = buffers.of(node.inputs), [empty(x) for x in node.outputs]
-                buffers.put(node, rooms)
-                steps += [] if is_pure(node.op) else [self._stop_at_fault]
-                steps.append(partial(_run_into, rooms, node, inputs))
-        self._outputs = buffers.of(self._graph.outputs)
+                return results
+            rooms = [empty(x) for x in node.outputs]
+            steps.extend([self._stop_at_fault] if node.op._effect is Effect.EXTERNAL else [])
+            steps.append(partial(_run_into, rooms, node, inputs))
+            return rooms
+
+        graph = self._graph
+        phases = [(phase[0] in self._captured, phase) for phase in _phases(graph.nodes, self._captured)]
+        outlined, calls = outline(graph, phases)
+        self._outputs = interpret(outlined, self._inputs, apply)
         return steps
 
     def describe(self) -> list[str]:
@@ -160,27 +166,6 @@ class CudaProgram:
 
 class _Fault(Exception):
     """A captured op has met a value that it refuses."""
-
-
-class _Buffers:
-    """The array of each value, from the node that makes it to the last that reads it."""
-
-    def __init__(self, graph: Graph, order: Sequence[Node], inputs: Sequence[Array]) -> None:
-        self._arrays = dict(zip(graph.inputs, inputs))
-        self._last_use = {x: node for node in order for x in node.inputs} | dict.fromkeys(graph.outputs)
-
-    def of(self, values: Sequence[Value]) -> list[Array]:
-        return [x.content if x.is_constant else self._arrays[x] for x in values]
-
-    def put(self, node: Node, results: Sequence[Array]) -> None:
-        self._arrays.update(zip(node.outputs, results))
-        for x in node.inputs:
-            if self._last_use[x] is node:
-                self._arrays.pop(x, None)
-
-    def run(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            self.put(node, run_node(node, self.of(node.inputs)))
 
 
 def _run_into(rooms: Sequence[Array], node: Node, inputs: Sequence[Array]) -> None:

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.modes import RECORDING
+from ...autograd.modes import AUTOCAST, RECORDING
 from ...core import pytree
 from ...core.op import Array
 from ...ops.base.broadcasts import keeping_broadcast
 from ...ops.base.operands import operand
-from ...tensors.autocast import AUTOCAST
 from ...tensors.tensor import Tensor
-from ...transforms.tracer import Tracer
 from .floats import FloatArgument, settled
 from .guards import PLAIN, same
 from .reach import hooks_of
+from .tracer import Tracer
 
 
 def is_data(leaf: Any) -> bool:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd.modes import RECORDING
+from ...autograd.modes import AUTOCAST, RECORDING, without_autocast
 from ...autograd.tape import Node
 from ...core import pytree
 from ...core.devices import CPU, device_of
@@ -26,7 +26,6 @@ from ...core.graph import Graph
 from ...core.interpreter import SizeChanged
 from ...core.threads import Overtaken
 from ...tensors import views
-from ...tensors.autocast import AUTOCAST, without_autocast
 from ...tensors.snapshot import Snapshot
 from ...tensors.tensor import Tensor, wrap
 from ..cuda import program as cuda

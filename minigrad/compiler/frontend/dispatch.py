@@ -8,7 +8,7 @@ from contextlib import closing
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
-from ...autograd.modes import TRACE
+from ...autograd.trace import TRACE
 from ...core import pytree, side_effects
 from ...core.errors import JitError, JitWarning, warn
 from ...core.op import Symbol
@@ -16,7 +16,6 @@ from ...core.threads import LOCK, exclusively, has_turn, in_turn
 from ...nn import Module
 from ...tensors.tensor import Tensor
 from ...tensors.views import reports_earlier_write
-from ...transforms.tracer import Tracer
 from ..cpu import cores
 from . import arguments
 from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, Stale, compile_call
@@ -24,6 +23,7 @@ from .effects import Effects
 from .floats import settled
 from .guards import ITEM, TYPE, Change
 from .reach import Reach
+from .tracer import Tracer
 from .wrappers import JittedCallable, as_module
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from ...ops.base.broadcasts import repeats
 from ...tensors.snapshot import Snapshot
 from ...tensors.tensor import Tensor
 from ...tensors.views import Source
-from ...transforms.tracer import Held, Tracer
 from .floats import settled
 from .guards import PLAIN
 from .history import History
 from .reach import Reach
+from .tracer import Held, Tracer
 
 _MOST_FILLED = 1 << 30  # bytes
 Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.modes import TRACE
+from ...autograd.trace import TRACE
 from ...core.op import Array, Operand
 from ...ops.base.operands import LateFloat
 from ...tensors.tensor import Tensor

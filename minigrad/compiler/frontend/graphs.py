@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...autograd.modes import without_autocast
 from ...core import pytree
 from ...core.graph import Graph, Node, Value, names_in_shapes
-from ...core.interpreter import Arrays, run_node, specialized
+from ...core.interpreter import bound_sizes, interpret, run_node
 from ...core.op import Array, Op, Primitive, Spec
 from ...core.sizes import Size
 from ...core.threads import exclusively
@@ -19,7 +20,9 @@ from ...graph import editing
 from ...graph.binding import as_inputs, as_results
 from ...graph.feeding import Source
 from ...graph.inlining import inline
-from ...tensors.autocast import without_autocast
+from ...ops.base.call import Call
+from ...passes.outlining import outline
+from ...passes.specialization import specialized
 from ...tensors.tensor import Tensor
 from ..cpu.cores import get_num_threads
 from ..program import Program, build, raise_fault
@@ -31,30 +34,15 @@ def _names(nodes: Sequence[Node]) -> set[str]:
     return {name for node in nodes for name in (*node.size_names, *names_in_shapes(node.inputs + node.outputs))}
 
 
-class _InNumPy:
-    def __init__(self, node: Node) -> None:
-        self._node, self.inputs, self.outputs = node, node.inputs, node.outputs
-
-    def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
-        return run_node(self._node, inputs, sizes)
-
-    def describe(self) -> list[str]:
-        return [f"  NumPy {self.outputs[0].shape}: {self._node.op._name}"]
-
-
 class _Stretch:
-    """Nodes that are compiled together, once for each combination of their sizes."""
+    """A graph that is compiled once for each combination of its sizes."""
 
-    def __init__(self, nodes: list[Node], needed: set[Value]) -> None:
-        made = dict.fromkeys(x for node in nodes for x in node.outputs)
-        self.inputs = list(dict.fromkeys(x for node in nodes for x in node.inputs if not (x.is_constant or x in made)))
-        self.outputs = [x for x in made if x in needed]
-        self._names = sorted(_names(nodes))
+    def __init__(self, body: Graph) -> None:
+        self._names = sorted(_names(body.nodes))
         self._latest: Program | None = None
-        self._graph = graph = Graph()
         # An input for each size tells its number, since the shapes of the others may not.
-        tellers = [Value(graph, Spec((Size(name, None),), np.dtype(bool))) for name in self._names]
-        graph.inputs, graph.nodes, graph.outputs = [*tellers, *self.inputs], nodes, self.outputs
+        tellers = [Value(body, Spec((Size(name, None),), np.dtype(bool))) for name in self._names]
+        self._graph = Graph([*tellers, *body.inputs], body.nodes, body.outputs)
         self._compiled = lru_cache(_SIZES)(self._compile)
 
     def _compile(self, threads: int, *shapes: tuple[int, ...]) -> tuple[Graph, Program]:
@@ -81,8 +69,11 @@ class _Stretch:
         return self._latest.describe() if self._latest else ["  not compiled until it is called"]
 
 
-def _stages(graph: Graph) -> list[_InNumPy | _Stretch]:
-    """A size that depends on the data may be new on every run, so the ops that have it are not worth compiling."""
+def _partitioned(graph: Graph) -> tuple[Graph, dict[Op, _Stretch]]:
+    """The graph with one `Call` for each run of nodes that is worth compiling, and what compiles each.
+
+    A size that depends on the data may be new on every run, so the ops that have it are not worth it.
+    """
     steady = set(names_in_shapes(graph.inputs))
 
     def can_compile(node: Node) -> bool:
@@ -90,12 +81,8 @@ def _stages(graph: Graph) -> list[_InNumPy | _Stretch]:
             steady.update(_names([node]))
         return (isinstance(node.op, Primitive) or node.op.inline) and _names([node]) <= steady
 
-    stages: list[_InNumPy | _Stretch] = []
-    needed = set(graph.outputs)
-    for is_compiled, nodes in reversed([(key, list(nodes)) for key, nodes in groupby(graph.nodes, can_compile)]):
-        stages += [_Stretch(nodes, needed)] if is_compiled else map(_InNumPy, reversed(nodes))
-        needed.update(x for node in nodes for x in node.inputs)
-    return stages[::-1]
+    outlined, calls = outline(graph, [(key, list(nodes)) for key, nodes in groupby(graph.nodes, can_compile)])
+    return outlined, {call: _Stretch(call.graph) for call in calls}
 
 
 def _state(item: Any) -> list[Any]:
@@ -110,25 +97,30 @@ class JittedGraph:
 
     def __init__(self, graph: editing.Graph) -> None:
         self._graph = graph
-        self._made: tuple[list[Any], list[_InNumPy | _Stretch]] = [], []  # from which parts, and the stages
+        self._made: tuple[list[Any], Any] = [], None  # from which parts, and their partition
 
-    def _current_stages(self) -> list[_InNumPy | _Stretch]:
-        form, (known, stages) = self._graph._form, self._made
+    def _current(self) -> tuple[Graph, dict[Op, _Stretch]]:
+        form, (known, partition) = self._graph._form, self._made
         parts = [*form.inputs, None, *form.nodes, None, *form.outputs]
         parts += [part for node in form.nodes if node.op.inline for part in _state(node.op)]
         if len(parts) != len(known) or not all(map(operator.is_, parts, known)):
-            self._made = parts, (stages := _stages(form))
-        return stages
+            self._made = parts, (partition := _partitioned(form))
+        return partition  # type: ignore[no-any-return]
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, NDArray[Any]]:
-        form = self._graph._form
-        arrays = Arrays(form, as_inputs(form, inputs, named))
-        for stage in self._current_stages():
-            arrays.update(zip(stage.outputs, stage.run([arrays[x] for x in stage.inputs], arrays.sizes)))
-        return as_results(form.output_names, [arrays[x] for x in form.outputs])
+        (graph, stretches), arrays = self._current(), as_inputs(self._graph._form, inputs, named)
+        sizes = bound_sizes(graph, [x.shape for x in arrays])
+
+        def apply(node: Node, operands: list[Array]) -> Sequence[Array]:
+            stretch = stretches.get(node.op) if isinstance(node.op, Call) else None
+            return stretch.run(operands, sizes) if stretch else run_node(node, operands, sizes)
+
+        return as_results(self._graph._form.output_names, interpret(graph, arrays, apply))
 
     def explain(self) -> str:
         """The kernels of the latest call, and any ops that are not native."""
-        return "\n".join(
-            ["the graph runs as", *[line for stage in self._current_stages() for line in stage.describe()]]
-        )
+        (graph, stretches), lines = self._current(), ["the graph runs as"]
+        for op, _, outputs in graph.nodes:
+            stretch = stretches.get(op) if isinstance(op, Call) else None
+            lines += stretch.describe() if stretch else [f"  NumPy {outputs[0].shape}: {op._name}"]
+        return "\n".join(lines)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.dtypes import DType, float32, float64, int64
 from ...core.graph import Graph, Node, Value
+from ...core.interpreter import interpret
 from ...core.op import Op, Shape, Spec
 from ...ops.arrays import keys
 from ...ops.arrays.cumulative import Scan
@@ -25,8 +26,8 @@ from ...ops.elementwise.arithmetic import Add
 from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Matmul
 from ...ops.neural.loop import Loop
-from ...passes import optimize
-from ...tensors.tensor import wrap
+from ...passes.decomposition import decompose
+from ...transforms.staging import stage
 from .bounds import check_bounds
 from .plan import InNumPy, Plan, constant, fresh, order_like
 from .views import Buffer, View, run
@@ -38,7 +39,7 @@ _MOST_SELECTED = 16  # beyond this, NumPy's sort is faster
 class Lowering:
     def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool]) -> None:
         self.plan, self._has_rule = Plan(), has_rule
-        self._views: dict[Value, View] = {}
+        self._constants: dict[Value, View] = {}
         self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # `None` for the caller
         # The values in each buffer that kernels write. When none has a user left, the buffer is free.
         self._tenants: dict[Buffer, list[Value]] = {}
@@ -60,29 +61,31 @@ class Lowering:
         return self._in_numpy(Node(Cast(x.dtype), (source,), (result,)), [x])[0]
 
     def _lower(self, graph: Graph, given: Sequence[View]) -> list[View]:
-        self._views |= zip(graph.inputs, given)
         for user, inputs in [*[(node, node.inputs) for node in graph.nodes], (None, graph.outputs)]:
             for x in inputs:
                 self._users[x].append(user)
-        for node in graph.nodes:
-            self._done.add(id(node))
-            if not self._is_native(node):
-                results = self._in_numpy(node, [self._view(x) for x in node.inputs if not x.is_constant])
-            elif isinstance(node.op, Loop):
-                results = self._loop(node, node.op)
-            else:
-                results = [self._result(node, *map(self._view, node.inputs))]
-                if not isinstance(node.op, _VIEWS):
-                    self._tenants.setdefault(results[0].buffer, [])
-            for value, view in zip(node.outputs, results):
-                self._views[value] = view
-                self._tenants.get(view.buffer, []).append(value)
-        return [self._view(x) for x in graph.outputs]
+        outputs: list[Any] = interpret(graph, list[Any](given), self._lower_node, lambda constant: constant)
+        return list(map(self._view, outputs))
 
-    def _view(self, x: Value) -> View:
-        if x not in self._views:
-            self._views[x] = constant(np.asarray(x.content))
-        return self._views[x]
+    def _lower_node(self, node: Node, inputs: list[Any]) -> list[View]:
+        self._done.add(id(node))
+        if not self._is_native(node):
+            results = self._in_numpy(node, [x for x in inputs if isinstance(x, View)])
+        elif isinstance(node.op, Loop):
+            results = self._loop(node, node.op, list(map(self._view, inputs)))
+        else:
+            results = [self._result(node, *map(self._view, inputs))]
+            if not isinstance(node.op, _VIEWS):
+                self._tenants.setdefault(results[0].buffer, [])
+        for value, view in zip(node.outputs, results):
+            self._tenants.get(view.buffer, []).append(value)
+        return results
+
+    def _view(self, x: View | Value) -> View:
+        """A constant gets a buffer only when native code needs it."""
+        if isinstance(x, Value) and x not in self._constants:
+            self._constants[x] = constant(np.asarray(x.content))
+        return self._constants[x] if isinstance(x, Value) else x
 
     def _in_numpy(self, node: Node, inputs: Sequence[View]) -> list[View]:
         results = [fresh(x.shape, x.dtype) for x in node.outputs]
@@ -241,10 +244,10 @@ class Lowering:
 
     # Loops over time
 
-    def _loop(self, node: Node, op: Loop) -> list[View]:
+    def _loop(self, node: Node, op: Loop, inputs: Sequence[View]) -> list[View]:
         """Each result has a place more for the first state, so that every turn reads the place before its own."""
         plan, times, way = self.plan, node.outputs[0].shape[0], -1 if op.reverse else 1
-        states, sequences, fixed = op.split([self._view(x) for x in node.inputs])
+        states, sequences, fixed = op.split(inputs)
         stacks = [fresh((times + 1, *x.shape[1:]), x.dtype).along(0, (None, None, way)) for x in node.outputs]
         for stack, state in zip(stacks, states):
             plan.write(stack.along(0, 0), state)
@@ -283,10 +286,9 @@ def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) 
 
 
 def _step_of(node: Node, op: Loop, examples: int = 1) -> Graph:
-    graph, (states, sequences, fixed) = Graph(), op.split(node.inputs)
+    states, sequences, fixed = op.split(node.inputs)
     shapes = [(examples, *x.shape[1:]) for x in states] + [(examples, *x.shape[2:]) for x in sequences]
     shapes += [x.shape for x in fixed]
-    graph.inputs = [Value(graph, Spec(shape, x.dtype)) for shape, x in zip(shapes, node.inputs)]
-    graph.outputs = [optimize.value_of(graph, entry) for entry in op.step(*map(wrap, graph.inputs))]
-    optimize.decompose(graph)
+    graph = stage(op.step, [Spec(shape, x.dtype) for shape, x in zip(shapes, node.inputs)]).graph
+    decompose(graph)
     return graph

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from ...autograd.custom_rules import NotTraceable
 from ...core import dtypes
 from ...core.dtypes import bool_, float32, float64, int64
-from ...core.graph import Graph, Node, Value, as_tuple
+from ...core.graph import Graph, Node, Value
 from ...core.op import Fused, Op, Primitive, Spec
-from ...core.sizes import DynamicSizeError, Expression, Size, evaluate, names_in, written
+from ...core.sizes import DynamicSizeError, Expression, Size, evaluate, names_in, rescoped, written
 from ...ops.arrays.index import Slice
 from ...ops.arrays.shape import Reshape
 from ...ops.base.broadcasts import collapsed
@@ -20,9 +20,9 @@ from ...ops.base.dynamic import Require
 from ...ops.linalg.product import Affine, Matmul
 from ...ops.neural.loop import Loop
 from ...ops.neural.recurrent import Elman, Gru, Lstm
-from ...passes.optimize import needed_nodes, value_of
-from ...tensors.tensor import wrap
-from ..inlining import body_of
+from ...passes.dead_code import live_nodes
+from ...transforms.staging import Staging, Subgraph, stage
+from ..inlining import body_of, is_plain
 from . import arrays, elementwise, layers
 from .builder import Board, Body, NoForm, Wire, working_type
 
@@ -45,20 +45,12 @@ _ARITHMETIC = {"+": "add", "*": "multiply", "//": "floor_divide", "%": "remainde
 _ARITHMETIC |= {"min": "minimum", "max": "maximum", "==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"}
 
 
-class Draft(Graph):
+class Draft(Subgraph):
     """A graph for the ops that one node stands for. It has its own sizes, so the user's graph stays as it is."""
 
     def __init__(self, facts: Sequence[Expression]) -> None:
         super().__init__()
         self.facts = facts
-
-    def own(self, data: Any) -> Any:
-        if type(data) is tuple:
-            return tuple(map(self.own, data))
-        return Size(data.expression, self) if type(data) is Size else data
-
-    def tensor(self, op: Op) -> Any:
-        return wrap(self.apply(op, ()))
 
     def guess(self, size: Size) -> Any:
         return evaluate(size.expression, {name: 10007 + 100 * place for place, name in enumerate(names_in(size))})
@@ -121,7 +113,9 @@ class Translation:
         sides = [self._computed(side).cast(dtype) for side in expression[1:]]
         return _RULES[_ARITHMETIC[expression[0]]](None, *sides)  # type: ignore[no-any-return]
 
-    def add_all(self, nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Wire]:
+    def add_all(self, graph: Graph) -> list[Wire]:
+        """The outputs of a graph whose inputs have been bound. Rules look back at earlier wires, so all are kept."""
+        nodes, outputs = live_nodes(graph, _is_check), graph.outputs
         self.users.update({x: [*self.users.get(x, ()), None] for x in outputs})
         for node in nodes:
             for x in node.inputs:
@@ -164,10 +158,10 @@ class Translation:
         raise NoForm
 
     def _inlined(self, node: Node) -> list[Wire]:
-        body, operands = body_of(node)
-        self.wires.update(zip(body.inputs, map(self.wire, operands)))
+        body = body_of(node)
+        self.wires.update({own: self.wire(x) for own, x in zip(body.inputs, node.inputs) if not is_plain(x)})
         self.facts += _facts(body)
-        return self.add_all(needed_nodes(body, _is_check), body.outputs)
+        return self.add_all(body)
 
     def _traced(
         self,
@@ -179,14 +173,13 @@ class Translation:
     ) -> list[Wire]:
         """The first `count` results of `function(op, *tensors)`."""
         draft = Draft(self.facts)
-        draft.inputs = [Value(draft, Spec(draft.own(x.shape), x.dtype)) for x in specs]
-        self.wires.update({value: wire.cast(value.dtype) for value, wire in zip(draft.inputs, wires)})
         try:
-            results = as_tuple(function(type(op)(*draft.own(op._settings)), *map(wrap, draft.inputs)))
+            stage(partial(function, type(op)(*rescoped(op._settings, draft))), specs, Staging(draft))
         except DynamicSizeError:
             raise NoForm from None
-        draft.outputs = [value_of(draft, result) for result in results[:count]]
-        return self.add_all(needed_nodes(draft, _is_check), draft.outputs)
+        self.wires.update({value: wire.cast(value.dtype) for value, wire in zip(draft.inputs, wires)})
+        draft.outputs = draft.outputs[:count]
+        return self.add_all(draft)
 
     def _loop(self, op: Loop, inputs: Sequence[Value]) -> list[Wire]:
         states, sequences, fixed = op.split(inputs)
@@ -238,7 +231,7 @@ def translated(graph: Graph) -> Body:
         translation.bind(value, wire)
         translation.check_sizes(value, wire)
     try:
-        outputs = translation.add_all(needed_nodes(graph, _is_check), graph.outputs)
+        outputs = translation.add_all(graph)
     except NotTraceable as error:
         raise NotImplementedError(f"to_onnx: {error}") from error
     except NoForm as error:

@@ -5,7 +5,8 @@ from functools import reduce
 from itertools import accumulate
 from typing import Any
 
-from ...autograd.modes import TRACE, no_grad
+from ...autograd.modes import no_grad
+from ...autograd.trace import TRACE
 from ...core import dtypes
 from ...core.devices import DEVICE_ARRAYS
 from ...core.op import Array

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.devices import any_fault, is_array, on_device
-from ...core.op import Array, Primitive, Shape, Spec
+from ...core.op import Array, Effect, Primitive, Shape, Spec
 from ..base.axes import along, broadcasts_to, with_size
 from ..base.batching import aligned, all_mapped
 from ..base.broadcasts import LARGE, collapsed, repeats
@@ -75,8 +75,8 @@ class Index(Primitive):
     _reads_inputs = False
 
     @property
-    def _may_fail(self) -> bool:
-        return ARRAY in self.key
+    def _effect(self) -> Effect:
+        return Effect.MAY_FAIL if ARRAY in self.key else Effect.NONE
 
     def forward(self, x: Array, *arrays: Array) -> Array:
         if arrays and on_device(x):
@@ -162,8 +162,8 @@ class UpdateAt(Update):
 
 class Assign(UpdateAt):
     @property
-    def _may_fail(self) -> bool:
-        return ARRAY in self.key
+    def _effect(self) -> Effect:
+        return Effect.MAY_FAIL if ARRAY in self.key else Effect.NONE
 
     def write(self, out: Array, *inputs: Array) -> None:
         values, *arrays = inputs
@@ -333,7 +333,7 @@ def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Seq
 class CheckRange(Discrete):
     """The indices as int64, or an `IndexError` in the name of a function."""
 
-    _may_fail = True
+    _effect = Effect.MAY_FAIL
     function: str
     start: int
     stop: int

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.devices import beside, to_host
-from ...core.op import Array, Primitive, Spec
+from ...core.op import Array, Effect, Primitive, Spec
 from ...core.sizes import least
 from ..base.axes import ShapeLike, as_integer, as_shape, broadcasts_to, one_axis
 from ..base.batching import all_mapped
@@ -184,7 +184,7 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
 class CheckIncreasing(Predicate):
     """Whether each knot of `interp` is not above the next: true, or a `ValueError`."""
 
-    _may_fail = True
+    _effect = Effect.CHECK
 
     def compute(self, knots: Array, following: Array) -> Array:
         rising = knots <= following

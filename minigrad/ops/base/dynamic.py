@@ -1,13 +1,14 @@
 """Ops for graphs with dynamic sizes: they turn a `Size` into a tensor, or a tensor into a size."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from ...core import dtypes
 from ...core.dtypes import DType
-from ...core.op import Array, Primitive, Spec, Symbol
-from ...core.sizes import Size, most, sizes_in
+from ...core.op import Array, Effect, Primitive, Spec, Symbol
+from ...core.sizes import Size, most, names_in, numbered, sizes_in
 
 
 class Number(Primitive):
@@ -54,7 +55,11 @@ class Require(Primitive):
 
     holds: bool | Size
     message: str
-    _may_fail = True
+    _effect = Effect.CHECK
+
+    def _at(self, sizes: Mapping[str, int]) -> Self:
+        numbers = numbered(sorted(set(names_in(self.holds))), sizes)
+        return super()._at(sizes)._with(message=f"{numbers}, but {self.message}")
 
     def forward(self) -> Array:
         if not self.holds:
@@ -68,7 +73,7 @@ class Require(Primitive):
 class AsSize(Primitive):
     """An empty array of shape `(0, max(n, 0), max(-n, 0))`, which makes the integer `n` known as a size."""
 
-    _may_fail = True
+    _effect = Effect.MAY_FAIL
 
     def forward(self, n: Array) -> Array:
         return np.empty((0, max(int(n), 0), max(-int(n), 0)), bool)

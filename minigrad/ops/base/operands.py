@@ -9,7 +9,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import DEVICE_ARRAYS, adopted, device_of, no_codes, on_device
 from ...core.dtypes import PYTHON_DEFAULTS, DType, as_dtype
-from ...core.op import Array, Op, Operand, Spec
+from ...core.op import Array, Effect, Op, Operand, Spec
 from ...core.quantized import coded_type, no_arithmetic
 from ...core.sizes import Size
 from . import dlpack
@@ -34,8 +34,8 @@ class Cast(Broadcasting):
     _reads_inputs = False
 
     @property
-    def _may_fail(self) -> bool:
-        return coded_type(self.dtype) is not None
+    def _effect(self) -> Effect:
+        return Effect.MAY_FAIL if coded_type(self.dtype) else Effect.NONE
 
     def forward(self, x: Array) -> Array:
         source, target = coded_type(x.dtype), coded_type(self.dtype)

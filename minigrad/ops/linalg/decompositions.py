@@ -7,7 +7,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import real_type
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, Effect, Operand, Spec
 from ...core.sizes import most
 from ..arrays import reduce
 from ..arrays.arrange import tril, triu
@@ -106,7 +106,7 @@ class _Spectrum:
 class RefuseAtRepeats(Predicate):
     """Gives `closed` back, unless any of it is `used`."""
 
-    _may_fail = True
+    _effect = Effect.MAY_FAIL
 
     def compute(self, closed: Array, used: Array) -> Array:
         if any_fault(closed & used):

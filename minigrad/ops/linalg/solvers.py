@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from ...core import dtypes
 from ...core.devices import linalg_errors, on_device
 from ...core.dtypes import real_type
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, Effect, Operand, Spec
 from ..arrays.arrange import tril, triu
 from ..arrays.cumulative import product_of_others
 from ..arrays.reduce import Sum
@@ -28,7 +28,7 @@ _SMALL_TRIANGLE = 32
 class MatrixOp(Broadcasting):
     """The family of ops on the last two axes. They take float32 or wider, and can fail on some values."""
 
-    _may_fail = True
+    _effect = Effect.MAY_FAIL
     compute: ClassVar[Any]
 
     def forward(self, *inputs: Array) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import any_fault, on_device
 from ...core.dtypes import DTypeLike, as_dtype
-from ...core.op import Array, Fused, Spec
+from ...core.op import Array, Effect, Fused, Spec
 from ..arrays.reduce import SHORT_SUM, Max, Sum
 from ..base.axes import one_axis, with_size
 from ..base.batching import AlongAxis
@@ -114,7 +114,7 @@ def softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
 class CheckLabels(Discrete):
     """The labels as they are, or an `IndexError`."""
 
-    _may_fail = True
+    _effect = Effect.MAY_FAIL
     classes: int
     ignored: int
     function: str = "cross_entropy"

@@ -15,7 +15,7 @@ from ...core.devices import CPU
 from ...core.op import Array, Op
 from ...nn.module import Module
 from ...tensors.tensor import Tensor, independent
-from ...transforms.sandbox import Sandbox
+from ...tensors.transactions import sandbox
 from .frameworks import Framework, Jax, Minigrad, NumPyPair, Torch, foreign_framework
 from .report import BrokenBackward
 from .subject import Subject
@@ -93,7 +93,7 @@ class Call:
             return _floats(framework, sys.modules["jax"].tree.leaves(fn(*self._arguments(variables))))
         with enable_grad():
             replacements = {p: variable.to(p.device) for p, variable in zip(self._parameters, variables[count:])}
-        with Sandbox().running(replacements):
+        with sandbox(replacements):
             result = fn(*self._arguments(map(_own, variables[:count])))
             return [_own(y) for y in _floats(framework, result)]
 
@@ -110,11 +110,11 @@ class Call:
     def _backward(self, variables: Sequence[Array], grads: Sequence[Array]) -> list[Array]:
         """The user's `vjp`, whose `grad` is nested like the result, and whose answer like the arguments."""
         assert self._vjp is not None
-        with Sandbox().running({}):
+        with sandbox():
             result = self._fn(*self._arguments([x.copy() for x in variables]))
         rest, arguments = iter(grads), self._arguments(variables)
         grad = pytree.map_leaves(lambda y: next(rest) if _floats(self.framework, y) else None, result)
-        with Sandbox().running({}):
+        with sandbox():
             answer = self._vjp(grad, *arguments)
         is_one_sequence = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
         if not isinstance(answer, tuple | list) or (is_one_sequence and len(answer) != 1):

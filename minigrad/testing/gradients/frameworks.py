@@ -7,14 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...autograd.modes import TRACE, enable_grad, holding
+from ...autograd.modes import enable_grad, holding
 from ...autograd.tape import Node
+from ...autograd.trace import TRACE
 from ...core import dtypes
 from ...core.devices import to_host
 from ...core.op import Array
 from ...tensors.gradients import gradients
 from ...tensors.tensor import Tensor, independent, wrap
-from ...transforms.sandbox import Sandbox
+from ...tensors.transactions import sandbox
 from .replay import Replay
 from .report import BrokenBackward
 
@@ -67,7 +68,7 @@ class Minigrad(Framework):
         replay = Replay([x._data for x in inputs])
 
         def replayed(arrays: Sequence[Array]) -> list[Array]:
-            with Sandbox().running({}):  # a custom op may write
+            with sandbox():  # a custom op may write
                 found = replay.run(arrays, outputs)
             return plain(arrays) if found is None else list(map(to_host, found))
 
@@ -84,7 +85,7 @@ class Minigrad(Framework):
         with enable_grad():
             pairs = [(y, grad) for y, grad in zip(f(inputs), grads) if isinstance(y, Tensor)]
             outputs, seeds = [y for y, _ in pairs], [grad for _, grad in pairs]
-            with Sandbox().running({}):  # a rule may draw random numbers or write, too
+            with sandbox():  # a rule may draw random numbers or write, too
                 return gradients(outputs, inputs, seeds, zeros=True, create_graph=nested)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...autograd.modes import TRACE, Trace
+from ...autograd.trace import TRACE, Trace
 from ...core.op import Array, Op
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...autograd.modes import RECORDING
+from ...autograd.modes import RECORDING, holding
+from ...autograd.trace import TRACE, Trace
 from ...core.devices import is_array
 from ...core.errors import user_line
 from ...core.op import Array, Op
 from ...tensors.tensor import Tensor, independent
+from ...tensors.transactions import sandbox
 from ...tensors.transfer import Transfer
-from ...transforms.sandbox import Sandbox
 
 
 class Use(NamedTuple):
@@ -20,11 +21,11 @@ class Use(NamedTuple):
     line: str
 
 
-class Witness(Sandbox):
-    """Also notes the ops that gradients flow through, the parameters they reach, and where the tape is cut."""
+class Witness(Trace):
+    """Notes the ops that gradients flow through, the parameters they reach, and where the tape is cut."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(TRACE.get())
         self.uses: list[Use] = []
         self.parameters: dict[Tensor, None] = {}
         self.cuts: list[str] = []
@@ -51,7 +52,6 @@ class Witness(Sandbox):
 
 
 def witnessed(run: Callable[[], object]) -> Witness:
-    witness = Witness()
-    with witness.running({}):
+    with sandbox(), holding(TRACE, witness := Witness()):
         run()
     return witness

@@ -1,0 +1,130 @@
+"""Tracing for `jit`: watching an ordinary eager call, and noting its ops and the tensors that it reads and writes."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...autograd.custom_rules import NotTraceable
+from ...core.devices import device_of, is_array
+from ...core.errors import user_line
+from ...core.graph import Graph, Value, as_tuple
+from ...core.op import Array, Op, Primitive
+from ...ops.base.broadcasts import keeping_broadcast
+from ...tensors import transactions, views
+from ...tensors.tensor import Tensor, wrap
+from ...transforms import inline
+from ...transforms.staging import Recorder
+
+
+class Held(transactions.Held):
+    """An outside tensor, which is an input of the graph."""
+
+    def __init__(self, tensor: Tensor, graph: Graph) -> None:
+        super().__init__(tensor)
+        # Arrays are told apart by identity, and two tensors that share one today may not tomorrow.
+        self.stand_in, self.value = self.array.view(), Value(graph, self.array)
+        self.hooks = self.edge[0].hooks if self.edge else ()
+        self.grad_read = False
+        self.grad_of: Held | None = None  # set if the trace came by it as that tensor's `.grad`
+
+
+class Tracer(Recorder):
+    """Builds a graph while the ops run on real data. What depends on no input is left out, and enters as a constant."""
+
+    held: dict[Tensor, Held]  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        super().__init__(Graph())
+        self.sources: list[Callable[[], tuple[float, ...]]] = []  # of the graph's last inputs
+        self.pulled: list[tuple[float, ...]] = []  # what each of them gave
+        self.obstacle: str | None = None  # the first reason why the graph cannot stand for the call
+        self.has_array_arguments = False
+        self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
+
+    def refuse(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def stands_in_for_arrays(self) -> bool:
+        return self.has_array_arguments
+
+    def known(self, array: Array) -> Value | None:
+        """The value that stands for this array, unless it is a constant."""
+        reference, value = self._values.get(id(array), (None, None))
+        return value if reference is not None and reference() is array else None
+
+    def value_of(self, array: Array) -> Value:
+        if value := self.known(array):
+            return value
+        return self.graph.constant(keeping_broadcast(np.copy, array) if is_array(array) else array)
+
+    def _name(self, array: Array, value: Value) -> None:
+        self._values[id(array)] = weakref.ref(array), value
+
+    def _record(self, tensor: Tensor) -> Held:
+        if isinstance(tensor._data, Value):
+            raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
+        held = Held(tensor, self.graph)
+        self._name(held.stand_in, held.value)
+        return held
+
+    def _follow(self, held: transactions.Held) -> None:
+        """The call goes on with the other thread's array, as the same value of the graph."""
+        super()._follow(held)
+        before, held.stand_in = held.stand_in, held.array.view()
+        self._name(held.stand_in, self.value_of(before))
+        if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
+            self.postpone("another thread converted a tensor")
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        try:
+            return inline.traced(op, inputs) if op.inline else None
+        except NotTraceable as error:
+            self.refuse(str(error))
+            return None
+
+    def read(self, tensor: Tensor) -> Array:
+        held = self.hold(tensor)
+        return held.stand_in if held else tensor._data
+
+    def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
+        if isinstance(op, Primitive) and not any(map(self.known, inputs)):
+            return out
+        # Views, so that each result has an identity of its own even if the op handed back an input.
+        arrays = tuple([part.view() for part in as_tuple(out)])
+        for array, value in zip(arrays, self.graph.add(op, [self.value_of(x) for x in inputs], arrays)):
+            self._name(array, value)
+        return arrays if type(out) is tuple else arrays[0]
+
+    def before_write(self, tensor: Tensor) -> None:
+        super().before_write(tensor)
+        if not self.made(tensor) and views.would_lose(tensor):
+            self.postpone("it wrote to a view of a tensor from outside")
+
+    def after_write(self, tensor: Tensor) -> None:
+        super().after_write(tensor)
+        if not self.made(tensor):
+            self.held[tensor].stand_in = tensor._data
+
+    def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
+        super().before_grad(tensor, writing=writing)
+        if self.hold(tensor) and not ((held := self.held[tensor]).grad_written or held.grad_read):
+            held.grad_read = True
+            if held.grad is not None and held.grad not in self.held and self.hold(held.grad):
+                self.held[held.grad].grad_of = held
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        if self.known(self.read(tensor)):
+            self.refuse(f"{how} at {user_line()} needs a value that is not known until the compiled code runs")
+
+    def new_input(self, array: Array) -> Tensor:
+        """A tensor of the trace's own that holds `array` now, and something else on each run."""
+        self.graph.inputs.append(Value(self.graph, array))
+        self._name(array, self.graph.inputs[-1])
+        return wrap(array)
+
+    def pull(self, source: Callable[[], tuple[float, ...]]) -> Tensor:
+        self.sources.append(source)
+        self.pulled.append(source())
+        return self.new_input(np.array(self.pulled[-1], np.float64))

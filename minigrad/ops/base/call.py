@@ -1,0 +1,25 @@
+"""`Call`: an op whose setting is a graph."""
+
+from ...core.graph import Graph
+from ...core.interpreter import bound_sizes, run
+from ...core.op import Array, Effect, Fused, Spec
+from ...core.sizes import resolved_if_known
+
+
+class Call(Fused):
+    """Runs a graph on its operands. That is also its decomposition, which gives it gradients, `vmap` and ONNX."""
+
+    graph: Graph
+
+    @property
+    def _effect(self) -> Effect:
+        return max([node.op._effect for node in self.graph.nodes], default=Effect.NONE)
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(run(self.graph, inputs))
+
+    decompose = forward
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+        sizes = bound_sizes(self.graph, [x.shape for x in inputs])
+        return tuple([Spec(resolved_if_known(y.shape, sizes), y.dtype) for y in self.graph.outputs])

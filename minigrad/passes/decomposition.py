@@ -1,0 +1,33 @@
+"""Replacing ops by the ops that they stand for."""
+
+from collections.abc import Callable, Sequence
+
+from ..core.graph import Graph, Node, Value
+from ..core.interpreter import interpret, rewrite
+from ..core.op import Fused
+from ..ops.neural.loop import Loop
+from ..transforms.staging import stage
+
+
+def expand(graph: Graph, body_of: Callable[[Node], Graph | None]) -> None:
+    """Replace each node that has a body by a copy of that body's nodes, and those likewise."""
+
+    def expanded(node: Node) -> Sequence[Value] | None:
+        body = body_of(node)
+        return None if body is None else interpret(body, node.inputs, add, lambda x: graph.constant(x.content))
+
+    def add(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        results = expanded(node._replace(inputs=tuple(inputs)))
+        return graph.add(node.op, inputs, node.outputs) if results is None else results
+
+    rewrite(graph, expanded)
+
+
+def decompose(graph: Graph) -> None:
+    """Replace each fused op by its decomposition. Loops stay."""
+    expand(graph, _decomposition)
+
+
+def _decomposition(node: Node) -> Graph | None:
+    op = node.op
+    return stage(op.decompose, node.inputs).graph if isinstance(op, Fused) and not isinstance(op, Loop) else None

@@ -1,0 +1,111 @@
+"""`stage`: turning a function into a graph, by running it on symbolic tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..autograd import tape
+from ..core import pytree
+from ..core.errors import user_line
+from ..core.graph import Graph, Value
+from ..core.op import Array, Op
+from ..core.sizes import Size, rescoped, sizes_in
+from ..tensors.tensor import Tensor, wrap
+from ..tensors.transactions import Transaction
+
+
+class Subgraph(Graph):
+    """The graph of a function that is staged for another. Ops on its dynamic sizes join it, and not that other."""
+
+    outer: Any = None  # the scope of those sizes, which decides what may be assumed of them
+
+    def tensor(self, op: Op) -> Tensor:
+        return wrap(self.apply(op, ()))
+
+    def guess(self, size: Size) -> Any:
+        return self.outer.guess(rescoped(size, self.outer))
+
+    def decide(self, condition: Size, *, by_user: bool) -> bool:
+        return bool(self.outer.decide(rescoped(condition, self.outer), by_user=by_user))
+
+
+class Recorder(Transaction):
+    """A trace that builds a graph. No enclosing trace sees the ops, and the tape from before it is out of reach."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(None)
+        self.graph = graph
+
+    def before_write(self, tensor: Tensor) -> None:
+        if not self.made(tensor):
+            tensor._is_state = True  # so that other threads wait, and do not see what is to be undone
+        super().before_write(tensor)
+
+    def before_change(self, tensor: Tensor, what: str) -> None:
+        super().before_change(tensor, what)
+        if what == "the hooks" and not self.made(tensor) and tensor._edge and tensor._edge[0].time < self.start:
+            self.refuse(f"it registers a hook on, or retains the gradient of, an outside tensor at {user_line()}")
+
+    def before_backward(self, node: tape.Node) -> None:
+        if node.time < self.start:
+            self.refuse(f"the backward pass at {user_line()} goes through ops that were recorded before the call")
+
+
+class Staging(Recorder):
+    """The trace of `stage`. Symbolic values add the nodes themselves, which leaves this the outside tensors."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.captured: dict[Tensor, Array] = {}
+
+    def capture(self, tensor: Tensor) -> Array:
+        """What stands for an outside tensor: one more input of the graph."""
+        self.graph.inputs.append(value := _input(self.graph, tensor._data))
+        return value
+
+    def read(self, tensor: Tensor) -> Array:
+        if not (held := self.hold(tensor)) or held.written:
+            return tensor._data
+        if tensor not in self.captured:
+            self.captured[tensor] = self.capture(tensor)
+        return self.captured[tensor]
+
+    def escape(self, tensor: Tensor, how: str) -> None:
+        if isinstance(self.read(tensor), Value):
+            self.refuse(f"{how} at {user_line()} needs a value that is not known until the graph runs")
+
+    def refuse(self, reason: str) -> None:
+        raise TypeError(f"a graph cannot capture this function: {reason}")
+
+    def pull(self, source: Callable[[], tuple[float, ...]]) -> Any:
+        self.refuse(f"it steps an optimizer at {user_line()}; return the gradients instead")
+
+
+def _input(graph: Any, like: Any) -> Value:
+    for size in sizes_in(like.shape):
+        graph.outer = size.scope
+    value = Value(graph, like)
+    value.shape = rescoped(like.shape, graph)
+    return value
+
+
+class Staged(NamedTuple):
+    graph: Graph  # its inputs are the arguments and then the `captured`; its outputs are the leaves of the result
+    captured: list[Tensor]  # the outside tensors that the function read
+    written: dict[Tensor, Value]  # those that it wrote, with their last values
+    structure: pytree.Structure  # of the result
+
+
+def stage(function: Callable[..., Any], specs: Sequence[Any], trace: Staging | None = None) -> Staged:
+    """The graph of `function`, for arguments with these shapes and types. It computes and changes nothing.
+
+    It works inside any other trace, whose tensors it captures like all from outside. A `trace` of the caller's can
+    bring its own kind of graph, whose values may be among the `specs`, and its own way to capture.
+    """
+    trace = trace or Staging(Subgraph())
+    graph = trace.graph
+    graph.inputs = [x if isinstance(x, Value) and x.graph is graph else _input(graph, x) for x in specs]
+    with trace.undone():
+        leaves, structure = pytree.flatten(function(*map(wrap, graph.inputs.copy())))
+        graph.outputs = [graph.value_of(y._read() if isinstance(y, Tensor) else y) for y in leaves]
+        written = {tensor: graph.value_of(tensor._data) for tensor, held in trace.held.items() if held.written}
+        return Staged(graph, list(trace.captured), written, structure)
