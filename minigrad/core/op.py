@@ -114,6 +114,9 @@ class Op:
     # Whether it is elementwise with a slope that can be inf or NaN, which the tape must keep from unused elements.
     _singular: ClassVar[bool] = False
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
+    _is_broadcast: ClassVar[bool] = False  # it only repeats its input, so a huge gradient can be summed part by part
+    _takes_wide_gradient: ClassVar[bool] = False  # its rule passes a float32 sum of 16-bit gradients on as it is
+    _is_custom: ClassVar[bool] = True  # as opposed to a `Primitive`
     _stash: ClassVar[Stash | None] = None  # set on the instance, by its latest `forward`
 
     if TYPE_CHECKING:  # any signature may override these
@@ -151,6 +154,10 @@ class Op:
     @property
     def _effect(self) -> Effect:
         return Effect.EXTERNAL
+
+    def _backward_of_broadcast(self, grad: Array, *arguments: Array) -> Any:
+        """`backward`, for a `grad` that is a large broadcast."""
+        return self.backward(grad, *arguments)
 
     @property
     def _settings(self) -> tuple[Any, ...]:
@@ -199,7 +206,7 @@ class Primitive(Op):
     that gradient is needed, and those of trailing integer inputs may be left out.
     """
 
-    _reads_output = False
+    _is_custom = _reads_output = False
     # For `vmap`: `batch(inputs, mapped)` is the result for all examples, along a first axis. The inputs that
     # are `mapped` have such an axis too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None

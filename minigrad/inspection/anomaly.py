@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..autograd.kinks import KinkAware
 from ..autograd.modes import holding
-from ..autograd.tape import Backpropagation, Edge, Node
+from ..autograd.tape import Edge, Mark, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
 from ..core.errors import user_line
@@ -66,7 +67,7 @@ class _Detector(Trace):
         return _CheckedBackpropagation
 
 
-class _CheckedBackpropagation(Backpropagation):
+class _CheckedBackpropagation(KinkAware):
     """It sees gradients as they are sent on, so after the tape has dropped the NaN of unused elements."""
 
     _sender = "given to backward"
@@ -75,9 +76,9 @@ class _CheckedBackpropagation(Backpropagation):
         with holding(_WITHIN, True):
             return super().run(seeds)
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any]) -> None:
+    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         self._sender = f"from {_call_of(node)}"
-        super()._pass_through(node, parents, grads)
+        super()._pass_through(node, parents, grads, mark)
 
     def _send(self, edge: Edge, like: Spec, gradient: Array) -> None:
         _check_gradient(gradient.values if type(gradient) is Patch else gradient, self._sender)

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..autograd.accumulator import owns_alone
 from ..autograd.custom_rules import custom_argument
+from ..autograd.kinks import KinkAware
 from ..autograd.modes import RECORDING
 from ..autograd.saving import pins_much, to_save
-from ..autograd.tape import Backpropagation, Edge, Node
+from ..autograd.tape import Edge, Node
 from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import (
@@ -465,7 +466,7 @@ def differentiate(
     """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
-    walker = Backpropagation if trace is None else trace.walker(Backpropagation)
+    walker = KinkAware if trace is None else trace.walker(KinkAware)
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:

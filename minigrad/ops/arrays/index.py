@@ -161,6 +161,8 @@ class UpdateAt(Update):
 
 
 class Assign(UpdateAt):
+    _takes_wide_gradient = True  # narrowing it at each assignment of a loop would be quadratic
+
     @property
     def _effect(self) -> Effect:
         return Effect.MAY_FAIL if ARRAY in self.key else Effect.NONE

@@ -163,6 +163,7 @@ def moveaxis(x: Array, source: ShapeLike, destination: ShapeLike) -> Array:
 
 class BroadcastTo(View):
     shape: Shape
+    _is_broadcast = True
 
     def forward(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)

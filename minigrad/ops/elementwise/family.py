@@ -34,7 +34,7 @@ class Elementwise(Broadcasting):
                 return stretched(self.compute(*map(collapsed, inputs)), shape)
         return self.compute(*inputs)
 
-    def backward_of_broadcast(self, grad: Array, *arguments: Array) -> tuple[Any, ...]:
+    def _backward_of_broadcast(self, grad: Array, *arguments: Array) -> tuple[Any, ...]:
         """`backward` on just the elements that its arrays repeat, since NumPy's operators would fill a broadcast."""
         answer = self.backward(*[collapsed(x) if type(x) is np.ndarray else x for x in (grad, *arguments)])
 
