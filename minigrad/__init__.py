@@ -3,326 +3,75 @@
 import os as _os
 import typing as _typing
 from importlib import import_module as _import_module
-from math import e, inf, nan, pi
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+from types import ModuleType as _ModuleType
 
 import numpy as _np
 
-from . import linalg, random
-from .autograd.modes import enable_grad, is_grad_enabled, no_grad
+from . import linalg as linalg
+from . import random as random
+from .autograd.modes import enable_grad as enable_grad
+from .autograd.modes import is_grad_enabled as is_grad_enabled
+from .autograd.modes import no_grad as no_grad
 from .core.dtypes import bfloat16 as _bfloat16
-from .core.errors import AxisError, FileFormatError, GradientError, JitError, JitWarning
+from .core.errors import AxisError as AxisError
+from .core.errors import FileFormatError as FileFormatError
+from .core.errors import GradientError as GradientError
+from .core.errors import JitError as JitError
+from .core.errors import JitWarning as JitWarning
 from .core.exports import claim_names as _claim_names
 from .core.exports import no_such_name as _no_such_name
-from .core.op import Op
-from .core.quantized import intb1, intb2, intb4, qint4, qint8, qint32, quint4, quint8
+from .core.op import Op as Op
 from .core.version import VERSION as _VERSION
-from .inspection.anomaly import detect_anomaly
-from .ops.arrays import arrange as _arrange
-from .ops.arrays import cumulative as _cumulative
-from .ops.arrays import index as _index
-from .ops.arrays import order as _order
-from .ops.arrays import reduce as _reduce
-from .ops.arrays import scatter as _scatter
-from .ops.arrays import search as _search
-from .ops.arrays import shape as _shape
-from .ops.arrays.order import FlatSelection, Selection
-from .ops.base import operands as _operands
-from .ops.elementwise import arithmetic as _arithmetic
-from .ops.elementwise import convert as _convert
-from .ops.elementwise import logic as _logic
-from .ops.elementwise import rounding as _rounding
-from .ops.elementwise import special as _special
-from .ops.elementwise import transcendental as _transcendental
-from .ops.elementwise import trigonometry as _trigonometry
-from .ops.linalg import einsum as _einsum
-from .ops.linalg import norms as _norms
-from .ops.linalg import product as _product
-from .tensors.autocast import autocast
-from .tensors.creation import (
-    arange,
-    asarray,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from .tensors.gradients import gradients
-from .tensors.non_finite import check_non_finite
-from .tensors.public import public as _public
-from .tensors.public import public_any as _public_any
-from .tensors.public import public_as as _public_as
-from .tensors.tensor import Tensor
-from .transforms.checkpoint import checkpoint
-from .transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from .transforms.vmap import vmap
+from .inspection.anomaly import detect_anomaly as detect_anomaly
+from .ops.arrays.order import FlatSelection as FlatSelection
+from .ops.arrays.order import Selection as Selection
+from .tensors.autocast import autocast as autocast
+from .tensors.functions import *  # noqa: F403
+from .tensors.gradients import gradients as gradients
+from .tensors.non_finite import check_non_finite as check_non_finite
+from .tensors.tensor import Tensor as Tensor
+from .transforms.checkpoint import checkpoint as checkpoint
+from .transforms.derivatives import grad as grad
+from .transforms.derivatives import hessian as hessian
+from .transforms.derivatives import jacobian as jacobian
+from .transforms.derivatives import jvp as jvp
+from .transforms.derivatives import value_and_grad as value_and_grad
+from .transforms.derivatives import vjp as vjp
+from .transforms.vmap import vmap as vmap
 
 __version__ = _VERSION
 
 newaxis = None
 
-bool = _np.dtype("bool")
-int8 = _np.dtype("int8")
-int16 = _np.dtype("int16")
-int32 = _np.dtype("int32")
-int64 = _np.dtype("int64")
-uint8 = _np.dtype("uint8")
-uint16 = _np.dtype("uint16")
-uint32 = _np.dtype("uint32")
-uint64 = _np.dtype("uint64")
-float16 = _np.dtype("float16")
-float32 = _np.dtype("float32")
-float64 = _np.dtype("float64")
-complex64 = _np.dtype("complex64")
-complex128 = _np.dtype("complex128")
-
-add = _public(_arithmetic.add)
-subtract = _public(_arithmetic.subtract)
-multiply = _public(_arithmetic.multiply)
-divide = _public(_arithmetic.divide)
-floor_divide = _public(_arithmetic.floor_divide)
-remainder = _public(_arithmetic.remainder)
-power = _public(_arithmetic.power)
-negative = _public(_arithmetic.negative)
-square = _public(_arithmetic.square)
-sqrt = _public(_arithmetic.sqrt)
-abs = _public(_arithmetic.abs)
-sign = _public(_arithmetic.sign)
-maximum = _public(_arithmetic.maximum)
-minimum = _public(_arithmetic.minimum)
-clip = _public(_arithmetic.clip)
-relu = _public(_arithmetic.relu)
-reciprocal = _public(_arithmetic.reciprocal)
-positive = _public(_arithmetic.positive)
-hypot = _public(_arithmetic.hypot)
-copysign = _public(_arithmetic.copysign)
-nan_to_num = _public(_arithmetic.nan_to_num)
-real = _public(_arithmetic.real)
-imag = _public(_arithmetic.imag)
-conj = _public(_arithmetic.conj)
-
-exp = _public(_transcendental.exp)
-log = _public(_transcendental.log)
-tanh = _public(_transcendental.tanh)
-sigmoid = _public(_transcendental.sigmoid)
-expm1 = _public(_transcendental.expm1)
-exp2 = _public(_transcendental.exp2)
-log1p = _public(_transcendental.log1p)
-log2 = _public(_transcendental.log2)
-log10 = _public(_transcendental.log10)
-logaddexp = _public(_transcendental.logaddexp)
-xlogy = _public(_transcendental.xlogy)
-
-sin = _public(_trigonometry.sin)
-cos = _public(_trigonometry.cos)
-tan = _public(_trigonometry.tan)
-arcsin = _public(_trigonometry.arcsin)
-arccos = _public(_trigonometry.arccos)
-arctan = _public(_trigonometry.arctan)
-arctan2 = _public(_trigonometry.arctan2)
-sinh = _public(_trigonometry.sinh)
-cosh = _public(_trigonometry.cosh)
-arcsinh = _public(_trigonometry.arcsinh)
-arccosh = _public(_trigonometry.arccosh)
-arctanh = _public(_trigonometry.arctanh)
-radians = _public(_trigonometry.radians)
-degrees = _public(_trigonometry.degrees)
-
-erf = _public(_special.erf)
-erfc = _public(_special.erfc)
-erfinv = _public(_special.erfinv)
-gammaln = _public(_special.gammaln)
-digamma = _public(_special.digamma)
-
-round = _public(_rounding.round)
-rint = _public(_rounding.rint)
-floor = _public(_rounding.floor)
-ceil = _public(_rounding.ceil)
-trunc = _public(_rounding.trunc)
-fix = _public(_rounding.fix)
-
-equal = _public(_logic.equal)
-not_equal = _public(_logic.not_equal)
-less = _public(_logic.less)
-less_equal = _public(_logic.less_equal)
-greater = _public(_logic.greater)
-greater_equal = _public(_logic.greater_equal)
-isnan = _public(_logic.isnan)
-isinf = _public(_logic.isinf)
-isfinite = _public(_logic.isfinite)
-logical_and = _public(_logic.logical_and)
-logical_or = _public(_logic.logical_or)
-logical_xor = _public(_logic.logical_xor)
-logical_not = _public(_logic.logical_not)
-bitwise_and = _public(_logic.bitwise_and)
-bitwise_or = _public(_logic.bitwise_or)
-bitwise_xor = _public(_logic.bitwise_xor)
-invert = _public(_logic.invert)
-left_shift = _public(_logic.left_shift)
-right_shift = _public(_logic.right_shift)
-signbit = _public(_logic.signbit)
-isclose = _public(_logic.isclose)
-allclose = _public(_logic.allclose)
-array_equal = _public(_logic.array_equal)
-
-astype = _public(_convert.astype)
-fake_quantize = _public(_convert.fake_quantize)
-
-copy = _public(_operands.copy)
-stack = _public(_operands.stack)
-
-reshape = _public(_shape.reshape)
-ravel = _public(_shape.ravel)
-expand_dims = _public(_shape.expand_dims)
-squeeze = _public(_shape.squeeze)
-transpose = _public(_shape.transpose)
-swapaxes = _public(_shape.swapaxes)
-moveaxis = _public(_shape.moveaxis)
-broadcast_to = _public(_shape.broadcast_to)
-flip = _public(_shape.flip)
-concatenate = _public(_shape.concatenate)
-
-unstack = _public_as(tuple[Tensor, ...], _arrange.unstack)
-split = _public_as(list[Tensor], _arrange.split)
-array_split = _public_as(list[Tensor], _arrange.array_split)
-hstack = _public(_arrange.hstack)
-vstack = _public(_arrange.vstack)
-column_stack = _public(_arrange.column_stack)
-repeat = _public(_arrange.repeat)
-tile = _public(_arrange.tile)
-roll = _public(_arrange.roll)
-pad = _public(_arrange.pad)
-tril = _public(_arrange.tril)
-triu = _public(_arrange.triu)
-diag = _public(_arrange.diag)
-diagonal = _public(_arrange.diagonal)
-diff = _public(_arrange.diff)
-meshgrid = _public_as(tuple[Tensor, ...], _arrange.meshgrid)
-
-take = _public(_index.take)
-take_along_axis = _public(_index.take_along_axis)
-
-scatter = _public(_scatter.scatter)
-scatter_add = _public(_scatter.scatter_add)
-scatter_max = _public(_scatter.scatter_max)
-
-nonzero = _public_as(tuple[Tensor, ...], _search.nonzero)
-where = _public(_search.where)
-argwhere = _public(_search.argwhere)
-unravel_index = _public_as(tuple[Tensor, ...], _search.unravel_index)
-isin = _public(_search.isin)
-bincount = _public(_search.bincount)
-unique = _public_any(_search.unique)
-searchsorted = _public(_search.searchsorted)
-interp = _public(_search.interp)
-one_hot = _public(_search.one_hot)
-cond_take = _public_as(Selection[Tensor], _search.cond_take)
-
-argsort = _public(_order.argsort)
-median = _public(_order.median)
-quantile = _public(_order.quantile)
-percentile = _public(_order.percentile)
-sort = _public_as(Selection[Tensor], _order.sort)
-topk = _public_as(Selection[Tensor], _order.topk)
-
-sum = _public(_reduce.sum)
-prod = _public(_reduce.prod)
-mean = _public(_reduce.mean)
-average = _public(_reduce.average)
-var = _public(_reduce.var)
-std = _public(_reduce.std)
-min = _public(_reduce.min)
-max = _public(_reduce.max)
-any = _public(_reduce.any)
-all = _public(_reduce.all)
-argmin = _public(_reduce.argmin)
-argmax = _public(_reduce.argmax)
-logsumexp = _public(_reduce.logsumexp)
-nansum = _public(_reduce.nansum)
-nanmean = _public(_reduce.nanmean)
-count_nonzero = _public(_reduce.count_nonzero)
-
-cumsum = _public(_cumulative.cumsum)
-cumprod = _public(_cumulative.cumprod)
-logcumsumexp = _public(_cumulative.logcumsumexp)
-cummax = _public(_cumulative.cummax)
-cummin = _public(_cumulative.cummin)
-
-dot = _public(_product.dot)
-matmul = _public(_product.matmul)
-outer = _public(_product.outer)
-kron = _public(_product.kron)
-cross = _public(_product.cross)
-tensordot = _public(_product.tensordot)
-trace = _public(_product.trace)
-
-einsum = _public(_einsum.einsum)
-
-normalize = _public(_norms.normalize)
-
-# Other names for the same, from NumPy 2 and the array API standard
-asin = arcsin
-acos = arccos
-atan = arctan
-atan2 = arctan2
-asinh = arcsinh
-acosh = arccosh
-atanh = arctanh
-absolute = abs
-mod = remainder
-pow = power
-concat = concatenate
-
-__all__ = [
-    "linalg", "nn", "optim", "random", "Tensor", "Selection", "FlatSelection", "Op", "jit", "AxisError", "JitError",
-    "JitWarning", "Graph", "set_num_threads", "get_num_threads",
-    "array_api", "data", "distributed", "save", "load", "FileFormatError", "autocast", "summary", "profile", "to_dot",
-    "gradients", "no_grad", "enable_grad", "is_grad_enabled", "grad", "value_and_grad", "vjp", "jvp", "vmap",
-    "jacobian", "hessian", "functional_call", "checkpoint", "check_non_finite",
-    "testing", "gradcheck", "numeric_gradient", "GradientError", "detect_anomaly",
-    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64",
-    "complex64", "complex128", "bfloat16", "intb1", "intb2", "intb4", "quint8", "quint4", "qint8", "qint4", "qint32",
-    "tensor", "asarray", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "arange", "linspace", "eye",
-    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "negative", "square", "sqrt", "abs",
-    "sign", "maximum", "minimum", "clip", "relu", "reciprocal", "positive", "hypot", "copysign", "nan_to_num", "real",
-    "imag", "conj", "where", "exp", "log", "tanh", "sigmoid", "sin", "cos", "expm1", "exp2", "log1p", "log2", "log10",
-    "logaddexp", "xlogy", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh",
-    "arctanh", "radians", "degrees", "erf", "erfc", "erfinv", "gammaln", "digamma", "round", "rint", "floor", "ceil",
-    "trunc", "fix", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf",
-    "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor",
-    "invert", "left_shift", "right_shift", "signbit", "isclose", "allclose", "array_equal", "astype", "fake_quantize",
-    "copy", "stack", "reshape", "ravel", "expand_dims", "squeeze", "transpose", "swapaxes", "moveaxis", "broadcast_to",
-    "flip", "concatenate", "unstack", "split", "array_split", "hstack", "vstack", "repeat", "tile", "roll", "pad",
-    "tril", "triu", "diag", "diagonal", "diff", "meshgrid", "take", "take_along_axis", "scatter", "scatter_add",
-    "scatter_max", "nonzero", "unique", "searchsorted", "interp", "one_hot", "cond_take", "argsort", "median", "sort",
-    "topk", "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "argmin", "argmax", "logsumexp", "nansum",
-    "nanmean", "count_nonzero", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "dot", "matmul", "outer",
-    "tensordot", "trace", "einsum", "normalize", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "absolute",
-    "mod", "pow", "concat", "pi", "e", "inf", "nan", "newaxis", "argwhere", "unravel_index", "isin", "bincount",
-    "average", "quantile", "percentile", "column_stack", "kron", "cross",
-]  # fmt: skip
-
-_claim_names(globals())
+Tensor._array_api = staticmethod(lambda: _import_module(".array_api", __name__))
 
 if "MPI_LOCALNRANKS" in _os.environ:  # under MPICH's launcher, an error from here on must end the other ranks
     _import_module(".distributed", __name__)
 
 # These load on first use, to keep `import minigrad` quick.
 if _typing.TYPE_CHECKING:
-    from . import array_api, data, distributed, nn, optim, testing
-    from .compiler.cpu.cores import get_num_threads, set_num_threads
-    from .compiler.frontend.dispatch import jit
-    from .files.trees import load, save
-    from .graph.editing import Graph
-    from .inspection.drawing import to_dot
-    from .inspection.profiler import profile
-    from .inspection.summaries import summary
-    from .nn.substitution import functional_call
-    from .testing.checker import gradcheck, numeric_gradient
+    from . import array_api as array_api
+    from . import data as data
+    from . import distributed as distributed
+    from . import nn as nn
+    from . import optim as optim
+    from . import testing as testing
+    from .compiler.cpu.cores import get_num_threads as get_num_threads
+    from .compiler.cpu.cores import set_num_threads as set_num_threads
+    from .compiler.frontend.dispatch import jit as jit
+    from .files.trees import load as load
+    from .files.trees import save as save
+    from .graph.editing import Graph as Graph
+    from .inspection.drawing import to_dot as to_dot
+    from .inspection.profiler import profile as profile
+    from .inspection.summaries import summary as summary
+    from .nn.substitution import functional_call as functional_call
+    from .testing.checker import gradcheck as gradcheck
+    from .testing.checker import numeric_gradient as numeric_gradient
 
     bfloat16: _np.dtype[_np.generic]
 else:
@@ -341,6 +90,9 @@ else:
         "gradcheck": "testing.checker",
         "numeric_gradient": "testing.checker",
     }
+    # Type checkers could not follow this; they know the public names by `import name as name`.
+    __all__ = [name for name, item in globals().items() if name[0] != "_" and not isinstance(item, _ModuleType)]
+    __all__ += ["linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
@@ -353,3 +105,6 @@ else:
 
     def __dir__() -> list[str]:
         return __all__
+
+
+_claim_names(globals())

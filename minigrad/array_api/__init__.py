@@ -11,7 +11,7 @@ adapter, so gradients, `vmap` and `jit` work as they do elsewhere.
 
 from math import e, inf, nan, pi  # noqa: I001
 
-from .. import (
+from ..tensors.functions import (
     abs, acos, acosh, add, all, any, arange, argmax, argmin, asarray, asin, asinh, atan, atan2, atanh, bitwise_and,
     bitwise_or, bitwise_xor, bool, broadcast_to, ceil, clip, complex128, complex64, concat, conj, copysign, cos, cosh,
     count_nonzero, diff, divide, equal, exp, expm1, eye, flip, float32, float64, floor, floor_divide, full, full_like,
@@ -22,10 +22,10 @@ from .. import (
     std, subtract, sum, take, take_along_axis, tan, tanh, tensordot, tile, tril, triu, trunc, uint16, uint32, uint64,
     uint8, unstack, var, where, zeros, zeros_like,
 )  # fmt: skip
-from .. import invert as bitwise_invert
-from .. import left_shift as bitwise_left_shift
-from .. import right_shift as bitwise_right_shift
-from .. import transpose as permute_dims
+from ..tensors.functions import invert as bitwise_invert
+from ..tensors.functions import left_shift as bitwise_left_shift
+from ..tensors.functions import right_shift as bitwise_right_shift
+from ..tensors.functions import transpose as permute_dims
 from . import linalg, special
 from .adapters import (
     argsort, astype, broadcast_arrays, cumulative_prod, cumulative_sum, expand_dims, from_dlpack, meshgrid, nextafter,

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import minigrad as mg
-
 from ..core.dtypes import DTypeLike
 from ..ops.arrays.shape import broadcast_arrays as broadcast_together
 from ..ops.base.axes import ShapeLike, one_axis
 from ..ops.elementwise import arithmetic
+from ..tensors import functions
 from ..tensors.public import public, public_any
 from ..tensors.tensor import Tensor
 
@@ -19,12 +18,12 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     """`asarray` of a DLPack producer."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__; use asarray")
-    return mg.asarray(x, device=device, copy=copy)
+    return functions.asarray(x, device=device, copy=copy)
 
 
 def astype(x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Tensor:
     """`x` converted to `dtype`, and moved if there is a `device`."""
-    result = mg.astype(x, dtype, copy=copy)
+    result = functions.astype(x, dtype, copy=copy)
     return result if device is None else result.to(device)
 
 
@@ -35,42 +34,42 @@ def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
 
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
     """The coordinates of each point of the grid that these vectors span."""
-    return list(mg.meshgrid(*arrays, indexing=indexing))
+    return list(functions.meshgrid(*arrays, indexing=indexing))
 
 
 def expand_dims(x: Tensor, /, axis: ShapeLike = 0) -> Tensor:
     """`x` with a new axis of size 1."""
-    return mg.expand_dims(x, axis)
+    return functions.expand_dims(x, axis)
 
 
 def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """`x` in another shape. Tensors are values, so `copy=True` only allows the result to be written."""
-    result = mg.reshape(x, shape)
+    result = functions.reshape(x, shape)
     return result.copy() if copy else result
 
 
 def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The sorted values, without their indices. The sort is always stable."""
-    return mg.sort(x, axis, descending=descending).values
+    return functions.sort(x, axis, descending=descending).values
 
 
 def argsort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that sort `x`. The sort is always stable."""
-    return mg.argsort(x, axis, descending=descending)
+    return functions.argsort(x, axis, descending=descending)
 
 
 def cumulative_sum(
     x: Tensor, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tensor:
     """The running sums along `axis`, with `include_initial` after a leading 0."""
-    return _cumulative("cumulative_sum", mg.cumsum, x, axis, dtype, 0 if include_initial else None)
+    return _cumulative("cumulative_sum", functions.cumsum, x, axis, dtype, 0 if include_initial else None)
 
 
 def cumulative_prod(
     x: Tensor, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tensor:
     """The running products along `axis`, with `include_initial` after a leading 1."""
-    return _cumulative("cumulative_prod", mg.cumprod, x, axis, dtype, 1 if include_initial else None)
+    return _cumulative("cumulative_prod", functions.cumprod, x, axis, dtype, 1 if include_initial else None)
 
 
 def _cumulative(
@@ -82,8 +81,8 @@ def _cumulative(
     if initial is None:
         return result
     axis = one_axis(name, axis or 0, result.ndim)
-    first = mg.full_like(result, initial, shape=(*result.shape[:axis], 1, *result.shape[axis + 1 :]))
-    return mg.concat([first, result], axis)
+    first = functions.full_like(result, initial, shape=(*result.shape[:axis], 1, *result.shape[axis + 1 :]))
+    return functions.concat([first, result], axis)
 
 
 class UniqueAllResult(NamedTuple):
@@ -105,7 +104,7 @@ class UniqueInverseResult(NamedTuple):
 
 def unique_all(x: Tensor, /) -> UniqueAllResult:
     """The distinct `values`, where each first is, which each element is, and their `counts`. NaNs are all distinct."""
-    return UniqueAllResult(*mg.unique(x, True, True, True, equal_nan=False))
+    return UniqueAllResult(*functions.unique(x, True, True, True, equal_nan=False))
 
 
 def unique_counts(x: Tensor, /) -> UniqueCountsResult:

@@ -1,8 +1,7 @@
 """The standard's `linalg` extension. Matrices are along the last two axes."""
 
-import minigrad as mg  # noqa: I001
-
-from .. import cross, matmul, outer, tensordot
+from ..tensors import functions  # noqa: I001
+from ..tensors.functions import cross, matmul, outer, tensordot
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from ..core.dtypes import DTypeLike
@@ -24,14 +23,14 @@ vecdot = public(product.vecdot)
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """`x.mT`."""
-    return mg.swapaxes(x, -2, -1)
+    return functions.swapaxes(x, -2, -1)
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix, or the one `offset` above it."""
-    return mg.diagonal(x, offset, -2, -1)
+    return functions.diagonal(x, offset, -2, -1)
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike = None) -> Tensor:
     """The sum of the `diagonal`."""
-    return mg.sum(diagonal(x, offset=offset), -1, dtype)
+    return functions.sum(diagonal(x, offset=offset), -1, dtype)

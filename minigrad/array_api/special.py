@@ -2,11 +2,10 @@
 
 import math
 
-import minigrad as mg
-
-from .. import digamma, erf, erfc, erfinv, gammaln, xlogy
-from .. import digamma as psi
-from .. import sigmoid as expit
+from ..tensors import functions
+from ..tensors.functions import digamma, erf, erfc, erfinv, gammaln, xlogy
+from ..tensors.functions import digamma as psi
+from ..tensors.functions import sigmoid as expit
 from ..tensors.tensor import Tensor
 
 __all__ = ["digamma", "entr", "erf", "erfc", "erfinv", "expit", "gammaln", "logit", "ndtr", "psi", "xlogy"]
@@ -14,7 +13,9 @@ __all__ = ["digamma", "entr", "erf", "erfc", "erfinv", "expit", "gammaln", "logi
 
 def logit(x: Tensor, /) -> Tensor:
     """The inverse of `expit`."""
-    return mg.where(mg.abs(x - 0.5) < 0.25, 2 * mg.atanh(2 * x - 1), mg.log(x / (1 - x)))  # each where it is accurate
+    return functions.where(
+        functions.abs(x - 0.5) < 0.25, 2 * functions.atanh(2 * x - 1), functions.log(x / (1 - x))
+    )  # each where it is accurate
 
 
 def ndtr(x: Tensor, /) -> Tensor:
@@ -24,4 +25,4 @@ def ndtr(x: Tensor, /) -> Tensor:
 
 def entr(x: Tensor, /) -> Tensor:
     """`-x * log(x)`, which is 0 at 0 and `-inf` below."""
-    return mg.where(x < 0, -math.inf, -xlogy(x, x))
+    return functions.where(x < 0, -math.inf, -xlogy(x, x))

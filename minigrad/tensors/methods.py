@@ -1,8 +1,8 @@
 """A tensor's operators and function-like methods, each of which just calls the function."""
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Never, ParamSpec, Self
 
 import numpy as np
 
@@ -52,6 +52,7 @@ def _equality(function: Binary) -> Callable[[Any, object], "Tensor"]:
 
 class Methods(Attributes):
     __slots__ = ()
+    _array_api: ClassVar["staticmethod[[], ModuleType]"]  # loads that package, which lies above; the root sets it
 
     def _update(self, function: Binary, other: Any) -> Self:
         raise NotImplementedError
@@ -69,7 +70,7 @@ class Methods(Attributes):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
             raise ValueError(f"minigrad implements the array API standard up to '2024.12', not {api_version!r}")
-        return import_module("minigrad.array_api")
+        return self._array_api()
 
     __pandas_priority__ = 5000  # or `series + tensor` would be pandas' business, and lose the gradient
 
