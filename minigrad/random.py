@@ -13,13 +13,14 @@ import numpy as np
 
 from .autograd.trace import TRACE
 from .core import dtypes
-from .core.devices import CPU, as_device, device_of, on_device
+from .core.devices import CPU, as_device, device_of
 from .core.dtypes import DType, DTypeLike, as_dtype
 from .core.errors import check_room
 from .core.exports import no_such_name
-from .core.op import Array, Fused, Operand, Shape, Spec
+from .core.op import Array, Operand, Shape
 from .core.sizes import Size
 from .core.threads import exclusively
+from .ops.arrays.draws import GAMMA, WORD, Draws, mix
 from .ops.base.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
 from .ops.base.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
 from .ops.elementwise.arithmetic import multiply, nextafter, sign, subtract
@@ -43,48 +44,6 @@ __all__ = [
     "get_state",
     "set_state",
 ]
-
-_GAMMA = 0x9E3779B97F4A7C15
-_WORD = 1 << 64
-_BLOCK = 1 << 13  # words that are hashed at a time, so that they stay in the cache
-
-
-def _mix(z: Array) -> Array:
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
-    return z ^ (z >> 31)
-
-
-class Draws(Fused):
-    """The top `digits` bits of each number that follows a position in the stream."""
-
-    shape: Shape
-    digits: int
-    _differentiable = False
-
-    def forward(self, start: Array) -> Array:
-        if on_device(start):
-            words = start + np.arange(1, math.prod(self.shape) + 1, dtype=np.uint64, like=start) * _GAMMA
-            return (_mix(words) >> (64 - self.digits)).astype(self.infer(start).dtype).reshape(self.shape)
-        out = np.empty(self.shape, self.infer(start).dtype)
-        offsets, flat = _offsets(min(out.size, _BLOCK)), out.reshape(-1)
-        for at in range(0, out.size, _BLOCK):
-            words = offsets[: out.size - at] + (int(start) + at * _GAMMA) % _WORD
-            flat[at : at + _BLOCK] = _mix(words) >> (64 - self.digits)
-        return out
-
-    def decompose(self, start: Array) -> Array:
-        # By row and column, which keeps the constants of compiled code small.
-        rows, columns = math.prod(self.shape[:-1]), math.prod(self.shape[-1:])
-        firsts = start + np.arange(rows, dtype=np.uint64).reshape(*self.shape[:-1], 1) * (columns * _GAMMA % _WORD)
-        return cast(_mix(firsts + _offsets(columns)) >> (64 - self.digits), self.infer(start).dtype).reshape(self.shape)
-
-    def infer(self, start: Spec) -> Spec:
-        return Spec(self.shape, np.dtype(np.int32 if self.digits < 32 else np.int64 if self.digits < 64 else np.uint64))
-
-
-def _offsets(count: int) -> Array:
-    return np.arange(1, count + 1, dtype=np.uint64) * _GAMMA
 
 
 def _shape_for(name: str, size: ShapeLike | None, *settings: Array) -> Shape:
@@ -131,9 +90,9 @@ class Generator:
         if seed is None and (trace := TRACE.get()):
             trace.escape(_default._position, "seeding from the system's entropy")  # a new stream's is a constant
         number = int.from_bytes(os.urandom(8)) if seed is None else as_integer("seed", "the seed", seed)
-        if not 0 <= number < _WORD:
+        if not 0 <= number < WORD:
             raise ValueError(f"seed: the seed must be from 0 to 2**64 - 1, not {number}")
-        self._position[...] = _mix(np.array([number], np.uint64))
+        self._position[...] = mix(np.array([number], np.uint64))
 
     def get_state(self) -> Tensor:
         """Where the stream stands, for `set_state`."""
@@ -155,7 +114,7 @@ class Generator:
         # The draws come first, since they may run out of memory.
         bits: Tensor = Draws(shape, digits)(self._position.copy().to(device))
         count = math.prod(shape)
-        self._position += count * _GAMMA % _WORD if type(count) is int else operand(count, dtypes.uint64) * _GAMMA
+        self._position += count * GAMMA % WORD if type(count) is int else operand(count, dtypes.uint64) * GAMMA
         return bits
 
     def _unit(self, shape: Shape, dtype: DType, device: str) -> Tensor:
@@ -216,7 +175,7 @@ class Generator:
             raise ValueError(f"randint: the range from {low} to {high} is empty or does not fit {dtype}")
         upper, lower = self._bits((2, *_shape_for("randint", size)), _device_for(device))
         draws = _scaled(upper, lower, high - low)
-        return (draws + low % _WORD).astype(dtype)
+        return (draws + low % WORD).astype(dtype)
 
     def bernoulli(self, p: Any = 0.5, size: ShapeLike | None = None, *, device: str | None = None) -> Tensor:
         """Booleans that are true with probability `p`."""
@@ -266,7 +225,7 @@ def _high_half(bits: Tensor, factor: int) -> Tensor:
 
 def _scaled(upper: Tensor, lower: Tensor, span: int) -> Tensor:
     """A 128-bit fraction times `span`, rounded down: off from uniform by at most 2**-64."""
-    if span == _WORD:
+    if span == WORD:
         return upper
     fraction = upper * span
     return _high_half(upper, span) + (fraction + _high_half(lower, span) < fraction)

@@ -14,6 +14,7 @@ from ..core.dtypes import is_float, uint64
 from ..core.graph import Value, as_tuple
 from ..core.op import Array, Effect, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, names_in
+from ..ops.arrays.draws import Draws
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import detach, operand
 from ..tensors.tensor import Tensor
@@ -83,7 +84,7 @@ class _Capture(Staging):
     def check_generators(self) -> None:
         """Only the position of `mg.random` moves from run to run."""
         moved = {x for tensor, x in self.captured.items() if x.is_constant and self.held[tensor].written}
-        starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, random.Draws)]
+        starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, Draws)]
         if not moved.isdisjoint([x for node in self.graph.ancestors(starts) for x in node.inputs if x.dtype == uint64]):
             self.refuse(
                 "it draws from a Generator that was made outside it, and each run would repeat those numbers; "

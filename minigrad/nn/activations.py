@@ -12,10 +12,10 @@ from ..ops.elementwise import arithmetic, transcendental
 from ..ops.elementwise.arithmetic import abs, clip, multiply, sign
 from ..ops.elementwise.family import where
 from ..ops.elementwise.transcendental import expm1, logaddexp
-from ..ops.linalg.norms import along_channels
 from ..ops.neural import gelu_silu
 from ..ops.neural import softmax as exponential
 from ..ops.neural.gelu_silu import SATURATED
+from ..ops.neural.normalization import along_channels
 from ..ops.neural.row_sums import real_floats
 from ..tensors.creation import full
 from ..tensors.public import public

@@ -17,7 +17,7 @@ from ..ops.elementwise.arithmetic import add, multiply
 from ..ops.elementwise.family import where
 from ..ops.elementwise.logic import isfinite
 from ..ops.linalg import norms
-from ..ops.linalg.norms import along_channels
+from ..ops.neural.normalization import BatchNorm, Rescale, Standardize, along_channels
 from ..ops.neural.row_sums import real_floats
 from ..tensors.creation import zeros_like
 from ..tensors.public import public
@@ -38,7 +38,7 @@ def _need_axis(name: str, x: Array, axis: int) -> None:
 def _standardize(
     name: str, x: Array, axes: Iterable[int], eps: float, *, averaged: bool = True, centred: bool = True
 ) -> Any:
-    return norms.Standardize(tuple(axes), _checked_eps(name, eps), averaged, centred)(real_floats(name, x))
+    return Standardize(tuple(axes), _checked_eps(name, eps), averaged, centred)(real_floats(name, x))
 
 
 def _fitting(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
@@ -53,7 +53,7 @@ def _fitting(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
 def _finished(out: Array, x: Array, weight: Array = None, bias: Array = None, *, by_channel: bool = False) -> Array:
     """`out * weight + bias`. A 16-bit `x` gets its type back, even from float32 parameters."""
     if weight is not None and bias is not None and out.dtype == weight.dtype == bias.dtype:
-        out = norms.Rescale(1 if by_channel else x.ndim - weight.ndim)(out, weight, bias)
+        out = Rescale(1 if by_channel else x.ndim - weight.ndim)(out, weight, bias)
     else:
         for each, combine in (weight, multiply), (bias, add):
             if each is not None:
@@ -132,7 +132,7 @@ def _by_channel(
     if axes is None:
         weight, bias = np.ones_like(mean) if weight is None else weight, np.zeros_like(mean) if bias is None else bias
         operands = promote(real_floats(name, x), mean, variance, weight, bias)
-        return _finished(norms.BatchNorm(_checked_eps(name, eps))(*operands), x)
+        return _finished(BatchNorm(_checked_eps(name, eps))(*operands), x)
     if mean is not None and not all(isinstance(each, Tensor) and dtypes.is_float(each.dtype) for each in running):
         raise TypeError(f"{name}: running_mean and running_var are updated, so they must be tensors of floats")
     out, _, new_mean, new_variance = _standardize(name, x, axes, eps)

@@ -7,9 +7,9 @@ import numpy as np
 from ..core.graph import Graph, Node, Value
 from ..core.op import QUIET, Spec
 from ..ops.elementwise.arithmetic import Add
-from ..ops.linalg.norms import BatchNorm
 from ..ops.linalg.product import Affine, Matmul
 from ..ops.neural.convolution import Convolution, TransposedConvolution
+from ..ops.neural.normalization import BatchNorm
 
 
 def fold_batch_norms(graph: Graph) -> None:

@@ -21,6 +21,7 @@ from ..core.op import Array, Fused, Op, Primitive, Spec
 from ..ops.arrays import keys, reduce
 from ..ops.arrays.arrange import RepeatedIndices
 from ..ops.arrays.cumulative import Cumsum, Recurrence, RunningExtreme
+from ..ops.arrays.draws import Draws
 from ..ops.arrays.index import AddAt, Assign, CheckRange, Index, LastWrites, Slice, Update
 from ..ops.arrays.order import Argsort, Pick, Place
 from ..ops.arrays.scatter import MaxAt
@@ -41,7 +42,6 @@ from ..ops.neural.loop import Loop
 from ..ops.neural.pooling import MaxPool, MaxPoolGradient
 from ..ops.neural.recurrent import Gru
 from ..ops.neural.softmax import CheckLabels, CrossEntropy
-from ..random import Draws
 from ..transforms.staging import stage
 
 MAX_AXES, MAX_ELEMENTS = 64, 2**48

@@ -94,9 +94,9 @@ each_rank = pytest.mark.parametrize(
 @pytest.fixture(params=[pytest.param("one slab", marks=pytest.mark.large), "many slabs"])
 def slabs(request, monkeypatch):
     if request.param == "many slabs":
-        monkeypatch.setattr("minigrad.ops.kernels.im2col.SLAB", 1)
-        monkeypatch.setattr("minigrad.ops.kernels.im2col.SLAB_WINDOWS", 7)
-        monkeypatch.setattr("minigrad.ops.kernels.im2col.LONG_ROW", 1)
+        monkeypatch.setattr("minigrad.ops.neural.im2col.SLAB", 1)
+        monkeypatch.setattr("minigrad.ops.neural.im2col.SLAB_WINDOWS", 7)
+        monkeypatch.setattr("minigrad.ops.neural.im2col.LONG_ROW", 1)
 
 
 @each_rank

@@ -15,8 +15,8 @@ from ...core.op import Array, Fused, Shape, Spec
 from ..arrays.reduce import Sum
 from ..arrays.shape import flip, moveaxis
 from ..arrays.window import Fold, Unfold, Widths, cropped, extended, interior, padded
-from ..kernels.im2col import Slabs, contiguous
 from ..linalg.product import Matmul
+from .im2col import Slabs, contiguous
 
 Face = TypeVar("Face", bound="Convolving")
 

@@ -1,0 +1,154 @@
+"""The fused ops of layer, group and batch normalization."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.op import Array, Fused, Spec
+from ..arrays.reduce import Sum
+from ..base.operands import detach, or_zeros
+from ..elementwise.arithmetic import sqrt
+from ..elementwise.family import drop_unused
+from ..linalg.norms import safe_scale
+from .row_sums import Pooled
+
+
+class Standardize(Fused):
+    """`x / sqrt(sum(x * x) + eps)`, or if `averaged`, with a mean for the sum; if `centred`, of `x - mean(x)`.
+
+    Then one over that root; and the mean and the variance, which pass back no gradient, and are 0 unless `centred`.
+    """
+
+    axes: tuple[int, ...]
+    eps: float
+    averaged: bool
+    centred: bool
+    _reads_inputs, _reads_output = False, True
+    _looks_at_values = True
+
+    def forward(self, x: Array) -> tuple[Array, ...]:
+        results = self._from_scaled(x, 1.0, Pooled(self.axes))
+        factor = results[1]
+        if not factor.size or (factor.min() > 0 and factor.max() < np.finfo(x.dtype).tiny ** -0.25):
+            return results
+        del results, factor
+        return self.decompose(x)
+
+    def decompose(self, x: Array) -> tuple[Array, ...]:
+        scale = safe_scale(x, self.axes, at_least=math.sqrt(self.eps))
+        return self._from_scaled(x * scale, scale, lambda a, *b: Sum(self.axes, True)(a * b[0] if b else a))
+
+    def _from_scaled(self, x: Array, scale: Array, pooled: Callable[..., Array]) -> tuple[Array, ...]:
+        count = self._count(x)
+        if not self.centred:  # along a short axis, each statistic takes nearly as much memory as `x`
+            factor = self._factor(pooled(x, x) / count, scale)
+            out, zeros = x * factor, np.broadcast_to(np.zeros_like(factor, shape=()), factor.shape)
+            factor *= scale
+            return out, factor, zeros, zeros
+        mean = pooled(x) / count
+        out = x - mean
+        rounding = pooled(out) / count
+        out -= rounding
+        mean += rounding
+        variance = pooled(out, out) / count
+        factor = self._factor(variance, scale)
+        out *= factor
+        return out, factor * scale, detach(mean / scale), detach(variance / scale / scale)
+
+    def _factor(self, variance: Array, scale: Array) -> Array:
+        least = math.sqrt(self.eps) * scale  # all there is for a huge constant, where its square underflows
+        return 1 / np.maximum(np.sqrt(variance + least * least), least)
+
+    def _count(self, x: Spec) -> int:
+        return Sum(self.axes, True).count(x) if self.averaged else 1
+
+    def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], x: Spec) -> Array:
+        (grad, for_factor), (result, factor) = grads[:2], out[:2]
+        pooled, count = Pooled(self.axes), self._count(x)
+        grad = or_zeros(grad, result)
+        radial = pooled(grad, result) / count
+        if for_factor is not None:  # only in higher derivatives
+            radial = radial + drop_unused(for_factor, for_factor * factor) / count
+        tangent = grad - drop_unused(radial, radial * result)
+        if self.centred:
+            tangent -= pooled(grad) / count
+        return drop_unused(tangent, tangent * factor)
+
+    def infer(self, x: Spec) -> tuple[Spec, ...]:
+        return Spec(x.shape, x.dtype), *[Sum(self.axes, True).infer(x)] * 3
+
+
+class Rescale(Fused):
+    """`x * weight + bias`. The two have one shape, which is that of `x` from `axis` on, for as many axes as it has."""
+
+    axis: int
+
+    def decompose(self, x: Array, weight: Array, bias: Array) -> Array:
+        out = x * self._aligned(weight, x)
+        out += self._aligned(bias, x)
+        return out
+
+    forward = decompose  # on arrays, it works in place
+
+    def _aligned(self, each: Array, x: Spec) -> Array:
+        later = x.ndim - self.axis - each.ndim
+        return each.reshape(*each.shape, *[1] * later) if later else each
+
+    def backward(self, grad: Array, out: None, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
+        pooled = Pooled((*range(self.axis), *range(self.axis + weight.ndim, x.ndim)))
+        return (
+            lambda: drop_unused(grad, grad * self._aligned(weight, x)),
+            lambda: pooled(grad, x).reshape(weight.shape),
+            lambda: pooled(grad).reshape(weight.shape),
+        )
+
+    def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
+        if not weight.shape == bias.shape == x.shape[self.axis : self.axis + weight.ndim]:
+            raise ValueError(
+                f"rescale: shapes {weight.shape} and {bias.shape} do not fit axis {self.axis} of {x.shape}"
+            )
+        return Spec(x.shape, x.dtype)
+
+
+class BatchNorm(Fused):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, with given vectors that run along axis 1."""
+
+    eps: float
+
+    def decompose(self, x: Array, *vectors: Array) -> Array:
+        mean, variance, weight, bias = (along_channels(each, x) for each in vectors)
+        out = x - mean
+        out *= weight / sqrt(variance + self.eps)
+        out += bias
+        return out
+
+    forward = decompose  # on arrays, it works in place
+
+    def backward(self, grad: Array, out: None, x: Array, *vectors: Array) -> tuple[Any, ...]:
+        mean, variance, weight, bias = vectors
+        factor = 1 / sqrt(variance + self.eps)
+
+        def summed(slope: Array, *, centred: bool = False) -> Array:
+            weights = [x - along_channels(mean, x)] if centred else []
+            total = Pooled((0, *range(2, x.ndim)))(grad, *weights).reshape(bias.shape)
+            return drop_unused(total, total * slope)
+
+        return (
+            lambda: drop_unused(grad, grad * along_channels(weight * factor, x)),
+            lambda: summed(-weight * factor),
+            lambda: summed(-0.5 * weight * factor * factor * factor, centred=True),
+            lambda: summed(factor, centred=True),
+            lambda: summed(1),
+        )
+
+    def infer(self, x: Spec, *vectors: Spec) -> Spec:
+        if any(each.shape != x.shape[1:2] for each in vectors):
+            raise ValueError(f"batch_norm: shapes {[each.shape for each in vectors]} do not fit axis 1 of {x.shape}")
+        return Spec(x.shape, x.dtype)
+
+
+def along_channels(vector: Array, x: Spec) -> Array:
+    """`vector` in a shape that broadcasts along axis 1 of `x`."""
+    return vector.reshape(vector.shape[0], *[1] * (x.ndim - 2))
