@@ -76,7 +76,7 @@ class NoSecondDerivative(NotImplementedError):
     """A derivative was asked of a rule that works on arrays only."""
 
 
-class OpaqueBackward(Op):
+class OpaqueBackward(Op, file_name="opaque_backward"):
     """A user's backward rule as one op, which a trace calls back instead of looking inside.
 
     It takes the gradients of the float results, then the results, then the inputs.

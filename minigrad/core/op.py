@@ -82,6 +82,10 @@ class Symbol(Operand):
         raise NotImplementedError
 
 
+# The ops that graph files can hold, by their names there. Each class enters itself as it is defined.
+BUILT_IN_OPS: dict[str, type["Op"]] = {}
+
+
 @dataclass_transform(eq_default=False)
 class Op:
     """An operator: settings as annotated fields, `forward` on NumPy arrays, and its `backward`.
@@ -105,6 +109,7 @@ class Op:
     inline: ClassVar[bool] = False
 
     _name: ClassVar[str]
+    _file_name: ClassVar[str | None] = None  # its key in `BUILT_IN_OPS`
     _fields: ClassVar[tuple[str, ...]] = ()
     # What `backward` reads, so that the tape keeps no more. Otherwise it gets `Spec`s, or `None` for `out`.
     # Integer and boolean inputs are always kept.
@@ -132,7 +137,7 @@ class Op:
             """The gradient of each input, `None` where there is none, given that of the result `out`."""
             raise NotImplementedError(f"{self._name} defines no backward method, so it has no gradient")
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, *, file_name: str | None = None) -> None:
         # Not `dataclasses`: generating code for every op would double the time of `import minigrad`.
         own = [
             name
@@ -141,6 +146,9 @@ class Op:
         ]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
         cls._name = cls.__name__
+        cls._file_name = file_name if cls.__module__.startswith("minigrad.") else None
+        if cls._file_name and BUILT_IN_OPS.setdefault(cls._file_name, cls) is not cls:
+            raise TypeError(f"two built-in ops are named {file_name}")
 
     def __init__(self, *values: Any, **settings: Any) -> None:
         fields = self._fields
@@ -215,9 +223,11 @@ class Primitive(Op):
         # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
         infer: ClassVar[Callable[..., Any]]
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._name = _snake_case(cls.__name__)
+    def __init_subclass__(cls, *, file_name: str | None = None, family: bool = False, internal: bool = False) -> None:
+        """Files hold every op, by default under its name in snake case, but no mere `family` and no `internal` op."""
+        name = file_name or _snake_case(cls.__name__)
+        super().__init_subclass__(file_name=None if family or internal else name)
+        cls._name = name
 
     def _run(self, *inputs: Array) -> Any:
         try:
@@ -266,7 +276,7 @@ class Primitive(Op):
                 raise no_arithmetic(x.dtype) from None
 
 
-class Fused(Primitive):
+class Fused(Primitive, family=True):
     """An op that exists for eager speed. `decompose` says the same in other ops, for the compiler."""
 
     _looks_at_values: ClassVar[bool] = False  # whether `forward` does, to choose its way; a GPU would have to wait

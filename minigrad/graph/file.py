@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import count
 from typing import Any
 
@@ -15,44 +14,29 @@ from ..core.devices import is_array, to_host
 from ..core.dtypes import DType, as_dtype
 from ..core.errors import FileFormatError
 from ..core.graph import Graph, Node, Value, names_in_shapes
-from ..core.op import Array, Op, Primitive, Spec
+from ..core.op import BUILT_IN_OPS, Array, Op, Primitive, Spec
 from ..core.quantized import CodedType, coded_type
 from ..core.sizes import OPERATORS, Size, names_in, resolved, sizes_in
 from ..files import container, parsing, trees
 from ..files.arrays import STORED_TYPES, can_store
 from ..files.streams import File
-from ..ops.arrays.index import Index, Update
-from ..ops.arrays.reduce import Sum
+from ..ops.arrays.index import Update
+from ..ops.base import call  # noqa: F401  (these define the ops that `import minigrad` does not)
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
-from ..ops.base.operands import Cast
+from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401
 from ..passes.verifier import check_node, check_settings, check_shape, described
-from ..tensors.transfer import Transfer
 from ..transforms.vmap import Mapped
-from .capture import RandomState
 from .feeding import Sink, Source
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32
 _GRAPH_DEPTH = 4  # the levels that a graph in a setting counts for
-_WRAPPERS: dict[type[Op], str] = {OpaqueBackward: "opaque_backward", Mapped: "mapped"}  # of a custom op
 _OUTLINE = rb'\s*\{\s*"(?:inputs|constants|nodes|outputs)"\s*:\s*\[\s*[]{].*'  # it starts with a list of objects
 
 
 class Unsavable(TypeError):
     """A graph holds something that is not data."""
-
-
-@cache
-def built_in_ops() -> dict[str, type[Op]]:
-    """By their names in files. A class with subclasses is only a family, but for those listed."""
-
-    def members(family: type[Op]) -> list[type[Op]]:
-        children = [child for child in family.__subclasses__() if child.__module__.startswith("minigrad.")]
-        return [leaf for child in children for leaf in members(child)] or [family]
-
-    kinds: list[type[Op]] = [*members(Primitive), Cast, Index, Sum, RandomState]
-    return {_WRAPPERS.get(kind, kind._name): kind for kind in (*kinds, *_WRAPPERS) if kind is not Transfer}
 
 
 def settings_of(kind: type[Op]) -> list[str]:
@@ -123,8 +107,7 @@ class _Writer:
         kind = type(op)
         if isinstance(op, Source | Sink):
             raise Unsavable("cannot save a graph with a source or a sink, which is code; use an input or an output")
-        name = _WRAPPERS.get(kind, kind._name)
-        if built_in_ops().get(name) is not kind:
+        if (name := kind._file_name) is None:
             name = _CUSTOM + kind.__name__
             if self.custom.setdefault(name, kind) is not kind:
                 raise Unsavable(f"cannot save two custom ops that are both named {kind.__name__}; rename one")
@@ -199,7 +182,7 @@ def _parts(code: Any, **kinds: type) -> list[Any]:
 class _Reader:
     def __init__(self, graph: Graph, arrays: dict[str, Array], custom: Collection[type[Op]], depth: int = 0) -> None:
         self._graph, self._arrays, self._custom, self._depth = graph, arrays, custom, depth
-        self._ops = built_in_ops() | {_CUSTOM + kind.__name__: kind for kind in custom}
+        self._ops = BUILT_IN_OPS | {_CUSTOM + kind.__name__: kind for kind in custom}
         self._values: list[Value] = []
         self._sizes: dict[str, None] = {}  # the names that have a number by this point of a run
 
@@ -296,7 +279,7 @@ class _Reader:
             op.in_place = False
         if isinstance(op, OpaqueBackward | Mapped):
             check_settings(op)
-            if type(op.op) in built_in_ops().values() and type(op.op) is not Mapped:
+            if op.op._file_name and type(op.op) is not Mapped:
                 raise ValueError("it needs a custom op")
         if isinstance(op, Mapped):
             if not {0} <= set(op.axes) <= {0, None}:

@@ -9,7 +9,7 @@ from ..core.op import Array, Op, Operand, Spec, Symbol
 from ..ops.base.batching import Broadcasting
 
 
-class Transfer(Broadcasting):
+class Transfer(Broadcasting, internal=True):
     source: str
     target: str
     _reads_inputs = False

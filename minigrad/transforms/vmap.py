@@ -49,7 +49,7 @@ class _Batching(Level):
         return tuple(map(stack, columns)) if type(outs[0]) is tuple else stack(outs)
 
 
-class Mapped(Op):
+class Mapped(Op, file_name="mapped"):
     """An inline op on a batch. Its methods are the `vmap` of that op's."""
 
     op: Op

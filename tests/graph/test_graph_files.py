@@ -23,7 +23,7 @@ from minigrad.compiler.schedule.bounds import check_bounds
 from minigrad.compiler.schedule.plan import Plan, fresh
 from minigrad.core.graph import as_tuple
 from minigrad.files import container
-from minigrad.graph.file import built_in_ops, settings_of
+from minigrad.graph.file import BUILT_IN_OPS, settings_of
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
@@ -93,8 +93,20 @@ def test_the_ops_of_version_1_keep_their_meaning():
 
 def test_the_names_of_ops_and_settings_are_part_of_the_format():
     """A new op gets a line in that file. No line may change or go, since old files would no longer load."""
-    lines = [" ".join([name, *settings_of(kind)]) for name, kind in sorted(built_in_ops().items())]
+    lines = [" ".join([name, *settings_of(kind)]) for name, kind in sorted(BUILT_IN_OPS.items())]
     assert lines == (SAMPLES / "graph-1-ops.txt").read_text().splitlines()
+
+
+def test_a_fresh_process_that_loads_a_graph_knows_every_op():
+    script = """
+import pkgutil, minigrad as mg
+mg.Graph
+known = set(mg.core.op.BUILT_IN_OPS)
+for module in pkgutil.walk_packages(mg.ops.__path__, "minigrad.ops."):
+    __import__(module.name)
+assert known == set(mg.core.op.BUILT_IN_OPS)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_model_keeps_its_names_sizes_and_bits_and_saves_the_same_again(tmp_path):
@@ -312,7 +324,7 @@ def mutate(document, rng):
     if rng.random() < 0.1:
         holder[key] = copy.deepcopy(rng.choice(ODD))
     elif key == "op":
-        alike = [name for name, kind in built_in_ops().items() if settings_of(kind) == list(holder["settings"])]
+        alike = [name for name, kind in BUILT_IN_OPS.items() if settings_of(kind) == list(holder["settings"])]
         holder[key] = rng.choice(alike)
     elif type(old) is bool:
         holder[key] = not old

@@ -23,7 +23,7 @@ _WIDE_ROW = 128
 _BLOCK = 1 << 17  # elements at a time
 
 
-class Scan(AlongAxis):
+class Scan(AlongAxis, family=True):
     """The family. Floats are carried in float64, so a long scan does not drift."""
 
     exclusive: bool
@@ -90,7 +90,7 @@ class Cumprod(Scan):
         return drop_unused(flowing, flowing * Cumprod(axis, True, reverse)(x))
 
 
-class RunningExtreme(Scan):
+class RunningExtreme(Scan, family=True):
     """Never `exclusive`, since its ufunc has no identity."""
 
     _reads_output = True

@@ -131,7 +131,7 @@ def getitem(x: Array, index: Any) -> Array:
     return read(key, x if shape == x.shape else Reshape(shape)(x), *arrays)
 
 
-class Update(Primitive):
+class Update(Primitive, family=True):
     """The family of ops that change part of their first input: in a copy, or with `in_place` in itself."""
 
     in_place: bool
@@ -149,7 +149,7 @@ class Update(Primitive):
         return Spec(x.shape, x.dtype)
 
 
-class UpdateAt(Update):
+class UpdateAt(Update, family=True):
     """An update at one index. After `x` come the values, and the arrays of the key."""
 
     key: Key

@@ -30,7 +30,7 @@ from .shape import BroadcastTo, Concatenate, Reshape, at_least, moveaxis, ravel
 SHORT_SUM = 160
 
 
-class Reduction(Primitive):
+class Reduction(Primitive, family=True):
     """The family. `axes` are sorted and counted from the front."""
 
     axes: tuple[int, ...]
@@ -197,7 +197,7 @@ class Prod(Reduction):
         return drop_unused(grad, grad * moveaxis(others.reshape(moved.shape), last, self.axes))
 
 
-class Extremum(Reduction):
+class Extremum(Reduction, family=True):
     needs_elements = _reads_output = True
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
@@ -243,7 +243,7 @@ class CastReduction(Reduction, Fused):
         return Spec(super().infer(x).shape, dtypes.summed(x.dtype) if self.reduction == "sum" else dtypes.bool_)
 
 
-class Position(Reduction):
+class Position(Reduction, family=True):
     """Where along one axis an extremum first occurs."""
 
     needs_elements = True

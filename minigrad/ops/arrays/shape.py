@@ -30,7 +30,7 @@ from ..base.numpy_api import implements
 from ..base.operands import operand, promote
 
 
-class View(Primitive):
+class View(Primitive, family=True):
     """The family of ops that only change how memory is read."""
 
     _reads_inputs = False

@@ -65,7 +65,7 @@ def cropped(x: Array, widths: Widths) -> Array:
     return getitem(x, (..., *[slice(before, size - after) for size, (before, after) in zip(sizes, widths)]))
 
 
-class Windowed(Primitive):
+class Windowed(Primitive, family=True):
     """The family. A window holds `size` elements `dilation` apart, and moves in steps of `stride`.
 
     Each setting has an entry for each of the last axes. Any axes before those are a batch.

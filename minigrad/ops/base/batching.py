@@ -22,14 +22,14 @@ def aligned(inputs: Sequence[Array], mapped: Sequence[bool], ndim: int = 0) -> l
     ]
 
 
-class Broadcasting(Primitive):
+class Broadcasting(Primitive, family=True):
     """An op that broadcasts over leading axes, and so takes examples as just one more."""
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         return self(*aligned(inputs, mapped))
 
 
-class AlongAxis(Primitive):
+class AlongAxis(Primitive, family=True):
     """An op that works along one axis, and alike at each position of the others."""
 
     axis: int

@@ -65,7 +65,7 @@ class Divide(Analytic):
         return lambda: grad / b, lambda: -grad * (a / b / b)
 
 
-class Counting(Elementwise):
+class Counting(Elementwise, family=True):
     """Treats booleans as integers."""
 
     def operand_type(self, common: DType) -> DType:
@@ -158,7 +158,7 @@ def power(base: Array, exponent: Array, /) -> Array:
     return _power(base, exponent)
 
 
-class Step(Elementwise):
+class Step(Elementwise, family=True):
     """Flat wherever it has a slope."""
 
     kinds = "buif"
@@ -240,7 +240,7 @@ class Conjugate(Discrete):
     compute = np.conjugate
 
 
-class Extreme(Elementwise):
+class Extreme(Elementwise, family=True):
     _singular = False
     _reads_output = True
 

@@ -20,7 +20,7 @@ from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote
 
 
-class Elementwise(Broadcasting):
+class Elementwise(Broadcasting, family=True):
     """The family. By default, the result has the type of the last operand."""
 
     compute: ClassVar[Any]  # a ufunc, or a method that acts like one
@@ -57,20 +57,20 @@ class Elementwise(Broadcasting):
         return promote(*values, rule=self.operand_type)
 
 
-class Analytic(Elementwise):
+class Analytic(Elementwise, family=True):
     """Computes in floating point, whatever it is given."""
 
     def operand_type(self, common: DType) -> DType:
         return super().operand_type(dtypes.inexact(common))
 
 
-class Discrete(Elementwise):
+class Discrete(Elementwise, family=True):
     """Has no gradient."""
 
     _differentiable = False
 
 
-class Predicate(Discrete):
+class Predicate(Discrete, family=True):
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(super().infer(*inputs).shape, dtypes.bool_)
 

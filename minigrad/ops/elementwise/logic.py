@@ -24,7 +24,7 @@ from .arithmetic import abs, add, multiply, subtract
 from .family import Analytic, Discrete, Predicate, binary, unary, where
 
 
-class Comparison(Predicate):
+class Comparison(Predicate, family=True):
     """Compares in a type that holds both sides: `uint8 [200] < 300`, and no integer is rounded to float32."""
 
     def prepare(self, *values: Any) -> list[Array]:
@@ -105,7 +105,7 @@ class Signbit(Predicate, Analytic):
     kinds = "f"
 
 
-class Logical(Predicate):
+class Logical(Predicate, family=True):
     def operand_type(self, common: DType) -> DType:
         return dtypes.bool_
 
@@ -134,7 +134,7 @@ class LogicalNot(Logical):
     compute = np.logical_not
 
 
-class Bitwise(Discrete):
+class Bitwise(Discrete, family=True):
     kinds = "bui"
 
 

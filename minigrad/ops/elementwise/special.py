@@ -15,7 +15,7 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _BLOCK = 1 << 13  # elements at a time
 
 
-class Special(Analytic):
+class Special(Analytic, family=True):
     kinds = "f"
 
 

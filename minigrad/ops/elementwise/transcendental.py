@@ -12,7 +12,7 @@ from .arithmetic import multiply
 from .family import Analytic, binary, unary, where
 
 
-class FromOutput(Analytic):
+class FromOutput(Analytic, family=True):
     """The slope follows from the result alone."""
 
     _reads_inputs, _reads_output = False, True

@@ -41,7 +41,7 @@ class Tan(FromOutput):
         return grad * (1 + out * out)
 
 
-class SteepAtOne(Analytic, Kinked):
+class SteepAtOne(Analytic, Kinked, family=True):
     """Has an infinite slope where its domain ends, at 1 or -1."""
 
     steep = True

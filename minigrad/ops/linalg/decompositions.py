@@ -103,7 +103,7 @@ class _Spectrum:
         return where(closed, 0, numerator / where(closed, 1, gaps))
 
 
-class RefuseAtRepeats(Predicate):
+class RefuseAtRepeats(Predicate, file_name="warn_at_repeats"):
     """Gives `closed` back, unless any of it is `used`."""
 
     _effect = Effect.MAY_FAIL
@@ -116,9 +116,6 @@ class RefuseAtRepeats(Predicate):
                 "first derivative is right there; otherwise separate the values, with float64 or a little noise"
             )
         return np.broadcast_arrays(closed, used)[0].copy()
-
-
-RefuseAtRepeats._name = "warn_at_repeats"  # as graph files have it
 
 
 class Cholesky(MatrixOp):

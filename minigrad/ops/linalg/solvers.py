@@ -25,7 +25,7 @@ from .product import conjugated, matmul
 _SMALL_TRIANGLE = 32
 
 
-class MatrixOp(Broadcasting):
+class MatrixOp(Broadcasting, family=True):
     """The family of ops on the last two axes. They take float32 or wider, and can fail on some values."""
 
     _effect = Effect.MAY_FAIL

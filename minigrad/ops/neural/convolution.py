@@ -21,7 +21,7 @@ from .im2col import Slabs, contiguous
 Face = TypeVar("Face", bound="Convolving")
 
 
-class Convolving(Fused):
+class Convolving(Fused, family=True):
     """The family, for operands of one type of 32 bits or wider. As in PyTorch, the weight is not flipped."""
 
     stride: Shape

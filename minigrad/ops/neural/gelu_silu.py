@@ -19,7 +19,7 @@ SATURATED = 1000.0  # beyond this, every gate is exactly 0 or 1, in float64 too
 _BLOCK = 1 << 16  # elements at a time
 
 
-class Gated(Broadcasting, Fused):
+class Gated(Broadcasting, Fused, family=True):
     """The result; and, for `backward` alone, its slope. The methods of a subclass see only finite values."""
 
     gate_and_slope: ClassVar[Any]  # the gate, and the slope of `x * gate(x)`

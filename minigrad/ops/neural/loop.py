@@ -11,7 +11,7 @@ from ..arrays.shape import Concatenate
 from ..base.operands import Stack
 
 
-class Loop(Fused):
+class Loop(Fused, family=True):
     """Its inputs are the first states, then sequences with time as axis 0, then operands that stay fixed.
 
     `step(*states, *items, *fixed)` gives a tuple that starts with the new states, and the results are its entries

@@ -18,7 +18,7 @@ from ..elementwise.family import where
 from ..elementwise.logic import equal, isnan
 
 
-class Pooling(Windowed, Fused):
+class Pooling(Windowed, Fused, family=True):
     """The family. The padding takes no part in any result."""
 
     padding: Widths

@@ -20,7 +20,7 @@ from ..elementwise.transcendental import exp, log
 from .row_sums import Pooled, real_floats
 
 
-class Exponential(AlongAxis, Fused):
+class Exponential(AlongAxis, Fused, family=True):
     """What `Softmax` and `LogSoftmax` share."""
 
     _reads_output = True
