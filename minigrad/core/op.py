@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, da
 import numpy as np
 
 from .devices import DEVICE_ARRAYS, on_device, together
-from .dtypes import DType
+from .dtypes import DType, bool_, inexact
 from .errors import no_room
 from .quantized import no_arithmetic
 from .safeguards import owned, protected_call
 from .sizes import resolved, sizes_in
 from .stash import Stash, contents
+from .verification import require
 
 # What ops compute on: an array, a NumPy scalar, or an `Operand`. No static type covers them all.
 Array: TypeAlias = Any
@@ -219,9 +220,29 @@ class Primitive(Op):
     # are `mapped` have such an axis too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None
 
+    # For the verifier, what the op's function guarantees and `infer` takes for granted.
+    # `_operand_types(*given)` lists the types that the operands must have. Without it, all have one type.
+    _operand_types: ClassVar[Any] = None
+    _takes: ClassVar[str] = "anything"  # as its first operand; or only "numbers", or only "floats"
+
     if TYPE_CHECKING:
         # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
         infer: ClassVar[Callable[..., Any]]
+        _check_sizes: ClassVar[Callable[..., None]]
+    else:
+
+        def _check_sizes(self, *inputs):
+            """Raise unless the sizes of the operands fit each other and the settings."""
+
+    def _check_form(self, *inputs: Spec) -> None:
+        """Raise a `TypeError` unless the ranks of the operands fit the settings."""
+        ndim, axes = inputs[0].ndim if inputs else 0, getattr(self, "axes", ())
+        if hasattr(self, "axis"):
+            require(0 <= self.axis < ndim, "an axis that its operands have", TypeError)
+        require(list(axes) == [axis for axis in range(ndim) if axis in axes], "axes that exist, in order", TypeError)
+        if self._takes != "anything":
+            dtype = inputs[0].dtype
+            require(inexact(dtype) == dtype if self._takes == "floats" else dtype != bool_, self._takes, TypeError)
 
     def __init_subclass__(cls, *, file_name: str | None = None, family: bool = False, internal: bool = False) -> None:
         """Files hold every op, by default under its name in snake case, but no mere `family` and no `internal` op."""
@@ -280,6 +301,7 @@ class Fused(Primitive, family=True):
     """An op that exists for eager speed. `decompose` says the same in other ops, for the compiler."""
 
     _looks_at_values: ClassVar[bool] = False  # whether `forward` does, to choose its way; a GPU would have to wait
+    _is_decomposition_verified: ClassVar[bool] = True  # not if staging it makes arrays as large as the result
 
     if TYPE_CHECKING:
         decompose: ClassVar[Callable[..., Any]]

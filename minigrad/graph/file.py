@@ -17,6 +17,7 @@ from ..core.graph import Graph, Node, Value, names_in_shapes
 from ..core.op import BUILT_IN_OPS, Array, Op, Primitive, Spec
 from ..core.quantized import CodedType, coded_type
 from ..core.sizes import OPERATORS, Size, names_in, resolved, sizes_in
+from ..core.verification import check_shape
 from ..files import container, parsing, trees
 from ..files.arrays import STORED_TYPES, can_store
 from ..files.streams import File
@@ -25,7 +26,7 @@ from ..ops.base import call  # noqa: F401  (these define the ops that `import mi
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
 from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401
-from ..passes.verifier import check_node, check_settings, check_shape, described
+from ..passes.verifier import check_node, check_settings, described
 from ..transforms.vmap import Mapped
 from .feeding import Sink, Source
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import dtypes, pytree
+from ...core.dtypes import DType
 from ...core.op import Array, Operand, Primitive, Spec
 from ...core.quantized import coded_type
 from ...core.sizes import Size, least, most
@@ -119,6 +120,9 @@ class RepeatedIndices(Primitive):
 
     def infer(self, counts: Spec) -> Spec:
         return Spec((None,), dtypes.int64)
+
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first if dtypes.is_integer(first) else dtypes.int64]
 
 
 @implements(np.repeat)

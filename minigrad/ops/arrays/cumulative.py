@@ -8,7 +8,8 @@ import numpy as np
 from ...core import dtypes
 from ...core.dtypes import DType, DTypeLike, as_dtype
 from ...core.op import Array, Op, Spec
-from ..base.axes import along
+from ...core.verification import require
+from ..base.axes import along, with_size
 from ..base.batching import AlongAxis
 from ..base.broadcasts import LARGE
 from ..base.numpy_api import implements
@@ -64,6 +65,7 @@ class Scan(AlongAxis, family=True):
 class Cumsum(Scan):
     ufunc = np.add
     _reads_inputs = False
+    _takes = "numbers"
 
     def write(self, target: Array, source: Array, carried: DType) -> None:
         is_long = type(source) is np.ndarray and source.ndim > 1 and source.size > LARGE
@@ -112,6 +114,10 @@ class RunningExtreme(Scan, family=True):
         ties = Recurrence(self.axis, self.reverse)(cast(winners, grad.dtype), stays)
         return where(winners, Recurrence(self.axis, not self.reverse)(grad / ties, stays), 0)
 
+    def _check_form(self, *inputs: Spec) -> None:
+        super()._check_form(*inputs)
+        require(not self.exclusive, "to be inclusive", TypeError)
+
 
 class Cummax(RunningExtreme):
     ufunc = np.maximum
@@ -148,6 +154,10 @@ class Recurrence(AlongAxis):
 
     def infer(self, terms: Spec, links: Spec) -> Spec:
         return Spec(terms.shape, terms.dtype)
+
+    def _check_sizes(self, terms: Spec, links: Spec) -> None:
+        count = max(terms.shape[self.axis] - 1, 0)
+        require(links.shape == with_size(terms.shape, self.axis, count), "a link between each two terms")
 
 
 def _passed_on(a: Array, b: Array) -> Array:

@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 
+from ...core import dtypes
 from ...core.devices import on_device
+from ...core.dtypes import DType
 from ...core.op import Array, Fused, Shape, Spec
+from ...core.verification import require
 from ..base.operands import cast
 
 GAMMA = 0x9E3779B97F4A7C15
@@ -25,6 +28,7 @@ class Draws(Fused):
     shape: Shape
     digits: int
     _differentiable = False
+    _is_decomposition_verified = False
 
     def forward(self, start: Array) -> Array:
         if on_device(start):
@@ -45,6 +49,12 @@ class Draws(Fused):
 
     def infer(self, start: Spec) -> Spec:
         return Spec(self.shape, np.dtype(np.int32 if self.digits < 32 else np.int64 if self.digits < 64 else np.uint64))
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [dtypes.uint64]
+
+    def _check_sizes(self, start: Spec) -> None:
+        require(start.shape == (), "one number to start from")
 
 
 def _offsets(count: int) -> Array:

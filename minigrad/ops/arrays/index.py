@@ -9,7 +9,9 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.devices import any_fault, is_array, on_device
+from ...core.dtypes import DType
 from ...core.op import Array, Effect, Primitive, Shape, Spec
+from ...core.verification import check_shape, require
 from ..base.axes import along, broadcasts_to, with_size
 from ..base.batching import aligned, all_mapped
 from ..base.broadcasts import LARGE, collapsed, repeats
@@ -107,6 +109,15 @@ class Index(Primitive):
     def infer(self, x: Spec, *arrays: Spec) -> Spec:
         return Spec(keys.selected_shape(self.key, x.shape, arrays), x.dtype)
 
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, *keys.array_types(self.key)]
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(isinstance(self, Slice) != (ARRAY in self.key), "a key without arrays just if it is a slice", TypeError)
+
+    def _check_sizes(self, x: Spec, *arrays: Spec) -> None:
+        keys.checked_shape(self.key, x.shape, arrays)
+
 
 class Slice(Index):
     """An index without arrays."""
@@ -159,6 +170,12 @@ class UpdateAt(Update, family=True):
         each = BatchedKey(self.key, x.shape, inputs[2:], mapped[2:])
         return type(self)(False, each.key)(x, each.values(inputs[1], mapped[1]), *each.arrays)
 
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, first, *keys.array_types(self.key)]
+
+    def _check_sizes(self, x: Spec, values: Spec, *arrays: Spec) -> None:
+        _check_patch(self.key, x.shape, values, arrays)
+
 
 class Assign(UpdateAt):
     _takes_wide_gradient = True  # narrowing it at each assignment of a loop would be quadratic
@@ -191,6 +208,10 @@ class Assign(UpdateAt):
         values, *arrays = inputs
         _check_fit(values.shape, keys.selected_shape(self.key, x.shape, arrays))
         return Spec(x.shape, x.dtype)
+
+
+def _check_patch(key: Key, shape: Shape, values: Spec, arrays: Sequence[Spec]) -> None:
+    require(broadcasts_to(values.shape, keys.checked_shape(key, shape, arrays)), "values that fit its key")
 
 
 def _takes_whole(key: Key) -> bool:
@@ -230,6 +251,13 @@ class LastWrites(Primitive):
 
     def infer(self, *arrays: Spec) -> Spec:
         return Spec(keys.selected_shape(self.key, self.shape, arrays), dtypes.bool_)
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return keys.array_types(self.key)
+
+    def _check_sizes(self, *arrays: Spec) -> None:
+        check_shape(self.shape)
+        keys.checked_shape(self.key, self.shape, arrays)
 
 
 def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, list[Array], Shape]:
@@ -300,6 +328,13 @@ class AddAt(Update):
             new_inputs += [each.values(patch.values, flags.values), *each.arrays]
         return AddAt(False, tuple(new_keys))(x, *new_inputs)
 
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, *[each for key in self.keys for each in (first, *keys.array_types(key))]]
+
+    def _check_sizes(self, x: Spec, *inputs: Spec) -> None:
+        for key, values, arrays in self.patches(inputs):
+            _check_patch(key, x.shape, values, arrays)
+
 
 def _has_wide_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
     """Whether the key takes along one axis, and so much at each index that a loop beats `np.add.at`."""
@@ -347,6 +382,9 @@ class CheckRange(Discrete):
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(inputs[0].shape, dtypes.int64)
+
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first if dtypes.is_integer(first) else dtypes.int64]
 
 
 def as_indices(name: str, indices: Any) -> Array:

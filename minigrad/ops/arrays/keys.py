@@ -7,8 +7,10 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.devices import any_fault
+from ...core.dtypes import DType
 from ...core.op import Array, Primitive, Shape, Spec
 from ...core.sizes import least, most, sizes_in
+from ...core.verification import require
 from ..base.axes import as_integer, broadcast_shapes
 from ..base.operands import cast, operand
 
@@ -162,6 +164,17 @@ def _slice_length(entry: tuple[Any, ...], size: Any) -> Any:
 
     length = most((size if stop is None else place(stop)) - (0 if start is None else place(start)), 0)
     return (length + step - 1) // step
+
+
+def array_types(key: Key) -> list[DType]:
+    return [dtypes.int64] * key.count(ARRAY)
+
+
+def checked_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
+    """`selected_shape`, for a key that `parse` has not made."""
+    taken = sum([entry not in (NEW_AXIS, REST) for entry in key])
+    require(taken <= len(shape), "an axis for each entry of its key", TypeError)
+    return selected_shape(key, shape, arrays)
 
 
 def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:

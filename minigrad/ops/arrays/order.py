@@ -7,8 +7,10 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from ...core import dtypes
+from ...core.dtypes import DType
 from ...core.op import Array, Shape, Spec
 from ...core.sizes import least, most
+from ...core.verification import require
 from ..base.axes import Axes, along, as_integer, reduced_axes, with_size
 from ..base.batching import AlongAxis
 from ..base.broadcasts import is_huge
@@ -59,6 +61,9 @@ class Argsort(AlongAxis):
     def infer(self, x: Spec) -> Spec:
         return Spec(with_size(x.shape, self.axis, self.count), dtypes.int64)
 
+    def _check_sizes(self, x: Spec) -> None:
+        require(self.count <= x.shape[self.axis], "a count within the length of its axis")
+
 
 class Pick(AlongAxis):
     """The elements at indices from `Argsort`, which are in range and do not repeat within a row."""
@@ -73,6 +78,13 @@ class Pick(AlongAxis):
 
     def infer(self, x: Spec, indices: Spec) -> Spec:
         return Spec(indices.shape, x.dtype)
+
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, dtypes.int64]
+
+    def _check_sizes(self, x: Spec, indices: Spec) -> None:
+        fits = x.ndim == indices.ndim and with_size(indices.shape, self.axis, x.shape[self.axis]) == x.shape
+        require(fits, "equal rows")
 
 
 class Place(AlongAxis):
@@ -92,6 +104,12 @@ class Place(AlongAxis):
 
     def infer(self, values: Spec, indices: Spec) -> Spec:
         return Spec(with_size(values.shape, self.axis, self.length), values.dtype)
+
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, dtypes.int64]
+
+    def _check_sizes(self, values: Spec, indices: Spec) -> None:
+        require(values.shape == indices.shape, "operands of one shape")
 
 
 def _rows(name: str, x: Array, axis: int | None) -> tuple[Array, int]:

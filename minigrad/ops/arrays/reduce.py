@@ -12,6 +12,7 @@ from ...core.devices import on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype, real_type
 from ...core.op import Array, Fused, Primitive, Shape, Spec
 from ...core.sizes import Size, most
+from ...core.verification import require
 from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
 from ..base.broadcasts import LARGE, collapsed, is_huge, repeats, stretched
 from ..base.numpy_api import implements
@@ -74,6 +75,7 @@ class Reduction(Primitive, family=True):
 
 class Sum(Reduction):
     _reads_inputs = False
+    _takes = "numbers"
 
     def compute(self, x: Array) -> Array:
         carried = dtypes.widened(x.dtype)
@@ -98,6 +100,7 @@ class Mean(Sum, Fused):
     """Of 32-bit floats or wider. Where the sum overflows, it is taken again with more room."""
 
     _looks_at_values = True
+    _takes = "floats"
 
     def compute(self, x: Array) -> Array:
         total = super().compute(x)
@@ -217,9 +220,15 @@ class Min(Extremum):
 class Any(Reduction):
     method = "any"
 
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [dtypes.bool_]
+
 
 class All(Reduction):
     method = "all"
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [dtypes.bool_]
 
 
 class CastReduction(Reduction, Fused):
@@ -257,6 +266,10 @@ class Position(Reduction, family=True):
 
     def infer(self, x: Spec) -> Spec:
         return Spec(super().infer(x).shape, dtypes.int64)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        super()._check_form(*inputs)
+        require(len(self.axes) == 1, "one axis", TypeError)
 
 
 class Argmax(Position):

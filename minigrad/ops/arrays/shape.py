@@ -12,6 +12,7 @@ import numpy as np
 from ...core.errors import AxisError
 from ...core.op import Array, Primitive, Shape, Spec
 from ...core.sizes import DynamicSizeError, Size
+from ...core.verification import require
 from ..base.axes import (
     Axes,
     ShapeLike,
@@ -125,6 +126,9 @@ class Transpose(View):
 
     def infer(self, x: Spec) -> Spec:
         return Spec(tuple([x.shape[axis] for axis in self.axes]), x.dtype)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(sorted(self.axes) == list(range(inputs[0].ndim)), "each axis once", TypeError)
 
 
 @implements(np.transpose)

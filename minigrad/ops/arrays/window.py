@@ -10,6 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import cupy, on_device
 from ...core.op import Array, Primitive, Shape, Spec
+from ...core.verification import require
 from ..base.batching import all_mapped
 from .index import getitem
 
@@ -50,6 +51,11 @@ class Pad(Primitive):
 
     def infer(self, x: Spec) -> Spec:
         return Spec(extended(x.shape, self.widths), x.dtype)
+
+    def _check_sizes(self, x: Spec) -> None:
+        require(not isinstance(self.fill, complex) or x.dtype.kind == "c", "a real fill")
+        with np.errstate(all="ignore"):
+            np.full((), self.fill, x.dtype)
 
 
 def padded(x: Array, widths: Widths, fill: float = 0) -> Array:
@@ -98,6 +104,10 @@ class Windowed(Primitive, family=True):
     def taps(self, x: Array) -> list[Array]:
         """For each element of a window, a view of `x` with that element of all windows."""
         return _grids(x, self.size, self.dilation, self.positions(x.shape), self.stride)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        ranks = {len(setting) for setting in self._settings}
+        require(len(ranks) == 1 and 0 < self.rank <= inputs[0].ndim, "an entry for each of the last axes", TypeError)
 
 
 def _grids(x: Array, counts: Shape, shifts: Shape, sizes: Shape, steps: Shape) -> list[Array]:
@@ -154,3 +164,7 @@ class Fold(Windowed):
 
     def infer(self, windows: Spec) -> Spec:
         return Spec((*windows.shape[: -2 * self.rank], *self.spatial), windows.dtype)
+
+    def _check_sizes(self, windows: Spec) -> None:
+        wanted = (*self.positions(self.spatial), *self.size)
+        require(windows.shape[-2 * self.rank :] == wanted, "windows that fit its settings")

@@ -1,5 +1,6 @@
 """`Call`: an op whose setting is a graph."""
 
+from ...core.dtypes import DType
 from ...core.graph import Graph
 from ...core.interpreter import bound_sizes, run
 from ...core.op import Array, Effect, Fused, Spec
@@ -10,6 +11,7 @@ class Call(Fused):
     """Runs a graph on its operands. That is also its decomposition, which gives it gradients, `vmap` and ONNX."""
 
     graph: Graph
+    _is_decomposition_verified = False
 
     @property
     def _effect(self) -> Effect:
@@ -23,3 +25,6 @@ class Call(Fused):
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         sizes = bound_sizes(self.graph, [x.shape for x in inputs])
         return tuple([Spec(resolved_if_known(y.shape, sizes), y.dtype) for y in self.graph.outputs])
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [x.dtype for x in self.graph.inputs]

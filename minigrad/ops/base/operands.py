@@ -12,6 +12,7 @@ from ...core.dtypes import PYTHON_DEFAULTS, DType, as_dtype
 from ...core.op import Array, Effect, Op, Operand, Spec
 from ...core.quantized import coded_type, no_arithmetic
 from ...core.sizes import Size
+from ...core.verification import require
 from . import dlpack
 from .axes import along, one_axis
 from .batching import AlongAxis, Broadcasting
@@ -91,6 +92,9 @@ class Stack(AlongAxis):
         if odd := [part.shape for part in parts if part.shape != shape]:
             raise ValueError(f"stack: all parts must have one shape, but found {shape} and {odd[0]}")
         return Spec((*shape[: self.axis], len(parts), *shape[self.axis :]), parts[0].dtype)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(0 <= self.axis <= (inputs[0].ndim if inputs else 0), "an axis that its operands have", TypeError)
 
 
 @implements(np.stack)

@@ -282,6 +282,7 @@ class WherePositive(Elementwise):
     """`where(gate > 0, x, 0)` without the branch on each element, which NumPy mispredicts."""
 
     _singular = False
+    _takes = "floats"
 
     def compute(self, gate: Array, x: Array) -> Array:
         if x.itemsize not in _INTEGERS:

@@ -1,7 +1,10 @@
 """A check on values that `jit` and `vmap` can keep, since it is an op and no branch."""
 
+from ...core import dtypes
 from ...core.devices import any_fault
-from ...core.op import Array, Effect
+from ...core.dtypes import DType
+from ...core.op import Array, Effect, Spec
+from ...core.verification import require
 from .family import Predicate
 
 _ERRORS = {error.__name__: error for error in (ValueError, RuntimeError)}
@@ -18,3 +21,12 @@ class Refuse(Predicate):
         if any_fault(wrong):
             raise _ERRORS[self.error](self.message.replace("{}", str(values[wrong][0])))
         return wrong
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [dtypes.bool_, given[-1]]
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(self.error in _ERRORS, "a known error", TypeError)
+
+    def _check_sizes(self, wrong: Spec, values: Spec) -> None:
+        require(wrong.shape == values.shape, "operands of one shape")

@@ -120,6 +120,9 @@ class Where(Elementwise):
     def backward(self, grad: Array, out: None, condition: Array, a: Spec, b: Spec) -> tuple[Any, ...]:
         return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
 
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [dtypes.bool_, given[-1], given[-1]]
+
 
 def where(condition: Array, a: Array, b: Array, /) -> Array:
     return Where()(cast(operand(condition), dtypes.bool_), *promote(a, b))
@@ -132,6 +135,7 @@ class DropUnused(Elementwise):
     """
 
     _singular = False
+    _takes = "floats"
 
     def compute(self, upstream: Array, gradient: Array) -> Array:
         can_look = not on_device(gradient)  # there, waiting for an answer costs more than the work

@@ -35,6 +35,7 @@ class Trunc(Step):
 
 class Rint(Step):
     compute = np.rint
+    _takes = "floats"
 
 
 floor = unary(Floor())

@@ -10,6 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.errors import AxisError
 from ...core.op import Array, Fused, Operand, Primitive, Spec
+from ...core.verification import require
 from ..arrays.arrange import diagonal
 from ..arrays.reduce import SHORT_SUM, Sum, sum
 from ..arrays.shape import at_least, expand_dims, moveaxis
@@ -35,6 +36,9 @@ class Matmul(Primitive):
     def infer(self, a: Spec, b: Spec) -> Spec:
         _check_inner_sizes(a, b)
         return Spec((*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(all(x.ndim >= 2 for x in inputs), "matrices", TypeError)
 
 
 def _check_inner_sizes(a: Spec, b: Spec) -> None:

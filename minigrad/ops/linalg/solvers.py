@@ -9,6 +9,7 @@ from ...core import dtypes
 from ...core.devices import linalg_errors, on_device
 from ...core.dtypes import real_type
 from ...core.op import Array, Effect, Operand, Spec
+from ...core.verification import require
 from ..arrays.arrange import tril, triu
 from ..arrays.cumulative import product_of_others
 from ..arrays.reduce import Sum
@@ -41,6 +42,9 @@ class MatrixOp(Broadcasting, family=True):
 
     def infer(self, a: Spec) -> Any:
         return Spec(a.shape, a.dtype)
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(all(x.ndim >= 2 for x in inputs), "matrices", TypeError)
 
 
 def matrices(name: str, a: Array, *, square: bool = True) -> Array:

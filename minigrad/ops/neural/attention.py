@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ...core import dtypes
+from ...core.dtypes import DType
 from ...core.op import Array, Fused, Spec
 from ..base.operands import or_zeros
 from ..elementwise.family import where
@@ -50,6 +52,9 @@ class Attention(Fused):
     def infer(self, query: Spec, key: Spec, value: Spec, *masks: Spec) -> tuple[Spec, Spec]:
         rows = query.shape[:-1]
         return Spec((*rows, value.shape[-1]), query.dtype), Spec((*rows, key.shape[-2]), query.dtype)
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [given[0]] * 3 + [dtypes.bool_] * (len(given) - 3)
 
 
 def _row_sums(*factors: Array) -> Array:

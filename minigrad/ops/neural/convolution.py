@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...core.op import Array, Fused, Shape, Spec
+from ...core.verification import require
 from ..arrays.reduce import Sum
 from ..arrays.shape import flip, moveaxis
 from ..arrays.window import Fold, Unfold, Widths, cropped, extended, interior, padded
@@ -65,6 +66,14 @@ class Convolving(Fused, family=True):
         """Whether each channel has one filter to itself, which leaves a matrix product nothing to do."""
         return weight[:2] == (self.groups, 1)
 
+    def _check_form(self, *inputs: Spec) -> None:
+        ranks = {len(each) for each in self._settings if type(each) is tuple} | {x.ndim - 2 for x in inputs}
+        require(len(ranks) == 1 and self.stride, "an entry for each axis after the second", TypeError)
+
+    def check_fit(self, x: Shape, weight: Shape, y: Shape) -> None:
+        require(x[1] == weight[1] * self.groups and not y[1] % self.groups, "channels that fit its groups")
+        require(y == (x[0], weight[0], *self.positions(x[2:], weight[2:])), "an input, a weight and an output that fit")
+
 
 class Convolution(Convolving):
     def forward(self, x: Array, weight: Array) -> Array:
@@ -91,6 +100,9 @@ class Convolution(Convolving):
 
     def infer(self, x: Spec, weight: Spec) -> Spec:
         return Spec((x.shape[0], weight.shape[0], *self.positions(x.shape[2:], weight.shape[2:])), x.dtype)
+
+    def _check_sizes(self, x: Spec, weight: Spec) -> None:
+        self.check_fit(x.shape, weight.shape, self.infer(x, weight).shape)
 
 
 class TransposedConvolution(Convolving):
@@ -151,6 +163,9 @@ class TransposedConvolution(Convolving):
     def infer(self, y: Spec, weight: Spec) -> Spec:
         return Spec((y.shape[0], weight.shape[1] * self.groups, *self.spatial), y.dtype)
 
+    def _check_sizes(self, y: Spec, weight: Spec) -> None:
+        self.check_fit(self.infer(y, weight).shape, weight.shape, y.shape)
+
 
 class ConvolutionWeightGradient(Convolving):
     """The gradient of a convolution for a weight whose last axes are `size`."""
@@ -177,6 +192,9 @@ class ConvolutionWeightGradient(Convolving):
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         return Spec((y.shape[1], x.shape[1] // self.groups, *self.size), x.dtype)
+
+    def _check_sizes(self, x: Spec, y: Spec) -> None:
+        self.check_fit(x.shape, self.infer(x, y).shape, y.shape)
 
 
 def _product(a: Array, b: Array, out: Array = None) -> Array:

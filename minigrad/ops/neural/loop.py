@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.op import Array, Fused, Spec
 from ...core.sizes import Size
+from ...core.verification import require
 from ..arrays.shape import Concatenate
 from ..base.operands import Stack
 
@@ -22,6 +23,8 @@ class Loop(Fused, family=True):
     reverse: bool  # whether it goes from the last item to the first
     _states: ClassVar[int]
     _sequences: ClassVar[int]
+    _biases: ClassVar[tuple[int, ...]] = ()  # which of the fixed operands are vectors; the others are matrices
+    _is_decomposition_verified = False
 
     if TYPE_CHECKING:
         step: ClassVar[Callable[..., tuple[Array, ...]]]
@@ -74,3 +77,10 @@ class Loop(Fused, family=True):
     def before(self, first: Array, result: Array) -> Array:
         """The state from which each step started, given the first one and the stacked new ones."""
         return Concatenate(0)(*((result[1:], first[None]) if self.reverse else (first[None], result[:-1])))
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        states, sequences, fixed = self.split([x.shape for x in inputs])
+        is_flat = all(len(x) == 2 for x in states) and all(len(x) == 3 for x in sequences)
+        batches = {x[:1] for x in states} | {x[1:2] for x in sequences}
+        weights = all(len(x) == (1 if at in self._biases else 2) for at, x in enumerate(fixed))
+        require(is_flat and weights and len(batches) == 1, "matrices for one batch")

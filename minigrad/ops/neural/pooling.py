@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.op import Array, Fused, Shape, Spec
+from ...core.verification import require
 from ..arrays.reduce import SHORT_SUM, Max, Min, Reduction, Sum
 from ..arrays.shape import broadcast_to, expand_dims
 from ..arrays.window import Fold, Unfold, Widths, Windowed, cropped, extended, padded
@@ -108,6 +109,8 @@ class MaxPool(Pooling):
 class MaxPoolGradient(Pooling):
     """Puts each element of `grad` where the maximum of its window lies in `x`."""
 
+    _is_decomposition_verified = False
+
     def forward(self, grad: Array, x: Array, maxima: Array) -> Array:
         if not (self.is_small and x.itemsize <= 8 and (maxima > -math.inf).all()):  # NaN, or a tie with the padding
             return self.decompose(grad, x, maxima)
@@ -141,3 +144,6 @@ class MaxPoolGradient(Pooling):
         # Going by way of the windows keeps the result in the memory order of `x`.
         candidates = where(self.unfold(x, _lowest(x)) < self.per_window(maxima), -1, self.offsets(x)[0])
         return equal(candidates, self.per_window(self.winners(x, maxima)))
+
+    def _check_sizes(self, grad: Spec, x: Spec, maxima: Spec) -> None:
+        require(grad.shape == maxima.shape == MaxPool(*self._settings).infer(x).shape, "the shapes of its pooling")

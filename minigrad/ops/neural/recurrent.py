@@ -84,6 +84,7 @@ class Gru(Loop):
     """A gated recurrent unit: `r` resets what is recalled from `h`, and `z` keeps `h` rather than take the new `n`."""
 
     _states, _sequences, _reads_output = 1, 1, True
+    _biases = (1,)
 
     def step(self, h: Array, x: Array, weight: Array, bias: Array) -> tuple[Array, ...]:
         (x_r, x_z, x_n), (h_r, h_z, recalled) = _blocks(x, 3), _blocks(_matmul(h, weight.T) + bias, 3)

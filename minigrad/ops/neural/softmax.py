@@ -7,8 +7,9 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.devices import any_fault, on_device
-from ...core.dtypes import DTypeLike, as_dtype
+from ...core.dtypes import DType, DTypeLike, as_dtype
 from ...core.op import Array, Effect, Fused, Spec
+from ...core.verification import require
 from ..arrays.reduce import SHORT_SUM, Max, Sum
 from ..base.axes import one_axis, with_size
 from ..base.batching import AlongAxis
@@ -127,6 +128,9 @@ class CheckLabels(Discrete):
             )
         return labels
 
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first if dtypes.is_integer(first) else dtypes.int64]
+
 
 def label_mask(labels: Array, classes: int) -> Array:
     """A boolean row for each label; all false for one that is out of range."""
@@ -138,6 +142,8 @@ class CrossEntropy(Fused):
 
     ignored: int
     _reads_output = True
+    _takes = "floats"
+    _is_decomposition_verified = False
 
     def forward(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         rows, classes = logits.shape
@@ -189,3 +195,9 @@ class CrossEntropy(Fused):
 
     def infer(self, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
         return Spec((), logits.dtype), Spec(logits.shape, logits.dtype)
+
+    def _operand_types(self, first: DType, *others: DType) -> list[DType]:
+        return [first, dtypes.int64]
+
+    def _check_sizes(self, logits: Spec, labels: Spec) -> None:
+        require(logits.ndim == 2 and labels.shape == logits.shape[:1], "a label for each row")
