@@ -9,6 +9,7 @@ from typing import Any
 from .core import dtypes
 from .core.exports import claim_names
 from .ops.base.operands import cast
+from .ops.base.precision import full_precision
 from .ops.linalg import decompositions, norms, solvers, spectral
 from .ops.linalg.decompositions import EighResult, QRResult, SVDResult
 from .ops.linalg.solvers import SlogdetResult
@@ -39,6 +40,7 @@ qr = public_any(decompositions.qr)
 
 
 @public
+@full_precision
 def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     """`V @ diag(f(w)) @ V.mT` for the `eigh` of a real symmetric matrix, of which the lower triangle is read.
 

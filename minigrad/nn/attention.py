@@ -15,6 +15,7 @@ from ..ops.arrays.shape import broadcast_to, concatenate
 from ..ops.base.axes import as_shape, broadcast_shapes, broadcasts_to
 from ..ops.base.dynamic import positions
 from ..ops.base.operands import cast, operand, promote, widen
+from ..ops.base.precision import low_precision
 from ..ops.elementwise.family import where
 from ..ops.linalg.product import matmul
 from ..ops.neural.attention import Attention
@@ -61,6 +62,7 @@ def _attend(
 
 
 @public
+@low_precision
 def scaled_dot_product_attention(
     query: Any,
     key: Any,

@@ -9,6 +9,7 @@ from ..core.op import Array, Shape
 from ..ops.arrays.window import Unfold, Widths, padded
 from ..ops.base.axes import ShapeLike, as_integers
 from ..ops.base.operands import cast, operand, promote
+from ..ops.base.precision import low_precision
 from ..ops.elementwise.arithmetic import add
 from ..ops.neural.convolution import Convolution, Convolving, TransposedConvolution
 from ..tensors.public import public
@@ -119,6 +120,7 @@ def _convolve_transposed(
 
 
 @public
+@low_precision
 def conv1d(
     input: Any,
     weight: Any,
@@ -133,6 +135,7 @@ def conv1d(
 
 
 @public
+@low_precision
 def conv2d(
     input: Any,
     weight: Any,
@@ -153,6 +156,7 @@ def conv2d(
 
 
 @public
+@low_precision
 def conv3d(
     input: Any,
     weight: Any,
@@ -167,6 +171,7 @@ def conv3d(
 
 
 @public
+@low_precision
 def conv_transpose1d(
     input: Any,
     weight: Any,
@@ -182,6 +187,7 @@ def conv_transpose1d(
 
 
 @public
+@low_precision
 def conv_transpose2d(
     input: Any,
     weight: Any,
@@ -200,6 +206,7 @@ def conv_transpose2d(
 
 
 @public
+@low_precision
 def conv_transpose3d(
     input: Any,
     weight: Any,

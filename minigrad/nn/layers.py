@@ -8,6 +8,7 @@ from ..core.dtypes import DTypeLike
 from ..core.op import Array
 from ..ops.base.axes import as_shape, one_axis
 from ..ops.base.operands import cast, promote, widen
+from ..ops.base.precision import low_precision
 from ..ops.linalg import product
 from ..tensors.creation import asarray
 from ..tensors.public import public
@@ -19,6 +20,7 @@ linear = public(product.linear)
 
 
 @public
+@low_precision
 def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Array:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last axes of the inputs."""
     x, y, weight, *biases = promote(input1, input2, weight, *([] if bias is None else [bias]))

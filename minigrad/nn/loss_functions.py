@@ -14,6 +14,7 @@ from ..ops.arrays.reduce import mean, sum
 from ..ops.arrays.shape import broadcast_to, moveaxis
 from ..ops.base.axes import as_integer, broadcast_shapes, broadcasts_to, one_axis
 from ..ops.base.operands import cast, detach, operand, promote, widen
+from ..ops.base.precision import full_precision
 from ..ops.elementwise.arithmetic import abs, clip, maximum, minimum, square
 from ..ops.elementwise.checks import Refuse
 from ..ops.elementwise.family import where
@@ -89,6 +90,7 @@ _mean_loss = lru_cache(CrossEntropy)
 
 
 @public
+@full_precision
 def cross_entropy(
     input: Any,
     target: Any,
@@ -176,6 +178,7 @@ def _class_weights(name: str, weight: Any, log_p: Array) -> Array:
 
 
 @public
+@full_precision
 def nll_loss(
     input: Any, target: Any, weight: Any = None, *, ignore_index: int = -100, reduction: Reduction = "mean"
 ) -> Array:
@@ -197,6 +200,7 @@ def _binary(name: str, input: Any, target: Any) -> list[Any]:
 
 
 @public
+@full_precision
 def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reduction: Reduction = "mean") -> Array:
     """`-(y * log(p) + (1 - y) * log(1 - p))` of probabilities. A logarithm stops at -100, where its slope is 0."""
     name = "binary_cross_entropy"
@@ -212,6 +216,7 @@ def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reducti
 
 
 @public
+@full_precision
 def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, *, reduction: Reduction = "mean", pos_weight: Any = None
 ) -> Array:
@@ -248,6 +253,7 @@ def _weighted_mean(name: str, losses: Array, weight: Any, reduction: Reduction, 
 
 
 @public
+@full_precision
 def mse_loss(input: Any, target: Any, *, reduction: Reduction = "mean", weight: Any = None) -> Array:
     """`(input - target) ** 2`. With a `weight` for each element, the mean divides by their sum."""
     dtype, errors = _errors("mse_loss", input, target)
@@ -255,6 +261,7 @@ def mse_loss(input: Any, target: Any, *, reduction: Reduction = "mean", weight: 
 
 
 @public
+@full_precision
 def l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean", weight: Any = None) -> Array:
     """`abs(input - target)`. With a `weight` for each element, the mean divides by their sum."""
     dtype, errors = _errors("l1_loss", input, target)
@@ -262,6 +269,7 @@ def l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean", weight: A
 
 
 @public
+@full_precision
 def smooth_l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean", beta: float = 1.0) -> Array:
     """`abs(input - target) - beta / 2`, which for errors under `beta` turns into a parabola through 0."""
     if not beta >= 0:
@@ -273,6 +281,7 @@ def smooth_l1_loss(input: Any, target: Any, *, reduction: Reduction = "mean", be
 
 
 @public
+@full_precision
 def huber_loss(input: Any, target: Any, reduction: Reduction = "mean", delta: float = 1.0, weight: Any = None) -> Array:
     """`(input - target) ** 2 / 2`, which for errors over `delta` turns into a straight line."""
     if not delta > 0:
@@ -286,6 +295,7 @@ def huber_loss(input: Any, target: Any, reduction: Reduction = "mean", delta: fl
 
 
 @public
+@full_precision
 def kl_div(
     input: Any, target: Any, *, reduction: Reduction | Literal["batchmean"] = "mean", log_target: bool = False
 ) -> Array:
@@ -305,6 +315,7 @@ def kl_div(
 
 
 @public
+@full_precision
 def poisson_nll_loss(
     input: Any,
     target: Any,
@@ -326,6 +337,7 @@ def poisson_nll_loss(
 
 
 @public
+@full_precision
 def gaussian_nll_loss(
     input: Any, target: Any, var: Any, full: bool = False, eps: float = 1e-6, reduction: Reduction = "mean"
 ) -> Array:
@@ -350,6 +362,7 @@ def gaussian_nll_loss(
 
 
 @public
+@full_precision
 def cosine_similarity(x1: Any, x2: Any, axis: int = 1, eps: float = 1e-8) -> Array:
     """The cosine of the angle between vectors along `axis`. A norm under `eps` counts as `eps`."""
     dtype, a, b = _floats("cosine_similarity", x1, x2)
@@ -365,6 +378,7 @@ def _cosine(name: str, a: Array, b: Array, axis: int, eps: float) -> Array:
 
 
 @public
+@full_precision
 def pairwise_distance(x1: Any, x2: Any, p: float = 2.0, eps: float = 1e-6, keepdims: bool = False) -> Array:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
     dtype, a, b = _floats("pairwise_distance", x1, x2)
@@ -381,6 +395,7 @@ def _check_alike(name: str, *inputs: Array) -> None:
 
 
 @public
+@full_precision
 def margin_ranking_loss(
     input1: Any, input2: Any, target: Any, margin: float = 0.0, *, reduction: Reduction = "mean"
 ) -> Array:
@@ -392,6 +407,7 @@ def margin_ranking_loss(
 
 
 @public
+@full_precision
 def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduction: Reduction = "mean") -> Array:
     """The distance `input` where `target` is 1, and `max(0, margin - input)` where it is -1."""
     (dtype, x), y = _floats("hinge_embedding_loss", operand(input)), operand(target)
@@ -401,6 +417,7 @@ def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduct
 
 
 @public
+@full_precision
 def cosine_embedding_loss(
     input1: Any, input2: Any, target: Any, margin: float = 0.0, *, reduction: Reduction = "mean"
 ) -> Array:
@@ -416,6 +433,7 @@ def cosine_embedding_loss(
 
 
 @public
+@full_precision
 def triplet_margin_loss(
     anchor: Any,
     positive: Any,

@@ -13,6 +13,7 @@ from ..core.op import Array, Shape
 from ..ops.base.axes import Axes, ShapeLike, as_integer, as_shape
 from ..ops.base.broadcasts import is_huge
 from ..ops.base.operands import cast, detach, operand, promote, widen
+from ..ops.base.precision import full_precision
 from ..ops.elementwise.arithmetic import add, multiply
 from ..ops.elementwise.family import where
 from ..ops.elementwise.logic import isfinite
@@ -70,6 +71,7 @@ def _trailing_axes(name: str, x: Array, normalized_shape: ShapeLike) -> tuple[Sh
 
 
 @public
+@full_precision
 def layer_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """`(x - mean) / sqrt(var + eps) * weight + bias` over the last axes, which have `normalized_shape`.
 
@@ -83,6 +85,7 @@ def layer_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, bias
 
 
 @public
+@full_precision
 def rms_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, eps: float | None = None) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. By default `eps` is that of float32 or float64."""
     x = operand(input)
@@ -99,6 +102,7 @@ def group_size(name: str, channels: int, num_groups: int) -> int:
 
 
 @public
+@full_precision
 def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Zero mean and unit variance in each example's groups of channels; then a `weight` and `bias` for each channel."""
     x = operand(input)
@@ -152,6 +156,7 @@ def _by_channel(
 
 
 @public
+@full_precision
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -171,6 +176,7 @@ def batch_norm(
 
 
 @public
+@full_precision
 def counted_batch_norm(
     input: Any,
     mean: Any,
@@ -199,6 +205,7 @@ def need_several_positions(x: Array) -> None:
 
 
 @public
+@full_precision
 def instance_norm(
     x: Any,
     running_mean: Any = None,
@@ -236,6 +243,7 @@ def _in_parts(function: Callable[[Array], Array], x: Array) -> Tensor:
 
 
 @public
+@full_precision
 def l2_normalization(x: Any, mode: str = "instance", eps: float = 1e-10) -> Any:
     """`x / sqrt(sum(x * x) + eps)` over all axes but 0; in `"channel"` mode over axis 1; in `"spatial"`, 2 and up."""
     x = operand(x)
@@ -247,6 +255,7 @@ def l2_normalization(x: Any, mode: str = "instance", eps: float = 1e-10) -> Any:
 
 
 @public
+@full_precision
 def normalize(input: Any, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> Any:
     """`x / max(norm, eps)`, with the `p`-norm along `axis`. It is `mg.normalize` with PyTorch's defaults."""
     return norms.normalize(input, p, axis, eps)

@@ -1,7 +1,7 @@
-"""`autocast`, and its policy: which functions compute in a 16-bit type, and which in float32.
+"""`autocast`: functions marked `@low_precision` compute in 16 bits, those marked `@full_precision` in float32.
 
-The policy applies where a function of `ops` becomes public: as a top-level name, a method or NumPy's stand-in.
-Only the functions listed here are wrapped, and each runs with autocast off, so ops know nothing of it.
+A mark applies where a function of `ops` becomes public: as a top-level name, a method or NumPy's stand-in.
+Only marked functions are wrapped, and each runs with autocast off, so ops know nothing of it.
 """
 
 from collections.abc import Callable
@@ -18,20 +18,6 @@ from ..ops.base.operands import cast
 from ..ops.linalg import decompositions, solvers  # noqa: F401  (they add to the table of NumPy's functions)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-_LOW = {
-    "matmul", "dot", "inner", "vecdot", "tensordot", "einsum", "linear", "bilinear", "scaled_dot_product_attention",
-    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-}  # fmt: skip
-_FLOAT32 = {
-    "sum", "nansum", "prod", "cumsum", "cumprod", "logsumexp", "logcumsumexp", "softmax", "log_softmax",
-    "norm", "normalize", "l2_normalization", "cosine_similarity", "pairwise_distance",
-    "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div",
-    "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr",
-    "eigvalsh", "svdvals", "pinv", "matrix_rank", "matrix_function",
-}  # fmt: skip
-_FLOAT32_ENDINGS = ("_loss", "_norm")
 
 
 class autocast(Mode):
@@ -81,11 +67,11 @@ def _in_float32(function: Callable[..., Any], dtype: DType, args: Any, kwargs: d
 
 
 def with_policy(function: Function) -> Function:
-    """The function as autocast treats one of its name; most are left as they are."""
-    name = getattr(function, "__name__", "")
-    if name in _LOW:
+    """The function as autocast treats it; one without a mark is left as it is."""
+    precision = getattr(function, "_precision", None)
+    if precision == "low":
         return in_low_precision(function)
-    return _in_float32(function) if name in _FLOAT32 or name.endswith(_FLOAT32_ENDINGS) else function
+    return _in_float32(function) if precision == "full" else function
 
 
 IMPLEMENTATIONS.update({original: with_policy(ours) for original, ours in IMPLEMENTATIONS.items()})

@@ -12,7 +12,6 @@ from stand_in import StandIn
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.tensors import autocast
 
 both_types = pytest.mark.parametrize("low", [mg.float16, mg.bfloat16], ids=str)
 
@@ -81,8 +80,10 @@ def test_sums_are_done_in_float32(name, low):
     assert_array_equal(y.numpy(), SUMS[name](x.astype("float32")).numpy(), strict=True)
 
 
-def test_the_policy_names_only_functions_that_exist():
-    assert not (autocast._LOW | autocast._FLOAT32) - {*mg.__all__, *F.__all__, *mg.linalg.__all__, "inner", "vecdot"}
+def test_every_loss_and_norm_declares_full_precision():
+    for name in F.__all__:
+        if name.endswith(("_loss", "_norm")):
+            assert getattr(F, name)._precision == "full", name
 
 
 def test_other_types_and_functions_are_left_alone():

@@ -14,6 +14,7 @@ from ..base.batching import AlongAxis
 from ..base.broadcasts import LARGE
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, widen
+from ..base.precision import full_precision
 from ..elementwise.arithmetic import add, nan_to_num, subtract
 from ..elementwise.family import drop_unused, where
 from ..elementwise.transcendental import exp, log
@@ -185,6 +186,7 @@ def accumulated(op: Op, x: Array, dtype: DTypeLike) -> Array:
 
 
 @implements(np.cumsum)
+@full_precision
 def cumsum(
     x: Array, axis: int | None = None, dtype: DTypeLike = None, *, exclusive: bool = False, reverse: bool = False
 ) -> Array:
@@ -200,6 +202,7 @@ def cumsum(
 
 
 @implements(np.cumprod)
+@full_precision
 def cumprod(
     x: Array, axis: int | None = None, dtype: DTypeLike = None, *, exclusive: bool = False, reverse: bool = False
 ) -> Array:
@@ -239,6 +242,7 @@ def cummin(x: Array, axis: int | None = None, *, exclusive: bool = False, revers
     return _running(Cummin, x, axis, exclusive, reverse)
 
 
+@full_precision
 def logcumsumexp(x: Array, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False) -> Array:
     """`log(cumsum(exp(x)))` without overflow or underflow. Where all terms are `-inf`, the gradient is 0."""
     x, axis = axis_or_flat("logcumsumexp", at_least(1, x), axis)

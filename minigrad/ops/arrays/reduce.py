@@ -17,6 +17,7 @@ from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
 from ..base.broadcasts import LARGE, collapsed, is_huge, repeats, stretched
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, promote, widen
+from ..base.precision import full_precision
 from ..elementwise.arithmetic import abs, divide, multiply, real, sqrt, square, subtract
 from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
@@ -293,6 +294,7 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 
 @implements(np.sum)
+@full_precision
 def sum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum over the given axes, or over all. Accurate however long it is."""
     x = operand(x)
@@ -317,6 +319,7 @@ def _of_truth(kind: type[Reduction], x: Array, axis: Axes, keepdims: bool) -> Ar
 
 
 @implements(np.prod)
+@full_precision
 def prod(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The product over the given axes, or over all. The gradient is right at zeros too."""
     x = operand(x)
@@ -467,6 +470,7 @@ def finite_max(x: Array, axes: tuple[int, ...]) -> Array:
     return where(isfinite(peak), peak, 0)
 
 
+@full_precision
 def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` without overflow. Where all terms are `-inf`, the gradient is 0."""
     x = operand(x)
@@ -478,6 +482,7 @@ def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 @implements(np.nansum)
+@full_precision
 def nansum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum of the elements that are not NaN."""
     x = operand(x)

@@ -14,6 +14,7 @@ from ..arrays.arrange import tril, triu
 from ..arrays.shape import at_least, concatenate
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, widen
+from ..base.precision import full_precision
 from ..elementwise.arithmetic import multiply, no_slope
 from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate, where
@@ -129,6 +130,7 @@ class Cholesky(MatrixOp):
 
 
 @implements(np.linalg.cholesky)
+@full_precision
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     """The lower triangular `L` for which `L @ L.mT` is the positive definite `a`; with `upper`, `L.mT`.
 
@@ -166,6 +168,7 @@ class Eigh(MatrixOp):
 
 
 @implements(np.linalg.eigh)
+@full_precision
 def eigh(a: Array, UPLO: str = "L") -> EighResult[Array]:
     """The ascending `eigenvalues` of a symmetric matrix, and its `eigenvectors` as columns.
 
@@ -180,6 +183,7 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult[Array]:
 
 
 @implements(np.linalg.eigvalsh)
+@full_precision
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     """The eigenvalues of `eigh`."""
     return eigh(a, UPLO).eigenvalues
@@ -247,6 +251,7 @@ class Svdvals(MatrixOp, Kinked):
 
 
 @implements(np.linalg.svd)
+@full_precision
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """`U`, the descending singular values `S`, and `Vh`; without `compute_uv`, `S` alone.
 
@@ -260,6 +265,7 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian
 
 
 @implements(np.linalg.svdvals)
+@full_precision
 def svdvals(a: Array, /) -> Array:
     """The singular values of `svd`."""
     return svd(a, compute_uv=False)
@@ -277,6 +283,7 @@ def _significant(a: Array, values: Array, rtol: Array) -> Array:
 
 
 @implements(np.linalg.matrix_rank)
+@full_precision
 def matrix_rank(a: Array, *, rtol: Array = None) -> Array:
     """How many singular values are more than `rtol` times the largest; by default, more than rounding."""
     a = at_least(2, a)
@@ -284,6 +291,7 @@ def matrix_rank(a: Array, *, rtol: Array = None) -> Array:
 
 
 @implements(np.linalg.pinv)
+@full_precision
 def pinv(a: Array, rcond: Array = None, *, rtol: Array = None) -> Array:
     """The pseudo-inverse. Singular values that `matrix_rank` does not count are taken for zero, in the gradient too.
 
@@ -347,6 +355,7 @@ class Qr(MatrixOp):
 
 
 @implements(np.linalg.qr)
+@full_precision
 def qr(a: Array, mode: str = "reduced") -> Any:
     """`Q` with orthonormal columns and the upper triangular `R`; with `mode="r"`, `R` alone.
 

@@ -17,6 +17,7 @@ from ..arrays.shape import Reshape, Transpose
 from ..base.axes import as_integer
 from ..base.numpy_api import implements
 from ..base.operands import cast, promote
+from ..base.precision import low_precision
 from ..elementwise.arithmetic import multiply
 from .product import matmul
 
@@ -154,6 +155,7 @@ def _reduced(terms: list[Term], result: list[str], sizes: dict[str, int]) -> Ter
 
 
 @implements(np.einsum)
+@low_precision
 def einsum(*operands: Any, optimize: Any = True) -> Array:
     """Products, summed over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`, or NumPy's sublist form.
 

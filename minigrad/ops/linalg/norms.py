@@ -12,6 +12,7 @@ from ..arrays.shape import moveaxis, squeeze
 from ..base.axes import Axes, reduced_axes, several_axes
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, widen
+from ..base.precision import full_precision
 from ..elementwise.arithmetic import abs, maximum, no_slope, power, sign, sqrt, square
 from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
@@ -107,6 +108,7 @@ def _finished(norms: Array, x: Array, axes: tuple[int, ...], keepdims: bool) -> 
 
 
 @implements(np.linalg.norm)
+@full_precision
 def norm(x: Array, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """The norm of vectors along one axis, or of matrices along two; by default, the 2-norm of all elements.
 
@@ -125,6 +127,7 @@ def norm(x: Array, ord: float | str | None = None, axis: Axes = None, keepdims: 
 
 
 @implements(np.linalg.vector_norm)
+@full_precision
 def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     """The norm of the elements along the given axes, or of all, as one vector."""
     x = operand(x)
@@ -133,11 +136,13 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
 
 
 @implements(np.linalg.matrix_norm)
+@full_precision
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     """The `norm` of the matrices along the last two axes."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
+@full_precision
 def normalize(x: Array, ord: float = 2, axis: Axes = None, eps: float = 1e-12) -> Array:
     """`x / max(norm, eps)`, with the vector norm of the elements along the given axes, or of all.
 

@@ -18,6 +18,7 @@ from ..base.axes import ShapeLike, as_integer, broadcast_shapes, broadcasts_to, 
 from ..base.batching import aligned
 from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote, stack
+from ..base.precision import low_precision
 from ..elementwise.arithmetic import multiply
 
 
@@ -54,6 +55,7 @@ def as_rows(x: Array) -> Array:
 
 
 @implements(np.matmul)
+@low_precision
 def matmul(a: Array, b: Array, /) -> Array:
     """`a @ b`: the matrix product, over the last two axes of stacks of matrices."""
     a, b = promote(a, b)
@@ -70,6 +72,7 @@ def matmul(a: Array, b: Array, /) -> Array:
 
 
 @implements(np.dot)
+@low_precision
 def dot(a: Array, b: Array) -> Array:
     """The sum over the last axis of `a` and the next to last (or only) one of `b`; of scalars, the product."""
     a, b = promote(a, b)
@@ -109,6 +112,7 @@ def _column_sums(x: Array) -> Array:
     return np.add.reduce(x) if type(x) is np.ndarray and len(x) <= SHORT_SUM else Sum((0,), False)(x)
 
 
+@low_precision
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
     if isinstance(input, Operand) and isinstance(weight, Operand) and isinstance(bias, Operand):
@@ -162,6 +166,7 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
+@low_precision
 def tensordot(a: Array, b: Array, axes: int | Sequence[ShapeLike] = 2) -> Array:
     """The sum of products over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
     a, b = promote(a, b)
@@ -181,6 +186,7 @@ def tensordot(a: Array, b: Array, axes: int | Sequence[ShapeLike] = 2) -> Array:
 
 
 @implements(np.inner)
+@low_precision
 def inner(a: Array, b: Array, /) -> Array:
     a, b = promote(a, b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
@@ -191,6 +197,7 @@ def conjugated(x: Array) -> Array:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
+@low_precision
 def vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
     """The dot products of the vectors along `axis`, with those of `a` conjugated."""
     a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in promote(a, b))

@@ -18,6 +18,7 @@ from ..base.batching import Broadcasting
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import cast, copy, operand, promote, widen
+from ..base.precision import full_precision
 from ..elementwise.arithmetic import no_slope
 from ..elementwise.family import drop_unused, where
 from .product import conjugated, matmul
@@ -102,6 +103,7 @@ def _solved(op: MatrixOp, a: Array, b: Array) -> Array:
 
 
 @implements(np.linalg.solve)
+@full_precision
 def solve(a: Array, b: Array) -> Array:
     """The `x` for which `a @ x` is `b`. As in NumPy 2, `b` is a vector only if it has exactly one axis.
 
@@ -146,6 +148,7 @@ def _substituted(upper: Array, b: Array) -> Array:
     return np.concatenate([first, last], -2)
 
 
+@full_precision
 def solve_triangular(
     a: Array,
     b: Array,
@@ -180,6 +183,7 @@ class Inv(MatrixOp):
 
 
 @implements(np.linalg.inv)
+@full_precision
 def inv(a: Array) -> Array:
     """The inverse. To multiply by it, `solve` is faster and more accurate."""
     return in_float32(Inv(), matrices("inv", a))
@@ -234,6 +238,7 @@ class Cofactors(MatrixOp):
 
 
 @implements(np.linalg.det)
+@full_precision
 def det(a: Array) -> Array:
     """The determinant. Its derivatives of every order are right at singular matrices too.
 
@@ -268,6 +273,7 @@ class Slogdet(MatrixOp):
 
 
 @implements(np.linalg.slogdet)
+@full_precision
 def slogdet(a: Array) -> SlogdetResult[Array]:
     """The `sign` of the determinant and `logabsdet`. Of a singular matrix: 0 and `-inf`, with a gradient of NaN."""
     return SlogdetResult(*in_float32(Slogdet(), matrices("slogdet", a)))

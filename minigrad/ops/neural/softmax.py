@@ -15,6 +15,7 @@ from ..base.axes import one_axis, with_size
 from ..base.batching import AlongAxis
 from ..base.dynamic import positions
 from ..base.operands import cast, detach, operand
+from ..base.precision import full_precision
 from ..elementwise.family import Discrete, drop_unused, where
 from ..elementwise.logic import equal
 from ..elementwise.transcendental import exp, log
@@ -99,11 +100,13 @@ def _along(name: str, op: Callable[[int, Array], Array], input: Array, axis: int
     return cast(out if x.ndim else out.reshape(()), dtypes.inexact(x.dtype))
 
 
+@full_precision
 def log_softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
     """The logarithm of `softmax`, computed without overflow. A row that is all `-inf` stays so."""
     return _along("log_softmax", lambda axis, x: LogSoftmax(axis)(x), input, axis, dtype)
 
 
+@full_precision
 def softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, where `x` is the input, converted to `dtype` if that is given.
 
