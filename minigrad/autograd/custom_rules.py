@@ -23,7 +23,7 @@ from .trace import TRACE, Trace
 
 
 def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
-    stale = op._stash.stale(out, inputs) if op._stash else ()
+    stale = op._stash.stale(op, out, inputs) if op._stash else ()
     with _refusing_reads(op, stale) if stale else nullcontext(op) as guarded:
         answer = protected_call(guarded, "backward", grad, out, *inputs)
     return _checked(op, answer, out, inputs, partial(owned, op))
@@ -31,18 +31,18 @@ def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> 
 
 @contextmanager
 def _refusing_reads(op: Op, stale: set[str]) -> Iterator[Op]:
-    """A count that `backward` keeps too, or a stack that it pops, is meant to be shared by the applications."""
+    """A count or a log that `backward` adds to as well is meant to be shared by the applications."""
 
-    def tally(name: str) -> int | None:
-        item = vars(op).get(name)
-        return item if type(item) is int else len(item) if isinstance(item, list | deque) else None
+    def tally(name: str) -> int:
+        item = getattr(op, name, None)
+        return item if type(item) is int else len(item) if isinstance(item, list | deque) else 0
 
     read, tallies = list[str](), {name: tally(name) for name in stale}
     try:
         yield watched(op, stale, read.append)
     finally:
         for name in read:
-            if tallies[name] is None or tally(name) in (None, tallies[name]):
+            if tally(name) <= tallies[name]:
                 raise RuntimeError(
                     f"{op._name}.backward reads self.{name}, which a later call of forward has overwritten; "
                     "compute it from the inputs, or have forward return it as another output"

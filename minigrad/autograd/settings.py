@@ -5,6 +5,7 @@ A plain context variable would stay set while the generator is paused, and so tu
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar, Token
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import FrameType
@@ -19,13 +20,15 @@ _DRIVERS = ("contextlib", "_pytest.fixtures")  # they pause a generator in order
 class Setting(Generic[T]):
     """Like a `ContextVar`, with blocks. A generator that has a block open has values of its own while it runs."""
 
-    __slots__ = ("get", "_variable", "_outer", "_generators")
+    __slots__ = ("get", "_variable", "_outer", "_generators", "_bequest")
     get: Callable[[], T]
 
     def __init__(self, name: str, default: T) -> None:
         self._variable = ContextVar(name, default=default)
         self._outer = ContextVar[tuple[T, ...]](f"outer {name}", default=())  # the values to go back to
         self._generators: dict[FrameType, list[T]] = {}
+        # For tasks that an asynchronous generator starts: its own task, and its values.
+        self._bequest = ContextVar[tuple[Any, list[T]]](f"bequeathed {name}", default=(None, []))
         self.get = self._variable.get  # every op asks, so the search for generators is in its place only while needed
 
     def _own_values(self) -> list[T] | None:
@@ -33,7 +36,13 @@ class Setting(Generic[T]):
         frame: FrameType | None = sys._getframe() if self._generators else None
         while frame and frame not in self._generators:
             frame = frame.f_back
-        return frame and self._generators[frame]
+        if frame:
+            return self._generators[frame]
+        task, values = self._bequest.get()
+        if values and task is not _current_task():
+            self._variable.set(values[-1])
+            self._bequest.set((None, []))
+        return None
 
     def _get_among_generators(self) -> T:
         return values[-1] if (values := self._own_values()) else self._variable.get()
@@ -54,6 +63,8 @@ class Setting(Generic[T]):
         """Open a block, for a `with` statement in `frame`; or without one, around a call."""
         if frame and (owner := _owner(frame)).f_code.co_flags & _PAUSES:
             self._generators.setdefault(owner, []).append(value)
+            if owner.f_code.co_flags & CO_ASYNC_GENERATOR:
+                self._bequest.set((_current_task(), self._generators[owner]))
             self.get = self._get_among_generators
         elif self._generators and (values := self._own_values()):
             values.append(value)
@@ -78,9 +89,15 @@ class Setting(Generic[T]):
         return len(self._outer.get()) + len(self._own_values() or ())
 
 
+def _current_task() -> Any:
+    with suppress(KeyError, RuntimeError):  # there is no event loop
+        return sys.modules["asyncio"].current_task()
+    return None
+
+
 def _owner(frame: Any) -> FrameType:
     """The frame whose `with` statement this is, past any context managers that wrap ours."""
-    while frame.f_back and (frame.f_code.co_name == "__enter__" or _is_driven(frame)):
+    while frame.f_back and (frame.f_code.co_name in ("__enter__", "<genexpr>") or _is_driven(frame)):
         frame = frame.f_back
     return frame  # type: ignore[no-any-return]
 

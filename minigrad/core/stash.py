@@ -21,7 +21,8 @@ Contents: TypeAlias = dict[tuple[Any, ...], tuple[Any, Any]]  # by path from the
 
 
 def contents(op: Any) -> Contents:
-    return dict(each for name, item in vars(op).items() if name != "_stash" for each in _walk((name,), item))
+    shared = {name: item for name, item in vars(type(op)).items() if isinstance(item, dict | list) and name[:2] != "__"}
+    return dict(each for name, item in (shared | vars(op)).items() if name != "_stash" for each in _walk((name,), item))
 
 
 def _walk(path: tuple[Any, ...], item: Any) -> Iterator[tuple[tuple[Any, ...], tuple[Any, Any]]]:
@@ -51,6 +52,10 @@ def _is_same(before: tuple[Any, Any], after: tuple[Any, Any]) -> bool:
     return issubclass(type(old), np.ndarray | np.dtype | Number | str) and np.array_equal(old, new)
 
 
+def _is_counted(old: Any, new: Any) -> bool:
+    return type(old) is int is type(new) and new == old + 1
+
+
 def _fingerprint(out: Any, inputs: Sequence[Any]) -> int:
     return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs))[0]]))
 
@@ -62,6 +67,8 @@ class Stash:
     has_data = False  # whether that stored arrays or floats, as opposed to counts or labels
     # For those that it has ever overwritten with another value: the applications that the present value is good for.
     owners: Mapping[str, tuple[int, ...]] = {}
+    # For a list that is used as a stack, by name and length: the application that has pushed its last item.
+    pushers: Mapping[tuple[str, int], int] = {}
 
     def __init__(self, earlier: "Stash | None", before: Contents, after: Contents, out: Any, inputs: Any) -> None:
         touched = [
@@ -74,15 +81,25 @@ class Stash:
             is_array(item := after[path][0]) or isinstance(item, float | np.inexact) for path in touched
         )
         changed = [path for path in touched if path in before and not _is_same(before[path], after[path])]
+        changed = [path for path in changed if not (len(path) > 1 and _is_counted(before[path][0], after[path][0]))]
+        lengths = [(path[0], after[path][1]) for path in changed if len(path) == 1 and type(after[path][1]) is int]
         # The first application overwrites only placeholders, such as `None`.
         owners = {**earlier.owners, **{path[0]: () for path in changed}} if earlier else {}
-        application = _fingerprint(out, inputs) if owners else 0
+        application = _fingerprint(out, inputs) if owners or lengths else 0
+        self.pushers = dict([*earlier.pushers.items()][-_REMEMBERED:] if earlier else ()) | dict.fromkeys(
+            lengths, application
+        )
         self.owners = {name: (*others[-_REMEMBERED:], application) for name, others in owners.items()}
 
-    def stale(self, out: Any, inputs: Sequence[Any]) -> set[str]:
+    def stale(self, op: Any, out: Any, inputs: Sequence[Any]) -> set[str]:
         """The attributes that no longer hold what this application stored."""
         application = _fingerprint(out, inputs) if self.owners else 0
-        return {name for name, owners in self.owners.items() if application not in owners}
+
+        def is_on_top(name: str) -> bool:
+            stack = getattr(op, name, None)
+            return isinstance(stack, list | deque) and self.pushers.get((name, len(stack))) == application
+
+        return {name for name, owners in self.owners.items() if not (application in owners or is_on_top(name))}
 
 
 def watched(op: Any, names: Collection[str], on_read: Callable[[str], None]) -> Any:

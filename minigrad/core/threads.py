@@ -21,6 +21,7 @@ R = TypeVar("R")
 LOCK = threading.RLock()
 # By thread, first come first; for one that waits, the lock that it sleeps on.
 QUEUE: dict[int, "threading.Lock | None"] = {}
+_SEEN: dict[int, None] = {}  # the threads that have ever had a turn
 _POLL, _PATIENCE = 0.002, 250  # seconds, and how many of those a user's code may keep another thread waiting
 
 
@@ -34,7 +35,7 @@ def in_turn(function: Callable[..., R], *args: Any) -> R:
     if me in QUEUE:
         return function(*args)
     try:
-        QUEUE[me] = None
+        QUEUE[me] = _SEEN[me] = None
         if len(QUEUE) > 1:
             _wait(me)
         return function(*args)
@@ -57,6 +58,10 @@ def _locked(function: Callable[..., R], args: tuple[Any, ...]) -> R:
 
 def has_turn() -> bool:
     return get_ident() in QUEUE
+
+
+def is_threaded() -> bool:
+    return len(_SEEN) > 1
 
 
 def unlocked(function: Callable[..., R], *args: Any) -> R:

@@ -8,7 +8,9 @@ T = TypeVar("T")
 def twin(original: T, **methods: Any) -> T:
     """An instance of a new subclass with these `methods`, whose `__dict__` is that of `original`."""
     kind: Any = type(original)
-    subclass = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__, **methods})
+    # The class's own `__init_subclass__` is passed over, since it may enter subclasses in a registry.
+    quiet = type("Twin", (), {"__module__": kind.__module__, "__slots__": (), "__init_subclass__": lambda _: None})
+    subclass = type(kind)(kind.__name__, (quiet, kind), {"__module__": kind.__module__, **methods})
     result: T = object.__new__(subclass)
     object.__setattr__(result, "__dict__", vars(original))
     return result

@@ -15,9 +15,11 @@ from ..core.errors import warn
 from ..core.op import Array, Symbol
 from ..core.quantized import codes_of, no_arithmetic
 from ..core.safeguards import read_only
+from ..core.threads import QUEUE, exclusively
 from ..ops.base import dlpack
 from ..ops.base.numpy_api import call_instead
-from .methods import Methods
+from . import views
+from .methods import Methods, TensorT
 
 
 def _asks_for_arrays(function: Any, args: tuple[Any, ...]) -> bool:
@@ -27,13 +29,24 @@ def _asks_for_arrays(function: Any, args: tuple[Any, ...]) -> bool:
     )
 
 
-class Conversions(Methods):
+class Conversions(Methods[TensorT]):
     __slots__ = ()
     _data: Array
     _edge: Edge | None
+    _lost: dict[int, views.LostWrite] | None
+    _is_state: bool
 
     def _value(self) -> Array:
-        raise NotImplementedError
+        """Its array, which nothing changes while the caller holds it."""
+        if self._lost:
+            views.report(self)
+        array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
+        return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
+
+    def _read(self) -> Array:
+        """What an op computes with: its array, or what the current trace has in place of that."""
+        array, trace = self._value(), TRACE.get()
+        return array if trace is None else trace.read(self)
 
     def __repr__(self) -> str:
         if isinstance(data := self._value(), Symbol):
@@ -104,6 +117,8 @@ class Conversions(Methods):
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        if self._lost:  # after a `TypeError`, a caller that gave a version tries again without, and must fail again
+            views.report(self, keep=max_version is not None)
         if copy is False:
             raise BufferError("a tensor is a value, so DLPack export copies it; leave out copy=False")
         if not on_device(self._data):

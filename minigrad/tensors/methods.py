@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Never, ParamSpec, Self
+from typing import Any, ClassVar, Concatenate, Generic, Never, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -21,28 +21,28 @@ from .attributes import Attributes
 from .autocast import with_policy
 from .transfer import Transfer
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
-
 P = ParamSpec("P")
+TensorT = TypeVar("TensorT")  # `Tensor`, which is built on this module and so cannot be named in it
 Binary = Callable[[Array, Array], Array]
 
 
-def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[Any, P], "Tensor"]:
+def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate["Methods[TensorT]", P], TensorT]:
     """The function under autocast's policy; and type checkers learn that a tensor comes out."""
     return with_policy(function)
 
 
-def _selecting(function: Callable[Concatenate[Array, P], Any]) -> Callable[Concatenate[Any, P], Selection["Tensor"]]:
+def _selecting(
+    function: Callable[Concatenate[Array, P], Any],
+) -> Callable[Concatenate["Methods[TensorT]", P], Selection[TensorT]]:
     return function
 
 
-def _reflected(function: Binary) -> Callable[[Any, Any], "Tensor"]:
+def _reflected(function: Binary) -> Callable[["Methods[TensorT]", Any], TensorT]:
     function = with_policy(function)
     return lambda self, other: function(other, self)
 
 
-def _equality(function: Binary) -> Callable[[Any, object], "Tensor"]:
+def _equality(function: Binary) -> Callable[["Methods[TensorT]", object], TensorT]:
     def compare(self: Any, other: object) -> Any:
         is_data = isinstance(other, (int, float, complex, list, tuple, range, LateFloat)) or hasattr(other, "__array__")
         return function(self, other) if is_data or hasattr(other, "shape") else NotImplemented
@@ -50,12 +50,9 @@ def _equality(function: Binary) -> Callable[[Any, object], "Tensor"]:
     return compare
 
 
-class Methods(Attributes):
+class Methods(Attributes, Generic[TensorT]):
     __slots__ = ()
     _array_api: ClassVar["staticmethod[[], ModuleType]"]  # loads that package, which lies above; the root sets it
-
-    def _update(self, function: Binary, other: Any) -> Self:
-        raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
@@ -105,11 +102,14 @@ class Methods(Attributes):
     __round__ = _method(rounding.round)
     __pos__ = __copy__ = _method(operands.copy)
 
-    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+    def __divmod__(self, other: Any) -> tuple[TensorT, TensorT]:
         return arithmetic.floor_divide(self, other), arithmetic.remainder(self, other)
 
-    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+    def __rdivmod__(self, other: Any) -> tuple[TensorT, TensorT]:
         return arithmetic.floor_divide(other, self), arithmetic.remainder(other, self)
+
+    def _update(self, function: Binary, other: Any) -> Self:
+        raise NotImplementedError
 
     def __iadd__(self, other: Any) -> Self:
         return self._update(arithmetic.add, other)
@@ -197,58 +197,58 @@ class Methods(Attributes):
     sort = _selecting(order.sort)
     topk = _selecting(order.topk)
 
-    def reshape(self, *sizes: ShapeLike) -> "Tensor":
+    def reshape(self, *sizes: ShapeLike) -> TensorT:
         """The same elements in another shape, given as one tuple or as several sizes."""
-        result: Tensor = shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]
+        result: TensorT = shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]
         return result
 
-    def flatten(self, *axes: Never) -> "Tensor":
+    def flatten(self, *axes: Never) -> TensorT:
         """All elements in one dimension."""
         if axes:
             raise TypeError("flatten takes no axes; to keep the first, use x.reshape(x.shape[0], -1) or nn.Flatten")
         return self.ravel()
 
-    def transpose(self, *axes: Axes) -> "Tensor":
+    def transpose(self, *axes: Axes) -> TensorT:
         """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
         if len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1) and len(self.shape) == 2:
             raise AxisError(
                 f"transpose{axes} of a matrix changes nothing in NumPy, but exchanges the axes in PyTorch; "
                 f"write x.swapaxes{axes} to exchange them, or x.transpose({axes}) for this order"
             )
-        result: Tensor = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
+        result: TensorT = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
         return result
 
-    def to(self, device: str) -> "Tensor":
+    def to(self, device: str) -> TensorT:
         """A copy on `device`, through which the gradient comes back; itself if it is there. For types, use `astype`."""
         source, target = self.device, as_device(device)
         return self if source == target else Transfer(source, target)(self)  # type: ignore[return-value]
 
-    def to_device(self, device: str, /, *, stream: None = None) -> "Tensor":
+    def to_device(self, device: str, /, *, stream: None = None) -> TensorT:
         """`to`, as the array API standard spells it."""
         if stream is not None:
             raise ValueError(f"to_device: there are no streams to choose from, but got {stream!r}")
         return self.to(device)
 
-    def nonzero(self) -> tuple["Tensor", ...]:
+    def nonzero(self) -> tuple[TensorT, ...]:
         """For each axis, the indices of the elements that are not zero."""
         return tuple(search.nonzero(self))
 
     @property
-    def real(self) -> "Tensor":
+    def real(self) -> TensorT:
         """The real part."""
         return _method(arithmetic.real)(self)
 
     @property
-    def imag(self) -> "Tensor":
+    def imag(self) -> TensorT:
         """The imaginary part."""
         return _method(arithmetic.imag)(self)
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> TensorT:
         """All axes reversed."""
         return self.transpose()
 
     @property
-    def mT(self) -> "Tensor":
+    def mT(self) -> TensorT:
         """The last two axes exchanged."""
         return self.swapaxes(-2, -1)

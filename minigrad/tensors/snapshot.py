@@ -5,13 +5,20 @@ from typing import Any
 from ..autograd.trace import TRACE
 from ..core.devices import is_array
 from ..core.dtypes import DTypeLike
+from ..ops.base.operands import detach
 from .tensor import Tensor
+from .views import as_view
 
 
 class Snapshot(Tensor):
     """Refuses writes, which in PyTorch would reach the model and here would not."""
 
     __slots__ = ()
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        if isinstance(data, Tensor):  # a write to a row of this would reach that in PyTorch
+            as_view(self, detach, [data])
 
     def _check_writable(self) -> None:
         raise TypeError(

@@ -1,16 +1,14 @@
 """`Tensor`: a value, and its place on the tape.
 
-What needs no tape is in its base classes: `Attributes`, `Methods` and `Conversions`.
+The rest is in its base classes: `Attributes`, `Methods`, `Conversions` and `Writes`.
 """
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
 
-from ..autograd.accumulator import owns_alone
 from ..autograd.custom_rules import custom_argument
 from ..autograd.kinks import KinkAware
 from ..autograd.modes import RECORDING
@@ -32,20 +30,17 @@ from ..core.devices import (
 )
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.errors import warn
-from ..core.op import Array, Fused, Op, Operand, Primitive, Shape, Symbol
-from ..core.threads import QUEUE, exclusively
-from ..ops.arrays import index
-from ..ops.arrays.keys import Key
+from ..core.op import Array, Fused, Op, Operand, Symbol
+from ..core.threads import QUEUE
 from ..ops.base import operands
 from ..ops.base.broadcasts import keeping_broadcast
 from ..ops.base.operands import cast, operand
 from . import views
-from .conversions import Conversions
-from .methods import Binary
-from .transfer import follows, on_one_device
+from .transfer import on_one_device
+from .writes import Writes
 
 
-class Tensor(Conversions):
+class Tensor(Writes["Tensor"]):
     """An array that records the ops applied to it, so that gradients can flow back through them.
 
     The constructor copies `data`. A tensor is a value: a write such as `x[0] = 1` gives `x` a new value,
@@ -86,61 +81,37 @@ class Tensor(Conversions):
         if requires_grad:
             self.requires_grad = True
 
-    def _read(self) -> Array:
-        array, trace = self._value(), TRACE.get()
-        return array if trace is None else trace.read(self)
-
-    def _value(self) -> Array:
-        """Its array, which nothing changes while the caller holds it."""
-        if self._lost:
-            views.report(self)
-        array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
-        return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
-
     def _apply(self, op: Op, inputs: Sequence[Array]) -> Any:
-        """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here."""
-        if not isinstance(op, Primitive):
-            inputs = [custom_argument(x) for x in inputs]
-        trace = TRACE.get()
-        if trace is not None:
-            for x in inputs:
-                if isinstance(x, Tensor) and x._lost:
-                    views.report(x)
-            if (result := trace.intercept(op, inputs)) is not None:
-                return _as_view(result, op, inputs) if op._is_view else result
-        arrays, parents = [], []
-        is_usual = trace is None  # and each input is a tensor with a real array, which is no view of a large one
+        """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here.
+
+        This is the usual case: a built-in op on plain arrays. `_apply_in_general` does the same for any other.
+        """
+        if op._is_custom or TRACE.get() is not None:
+            return _apply_in_general(op, inputs)
+        arrays: list[Array] = []
+        parents: list[Edge | None] = []
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data
-                if trace is not None or x._lost or x._is_state:
-                    array = x._read()
-                if type(array) is not np.ndarray or (array.base is not None and pins_much(array)):
-                    is_usual = False
+                is_plain = type(array) is np.ndarray and (array.base is None or not pins_much(array))
+                if not is_plain or x._lost or (x._is_state and QUEUE):
+                    return _apply_in_general(op, inputs)
                 arrays.append(array)
                 parents.append(x._edge)
-            else:
-                is_usual = False
+            elif isinstance(x, np.generic):
                 arrays.append(x)
                 parents.append(None)
-        if DEVICE_ARRAYS and any(map(on_device, arrays)):
-            if moved := on_one_device(op, inputs, arrays):
-                return self._apply(op, moved)
-            arrays = together(arrays)  # the backward rule will need the constants there too
-        out = op._run(*arrays) if is_usual else op(*arrays)
-        if trace is not None:
-            out = trace.record(op, arrays, out)
+            else:
+                return _apply_in_general(op, inputs)
+        out = op._run(*arrays)
         if not (any(parents) and op._differentiable and RECORDING.get()):
             result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+        elif type(out) is not tuple and out.dtype.kind == "f":
+            saved = arrays if op._reads_inputs else to_save(op, inputs, arrays, True)
+            result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
         else:
-            saved = arrays if is_usual and op._reads_inputs else to_save(op, inputs, arrays, trace is None)
-            if type(out) is not tuple and out.dtype.kind == "f":
-                result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
-            elif isinstance(op, Fused) and type(op).backward is Op.backward:
-                return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
-            else:
-                result = recorded(op, parents, saved, out)
-        return _as_view(result, op, inputs) if op._is_view else result
+            result = recorded(op, inputs, arrays, out)
+        return views.as_view(result, op, inputs) if op._is_view else result
 
     def __iter__(self) -> Iterator["Tensor"]:
         return views.rows(self, len(self))
@@ -157,101 +128,20 @@ class Tensor(Conversions):
             else:
                 setattr(self, name, value)
 
-    # Writes
-
-    def _rebind(self, value: "Tensor") -> None:
-        """Take the value, and unless under `no_grad` the history, of another tensor."""
-        if self._is_state:
-            exclusively(self._store, "assign", value)
-        else:
-            self._store("assign", value)
-
-    def _write(self, name: str, compute: Callable[..., "Tensor"], *arguments: Any) -> None:
-        """Replace the value by one that is computed from it, with no step of another thread in between."""
-        self._check_writable()
-        if not self._is_state:
-            result = compute(*arguments)
-            if not self._is_state:  # it may have become state meanwhile
-                return self._store(name, self._in_place(name, result))
-        return exclusively(lambda: self._store(name, self._in_place(name, compute(*arguments))))
-
-    def _store(self, name: str, value: "Tensor") -> None:
-        array, trace = value._read(), TRACE.get()
-        if self._sources and views.is_element(self):
-            self._sources = ()
-        if trace:
-            trace.before_write(self)
-        if self._sources:
-            views.lose(self._sources, name)
-        if RECORDING.get() and (self._edge or value._edge):
-            self._note_change("the history")
-            old, self._edge = self._edge, value._edge
-            if old and old[1] in old[0].keepers and self._edge:
-                self.retain_grad()
-        self._data = array
-        if trace:
-            trace.after_write(self)
-
-    def _check_writable(self) -> None:
-        if self._edge and self.is_leaf and RECORDING.get():
-            raise RuntimeError("a leaf that requires a gradient can be written only under mg.no_grad()")
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._write("assign", self._assigned, key, value)
-
-    def _assigned(self, key: Any, value: Any) -> "Tensor":
-        if self._sources:
-            views.check_assignable(self)
-        if DEVICE_ARRAYS and isinstance(value, Tensor) and value.device != self.device:
-            if not follows(value):
-                raise mixed("assign", self.device, value.device)
-            value = value.to(self.device)
-        parsed, values, arrays, shape = index.assignment(self, key, value)
-        if self._lost:
-            views.settle(self, parsed, arrays, value)
-        with views.excused(self) if self._lost else nullcontext():  # other views may yet be assigned back
-            return self._assigned_at(parsed, values, arrays, shape)
-
-    def _assigned_at(self, parsed: Key | None, values: Array, arrays: list[Array], shape: Shape) -> "Tensor":
-        if parsed is None:
-            result = values if isinstance(values, Tensor) else Tensor(values, device=self.device)
-            if (self._edge or result._edge) and RECORDING.get():
-                # A node of its own; and the old value stays connected, with a gradient of zero.
-                result = index.Assign(False, ())(self, result)
-        elif shape != self.shape:
-            result = index.Assign(False, parsed)(self.reshape(shape), values, *arrays).reshape(self.shape)
-        else:
-            # Were `self` also the values or the index, NumPy would read what it has just written.
-            alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
-            result = index.Assign(alone and TRACE.get() is None, parsed)(self, values, *arrays)
-        return result
-
-    def _in_place(self, name: str, result: "Tensor") -> "Tensor":
-        """A write must not move the tensor."""
-        if DEVICE_ARRAYS and result.device != self.device and not isinstance(result._data, Symbol):
-            raise mixed(name, self.device, result.device)
-        return result
-
-    def _update(self, function: Binary, other: Any) -> Self:
-        self._write(function.__name__, self._updated, function, other)
-        return self
-
-    def _updated(self, function: Binary, other: Any) -> "Tensor":
-        result = function(self, other)
-        if result.shape != self.shape:
-            raise ValueError(f"an in-place {function.__name__} cannot turn shape {self.shape} into {result.shape}")
-        if dtypes.rank(result.dtype) > dtypes.rank(self.dtype):
-            raise TypeError(
-                f"an in-place {function.__name__} cannot store {result.dtype} in {self.dtype}; use .astype() first"
-            )
-        updated: Tensor = cast(result, self.dtype)
-        return updated
+    def _beside(self, array: Array) -> "Tensor":
+        return Tensor(array, device=self.device)
 
     # Gradients
 
     def _note_change(self, what: str) -> None:
         if trace := TRACE.get():
             trace.before_change(self, what)
+
+    def _take_history(self, value: "Tensor") -> None:
+        self._note_change("the history")
+        old, self._edge = self._edge, value._edge
+        if old and old[1] in old[0].keepers and self._edge:
+            self.retain_grad()
 
     @property
     def is_leaf(self) -> bool:
@@ -348,6 +238,42 @@ class Tensor(Conversions):
             tensor._grad = gradient
 
 
+def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:
+    """`_apply` for a custom op, under a trace, on a GPU, or on tensors that need care when they are read."""
+    if op._is_custom:
+        inputs = [custom_argument(x) for x in inputs]
+    for x in inputs:
+        if isinstance(x, Tensor) and x._lost:
+            views.report(x)
+    trace = TRACE.get()
+    if trace is None or (result := trace.intercept(op, inputs)) is None:
+        arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
+        if DEVICE_ARRAYS and any(map(on_device, arrays)):
+            if moved := on_one_device(op, inputs, arrays):
+                return _apply_in_general(op, moved)
+            arrays = together(arrays)  # the backward rule will need the constants there too
+        out = op(*arrays)
+        result = recorded(op, inputs, arrays, trace.record(op, arrays, out) if trace else out)
+    return views.as_view(result, op, inputs) if op._is_view else result
+
+
+def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> Any:
+    """What `op` made of the `arrays` of its `inputs`, as tensors. If a gradient may flow, the tape gets a node."""
+    parents, several = [x._edge if isinstance(x, Tensor) else None for x in inputs], type(out) is tuple
+    if not (any(parents) and op._differentiable and RECORDING.get()):
+        return tuple(map(wrap, out)) if several else wrap(out)
+    if isinstance(op, Fused) and type(op).backward is Op.backward:
+        return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
+    saved = to_save(op, inputs, arrays, TRACE.get() is None)
+    node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
+    results = []
+    for position, array in enumerate(out if several else (out,)):
+        if array.dtype.kind == "c":
+            raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
+        results.append(wrap(array, (node, position) if dtypes.is_float(array.dtype) else None))
+    return tuple(results) if several else results[0]
+
+
 _new = object.__new__
 
 
@@ -364,20 +290,6 @@ def wrap(array: Array, edge: Edge | None = None) -> Tensor:
     return tensor
 
 
-def _as_view(result: Tensor, op: Op, inputs: Sequence[Array]) -> Tensor:
-    """Note that in NumPy or PyTorch, a write to the result would reach the first input and all that is a view of."""
-    x, *indices = inputs
-    if not isinstance(x, Tensor):  # an array, indexed by a tensor
-        return result
-    if indices:
-        indices = [each._data if isinstance(each, Tensor) else each.copy() for each in indices]
-    if not x._sources:
-        result._sources = ((weakref.ref(x), op, indices),)
-    elif not views.is_copy(op, x, result):
-        result._sources = ((weakref.ref(x), op, indices), *[each for each in x._sources if each[0]() is not None])
-    return result
-
-
 def is_being_edited(x: Array) -> bool:
     """Whether `x` is a symbolic tensor outside a trace, where nothing would undo a write of it to a model's state."""
     return isinstance(x, Tensor) and isinstance(x._data, Symbol) and TRACE.get() is None
@@ -386,18 +298,6 @@ def is_being_edited(x: Array) -> bool:
 def independent(tensor: Tensor) -> Tensor:
     """Another tensor with the same value and history, which is free to be written."""
     return wrap(tensor._read(), tensor._edge)
-
-
-def recorded(op: Op, parents: list[Edge | None], saved: list[Any], out: Any) -> Any:
-    """The result or results of an op as tensors, the floats among them with a new node of the tape."""
-    several = type(out) is tuple
-    node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
-    results = []
-    for position, array in enumerate(out if several else (out,)):
-        if array.dtype.kind == "c":
-            raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
-        results.append(wrap(array, (node, position) if dtypes.is_float(array.dtype) else None))
-    return tuple(results) if several else results[0]
 
 
 def _check_gradient(name: str, gradient: Array, like: Array) -> None:
@@ -421,7 +321,7 @@ class _Hook:
         result = given if result is None else result
         result = result if isinstance(result, Tensor) else Tensor(result, device=given.device)
         _check_gradient("the result of a hook", result, grad)
-        return result if isinstance(grad, Tensor) else result._data
+        return result if isinstance(grad, Tensor) else result._value()
 
 
 class HookHandle:
@@ -479,7 +379,7 @@ def differentiate(
                 raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:
-                seeds.append((output._edge, seed if on_tensors else seed._data))
+                seeds.append((output._edge, seed if on_tensors else seed._value()))
         found: dict[Edge, Any] = walker(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
     finally:
         RECORDING.reset(restore)

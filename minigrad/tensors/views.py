@@ -4,6 +4,7 @@
 that `row` is a view of. Assigning to that part of the source settles it, and any other use of the source raises.
 """
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -20,7 +21,8 @@ from ..autograd.modes import holding
 from ..autograd.tape import clock
 from ..core.devices import is_array, on_device
 from ..core.errors import Place, user_place
-from ..core.op import Array, Op
+from ..core.op import Array, Op, Operand, Shape
+from ..core.sizes import sizes_in, written
 from ..core.threads import is_running
 from ..ops.arrays import keys
 from ..ops.arrays.index import Index
@@ -81,7 +83,21 @@ class SharedArray:
         return self._array.view() if on_device(self._array) else np.asarray(self).view(self._array.dtype)
 
 
-def is_copy(op: Op, x: Any, result: Any) -> bool:
+def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
+    """Note that in NumPy or PyTorch, a write to the result would reach the first input and all that is a view of."""
+    x, *indices = inputs
+    if (sources := getattr(x, "_sources", None)) is None:  # an array, indexed by a tensor
+        return result
+    if indices:
+        indices = [each._data if isinstance(each, Operand) else each.copy() for each in indices]  # type: ignore[attr-defined]
+    if not sources:
+        result._sources = ((weakref.ref(x), op, indices),)
+    elif not _is_copy(op, x, result):
+        result._sources = ((weakref.ref(x), op, indices), *[each for each in sources if each[0]() is not None])
+    return result
+
+
+def _is_copy(op: Op, x: Any, result: Any) -> bool:
     """Whether this reshape of a view had to copy, as NumPy's would. Only a contiguous root is laid out as there."""
     if type(op) is not Reshape or type(x._data) is not np.ndarray or x._data.flags.c_contiguous:
         return False
@@ -141,15 +157,15 @@ def check_assignable(view: Any) -> None:
     )
 
 
-def report(source: Any) -> None:
-    """Raise for the writes that have not reached `source`. After that, it is as usable as before them."""
+def report(source: Any, *, keep: bool = False) -> None:
+    """Raise for the writes that have not reached `source`. After that it is usable again, unless they are kept."""
     if _EXCUSED.get() is source:
         return
     writes = [write for write in lost_writes(source) if not write.is_under_way()]
     writes = [write for write in writes if (source._lost or {}).get(id(write.sources)) is write]  # or just finished
     if not writes:
         return
-    for write in writes:
+    for write in () if keep else writes:
         write.forget()
     op, operator = writes[0].way_from(source)[1], _OPERATORS.get(writes[0].function, "=")
     if isinstance(op, Index):
@@ -188,19 +204,31 @@ def settle(source: Any, key: Key | None, arrays: Sequence[Array], value: Any) ->
         return
     own = (source._lost or {}).get(id(getattr(value, "_sources", None)))  # spares a search among many
     for write in [own] if own else lost_writes(source):
-        if key is not None and _covers(key, arrays, write, source):
+        if is_at(write.way_from(source), key, arrays, source.shape):
             write.take_off(source)
             return
     report(source)
 
 
-def _covers(key: Key, arrays: Sequence[Array], write: LostWrite, source: Any) -> bool:
-    _, op, indices = write.way_from(source)
-    if not isinstance(op, Index) or keys.spelled_out(op.key, source.ndim) != keys.spelled_out(key, source.ndim):
+def is_at(source: Source, key: Key | None, arrays: Sequence[Array], shape: Shape) -> bool:
+    """Whether the view was taken at this index of its source, which has this shape."""
+    _, op, indices = source
+    if key is None or not isinstance(op, Index) or _normalized(op.key, shape) != _normalized(key, shape):
         return False
     pairs = zip(indices, [getattr(x, "_data", x) for x in arrays])
     # An index that is mapped, symbolic or on a GPU cannot be looked at, and passes for the same.
     return all(np.array_equal(a, b) for a, b in pairs if type(a) is np.ndarray is type(b))
+
+
+def _normalized(key: Key, shape: Shape) -> list[Any]:
+    """One form for all spellings of an index, as far as the sizes are known."""
+
+    def plain(entry: Any, size: Any) -> Any:
+        if type(entry) is str or list(sizes_in((entry, size))):
+            return written(entry)
+        return range(*slice(*entry).indices(size)) if type(entry) is tuple else entry + size * (entry < 0)
+
+    return list(map(plain, [entry for entry in keys.spelled_out(key, len(shape)) if entry is not None], shape))
 
 
 def excused(source: Any) -> AbstractContextManager[None]:

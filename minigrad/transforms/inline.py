@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd.custom_rules import not_traceable, on_tensors
-from ..autograd.modes import RECORDING, no_grad
-from ..autograd.saving import to_save
+from ..autograd.modes import no_grad
 from ..core import pytree
 from ..core.op import Op
 from ..ops.base.operands import cast
@@ -20,11 +19,8 @@ def traced(op: Op, inputs: Sequence[Any]) -> Any:
     """The op's result as `forward` computes it from tensors, recorded on the tape as this one op."""
     with no_grad():
         out = forward_on_tensors(op, *inputs)
-    parents = [x._edge if isinstance(x, Tensor) else None for x in inputs]
-    if not (any(parents) and RECORDING.get()):
-        return out
     arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
-    return recorded(op, parents, to_save(op, inputs, arrays, False), pytree.map_leaves(Tensor._read, out))
+    return recorded(op, inputs, arrays, pytree.map_leaves(Tensor._read, out))
 
 
 def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:

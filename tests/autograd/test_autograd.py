@@ -4,7 +4,7 @@ import asyncio
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -221,9 +221,16 @@ def test_an_asynchronous_generator_likewise():
     async def modes():
         with mg.no_grad():
             await asyncio.sleep(0)
-            yield mg.is_grad_enabled()
+            yield mg.is_grad_enabled() or await asyncio.to_thread(mg.is_grad_enabled)
 
     async def both():
         return [(inside, mg.is_grad_enabled()) async for inside in modes()]
 
     assert asyncio.run(both()) == [(False, True)]
+
+
+def test_a_block_that_a_generator_expression_puts_on_an_exit_stack_holds():
+    with ExitStack() as stack:
+        tuple(stack.enter_context(block) for block in [mg.no_grad()])
+        assert not mg.is_grad_enabled()
+    assert mg.is_grad_enabled()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -357,6 +358,26 @@ def test_state_on_self_is_found_however_it_is_kept_and_read(x, keep, recall, jit
 def test_state_on_self_that_serves_several_applications(x, keep, recall, expected):
     op = Helped(keep, recall)
     assert mg.grad(lambda x: (op(x) + op(3 * x)).sum())(x).tolist() == expected
+
+
+def test_a_stack_on_self_is_not_popped_for_another_application(x):
+    op = Helped(lambda op, x: op.stack.append(x), lambda op: op.stack.pop())
+    with pytest.raises(RuntimeError, match="reads self.stack"):
+        (op(x) + op(mg.ones(3))).sum().backward()
+
+
+def test_state_in_the_class_is_found_and_counts_are_not_state(x):
+    class Cached(Helped):
+        cache: ClassVar = {}
+
+        def __init_subclass__(cls):
+            raise AssertionError("a registry would get another entry")
+
+    op = Cached(lambda op, x: op.cache.update(x=x), lambda op: op.cache["x"])
+    with pytest.raises(RuntimeError, match="reads self.cache"):
+        (op(x) + op(3 * x)).sum().backward()
+    op = Helped(lambda op, x: op.notes.update(calls=op.notes.get("calls", 0) + 1), lambda op: len(op.notes))
+    assert mg.gradients((op(x) + op(3 * x)).sum(), x)[0].tolist() == [8, 8, 8]
 
 
 class WithSlope(mg.Op):

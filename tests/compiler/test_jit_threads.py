@@ -96,6 +96,21 @@ def test_no_write_is_undone(size):
         assert total.min().item() == total.max().item() == 75 + len(steps)
 
 
+@pytest.mark.parametrize("key", [0, (1, 2)])
+def test_a_write_to_a_part_undoes_no_step(key):
+    total = mg.zeros((2, 4))
+    step = strict(lambda: (total.__iadd__(1), None)[1])
+    step()
+    with meanwhile(step) as steps:
+        while not steps:
+            time.sleep(1e-3)
+        for _ in range(300):
+            total[key] += 1
+    expected = np.full((2, 4), 1 + len(steps))
+    expected[key] += 300
+    assert total.tolist() == expected.tolist()
+
+
 def test_a_write_to_a_row_does_not_alarm_another_thread():
     x = mg.zeros((2, 8))
     with meanwhile(strict(lambda: x.sum())), meanwhile(lambda: x.sum()):

@@ -143,6 +143,7 @@ def test_the_error_comes_once_and_gives_the_line_to_write(jit, used_inside, inst
         lambda m: mg.vmap(lambda w: w.sum())(m.weight),
         lambda m: m.compiled(np.ones(2, "float32")),
         lambda m: mg.jit(m)(np.ones(2, "float32")),
+        lambda m: mg.ones((2, 2), requires_grad=True).backward(m.weight),
         lambda m: pickle.dumps(m.weight),
         lambda m: copy.deepcopy(m.weight),
         lambda m: m.adam.step(),
@@ -180,8 +181,8 @@ def writes_that_lose_nothing(x, i):
     first, last = x[0], x[-1]
     first += 1
     last *= 2
-    x[-1] = last
-    x[0, :] = first
+    x[2] = last
+    x[-3, 0:] = first
     for number, row in enumerate(x):
         row += number
         x[number] = row
@@ -285,3 +286,19 @@ def test_converting_a_module_is_no_write():
     module.register_buffer("square", table.reshape(2, 2))
     module.astype(mg.float64)
     assert (table.sum().item(), module.square.dtype) == (4, mg.float64)
+
+
+def test_dlpack_does_not_swallow_the_error_by_trying_again():
+    halve_detached(x := mg.ones(2))
+    with pytest.raises(TypeError, match=LOST):
+        np.from_dlpack(x)
+    assert np.from_dlpack(x).tolist() == [1, 1]
+
+
+def test_a_write_to_a_row_of_a_state_dict_is_missed_by_the_model():
+    model = nn.Linear(2, 2)
+    with pytest.raises(TypeError, match="would not reach"):
+        model.state_dict()["weight"][0][:] = 0
+    normalize_rows(model.state_dict()["weight"])
+    with pytest.raises(TypeError, match=LOST):
+        model(mg.ones(2))
