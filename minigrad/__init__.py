@@ -25,6 +25,7 @@ from .core.errors import JitWarning as JitWarning
 from .core.exports import claim_names as _claim_names
 from .core.exports import no_such_name as _no_such_name
 from .core.op import Op as Op
+from .core.pickles import accept_old_pickles as _accept_old_pickles
 from .core.version import VERSION as _VERSION
 from .inspection.anomaly import detect_anomaly as detect_anomaly
 from .ops.arrays.order import FlatSelection as FlatSelection
@@ -108,3 +109,4 @@ else:
 
 
 _claim_names(globals())
+_accept_old_pickles()

@@ -1,10 +1,9 @@
 """The sum of several gradients that reach one value."""
 
-from sys import getrefcount
-
 import numpy as np
 
 from ..core import dtypes
+from ..core.cpython import is_only_reference
 from ..core.devices import DEVICE_ARRAYS, make_current
 from ..core.op import Array, Operand, Shape, Spec
 from ..core.sizes import likely
@@ -18,7 +17,7 @@ from .trace import TRACE
 
 def owns_alone(holder: object, attribute: str) -> bool:
     """Whether nothing else can see the array in this attribute, so that it may be changed in place."""
-    if getrefcount(getattr(holder, attribute)) != 2:  # the attribute and the argument; a view would be a third
+    if not is_only_reference(holder, attribute):
         return False
     array = getattr(holder, attribute)
     if isinstance(array, Operand):  # a tensor, which a trace may know by its array

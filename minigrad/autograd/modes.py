@@ -3,12 +3,12 @@
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar, cast
 
+from ..core.cpython import frame_at
 from ..core.dtypes import DType
 from .settings import Setting
 
@@ -43,7 +43,7 @@ class Mode:
     _value: Any
 
     def __enter__(self) -> None:
-        self._setting.enter(self._value, sys._getframe(1))
+        self._setting.enter(self._value, frame_at(1))
 
     def __exit__(self, *exception: object) -> None:
         self._setting.leave()

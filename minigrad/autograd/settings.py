@@ -11,6 +11,8 @@ from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
+from ..core.cpython import frame_at
+
 T = TypeVar("T")
 
 _PAUSES = CO_GENERATOR | CO_ASYNC_GENERATOR
@@ -33,7 +35,7 @@ class Setting(Generic[T]):
 
     def _own_values(self) -> list[T] | None:
         """Those of the innermost generator that is running."""
-        frame: FrameType | None = sys._getframe() if self._generators else None
+        frame: FrameType | None = frame_at() if self._generators else None
         while frame and frame not in self._generators:
             frame = frame.f_back
         if frame:

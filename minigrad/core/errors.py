@@ -2,12 +2,13 @@
 
 import math
 import os
-import sys
 import warnings
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .cpython import frame_at
 
 # NumPy's frames count as ours: its decorators and its dispatch lie between the user's and ours.
 _OURS = tuple([os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)])
@@ -55,7 +56,7 @@ def check_room(name: str, shape: tuple[int, ...], dtype: Any) -> None:
 
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside this package, and its distance from our caller."""
-    frame, depth = sys._getframe(1), 1
+    frame, depth = frame_at(1), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, depth = frame.f_back, depth + 1
     return frame, depth

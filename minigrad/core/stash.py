@@ -86,9 +86,8 @@ class Stash:
         # The first application overwrites only placeholders, such as `None`.
         owners = {**earlier.owners, **{path[0]: () for path in changed}} if earlier else {}
         application = _fingerprint(out, inputs) if owners or lengths else 0
-        self.pushers = dict([*earlier.pushers.items()][-_REMEMBERED:] if earlier else ()) | dict.fromkeys(
-            lengths, application
-        )
+        kept = [*earlier.pushers.items()][-_REMEMBERED:] if earlier else []
+        self.pushers = dict(kept) | dict.fromkeys(lengths, application)
         self.owners = {name: (*others[-_REMEMBERED:], application) for name, others in owners.items()}
 
     def stale(self, op: Any, out: Any, inputs: Sequence[Any]) -> set[str]:

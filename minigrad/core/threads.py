@@ -6,15 +6,15 @@ calls a custom op back. That keeps a training loop from starving other threads, 
 the user's code may be waiting for the very thread that is behind it, so a call that is held up gets overtaken.
 """
 
-import gc
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from threading import get_ident
 from types import CodeType
 from typing import Any, TypeVar
+
+from .cpython import running_code
 
 R = TypeVar("R")
 
@@ -89,24 +89,8 @@ def _wait(me: int) -> None:
             continue
         with LOCK:  # so only the time in a user's code counts
             watched, polls = order[0], polls + 1 if watched == order[0] else 1
-            if polls > _PATIENCE or _is_blocked(_stack(order[0])):
+            if polls > _PATIENCE or _is_blocked(running_code(order[0])):
                 QUEUE.pop(order[0], None)
-
-
-def _stack(thread: int) -> list[CodeType]:
-    """What another thread is running, innermost first."""
-    with LOCK:
-        was_collecting = gc.isenabled()
-        gc.disable()  # in Python 3.11 a collection lets that thread run on, and free the frame that is being read
-        try:
-            frame, codes = sys._current_frames().get(thread), []
-            while frame:
-                codes.append(frame.f_code)
-                frame = frame.f_back
-            return codes
-        finally:
-            if was_collecting:
-                gc.enable()
 
 
 def _is_blocked(stack: list[CodeType]) -> bool:
@@ -116,7 +100,9 @@ def _is_blocked(stack: list[CodeType]) -> bool:
 
 def is_running(thread: int, code: CodeType) -> bool:
     """Whether that thread is at work inside this code."""
-    return code in (stack := _stack(thread)) and not _is_blocked(stack)
+    with LOCK:
+        stack = running_code(thread)
+    return code in stack and not _is_blocked(stack)
 
 
 def _wake_first() -> None:

@@ -1,6 +1,5 @@
 """`detect_anomaly`: raising at the first NaN or inf, in the forward or the backward pass."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ from ..autograd.modes import holding
 from ..autograd.tape import Edge, Mark, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
+from ..core.cpython import frame_at
 from ..core.errors import user_line
 from ..core.op import Array, Op, Primitive, Spec
 from ..ops.arrays.index import Patch
@@ -131,7 +131,7 @@ def _check_result(op: Op, inputs: Sequence[Any], out: Array, call: str) -> None:
 def _public_name(op: Op) -> str:
     """The function that the user called, which may be made of several ops."""
     name = ""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = frame_at()
     while frame and (module := frame.f_globals.get("__name__", "")).startswith("minigrad."):
         if module.startswith(("minigrad.ops.", "minigrad.nn.")) and frame.f_code.co_name not in _GO_BETWEENS:
             name = frame.f_code.co_name

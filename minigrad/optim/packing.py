@@ -6,11 +6,11 @@ NumPy takes longer to start on a small array than to finish it, so one pass over
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from operator import attrgetter, is_
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
+from ..core.cpython import refcount
 from ..core.op import Array
 from ..tensors.tensor import Tensor
 from ..tensors.views import would_lose
@@ -36,7 +36,7 @@ class Pack:
                 tensor._data = flat[end - tensor.size : end].reshape(tensor.shape)
 
     def _count_owners(self) -> int:
-        return sum(map(getrefcount, self._views + self.flats))
+        return sum(map(refcount, self._views + self.flats))
 
     def is_intact(self) -> bool:
         """Whether the tensors still have their views and nobody else has any, so the flats may be written."""

@@ -1,6 +1,5 @@
 """How a tensor's value leaves minigrad: as text, as Python numbers or as an array."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from ..autograd.modes import RECORDING, STRICT_EXPORTS
 from ..autograd.tape import Edge
 from ..autograd.trace import TRACE
 from ..core import dtypes
+from ..core.cpython import frame_at
 from ..core.devices import CPU, device_of, is_array, make_current, on_device, to_host
 from ..core.dtypes import DTypeLike
 from ..core.errors import warn
@@ -137,7 +137,7 @@ class Conversions(Methods[TensorT]):
 
     def __float__(self) -> float:
         if self._is_recorded():
-            if STRICT_EXPORTS.get() or sys._getframe(1).f_globals.get("__name__", "").startswith("scipy."):
+            if STRICT_EXPORTS.get() or frame_at(1).f_globals.get("__name__", "").startswith("scipy."):
                 raise TypeError("float() of this tensor would drop its gradient; to do so, use .item()")
             warn("float() of this tensor drops its gradient; to do so, use .item()")
         return float(self._scalar("float()"))

@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import takewhile
 from operator import is_not
-from sys import getrefcount
 from threading import get_ident
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -19,6 +18,7 @@ import numpy as np
 
 from ..autograd.modes import holding
 from ..autograd.tape import clock
+from ..core.cpython import is_only_reference
 from ..core.devices import is_array, on_device
 from ..core.errors import Place, user_place
 from ..core.op import Array, Op, Operand, Shape
@@ -71,7 +71,7 @@ class SharedArray:
         self._array = array
 
     def __call__(self) -> Array:
-        is_private = getrefcount(self._array) == 2 and self._array.base is None  # the attribute and the argument
+        is_private = is_only_reference(self, "_array") and self._array.base is None
         return None if is_private else self._array
 
     @property

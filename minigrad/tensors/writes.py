@@ -113,10 +113,9 @@ class Writes(Conversions[TensorT]):
         if not (update := vars(_latest).pop("update", None)):
             return None
         view, sources, old, function, other = update
-        is_assigned_back = (
-            view is value and sources[0][0]() is self and views.is_at(sources[0], key, arrays, self.shape)
-        )
-        if not is_assigned_back or np.may_share_memory(old, self._data):
+        if view is not value or sources[0][0]() is not self or np.may_share_memory(old, self._data):
+            return None
+        if not views.is_at(sources[0], key, arrays, self.shape):
             return None
         return sources[0][1](self, *arrays)._updated(function, other)
 

@@ -362,7 +362,7 @@ def test_state_on_self_that_serves_several_applications(x, keep, recall, expecte
 
 def test_a_stack_on_self_is_not_popped_for_another_application(x):
     op = Helped(lambda op, x: op.stack.append(x), lambda op: op.stack.pop())
-    with pytest.raises(RuntimeError, match="reads self.stack"):
+    with pytest.raises(RuntimeError, match=r"reads self\.stack"):
         (op(x) + op(mg.ones(3))).sum().backward()
 
 
@@ -374,7 +374,7 @@ def test_state_in_the_class_is_found_and_counts_are_not_state(x):
             raise AssertionError("a registry would get another entry")
 
     op = Cached(lambda op, x: op.cache.update(x=x), lambda op: op.cache["x"])
-    with pytest.raises(RuntimeError, match="reads self.cache"):
+    with pytest.raises(RuntimeError, match=r"reads self\.cache"):
         (op(x) + op(3 * x)).sum().backward()
     op = Helped(lambda op, x: op.notes.update(calls=op.notes.get("calls", 0) + 1), lambda op: len(op.notes))
     assert mg.gradients((op(x) + op(3 * x)).sum(), x)[0].tolist() == [8, 8, 8]

@@ -10,25 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from ...core import cpython
 from ...core.dtypes import int64
-from ..frontend.probes import c_function
 from . import machine
 from .ir import Function, Module, Pointer, Reg
 
-_ITEMS, _DATA = tuple.__basicsize__, object.__basicsize__  # of `PyTupleObject.ob_item`, `PyArrayObject.data`
+if not cpython.CAN_READ_ARRAYS:
+    raise ImportError("this Python does not lay out its objects as CPython does")
+
 _METH_O = 8  # a function of one argument
-
-
-def check_layout() -> None:
-    sample = (np.empty(1),)
-    item = ctypes.c_void_p.from_address(id(sample) + _ITEMS).value
-    if item != id(sample[0]) or ctypes.c_void_p.from_address(item + _DATA).value != sample[0].ctypes.data:
-        raise ImportError("this Python does not lay out its objects as CPython does")
 
 
 def data_of(arrays: Pointer, slot: Reg | int) -> Pointer:
     """The first byte of one of a tuple of arrays."""
-    return ((arrays + (slot * 8 + _ITEMS)).follow(arrays.dtype) + _DATA).follow(arrays.dtype)
+    return ((arrays + (slot * 8 + cpython.ITEMS)).follow(arrays.dtype) + cpython.ARRAY_DATA).follow(arrays.dtype)
 
 
 @cache
@@ -44,11 +39,11 @@ def _adapter() -> tuple[machine.Library, str]:
 def as_builtin(library: machine.Library, name: str) -> Callable[[Any], int]:
     """A native function from an object to an integer, as a built-in function of Python. It keeps the GIL."""
     adapters, adapter = _adapter()
-    functions = np.array([library.address(name), c_function("PyLong_FromLongLong")], np.uintp)
+    functions = np.array([library.address(name), cpython.c_address("PyLong_FromLongLong")], np.uintp)
     label = np.frombuffer(name.encode() + b"\0", np.uint8)
     # A `PyMethodDef`, which is read as the function dies. The collector may empty an array of ctypes before that.
     definition = np.array([label.ctypes.data, adapters.address(adapter), _METH_O, 0], np.uintp)
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new = cpython.c_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     self = functions, definition, label, library, adapters  # all but the first only to keep them alive
-    function: Callable[[Any], int] = new(c_function("PyCFunction_NewEx"))(definition.ctypes.data, self, None)
+    function: Callable[[Any], int] = new(definition.ctypes.data, self, None)
     return function

@@ -18,12 +18,10 @@ from ..schedule.fusion import Kernel, Loop, Step, fuse
 from ..schedule.lowering import Lowering
 from ..schedule.plan import InNumPy, Work
 from ..schedule.views import ALIGNMENT, Buffer, View
-from . import machine, objects, rules, runner, thread_pool
+from . import machine, rules, runner, thread_pool
 from .ir import Module
 from .kernels import cost, emit
 from .runner import ARENA, FIRST_FREE_SLOT, SCHEDULE, Call, Place
-
-objects.check_layout()
 
 _SHORT_CALL = 200_000  # cycles. Below this, letting go of the GIL or waking threads could cost more than the call.
 _LONG_CALL = 1_000_000_000  # cycles, after which Python gets a chance to notice Ctrl-C

@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
-from sys import getrefcount
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ import numpy as np
 from ...autograd.modes import AUTOCAST, RECORDING, without_autocast
 from ...autograd.tape import Node
 from ...core import pytree
+from ...core.cpython import ALONE, refcount
 from ...core.devices import CPU, device_of
 from ...core.graph import Graph
 from ...core.interpreter import SizeChanged
@@ -99,7 +99,7 @@ class _Writer:
         self.graph, self.effects, self.program = graph, effects, program
         self.arguments = len(effects.held) - len(effects.state) - len(effects.grads_read)
         self.values = [*graph.inputs, *graph.outputs]
-        helpers: tuple[Any, ...] = (Tensor, Stale, SizeChanged, wrap, same, getrefcount, np.array, np.empty, np.ndarray)
+        helpers: tuple[Any, ...] = (Tensor, Stale, SizeChanged, wrap, same, np.array, np.empty, np.ndarray)
         self.code = Source(**{helper.__name__: helper for helper in helpers})
         self.probes = Probes()
         # The outputs that replace the value of a tensor or its gradient, by the number of that tensor.
@@ -260,8 +260,9 @@ class _Writer:
     def find_room(self, number: int) -> str:
         """For the new value of a tensor. Gives the line that assigns it."""
         out = self.written[number]
-        # An array may be overwritten if only its tensor refers to it, besides our variable and the argument.
-        alone = f"getrefcount(t{number}._data) == 3 and t{number}._data is a{number} and a{number}.base is None"
+        # An array may be overwritten if only its tensor refers to it, besides our variable.
+        alone = f"{self.code.name(refcount)}(t{number}._data) == {ALONE + 1} and t{number}._data is a{number}"
+        alone += f" and a{number}.base is None"
         self.code.add(f"a{out} = " + f"a{number} if {alone} else " * (out in self.in_place) + self.room_for(out))
         return f"t{number}._data = a{out}"
 

@@ -5,24 +5,16 @@ may take that word for an address. The first to fail ends the run, so a probe is
 the type of its object. Probes are only a shortcut: where one fails, the same is tested again in Python.
 """
 
-import ctypes
-import sys
 from collections.abc import Callable
-from functools import cache
-from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core import cpython
 from ...core.dtypes import DType
 from ...core.op import Shape
 
-_WORD, _ALL_BITS, _INT_BITS = 8, -1, 0xFFFFFFFF
-_CAN_PROBE = sys.implementation.name == "cpython" and sys.byteorder == "little" and object.__basicsize__ == 2 * _WORD
-# The fields of NumPy's `PyArrayObject`, which are part of its binary interface. All objects have the first two.
-_REFERENCES, _TYPE, _, _NDIM, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(0, 9 * _WORD, _WORD)
-_C_CONTIGUOUS = 1
-_LENGTH = 2 * _WORD
+_ALL_BITS, _INT_BITS, _C_CONTIGUOUS = -1, 0xFFFFFFFF, 1
 
 
 class Probe(NamedTuple):
@@ -60,7 +52,7 @@ class Probes:
             from ..cpu.probing import prober
         except (ImportError, OSError):
             return int
-        return prober(self.rows, self._kept) if _CAN_PROBE else int
+        return prober(self.rows, self._kept) if cpython.CAN_READ_OBJECTS else int
 
 
 class Found(NamedTuple):
@@ -74,15 +66,15 @@ class Found(NamedTuple):
         return self.probes.add(Probe(self.source, self.address + offset))
 
     def slot(self, kind: type, name: str) -> "Found":
-        return self._field(_offset(kind, name))
+        return self._field(cpython.slot_offset(kind, name))
 
     def first_item(self) -> "Found":
         """Of a tuple."""
-        return self._field(tuple.__basicsize__)
+        return self._field(cpython.ITEMS)
 
     def call(self, function: str, key: int = 0) -> "Found":
         """The function must not give a new reference."""
-        return self.probes.add(Probe(self.source, self.address, c_function(function), key))
+        return self.probes.add(Probe(self.source, self.address, cpython.c_address(function), key))
 
     def equals(self, number: int, mask: int = _ALL_BITS) -> None:
         self.probes.rows[self.source] = self.probes.rows[self.source]._replace(mask=mask, expected=number)
@@ -91,44 +83,28 @@ class Found(NamedTuple):
         self.equals(self.probes.address(item))
 
     def is_a(self, kind: type) -> "Found":
-        self._field(_TYPE).is_(kind)
+        self._field(cpython.TYPE).is_(kind)
         return self
 
     def has_length(self, length: int) -> None:
         """Of a list or a dict."""
-        self._field(_LENGTH).equals(length)
+        self._field(cpython.LENGTH).equals(length)
 
     def has_owners(self, count: int) -> "Found":
-        self._field(_REFERENCES).equals(count, _INT_BITS)
+        self._field(cpython.REFERENCES).equals(count, _INT_BITS)
         return self
 
     def holds(self, dtype: DType) -> None:
         """Is an array of this type."""
-        self.is_a(np.ndarray)._field(_DTYPE).is_(dtype)
+        self.is_a(np.ndarray)._field(cpython.DTYPE).is_(dtype)
 
     def is_array(self, shape: Shape, dtype: DType, *, owners: int = 0) -> None:
         """A C-contiguous one. If a number of `owners` is given, nothing but those can see its memory."""
         self.holds(dtype)
-        self._field(_FLAGS).equals(_C_CONTIGUOUS, _C_CONTIGUOUS)
-        self._field(_NDIM).equals(len(shape), _INT_BITS)
-        sizes = self._field(_SHAPE)
+        self._field(cpython.FLAGS).equals(_C_CONTIGUOUS, _C_CONTIGUOUS)
+        self._field(cpython.NDIM).equals(len(shape), _INT_BITS)
+        sizes = self._field(cpython.SHAPE)
         for axis, size in enumerate(shape):
-            sizes._field(axis * _WORD).equals(size)
+            sizes._field(axis * cpython.WORD).equals(size)
         if owners:
-            self.has_owners(owners)._field(_BASE).equals(0)
-
-
-@cache
-def c_function(name: str) -> int:
-    """The address of a function of Python's C API."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-
-
-@cache
-def _offset(kind: Any, name: str) -> int:
-    """Where instances keep this attribute, found by setting it on one."""
-    if not _CAN_PROBE:
-        return 0
-    sample, marker = CellType() if kind is CellType else object.__new__(kind), object()
-    getattr(kind, name).__set__(sample, marker)
-    return _WORD * list((ctypes.c_size_t * (kind.__basicsize__ // _WORD)).from_address(id(sample))).index(id(marker))
+            self.has_owners(owners)._field(cpython.BASE).equals(0)

@@ -5,22 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from ...core.cpython import c_function
 from ...core.dtypes import bfloat16
 from ...core.op import Array
 
 _UNSIGNED, _BFLOAT = 1, 4  # of `DLDataTypeCode`
 
-_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def _type_code(capsule: object) -> ctypes.c_uint8:
     """The field `dtype.code` of the `DLTensor` in a capsule, where it lies."""
-    pointer, name = ctypes.sizeof(ctypes.c_void_p), _name(capsule)
+    pointer = ctypes.sizeof(ctypes.c_void_p)
+    name = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    address = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
     header = 16 + 2 * pointer if name == b"dltensor_versioned" else 0  # version, context, deleter and flags
-    return ctypes.c_uint8.from_address(_address(capsule, name) + header + pointer + 12)  # past data, device and ndim
+    return ctypes.c_uint8.from_address(address + header + pointer + 12)  # past data, device and ndim
 
 
 def exported(array: Array, **options: Any) -> object:
