@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ..core.errors import GradientError
 from ..core.op import Op
 from ..nn.module import Module
-from .gradients.blame import blame, blame_sole_op
-from .gradients.calls import Call
-from .gradients.frameworks import Minigrad
-from .gradients.report import Report
-from .gradients.search import check, obstacle
-from .gradients.slopes import Line
-from .gradients.subject import Subject
+from .numerics.blame import blame, blame_sole_op
+from .numerics.calls import Call
+from .numerics.frameworks import Minigrad
+from .numerics.report import Report
+from .numerics.search import check, obstacle
+from .numerics.slopes import Line
+from .numerics.subject import Subject
 
 Function = Callable[..., Any]
 

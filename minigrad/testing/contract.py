@@ -25,7 +25,7 @@ from ..tensors.tensor import Tensor, independent, wrap
 from ..transforms.derivatives import jvp, vjp
 from ..transforms.vmap import vmap
 from .checker import gradcheck
-from .gradients.subject import epsilon
+from .numerics.subject import epsilon
 
 Arrays = Sequence[NDArray[Any]]
 

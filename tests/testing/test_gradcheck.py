@@ -13,7 +13,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.testing.gradients.calls import Call
+from minigrad.testing.numerics.calls import Call
 
 X = np.random.default_rng(0).normal(size=6)
 SQUARE = np.random.default_rng(1).normal(size=(3, 3))
