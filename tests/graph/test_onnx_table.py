@@ -9,7 +9,7 @@ from op_cases import CASES
 from op_cases.makers import Data
 
 import minigrad as mg
-from minigrad.core.op import Fused, Primitive
+from minigrad.core.op import Primitive
 from minigrad.graph.onnx import elementwise, translation
 
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
@@ -91,7 +91,7 @@ def test_the_manual_lists_the_ops_without_a_form():
 
     known = translation._RULES.keys() | translation._MAKERS.keys() | elementwise.FORMULAS.keys()
     kinds = [kind for kind in family(Primitive) if kind.__module__.startswith("minigrad.ops")]
-    ops = {kind._name for kind in kinds if not issubclass(kind, Fused) and not kind.__subclasses__()}
+    ops = {kind._name for kind in kinds if not getattr(kind, "decompose", None) and not kind.__subclasses__()}
     assert ops - known == REFUSED
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text("utf-8")
     rows = re.findall(r"^\|.*\| (`.*) \|$", page.split("## Ops without an ONNX form")[1].split("##")[0], re.MULTILINE)

@@ -18,6 +18,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.core.op import Fused, Primitive, Spec
 from minigrad.graph.file import BUILT_IN_OPS
+from minigrad.ops.elementwise.family import Elementwise
 
 TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
 PUBLIC = {
@@ -397,8 +398,9 @@ def test_fused_ops_equal_their_decomposition(runs):
         tensors = leaves(case.arrays(types(case)[0]))
         with_gradients(parts(case.function(*tensors)), tensors)  # some run only in a backward pass
     mg.random.default_rng(0).uniform(size=(2, 3))
-    fused = [entry for entry in runs if isinstance(entry[0], Fused)]
-    assert {type(op) for op, _, _ in fused} == concrete(Fused)
+    fused = [entry for entry in runs if getattr(entry[0], "decompose", None)]
+    with_formula = {kind for kind in concrete(Elementwise) if kind.decompose}
+    assert {type(op) for op, _, _ in fused} == concrete(Fused) | with_formula
     for op, inputs, results in fused:
         assert_same(parts(op.decompose(*leaves(inputs))), results, exact=False)
 

@@ -1,4 +1,4 @@
-"""The native form of each elementwise op, reduction and scan. One that is in no table runs in NumPy."""
+"""The native form of each elementwise op, reduction and scan. Any other is decomposed, or runs in NumPy."""
 
 import math
 import operator

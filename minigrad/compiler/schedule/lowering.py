@@ -26,7 +26,7 @@ from ...ops.elementwise.arithmetic import Add
 from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Matmul
 from ...ops.neural.loop import Loop
-from ...passes.decomposition import decompose
+from ...passes.decomposition import decompose, expand
 from ...transforms.staging import stage
 from .bounds import check_bounds
 from .plan import InNumPy, Plan, constant, fresh, order_like
@@ -44,6 +44,7 @@ class Lowering:
         # The values in each buffer that kernels write. When none has a user left, the buffer is free.
         self._tenants: dict[Buffer, list[Value]] = {}
         self._done: set[int] = set()
+        expand(graph, self._formula)
         given = [fresh(x.shape, x.dtype) for x in graph.inputs]
         self.inputs = [x.buffer for x in given]
         results = self._lower(graph, given)
@@ -53,6 +54,17 @@ class Lowering:
             self.outputs.append((x if x.buffer in made and x.is_whole else self._copy_of(x)).buffer)
             made.discard(x.buffer)
         check_bounds(self.plan.items)
+
+    def _formula(self, node: Node) -> Graph | None:
+        """The decomposition of an elementwise op that lacks only a rule to be native."""
+        op, inputs, outputs = node
+        if not isinstance(op, Elementwise) or not op.decompose or self._has_rule(op, outputs[0].dtype):
+            return None
+        if not all(map(_fits_kernels, (*inputs, *outputs))):
+            return None
+        body = stage(op.decompose, inputs).graph
+        decompose(body)
+        return body
 
     def _copy_of(self, x: View) -> View:
         if _fits_kernels(x):

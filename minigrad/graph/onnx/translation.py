@@ -17,6 +17,7 @@ from ...ops.arrays.index import Slice
 from ...ops.arrays.shape import Reshape
 from ...ops.base.broadcasts import collapsed
 from ...ops.base.dynamic import Require
+from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Affine, Matmul
 from ...ops.neural.loop import Loop
 from ...ops.neural.recurrent import Elman, Gru, Lstm
@@ -150,7 +151,7 @@ class Translation:
         if len(results := [results] if isinstance(results, Wire) else results or []) >= count:
             return results
         operands = [self.wire(x) for x in inputs]
-        if formula := elementwise.FORMULAS.get(op._name):
+        if formula := elementwise.FORMULAS.get(op._name, op.decompose if isinstance(op, Elementwise) else None):
             specs = [Spec((), working_type(x.dtype)) for x in inputs]
             return self._traced(lambda op, *tensors: formula(*tensors), op, specs, operands, 1)
         if isinstance(op, Fused):

@@ -24,6 +24,7 @@ class Elementwise(Broadcasting, family=True):
     """The family. By default, the result has the type of the last operand."""
 
     compute: ClassVar[Any]  # a ufunc, or a method that acts like one
+    decompose: ClassVar[Any] = None  # optionally, the same in other ops, for a back end that has no rule for this one
     kinds: ClassVar[str] = "buifc"  # of the common type; others are refused
     _singular = True
 
