@@ -120,7 +120,7 @@ class DataLoader:
                 own = share.part(indices) if self.shard else indices
                 batch = self._batch(own) if len(own) else emptied(*map(self._batch, (indices[[0]], indices[[0, 0]])))
                 if self.shard:
-                    share.give(batch, len(own), len(indices))
+                    batch = share.give(batch, len(own), len(indices))
                 epoch.position += len(indices)
                 yield batch
         if self._epoch is epoch:

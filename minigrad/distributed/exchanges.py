@@ -60,14 +60,15 @@ class AverageGradients(Once):
     present: tuple[bool, ...]
 
     def forward(self, weight: Array, *grads: Array) -> tuple[Array, ...]:
-        weight = Share.weight() if weight is None else to_host(weight)
+        weight = Share.weight(self.job.size) if weight is None else to_host(weight)
         weight = _UNKNOWN if weight is None else float(weight)
         weights = self.job.agree(f"calls average_gradients on {_described(grads)}", weight).tolist()
         if _UNKNOWN in weights:
             raise ValueError(
                 "average_gradients cannot tell how much each rank counts: a sharded DataLoader has divided batches "
                 "unevenly, and they were kept, prefetched or accumulated, not averaged one by one in its loop; pass "
-                "weight=len(x), the number of examples in this rank's mean loss"
+                "weight=len(x), the number of examples in this rank's mean loss. If they were for validation, "
+                "put that loop under mg.no_grad()"
             )
         if not all(0 <= each < math.inf for each in weights):
             raise ValueError(f"average_gradients: weights must be finite and not negative, but are {weights}")

@@ -14,7 +14,6 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.data import DataLoader, TensorDataset
 from minigrad.distributed import all_reduce, average_gradients, broadcast_parameters, job, rank, world_size
-from minigrad.distributed.shares import Share
 
 RANK, SIZE = rank(), world_size()
 TRIANGLE = SIZE * (SIZE + 1) // 2
@@ -191,7 +190,6 @@ def check_batches_out_of_step_with_their_averages():
     data = mg.arange(5.0 * SIZE + 1) ** 2
     means = [part.mean() for part in np.split(data.numpy(), [2 * SIZE, 4 * SIZE])] * 2
     for run, fetch in itertools.product([step, mg.jit(step, strict=True)], [iter, list, prefetched, cycled]):
-        Share._may_be_kept = False
         even, uneven = (DataLoader(each, 2 * SIZE, shard=True) for each in (data[: 4 * SIZE], data))
         for loader, expected in (even, means[:2] * 3), (uneven, means):
             try:
@@ -202,6 +200,54 @@ def check_batches_out_of_step_with_their_averages():
                 assert run(x, len(x)).item() == pytest.approx(mean)
         if fetch is iter:  # each was averaged in its turn, so afterwards all ranks count alike
             assert run(mg.full(1, float(RANK + 1))).item() == pytest.approx(TRIANGLE / SIZE)
+
+
+def check_only_batches_that_are_trained_on_count():
+    w = mg.zeros((), requires_grad=True)
+
+    def step(x):
+        w.grad = None
+        (w * x).mean().backward()
+        average_gradients([w])
+        return w.grad
+
+    data = mg.arange(5.0 * SIZE + 1) ** 2
+    means = [part.mean() for part in np.split(data.numpy(), [2 * SIZE, 4 * SIZE])]
+    even, uneven = (DataLoader(each, 2 * SIZE, shard=True) for each in (data[: 4 * SIZE], data))
+    validation = DataLoader(mg.ones(2 * SIZE + 2), SIZE + 1, shard=True)
+    for run, evaluate in (step, mg.sum), (mg.jit(step, strict=True), mg.jit(lambda x: x.sum(), strict=True)):
+        for keep in list, lambda loader: [x * 1 for x in loader], lambda loader: copy.deepcopy(list(loader)):
+            next(is_open := iter(even))
+            with pytest.raises(ValueError, match="pass weight"):
+                run(keep(uneven)[-1])
+            is_open.close()
+            average_gradients([w], weight=1)
+        for x, _ in zip(list(uneven)[::-1], even):
+            with pytest.raises(ValueError, match="pass weight"):
+                run(x)
+            average_gradients([w], weight=1)
+
+        by_hand = [data[start + RANK : start + 2 * SIZE : SIZE].copy() for start in (0, 2 * SIZE)]
+        for batches in even, list(even), by_hand, uneven:
+            for x, mean in zip(batches, means):
+                assert run(x).item() == pytest.approx(mean)
+                for held_out in validation:
+                    with mg.no_grad():
+                        evaluate(held_out)
+                    assert len(held_out)
+        for batches in even, list(even), uneven:  # also without no_grad
+            for x, mean in zip(batches, means):
+                list(map(evaluate, validation))
+                assert run(x).item() == pytest.approx(mean)
+                evaluate(x)
+        for x, held_out, mean in zip(uneven, validation, means):
+            with mg.no_grad():
+                evaluate(held_out)
+            assert run(x).item() == pytest.approx(mean)
+        for x, mean in zip(uneven, means):  # as for a frozen backbone
+            with mg.no_grad():
+                features = x * 1
+            assert [run(features).item() for _ in range(2)] == pytest.approx([mean] * 2)
 
 
 def check_sharded_loaders():
