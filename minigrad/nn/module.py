@@ -13,9 +13,10 @@ from ..core.threads import in_turn
 from ..tensors.gradients import clear_gradients
 from ..tensors.snapshot import Snapshot, in_c_order
 from ..tensors.tensor import Tensor
+from .cycles import without_cycles
 from .hooks import Hook, RemovableHandle, add_hook, call_with_hooks
 from .loading import IncompatibleKeys, load_tensors
-from .unregistered import CONTAINERS, held, may_hold
+from .unregistered import held, may_hold
 
 R = TypeVar("R", covariant=True)
 
@@ -79,6 +80,7 @@ class Module:
     _buffers: Mapping[str, bool] = {}  # for each name, whether it belongs in the state dict
     _vacant: Mapping[str, type] = {}  # the kinds of members that are None, and keep their place in the order
     _hooks: tuple[Hook, ...] = ()
+    _wide_buffers: tuple[str, ...] = ()  # those whose small updates 16 bits would lose
 
     def __init__(self) -> None:
         self.training = True
@@ -113,6 +115,8 @@ class Module:
     # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Module):
+            value = without_cycles(self, value, Module)
         old, new = self._kind_at(name), _kind_of(value)
         if old and value is None:
             self._vacant = {**self._vacant, name: old}
@@ -269,12 +273,19 @@ class Module:
 
     def _held(self, afresh: bool = False) -> list[tuple[str, Any]]:
         """The modules and parameters in plain lists, dicts and the like, with their paths."""
-        plain = {name: each for name, each in self._members(CONTAINERS) if name not in _TABLES and may_hold(each)}
+        others = [(name, each) for name, each in self.__dict__.copy().items() if not isinstance(each, _NO_HOLDERS)]
+        plain = {name: each for name, each in others if name not in _TABLES and may_hold(each)}
         return held(self, plain, (Module, Parameter), afresh=afresh) if plain else []
 
     def _refuse_unregistered(self, modules: Iterable[tuple[str, "Module"]], afresh: bool = False) -> None:
-        """Raise if any of these holds a parameter that needs training and is no member of the model around this one."""
+        """Raise if any of these holds a tensor that needs training or saving, and is no member of the model."""
         pending = [(_dotted(path, name), each) for path, module in modules for name, each in module._held(afresh)]
+        pending += [
+            (path, buffer)
+            for path, item in pending
+            if _has_no_parameters(item)  # else they are frozen with its parameters, or those raise
+            for _, buffer in _named(item.named_modules(), Module._own_state, False)
+        ]
         known: set[object] = set()
         wholes = self._wholes()
         for path, item in pending:
@@ -283,28 +294,28 @@ class Module:
                     known.add(item)
                     members = item._members((Module, Parameter)) + item._held(afresh)
                     pending += [(path, each) for _, each in members]
-            elif item.requires_grad:
+            elif item.requires_grad or not isinstance(item, Parameter):
                 while item not in known:
                     if (whole := next(wholes, None)) is None:
                         raise TypeError(
                             f"{path} is in a plain container, so this {type(self).__name__} would neither train nor "
                             "save it; use an nn.ModuleList, ModuleDict, ParameterList or ParameterDict, or else "
-                            "freeze it with requires_grad_(False)"
+                            "freeze its parameters with requires_grad_(False), or give its buffers persistent=False"
                         )
-                    known.update(each for _, each in _named(whole.named_modules(), _own_parameters, False))
+                    known.update(each for _, each in _named(whole.named_modules(), Module._own_state, False))
 
     def _wholes(self) -> Iterator["Module"]:
         """This module, and then each that it is part of, from the inside out."""
         yield self
-        parents: dict[int, list[Module]] = {}
+        parents: dict[int, list[Module]] = {}  # by `__dict__`, which a jitted module shares with its original
         for reference in _PARENTS.valuerefs():
             if (parent := reference()) is not None:
                 for _, child in parent._members(Module):
-                    parents.setdefault(id(child), []).append(parent)
-        wholes = parents.pop(id(self), [])
+                    parents.setdefault(id(vars(child)), []).append(parent)
+        wholes = parents.pop(id(vars(self)), [])
         for whole in wholes:
             yield whole
-            wholes += parents.pop(id(whole), [])
+            wholes += parents.pop(id(vars(whole)), [])
 
     # Changing
 
@@ -316,7 +327,7 @@ class Module:
         for child in self.children():
             child.train(mode)
         for _, each in self._held():  # with no parameters, as dropout has none, nothing else would give it away
-            if isinstance(each, Module) and not any(map(_own_parameters, each.modules())):
+            if _has_no_parameters(each):
                 for module in each.modules():
                     module.training = mode
         return self
@@ -347,15 +358,20 @@ class Module:
         return tensors + [each.grad for each in tensors if each.grad is not None]
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Convert the float parameters, their gradients and the float buffers. Each stays the same object."""
+        """Convert the float parameters, their gradients and the float buffers. Each stays the same object.
+
+        Running statistics get no fewer than 32 bits.
+        """
         if not dtypes.is_float(dtype := as_dtype(dtype)):
             raise TypeError(f"astype: a module's tensors can be converted only to a float type, not to {dtype}")
+        wide = {getattr(module, name) for module in self.modules() for name in module._wide_buffers}
         with no_grad():
             for tensor in self._tensors_and_gradients():
-                if dtypes.is_float(tensor.dtype) and tensor.dtype != dtype:
+                target = dtypes.widened(dtype) if tensor in wide else dtype
+                if dtypes.is_float(tensor.dtype) and tensor.dtype != target:
                     if trace := TRACE.get():
                         trace.refuse("it changes the type of a module's tensors")
-                    _convert(tensor, tensor.astype(dtype))
+                    _convert(tensor, tensor.astype(target))
         return self
 
     def to(self, device: str | None = None, dtype: None = None) -> Self:
@@ -420,6 +436,13 @@ class Module:
             return f"{type(self).__name__}({settings})"
         body = "\n".join(filter(None, [settings, *lines])).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
+
+
+_NO_HOLDERS = int, float, str, type(None), Tensor, Module  # most attributes
+
+
+def _has_no_parameters(item: object) -> bool:
+    return isinstance(item, Module) and not any(map(_own_parameters, item.modules()))
 
 
 def _own_parameters(module: Module) -> list[tuple[str, Parameter]]:

@@ -126,6 +126,7 @@ class _RunningNorm(_Norm):
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
+    _wide_buffers = "running_mean", "running_var"
 
     def __init__(
         self,
@@ -142,8 +143,9 @@ class _RunningNorm(_Norm):
         shape, tracks = as_shape(type(self).__name__, [num_features]), track_running_stats
         super().__init__(shape, eps, affine, bias, device, dtype)
         self.num_features, self.momentum, self.affine, self.track_running_stats = num_features, momentum, affine, tracks
-        self.register_buffer("running_mean", zeros(shape, dtype, device=device) if tracks else None)
-        self.register_buffer("running_var", ones(shape, dtype, device=device) if tracks else None)
+        wide = None if dtype is None else dtypes.widened(dtypes.as_dtype(dtype))
+        self.register_buffer("running_mean", zeros(shape, wide, device=device) if tracks else None)
+        self.register_buffer("running_var", ones(shape, wide, device=device) if tracks else None)
         self.register_buffer("num_batches_tracked", Tensor(0, device=device) if tracks else None)
 
     def reset_running_stats(self) -> None:

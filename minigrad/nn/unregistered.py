@@ -1,12 +1,14 @@
-"""Finding the modules and parameters that a module holds in plain containers, where they are no members."""
+"""Finding the modules and parameters that a module holds in plain containers or records, where they are no members."""
 
-from collections import deque
+from collections import UserDict, UserList, deque
 from collections.abc import Collection, Iterable, Reversible
 from itertools import chain, islice
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-CONTAINERS = list, tuple, dict, set, frozenset, deque
+_COLLECTIONS = list, tuple, set, frozenset, deque, UserList
+_MAPPINGS = dict, UserDict
 _SIMPLE = {int, float, bool, str}
 _FEW, _MANY = 32, 1000
 
@@ -14,39 +16,67 @@ _FEW, _MANY = 32, 1000
 _DATA: WeakKeyDictionary[object, dict[int, int]] = WeakKeyDictionary()
 
 
-def may_hold(container: Any) -> bool:
+def may_hold(value: Any) -> bool:
     """A quick test that rules out most settings of layers, such as a kernel's size."""
-    return len(container) > _FEW or not _SIMPLE.issuperset(map(type, _items(container)))
+    if not _is_container(type(value)):
+        return False
+    return len(items := _items(value)) > _FEW or not _SIMPLE.issuperset(map(type, items))
 
 
-def held(holder: object, containers: dict[str, Any], kinds: tuple[type, ...], *, afresh: bool) -> list[tuple[str, Any]]:
+def held(holder: Any, containers: dict[str, Any], kinds: tuple[type, ...], *, afresh: bool) -> list[tuple[str, Any]]:
     """The items of those `kinds` within the named containers, at any depth, each with its path.
 
     Training loops ask on every step, so a big container of data is read once, and then only where it has grown,
-    unless it is to be read `afresh`.
+    unless it is to be read `afresh`. A record that leads back to the holder, or has an optimizer, is a trainer of
+    some sort, and its models are its own.
     """
     known, lengths = {} if afresh else _DATA.get(holder, {}), {}
-    found, seen, wanted, queue = [], set(), (*kinds, *CONTAINERS), deque(containers.items())
+    found, seen, trainers = [], set(), set()
+    queue = deque((path, each, "") for path, each in containers.items())
     while queue:
-        path, item = queue.popleft()
+        path, item, record = queue.popleft()  # the path of the outermost record around it, if any
         if isinstance(item, kinds):
-            found.append((path, item))
+            found.append((path, item, record))
+            if record and hasattr(item, "modules") and any(vars(each) is vars(holder) for each in item.modules()):
+                trainers.add(record)
+        elif not _is_container(type(item)):
+            if record and hasattr(type(item), "step") and hasattr(item, "param_groups"):
+                trainers.add(record)
         elif id(item) not in seen:
             seen.add(id(item))
-            size, read = len(item), known.get(id(item), 0)
-            if size > _FEW and (count := _count_data(_added(item, read), kinds)) is not None:
+            size, read = len(_items(item)), known.get(id(item), 0)
+            if _is_record(type(item)):
+                queue += [(f"{path}.{name}", each, record or path) for name, each in _fields(item).items()]
+            elif size > _FEW and (count := _count_data(_added(item, read), kinds)) is not None:
                 if read or count > _MANY:
                     lengths[id(item)] = size
             else:
-                pairs = list(item.items() if isinstance(item, dict) else enumerate(item))
-                queue += [(f"{path}[{key!r}]", each) for key, each in pairs if isinstance(each, wanted)]
+                pairs = list(item.items() if isinstance(item, _MAPPINGS) else enumerate(item))
+                types = {type(each) for _, each in pairs}
+                wanted = {each for each in types if record or issubclass(each, kinds) or _is_container(each)}
+                queue += [(f"{path}[{key!r}]", each, record) for key, each in pairs if type(each) in wanted]
     if lengths or holder in _DATA:
         _DATA[holder] = lengths
-    return found
+    return [(path, item) for path, item, record in found if record not in trainers]
+
+
+def _is_container(kind: type) -> bool:
+    return kind not in _SIMPLE and (issubclass(kind, (_COLLECTIONS, _MAPPINGS)) or _is_record(kind))
+
+
+def _is_record(kind: type) -> bool:
+    return issubclass(kind, SimpleNamespace) or hasattr(kind, "__dataclass_fields__")
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    declared = {name: getattr(record, name, None) for name in getattr(type(record), "__dataclass_fields__", ())}
+    return declared | getattr(record, "__dict__", {})
 
 
 def _items(container: Any) -> Collection[Any]:
-    return container.values() if isinstance(container, dict) else container
+    if isinstance(container, _COLLECTIONS):
+        return container
+    return (container if isinstance(container, _MAPPINGS) else _fields(container)).values()
 
 
 def _added(container: Any, length: int) -> Iterable[Any]:
@@ -62,7 +92,7 @@ def _count_data(items: Iterable[Any], kinds: tuple[type, ...]) -> int | None:
         count, types = count + len(level), set(map(type, level))
         if any(issubclass(each, kinds) for each in types):
             return None
-        nested = {each for each in types if issubclass(each, CONTAINERS)}
+        nested = {each for each in types if _is_container(each)}
         inner = {id(each): each for each in level if type(each) in nested and id(each) not in seen} if nested else {}
         seen.update(inner)
         items = chain.from_iterable(map(_items, inner.values()))

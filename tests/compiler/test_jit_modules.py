@@ -73,3 +73,32 @@ def test_a_copy_does_not_follow_the_original(clone):
     for f in (jitted_copy, plain_copy, plain_copy.predict, method_copy):
         assert_allclose(f(X).numpy(), before, atol=1e-6)
     assert "runs as" in jitted_copy.explain()
+
+
+@pytest.mark.parametrize("clone", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_module_may_hold_its_own_or_an_ancestors_jitted_form(clone):
+    plain = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 1)))
+    model, last = copy.deepcopy(plain[:1]), copy.deepcopy(plain[1])
+    model.fast = model[0].whole = last[0].whole = mg.jit(model, strict=True)
+    model = clone(model.append(last)).eval()
+    assert list(model.state_dict()) == list(plain.state_dict()) and repr(model) == repr(plain)
+    assert len(list(model[1].parameters())) == 2
+    for each in model, plain:
+        nn.init.ones_(each[0].bias)
+    for f in model, model.fast, model[0].whole, model[1][0].whole:
+        assert_allclose(f(X).numpy(), plain(X).numpy(), atol=1e-5)
+    assert "runs as" in model.fast.explain()
+
+
+def test_two_jitted_modules_cannot_hold_each_other():
+    model = Model(mg.jit)
+    with pytest.raises(TypeError, match="inside each other"):
+        model.body.whole = mg.jit(model)
+    assert list(model.state_dict()) == list(Model(lambda f: f).state_dict())
+
+
+def test_a_state_dict_needs_no_keys_for_the_jitted_form_of_a_member():
+    saved, model = trained(lambda f: f, lambda f: f), Model(lambda f: f)
+    model.fast, expected = mg.jit(model.body), saved.pop("result")
+    model.load_state_dict(saved)
+    assert_allclose(model.head(model.eval().fast(X)).numpy(), expected.numpy(), atol=1e-5)

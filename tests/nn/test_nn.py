@@ -1,9 +1,11 @@
 """Modules and layers, against PyTorch."""
 
 import copy
+import dataclasses
 import pickle
 import pickletools
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -314,6 +316,41 @@ def test_a_plain_list_may_refer_to_members_of_the_model(clone):
     assert (len(list(model[1][0].parameters())), len(model[1].state_dict())) == (2, 2)
     with pytest.raises(TypeError, match="plain container"):
         holding(list(model)).parameters()  # those are members of another model
+
+
+Record = dataclasses.make_dataclass("Record", ["item"], slots=True)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Linear(1, 1), lambda: nn.BatchNorm1d(1, affine=False)])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        Record,
+        lambda x: [x],
+        lambda x: SimpleNamespace(a=[x], size=1),
+        lambda x: UserDict(a=x),
+        lambda x: UserList([*map(Record, range(50)), Record(x)]),
+    ],
+)
+def test_records_and_modules_of_buffers_are_refused_too(make, hold):
+    model = holding(hold(item := make()))
+    for call in model.parameters, model.state_dict, strict(model.zero_grad):
+        with pytest.raises(TypeError, match=r"blocks.*plain container"):
+            call()
+    model.item = item
+    assert len(model.state_dict()) == 2 + len(item.state_dict())
+
+
+def test_a_module_may_refer_to_what_has_models_of_its_own():
+    class Trainer:
+        other = nn.Linear(1, 1)
+
+    model, other = nn.Sequential(holding(None)), Trainer.other
+    optimizer = mg.optim.SGD(other.parameters(), lr=1)
+    teacher = nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1, affine=False)).requires_grad_(False)
+    trainers = Trainer(), Record([model, other]), SimpleNamespace(model=other, optimizer=optimizer)
+    for model[0].blocks in *trainers, optimizer, Record(nn.ReLU()), Record(teacher), Record:
+        assert len(list(model.parameters())) == len(model.state_dict()) == 2
 
 
 def test_a_big_list_of_data_is_read_only_where_it_has_grown():

@@ -97,6 +97,22 @@ def test_statistics_of_16_bit_inputs_are_float32(dtype):
     assert layer(x).dtype == layer.eval()(x).dtype == dtype
 
 
+@pytest.mark.parametrize("wrap", [EAGER, JIT])
+@pytest.mark.parametrize("dtype", [mg.float16, mg.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.InstanceNorm1d])
+def test_running_statistics_of_a_16_bit_layer_keep_small_updates(kind, dtype, wrap):
+    x, options = mg.tensor([[[99.0, 101.0]]], dtype), {"affine": True, "track_running_stats": True}
+    for layer in kind(1, dtype=dtype, **options), nn.Sequential(kind(1, **options)).astype(dtype)[0]:
+        layer.load_state_dict({key: each.astype(dtype) for key, each in layer.state_dict().items()})
+        run = wrap(layer)
+        assert {run(x).dtype for _ in range(150)} == {layer.weight.dtype} == {np.dtype(dtype)}
+        assert_allclose([layer.running_mean.item(), layer.running_var.item()], [100, 2], rtol=1e-5)
+        y = run.eval()(x)
+        assert y.dtype == dtype
+        assert_allclose(y.detach().astype("float32").ravel(), [-(0.5**0.5), 0.5**0.5], rtol=1e-2)
+        assert layer.astype(mg.float64).running_mean.dtype == mg.float64
+
+
 def test_an_empty_or_refused_batch_leaves_the_statistics_alone():
     layer = nn.BatchNorm2d(2)
     with pytest.raises(ValueError, match=r"more than 1 value per channel when training.*\(1, 2, 1, 1\)"):

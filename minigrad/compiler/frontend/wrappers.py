@@ -16,8 +16,13 @@ def as_module(module: Module, jitted: Any, rebuild: Callable[[Any], Any]) -> Mod
         __wrapped__=module,
         __new__=lambda _, *args, **kwargs: type(module)(*args, **kwargs),  # for `type(self)(...)`
         __reduce_ex__=lambda *_: (rebuild, (module,)),
+        _as_callable=lambda _: JittedCallable(jitted, partial(_rebuilt_as_callable, rebuild)),
         explain=getattr(type(module), "explain", staticmethod(jitted.explain)),
     )
+
+
+def _rebuilt_as_callable(rebuild: Callable[[Any], Any], module: Module) -> Any:
+    return rebuild(module)._as_callable()
 
 
 class JittedCallable(partial[Any]):
