@@ -68,6 +68,7 @@ INCLUSIVE = [options for options in SCANS if not options.get("exclusive")]
 CASES = [
     # Arithmetic
     op("reciprocal", POSITIVE, **FLOAT),
+    *[op("cbrt", x) for x in (POSITIVE, BETWEEN_POLES)],
     op("reciprocal", POSITIVE, ref=lambda x: 1 / x),
     *[op(name, X) for name in ("positive", "absolute", "real", "imag", "conj")],
     *[op(name, COMPLEX, float_type="float32", **MADE) for name in ("real", "imag", "conj")],

@@ -108,6 +108,7 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Hypot: _from_c("hypot"),
     arithmetic.Square: lambda x: x * x,
     arithmetic.Sqrt: _intrinsic("sqrt"),
+    arithmetic.Cbrt: _from_c("cbrt"),
     arithmetic.Power: _intrinsic("pow"),
     arithmetic.Sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     arithmetic.Abs: _magnitude,

@@ -117,6 +117,21 @@ class Sqrt(Analytic, Kinked):
         return grad / (out + out)
 
 
+class Cbrt(Analytic, Kinked):
+    """The real cube root, which has the sign of `x`."""
+
+    compute, kinds, steep = np.cbrt, "f", True
+    _reads_inputs, _reads_output = False, True
+
+    def backward(self, grad: Array, out: Array, x: Spec) -> Array:
+        return grad / (3 * out * out)
+
+    def decompose(self, x: Array) -> Array:
+        root = copysign(abs(x) ** (1 / 3), x)
+        step = (root - x / (root * root)) / 3  # of Newton's method, since 1 / 3 is rounded
+        return where(step == step, root - step, root)  # it is NaN at 0 and at infinity
+
+
 _refuse_negative = Refuse("power: integers to negative integer powers, such as {}, are not allowed")
 
 
@@ -303,6 +318,7 @@ floor_divide = binary(FloorDivide())
 remainder = binary(Remainder())
 square = unary(Square())
 sqrt = unary(Sqrt())
+cbrt = unary(Cbrt())
 sign = unary(Sign())
 abs = unary(Abs())
 hypot = binary(Hypot())
