@@ -1,14 +1,12 @@
 """The backward pass that keeps second derivatives at kinks from being silently wrong. See `Kinked` for the problem."""
 
 from collections.abc import Iterator, Sequence
-from heapq import heappop
 from typing import Any
 
 import numpy as np
 
 from ..core import dtypes
 from ..core.op import Array, Spec
-from ..core.side_effects import Once
 from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import BroadcastTo
 from ..ops.base.axes import broadcast_shapes
@@ -17,8 +15,8 @@ from ..ops.elementwise.arithmetic import add, multiply
 from ..ops.elementwise.family import where
 from ..ops.elementwise.kinks import Kinked, PastKinks
 from ..ops.linalg.product import matmul
-from .accumulator import Accumulator
 from .modes import RECORDING
+from .probe import Probe
 from .tape import Backpropagation, Edge, Lift, Mark, Node, lifted
 from .trace import TRACE
 
@@ -27,6 +25,10 @@ class KinkAware(Backpropagation):
     """Marks a gradient that it records where that passes a kink; and at such a mark, starts a `_Probe`."""
 
     _probe: "_Probe | None" = None
+
+    def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
+        found = super().run(seeds)
+        return self._probe.marked(found) if self._probe and self._lift and RECORDING.get() else found
 
     def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         op = node.op
@@ -37,29 +39,27 @@ class KinkAware(Backpropagation):
         super()._pass_through(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
 
 
-class _Probe(Backpropagation):
-    """Runs just ahead of a pass through a recorded gradient, to find where that needs the slope at a kink twice.
+class _Probe(Probe):
+    """Finds where a pass through a recorded gradient needs the slope at a kink twice.
 
     It starts from the gradient that came to each kink. If it arrives at a kink, then that gradient changes with the
     result there. It is a pass of its own, in finite numbers, so that unused elements come out as zeros.
     """
 
     def __init__(self, useful: set[Edge | None] | None, lift: Lift | None) -> None:
-        super().__init__((), retain=True, lift=lift)
-        self._useful = useful
-        self._steep: Array = np.zeros((), np.float32)  # the sum of what has come to infinite slopes
+        super().__init__(useful, lift)
+        self._carried: Array = np.zeros((), np.float32)  # the sum of what has come to marks
 
     def meet(self, node: Node, grad: Array) -> Iterator[tuple[Edge, Spec, Array]]:
         """Catch up with the pass, which is about to take `grad` through `node`. Gives the NaN that it must send too."""
-        op, arrived, parents = node.op, self._advance_through(node), self._parents(node)
+        op, arrived, parents = node.op, self.advance(node)[0], self._parents(node)
         if type(op) is PastKinks and node.inputs and parents[0]:
             # Behind an infinite slope, even a change of the second order counts.
             moved, like = cast((grad != 0) | op.steep, dtypes.float32), node.inputs[0]
-            self._send(parents[0], like, cast(sum_to(moved, like.shape) != 0, like.dtype))
-            if op.steep:
-                self._steep = add(self._steep, sum_to(grad, ()))
+            self._start(parents[0], sum_to(moved, like.shape) != 0, like.dtype)
+            self._carried = add(self._carried, sum_to(grad, ()))
         elif isinstance(op, Kinked) and arrived is not None:
-            inputs, out = lifted(node, self._lift) if self._lift else (node.inputs, node.out)
+            inputs, out = self._saved(node)
             if (kinks := op.kinks(out, *inputs)) is None:
                 return
             hit, grad = (op.aligned(x, inputs[0]) for x in (cast(kinks & (arrived != 0), grad.dtype), grad))
@@ -72,22 +72,22 @@ class _Probe(Backpropagation):
         """A multiple of what this pass carries, so that `jvp`, which transposes it, finds the NaN too."""
         nan = multiply(grad, np.nan)
         if op.steep:  # there the tangent may be 0, which only a matrix product does not take for unused
-            nan = add(nan, matmul(where(hit, np.nan, 0)[..., None], self._steep[None]))
+            nan = add(nan, matmul(where(hit, np.nan, 0)[..., None], self._carried[None]))
         return nan
 
-    def _advance_through(self, last: Node) -> Array | None:
-        """Gives what arrives at that node."""
-        arrived = None
-        while self._queue and self._queue[0][1].time >= last.time:
-            node = heappop(self._queue)[1]
-            grads = [each.total() if type(each) is Accumulator else each for each in self._pending.pop(node)]
-            if any(parents := self._parents(node)) and not isinstance(node.op, Once):
-                arrived = grads[0] if node is last and isinstance(node.op, Kinked) else None
-                self._pass_through(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
-        return arrived
+    def marked(self, found: dict[Edge, Array]) -> dict[Edge, Array]:
+        """Marks the results of the pass with what arrives at them, which is how they hang on the slopes at kinks.
 
-    def _parents(self, node: Node) -> list[Edge | None]:
-        return [edge if self._useful is None or edge in self._useful else None for edge in node.parents]
+        The result of `jvp` is one of those, and this is all that its own derivative would know of the kinks.
+        """
+        for node in sorted({node for node, _ in found}, key=lambda node: -node.time):
+            for position, arrived in enumerate(self.advance(node)):
+                if arrived is not None and (node, position) in found:
+                    found[node, position] = PastKinks(False)(arrived, found[node, position])
+        return found
+
+    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+        super()._pass_through(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
 
 
 def _marker(node: Node, grads: list[Any], lift: Lift) -> Mark:

@@ -20,8 +20,20 @@ def by_rows(f):
     return hessian
 
 
-def compiled(f):
-    hessian = mg.jit(mg.hessian(f), strict=True)
+def along(f, direction):
+    return lambda x: mg.jvp(f, (x,), (direction,))[1]
+
+
+def forward_gradient(f):
+    return lambda x: mg.stack([along(f, row)(x) for row in mg.eye(len(x))])
+
+
+def jvp_twice(f):
+    return forward_gradient(forward_gradient(f))
+
+
+def compiled(f, way=mg.hessian):
+    hessian = mg.jit(way(f), strict=True)
     return lambda x: (hessian(x + 0.25), hessian(x))[1]  # traced away from the kink
 
 
@@ -33,6 +45,10 @@ WAYS = {
     "checkpoint": lambda f: by_rows(lambda x: mg.checkpoint(f, x)),
     "vmap": lambda f: lambda x: mg.vmap(mg.hessian(f))(mg.stack([x + 0.25, x]))[1],
     "jvp": lambda f: lambda x: mg.stack([mg.jvp(mg.grad(f), (x,), (row,))[1] for row in mg.eye(len(x))]),
+    "of jvp": lambda f: lambda x: mg.stack([mg.grad(along(f, row))(x) for row in mg.eye(len(x))]),
+    "jvp of jvp": jvp_twice,
+    "jit of jvp": lambda f: compiled(f, lambda f: mg.jacobian(forward_gradient(f))),
+    "jit of jvp of jvp": lambda f: compiled(f, jvp_twice),
 }
 every_way = pytest.mark.parametrize("hessian", WAYS.values(), ids=WAYS)
 EYE = np.eye(2)
@@ -89,6 +105,17 @@ AT_0_AND_2 = {
 def test_a_kink_that_is_not_needed_spoils_nothing(name, hessian):
     f, expected = AT_0_AND_2[name]
     assert_allclose(hessian(f)(mg.tensor([0.0, 2])).numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("f", [lambda x: (abs(x[0]) - abs(x[1])) ** 2, lambda x: F.softmax(abs(x), -1)[0] ** 2])
+def test_kinks_do_not_cancel(f):
+    x, v = mg.zeros(2), mg.ones(2)
+    assert mg.isnan(mg.grad(along(f, v))(x)).all() and mg.isnan(along(mg.grad(f), v)(x)).all()
+
+
+def test_an_unused_element_of_a_jvp_spoils_nothing():
+    slopes = along(lambda x: abs(x) ** 2, mg.ones(2))
+    assert_array_equal(mg.jacobian(slopes)(mg.tensor([0.0, 2])).numpy(), [[np.nan, 0], [0, 2]])
 
 
 def test_a_jvp_keeps_the_slope_of_zero():
