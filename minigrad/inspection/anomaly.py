@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..autograd.kinks import KinkAware
 from ..autograd.modes import holding
+from ..autograd.repeats import RepeatAware
 from ..autograd.tape import Edge, Mark, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
@@ -67,7 +67,7 @@ class _Detector(Trace):
         return _CheckedBackpropagation
 
 
-class _CheckedBackpropagation(KinkAware):
+class _CheckedBackpropagation(RepeatAware):
     """It sees gradients as they are sent on, so after the tape has dropped the NaN of unused elements."""
 
     _sender = "given to backward"

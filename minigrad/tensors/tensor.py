@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..autograd.custom_rules import custom_argument
-from ..autograd.kinks import KinkAware
 from ..autograd.modes import RECORDING
+from ..autograd.repeats import backpropagation
 from ..autograd.saving import pins_much, to_save
 from ..autograd.tape import Edge, Node
 from ..autograd.trace import TRACE
@@ -366,7 +366,7 @@ def differentiate(
     """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
-    walker = KinkAware if trace is None else trace.walker(KinkAware)
+    walker = backpropagation() if trace is None else trace.walker(backpropagation())
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:

@@ -82,9 +82,8 @@ def test_repeated_values_under_a_loss_that_needs_no_basis(loss, dtype, a):
 @both_modes
 def test_the_identity(run):
     def loss(a):
-        u, _, vh = linalg.svd(a)
-        of_values = (linalg.eigvalsh(a) ** 2).sum() + linalg.svdvals(a).sum()
-        return of_values + projection(linalg.eigh(a).eigenvectors) + (u @ vh * WEIGHTS).sum()
+        (values, vectors), (u, s, vh) = linalg.eigh(a), linalg.svd(a)
+        return (values**2).sum() + projection(vectors) + s.sum() + (u @ vh * WEIGHTS).sum()
 
     expected = 3 * np.eye(3) + (WEIGHTS - WEIGHTS.T) / 2
     assert_allclose(run(mg.grad(loss))(mg.eye(3)).numpy(), expected, atol=1e-6)
@@ -136,6 +135,87 @@ def test_it_is_refused_even_where_the_values_get_a_gradient_of_zero(rebuild, f, 
     gradient(mg.diag(mg.tensor([1.0, 2])))
     with pytest.raises(LinAlgError, match="matrix_function"):
         gradient(scale * mg.eye(2))
+
+
+def by_two_calls(a, f):
+    vectors = linalg.eigh(a).eigenvectors
+    return vectors * f(linalg.eigvalsh(a)) @ vectors.mT
+
+
+def by_diag(a, f):
+    values, vectors = linalg.eigh(a)
+    return vectors @ mg.diag(f(values)) @ vectors.mT
+
+
+def by_einsum(a, f):
+    u, s, vh = linalg.svd(a)
+    return mg.einsum("ij,j,jk", u, f(s), vh)
+
+
+class Scale(mg.Op):
+    def forward(self, vectors, row):
+        return vectors * row
+
+    def backward(self, grad, out, vectors, row):
+        return grad * row, (grad * vectors).sum(0)
+
+
+def by_custom_op(a, f):
+    values, vectors = linalg.eigh(a)
+    return Scale()(vectors, f(values)) @ vectors.mT
+
+
+def by_svdvals(a, f):
+    u, _, vh = linalg.svd(a)
+    return u @ (f(linalg.svdvals(a))[:, None] * vh)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [mg.grad, lambda f: mg.jit(mg.grad(f), strict=True), lambda f: mg.grad(mg.jit(f))],
+    ids=["eager", "jit", "of jit"],
+)
+@pytest.mark.parametrize("rebuild", [by_eigh, by_svd, by_two_calls, by_diag, by_einsum, by_custom_op, by_svdvals])
+@pytest.mark.parametrize("f", [mg.log, mg.exp])
+def test_it_is_refused_even_where_the_vectors_seem_unused(f, rebuild, way):
+    def loss(a):
+        rebuilt = rebuild(a + a.T, f)
+        return rebuilt[0, 1] + rebuilt[2, 2]
+
+    gradient, distinct = way(loss), np.diag([0.5, 0.75, 1])
+    assert_allclose(gradient(mg.tensor(distinct)).numpy(), differences(loss, distinct), atol=1e-7)
+    with pytest.raises(LinAlgError, match="matrix_function"):
+        gradient(mg.tensor(np.diag([0.5, 0.5, 1])))
+
+
+def pca(x, loss):
+    return loss(x, *linalg.eigh(x.T @ x))
+
+
+LAST_TWO = np.arange(10) >= 8
+OF_CENTRED_DATA = {
+    "explained": lambda x: pca(x, lambda x, w, v: w[-2:].sum() / w.sum() + ((x @ v[:, -1]) ** 2).mean()),
+    "weighted": lambda x: pca(x, lambda x, w, v: ((v[:, -2:] * (w / w.sum())[-2:]) ** 4).sum()),
+    "sliced late": lambda x: pca(x, lambda x, w, v: ((x @ v / mg.sqrt(w + 0.1))[:, -2:] ** 4).mean()),
+    "masked": lambda x: pca(x, lambda x, w, v: mg.sin(v * LAST_TWO * w @ v.T).mean()),
+    "two calls": lambda x: pca(x, lambda x, w, v: ((v[:, -1] * linalg.eigvalsh(x.T @ x)[-1]) ** 4).mean() / 1e3),
+    "svd": lambda x: (lambda u, s, vh: s[0] ** 2 / (s**2).sum() * (vh[0] ** 4).sum())(*linalg.svd(x)),
+    "zca": lambda x: ((x @ by_eigh(x.T @ x / 4 + 0.01 * mg.eye(10), lambda w: w**-0.5)) ** 3).mean(),
+    "squared": lambda x: (by_svd(x, mg.square) ** 3).mean(),
+    "shrunk": lambda x: (by_svd(x, lambda s: mg.relu(s - 0.5)) ** 3).mean(),
+}
+
+
+@both_modes
+@pytest.mark.parametrize("name", OF_CENTRED_DATA)
+def test_data_of_low_rank_under_a_loss_that_lacks_no_terms(name, run):
+    def loss(x):
+        return OF_CENTRED_DATA[name](x - x.mean(0))
+
+    x, gradient = np.random.default_rng(0).normal(size=(4, 10)), run(mg.grad(loss))
+    expected = differences(loss, x)
+    for dtype, tolerance in [("float64", 1e-6), ("float32", 1e-3)] * 2:
+        assert_allclose(gradient(mg.tensor(x, dtype)).numpy(), expected, atol=tolerance * abs(expected).max())
 
 
 @both_modes

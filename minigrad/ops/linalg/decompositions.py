@@ -1,6 +1,7 @@
 """Cholesky, eigenvalue, singular value and QR decompositions, of matrices and of stacks of them."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -41,9 +42,9 @@ def _largest(x: Array, axes: int) -> Array:
     return reduce.finite_max(abs(detach(x)), tuple(range(x.ndim - axes, x.ndim)))
 
 
-def _stands_out(part: Array, whole: Array) -> Array:
-    """Where `part` is more than the rounding of the gradient `whole`, which in float32 may have come from 16 bits."""
-    return abs(detach(part)) > (2.0**-6 if whole.dtype == dtypes.float32 else 2.0**-20) * _largest(whole, 2)
+def _stands_out(part: Array, size: Array) -> Array:
+    """Where `part` is more than the rounding of a gradient of that `size`, which in float32 may come from 16 bits."""
+    return abs(detach(part)) > (2.0**-6 if size.dtype == dtypes.float32 else 2.0**-20) * size
 
 
 def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
@@ -51,7 +52,7 @@ def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Ar
     if basis.shape[-1] == rank:
         return grad, basis
     kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
-    arbitrary = _stands_out(within - within.mT, grad)
+    arbitrary = _stands_out(within - within.mT, _largest(grad, 2))
     Refuse(
         "svd or qr: the loss depends on the basis of the extra vectors, which is arbitrary, so it has no gradient; "
         "leave those out with full_matrices=False or mode='reduced'"
@@ -63,41 +64,50 @@ class _Spectrum:
     """The values of a decomposition, with their gradient, and the gradient of their vectors as `columns`.
 
     Where values repeat, the basis is arbitrary. A loss of the vectors alone has a gradient only if it stays the same
-    as they turn, and then they add nothing. A loss of the values too may have terms that would split them along
-    other vectors. No rule receives those, nor can it tell that there are none, unless the loss ignores the pair.
+    as they turn, and then they add nothing. One of `V @ diag(f(w)) @ V.mT` has a term for each pair of repeated
+    vectors, which no rule receives: `f'` times the gradient between them. But `V.mT @ columns` holds `f` times the
+    same, so the term is zero where that is, unless `f` is zero and leaves the columns blank.
     """
 
     def __init__(self, values: Array, for_values: Array | None, columns: Array) -> None:
-        self._eps, self._columns = float(np.finfo(values.dtype).eps), columns
+        self._values, self._eps = detach(values)[..., None, :], float(np.finfo(values.dtype).eps)
         self._unit = self._eps * _largest(values, 1)[..., None]
         self._rounding = 4 * (2 + values.shape[-1] ** 0.5) * self._unit
-        self._slopes = None if for_values is None else abs(detach(for_values))[..., None, :]
-        self._sizes = _largest(columns.mT, 1).mT
-        # With all values equal, a gradient of zero proves nothing, as that of `V @ diag(log(w)) @ V.mT` at 1 shows.
-        self._all_equal = reduce.all(abs(values - values[..., :1])[..., None] <= self._rounding)
+        self._slopes = None if for_values is None else detach(for_values)[..., None, :]
+        self._sizes, self._size = _largest(columns.mT, 1).mT, _largest(columns, 2)
+        self._blank = self._sizes <= 256 * self._eps * self._size
 
-    def over_gaps(self, numerator: Array, gaps: Array, *, partial: bool = False) -> Array:
-        """`numerator / gaps` for each pair of different vectors.
+    def over_gaps(self, turn: Array, gaps: Array, *, partial: bool = False) -> Array:
+        """`(turn - turn.mT) / gaps` for each pair of different vectors.
 
         A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may make up for its turn.
         """
-        width, pairs = abs(detach(gaps)), ~diagonal_mask(gaps)
+        width, pairs, numerator = abs(detach(gaps)), ~diagonal_mask(gaps), turn - turn.mT
         closed = (width <= self._rounding) | ~pairs
         if self._slopes is None:
             pairs = pairs & ((self._sizes == 0) | (self._sizes.mT == 0)) if partial else pairs
-            return self._quotient(numerator, gaps, closed, pairs & _stands_out(numerator, self._columns))
-        slopes, sizes = self._slopes + self._slopes.mT, self._sizes + self._sizes.mT
+            return self._quotient(numerator, gaps, closed, pairs & _stands_out(numerator, self._size))
+        slopes, sizes = abs(self._slopes) + abs(self._slopes.mT), self._sizes + self._sizes.mT
         # The quotient still holds those terms if the loss changes across the gap by more than rounding.
         resolved = pairs & (width > self._unit) & (width * (slopes / sizes) > 256 * self._eps)
-        return self._quotient(numerator, gaps, closed & ~resolved, pairs & ((slopes + sizes > 0) | self._all_equal))
+        between = ~self._blank & (abs(detach(turn)) > self._eps**0.5 * self._sizes)
+        used = between | (self._blank & _stands_out(self._slopes - self._slopes.mT, _largest(self._slopes, 1)))
+        return self._quotient(numerator, gaps, closed & ~resolved, pairs & used)
 
     def over_values(self, numerator: Array, row: Array) -> Array:
         """`numerator / row`, for the gaps from singular values to the zeros that a matrix has if it is not square."""
-        if self._slopes is None:
-            used = _stands_out(numerator, self._columns)
-        else:
-            used = (self._slopes + self._sizes > 0) | self._all_equal
+        used = _stands_out(numerator, self._size)
+        if self._slopes is not None:
+            used = used | ~self._blank | _stands_out(self._slopes, _largest(self._slopes, 1))
         return self._quotient(numerator, row, detach(row) <= self._rounding, used)
+
+    def refuse_blanks(self, probe: Array, *, zero_repeats: bool) -> None:
+        """Raise if repeated values with blank columns each scale a vector, and so get different parts of the probe."""
+        probe, noise = detach(probe)[..., None, :], self._eps**0.5 * _largest(probe, 1)[..., None]
+        closed = abs(self._values - self._values.mT) <= self._rounding
+        RefuseAtRepeats()(closed, self._blank & (abs(probe - probe.mT) > noise))
+        if zero_repeats:
+            RefuseAtRepeats()(self._values <= self._rounding, self._blank & (abs(probe) > noise))
 
     def _quotient(self, numerator: Array, gaps: Array, closed: Array, used: Array) -> Array:
         closed = RefuseAtRepeats()(closed, used)
@@ -117,6 +127,25 @@ class RefuseAtRepeats(Predicate, file_name="warn_at_repeats"):
                 "first derivative is right there; otherwise separate the values, with float64 or a little noise"
             )
         return np.broadcast_arrays(closed, used)[0].copy()
+
+
+class Spectral:
+    """A mixin for an op that gives eigenvalues or singular values. The tape finds where those meet vectors."""
+
+    in_use: ClassVar[WeakValueDictionary[int, "Spectral"]] = WeakValueDictionary()  # if none, it need not look
+    values_at = 0  # which result they are; any others are vectors
+
+    def __call__(self, *inputs: Array) -> Any:
+        self.in_use[id(self)] = self
+        return super().__call__(*inputs)  # type: ignore[misc]
+
+    def refuse_blanks(self, probe: Array, grads: list[Any], values: Array, a: Spec) -> None:
+        """Check what the rule cannot see. The `probe` came to the values from their products with vectors."""
+        sides = [
+            grad.mT if at == 2 else grad for at, grad in enumerate(grads) if grad is not None and at != self.values_at
+        ]
+        columns = concatenate([side[..., : values.shape[-1]] for side in sides] or [no_slope(probe)[..., None, :]], -2)
+        _Spectrum(values, None, columns).refuse_blanks(probe, zero_repeats=a.shape[-2] != a.shape[-1])
 
 
 class Cholesky(MatrixOp):
@@ -147,7 +176,7 @@ class EighResult(NamedTuple, Generic[T]):
     eigenvectors: T
 
 
-class Eigh(MatrixOp):
+class Eigh(Spectral, MatrixOp):
     lower: bool
     _reads_inputs, _reads_output = False, True
 
@@ -159,7 +188,7 @@ class Eigh(MatrixOp):
         left = vectors * or_zeros(for_values, values)[..., None, :]
         if for_vectors is not None:
             turn, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
-            left = left + matmul(vectors, _Spectrum(values, for_values, turn).over_gaps((turn - turn.mT) / 2, gaps))
+            left = left + matmul(vectors, _Spectrum(values, for_values, turn).over_gaps(turn / 2, gaps))
         grad = _folded(matmul(left, vectors.mT))
         return grad if self.lower else grad.mT
 
@@ -175,7 +204,8 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult[Array]:
     Only the triangle `UPLO` is read, so it gets the whole gradient, and the other zero.
 
     Where eigenvalues repeat, the gradient is right for a loss of the values alone, of their whole eigenspace alone,
-    or of other values and vectors. Any other raises; for `V @ diag(f(w)) @ V.mT`, use `matrix_function`.
+    or of all values and other vectors. One that would lack terms raises; for `V @ diag(f(w)) @ V.mT`, use
+    `matrix_function`.
     """
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
@@ -197,8 +227,9 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-class Svd(MatrixOp):
+class Svd(Spectral, MatrixOp):
     full: bool
+    values_at = 1
     _reads_inputs, _reads_output = False, True
 
     def compute(self, a: Array) -> Any:
@@ -211,10 +242,9 @@ class Svd(MatrixOp):
         if grads[0] is None and grads[2] is None:  # a singular value has a kink at 0, like `abs`
             return matmul(u * where((s == 0) & (for_s != 0), 0, for_s)[..., None, :], v.mT)
         within_u, within_v = matmul(u.mT, for_u), matmul(v.mT, for_v)
-        turn_u, turn_v = within_u - within_u.mT, within_v - within_v.mT
         spectrum = _Spectrum(s, grads[1], concatenate([for_u, for_v], -2))
-        together = spectrum.over_gaps(turn_u + turn_v, row - column, partial=grads[0] is None or grads[2] is None)
-        opposed = spectrum.over_gaps(turn_u - turn_v, row + column)  # a value of 0 repeats the negative of another
+        together = spectrum.over_gaps(within_u + within_v, row - column, partial=grads[0] is None or grads[2] is None)
+        opposed = spectrum.over_gaps(within_u - within_v, row + column)  # a value of 0 repeats the negative of another
         left = u * for_s[..., None, :] + matmul(u, (together + opposed) / 2)
         if a.shape[-2] > rank:
             left = left + spectrum.over_values(for_u - matmul(u, within_u), row)
@@ -229,7 +259,7 @@ class Svd(MatrixOp):
         return Spec((*stack, *u), a.dtype), Spec((*stack, rank), real_type(a.dtype)), Spec((*stack, *vh), a.dtype)
 
 
-class Svdvals(MatrixOp, Kinked):
+class Svdvals(Spectral, MatrixOp, Kinked):
     """Leaves the vectors to the backward pass, if there is one."""
 
     _reads_output = True
