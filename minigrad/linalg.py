@@ -8,6 +8,7 @@ from typing import Any
 
 from .core import dtypes
 from .core.exports import claim_names
+from .core.sizes import same_shape
 from .ops.base.operands import cast
 from .ops.base.precision import full_precision
 from .ops.linalg import decompositions, norms, solvers, spectral
@@ -57,7 +58,7 @@ def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     wide = decompositions.mirrored(cast(a, dtypes.float64))
     values, vectors = decompositions.eigh(wide)
     images, pullback = vjp(lambda w: asarray(f(w), dtypes.float64), values)
-    if images.shape != values.shape:
+    if not same_shape(images.shape, values.shape):
         raise ValueError(f"matrix_function: f must be elementwise, but made shape {images.shape} of {values.shape}")
     differences = spectral.divided_differences(values, images, *pullback(ones_like(images)))
     return cast(spectral.Recompose()(wide, vectors, images[..., None, :], differences), dtypes.inexact(a.dtype))

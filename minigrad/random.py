@@ -18,7 +18,7 @@ from .core.dtypes import DType, DTypeLike, as_dtype
 from .core.errors import check_room
 from .core.exports import no_such_name
 from .core.op import Array, Operand, Shape
-from .core.sizes import Size
+from .core.sizes import Size, lenient
 from .core.threads import exclusively
 from .ops.arrays.draws import GAMMA, WORD, Draws, mix
 from .ops.base.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
@@ -195,7 +195,7 @@ class Generator:
     def categorical(self, logits: Any, size: ShapeLike | None = None) -> Tensor:
         """Indices along the last axis of `logits`, drawn with the probabilities `softmax(logits)`."""
         logits = asarray(logits).detach()
-        if not logits.ndim or not logits.shape[-1]:
+        if not logits.ndim or not lenient(logits.shape[-1]):
             raise ValueError(f"categorical: logits of shape {logits.shape} have no classes along a last axis")
         shape = (*_shape_for("categorical", size, logits[..., 0]), logits.shape[-1])
         best = logits.max(-1)

@@ -14,6 +14,7 @@ from ..core import dtypes, pytree
 from ..core.devices import is_array
 from ..core.op import Array, Op, Operand
 from ..core.safeguards import WritesArgument, owned, protected_call, read_only
+from ..core.sizes import same_shape
 from ..core.stash import watched
 from ..ops.arrays.shape import Reshape
 from ..ops.base.axes import broadcasts_to
@@ -65,7 +66,9 @@ def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Call
         gradient = gradients[position] = adopt(gradient)
         if not dtypes.is_float(gradient.dtype):
             raise TypeError(f"{op._name}.backward returned {gradient.dtype} for input {position}, not floats")
-        if gradient.shape != x.shape and not (gradient.shape in out_shapes and broadcasts_to(x.shape, gradient.shape)):
+        if not same_shape(gradient.shape, x.shape) and not (
+            any(same_shape(gradient.shape, y) for y in out_shapes) and broadcasts_to(x.shape, gradient.shape)
+        ):
             raise ValueError(
                 f"{op._name}.backward returned shape {gradient.shape} for input {position} of shape {x.shape}"
             )

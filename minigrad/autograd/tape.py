@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.devices import DEVICE_ARRAYS, make_current
 from ..core.op import Array, Op, Spec
+from ..core.sizes import same_shape
 from ..ops.arrays.index import Erased, Patch
 from ..ops.arrays.reduce import sum_to
 from ..ops.base.broadcasts import LARGE, is_huge, repeats
@@ -146,7 +147,7 @@ class Backpropagation:
                     gradient = drop_unused(grad, gradient)
                 if mark:
                     gradient = mark(gradient)
-                if (lift and gradient.ndim != like.ndim) or gradient.shape != like.shape:  # sizes may be symbolic
+                if not same_shape(gradient.shape, like.shape) if lift else gradient.shape != like.shape:
                     gradient = sum_to(gradient, like.shape)
                 if gradient.dtype != like.dtype:
                     gradient = cast(gradient, like.dtype)

@@ -15,7 +15,7 @@ from .dtypes import DType, bool_, inexact
 from .errors import no_room
 from .quantized import no_arithmetic
 from .safeguards import owned, protected_call
-from .sizes import resolved, sizes_in
+from .sizes import DYNAMIC_GRAPHS, graph_for, resolved
 from .stash import Stash, contents
 from .verification import require
 
@@ -251,12 +251,11 @@ class Primitive(Op):
         cls._name = name
 
     def _run(self, *inputs: Array) -> Any:
+        if DYNAMIC_GRAPHS and (graph := graph_for(tuple(vars(self).values()))):
+            return graph.apply(self, inputs)
         try:
             out = QUIET.copy().run(self.forward, *inputs)
         except (ValueError, IndexError, TypeError, MemoryError):
-            for size in sizes_in(self._settings):  # found out only now, so that the usual path pays nothing
-                if size.scope:
-                    return size.scope.apply(self, inputs)
             self._explain_failure(inputs)
             raise
         return np.asarray(out) if isinstance(out, np.generic) else out

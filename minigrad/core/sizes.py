@@ -2,15 +2,19 @@
 
 import math
 import operator
-import sys
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
-from typing import Any, NoReturn, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from functools import reduce, wraps
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from .errors import user_line
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Plain data: a number, the name of a size, or `(operator, left, right)`.
 Expression: TypeAlias = Any
@@ -47,8 +51,20 @@ class Scope(Protocol):
     def guess(self, size: "Size") -> Any:
         """What it probably is."""
 
-    def decide(self, condition: "Size", *, by_user: bool) -> bool:
-        """Take a condition that depends on the run to be true or false, and see to it that it is."""
+    def decide(self, condition: "Size", *, strict: bool) -> bool:
+        """Take a condition that depends on the run to be true or false. It is `strict` except in a `shape_rule`."""
+
+
+class Alive(set[weakref.ref[Any]]):
+    """Objects that still exist. Unlike a `WeakSet`, it tells at no cost whether there are any."""
+
+    def include(self, member: Any) -> None:
+        self.add(weakref.ref(member, self.discard))
+
+
+DYNAMIC_GRAPHS = Alive()  # without any, no size has a scope, and nobody needs to look for one
+STAGED: ContextVar[Any] = ContextVar("staged", default=None)  # the subgraph that `stage` is making
+_IS_STRICT = ContextVar("is_strict", default=True)
 
 
 class DynamicSizeError(TypeError):
@@ -74,6 +90,11 @@ def sizes_in(data: Any) -> Iterator["Size"]:
     elif type(data) is tuple:
         for item in data:
             yield from sizes_in(item)
+
+
+def graph_for(settings: tuple[Any, ...]) -> Any:
+    """The graph that an op joins for the sizes in its settings, whatever its inputs are; or `None`."""
+    return next((STAGED.get() or size.scope for size in sizes_in(settings) if size.scope), None)
 
 
 def resolved(data: Any, sizes: Mapping[str, int]) -> Any:
@@ -212,6 +233,54 @@ def likely(condition: Any) -> bool:
     return bool(condition.scope.guess(condition) if type(condition) is Size and condition.scope else condition)
 
 
+def shape_rule(function: Callable[P, R]) -> Callable[P, R]:
+    """Have the comparisons of sizes in `function` answered leniently, where any other is a branch and is refused.
+
+    A dynamic size is taken to be neither 0 nor 1, and to differ from one that it did not equal in the trace. No run
+    checks that, so "not equal" must lead to an error, or to code that is right for all sizes. Each run checks any
+    other answer.
+    """
+
+    @wraps(function)
+    def rule(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not DYNAMIC_GRAPHS:
+            return function(*args, **kwargs)
+        token = _IS_STRICT.set(False)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _IS_STRICT.reset(token)
+
+    return rule
+
+
+def lenient(condition: Any) -> Any:
+    """Whether a comparison holds or a size is not 0, as a `shape_rule` would hear it."""
+    return _decided(condition, strict=False) if type(condition) is Size else condition
+
+
+def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """`a == b`, as a `shape_rule` would hear it. Nothing is assumed of shapes that are known to differ."""
+    if not DYNAMIC_GRAPHS:
+        return a == b
+    agree = list(map(operator.eq, a, b))
+    return len(a) == len(b) and all(each for each in agree if type(each) is not Size) and all(map(lenient, agree))
+
+
+def any_below(sizes: Sequence[Any], bound: int) -> bool:
+    """Whether a size is less than `bound`, as a `shape_rule` would hear it."""
+    return any(lenient(size < bound) for size in sizes) if DYNAMIC_GRAPHS else bool(sizes) and min(sizes) < bound
+
+
+def _decided(size: "Size", *, strict: bool) -> bool:
+    condition = size if size.is_comparison else size != 0
+    if type(condition) is not Size:
+        return bool(condition)
+    if size.scope is None:
+        size.__index__()
+    return size.scope.decide(condition, strict=strict)
+
+
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Size", Any], Any]:
     return lambda self, other: _combined(symbol, other, self) if reflected else _combined(symbol, self, other)
 
@@ -295,14 +364,7 @@ class Size:
         return type(self.expression) is tuple and self.expression[0] in ("==", "!=", "<", "<=")
 
     def __bool__(self) -> bool:
-        condition = self if self.is_comparison else self != 0
-        if type(condition) is not Size:
-            return bool(condition)
-        # Only the caller tells a user's branch on `n == 1` from a shape rule's look for a broadcast.
-        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        if self.scope is None or package == "numpy":  # which goes on to need a number
-            self.__index__()
-        return self.scope.decide(condition, by_user=package != "minigrad")
+        return _decided(self, strict=_IS_STRICT.get())
 
     def __index__(self) -> NoReturn:
         raise DynamicSizeError(

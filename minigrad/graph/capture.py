@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..autograd.modes import RECORDING
+from ..autograd.modes import RECORDING, holding
 from ..core import pytree
 from ..core.devices import to_host
 from ..core.dtypes import is_float, uint64
 from ..core.graph import Value, as_tuple
 from ..core.op import Array, Effect, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, names_in
+from ..nn.module import RUNNING
 from ..ops.arrays.draws import Draws
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import detach, operand
@@ -127,7 +128,8 @@ def capture(
             return outputs
 
         try:
-            stage(call, graph.inputs, trace)
+            with holding(RUNNING, ()):  # paths start in the function, whatever module called `trace`
+                stage(call, graph.inputs, trace)
         finally:
             _restore_attributes(graph)
         return graph

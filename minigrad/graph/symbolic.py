@@ -1,10 +1,8 @@
 """The graph form as users build it: values have names, sizes may be dynamic, and ops need no data."""
 
 import itertools
-import sys
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from types import FrameType
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,18 +14,16 @@ from ..core.errors import user_line
 from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
 from ..core.interpreter import interpret, run_node
 from ..core.op import Array, Op, Primitive, Spec
-from ..core.sizes import DynamicSizeError, Size, evaluate, names_in, resolved, sizes_in, written
-from ..nn.module import Module
+from ..core.sizes import DYNAMIC_GRAPHS, DynamicSizeError, Size, names_in, resolved, shape_rule, sizes_in, written
+from ..nn.module import NAMING_GRAPHS, RUNNING, Module
 from ..ops.arrays.index import Update
 from ..ops.arrays.shape import Transpose
 from ..ops.base.axes import as_shape
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import AsSize, Require
 from ..tensors.tensor import Tensor, wrap
-
-# Stand in for a size of which there is no example: in comparisons, and in trial runs of a user's op.
-_AMPLE, _SMALL = 1 << 16, 4
-_OPPOSITES = {"==": "!=", "!=": "==", "<": "<=", "<=": "<"}  # with the sides exchanged
+from .comparisons import SMALL, estimate, matches, negated, ordered
+from .trials import infer_by_trial
 
 
 class _Copies(dict[Any, tuple["weakref.ref[Array]", Value, Array]]):
@@ -42,6 +38,7 @@ class SymbolicGraph(Graph):
 
     def __init__(self) -> None:
         super().__init__()
+        NAMING_GRAPHS.include(self)
         self.is_drafting = True
         self.makers: dict[Value, Node] = {}  # drafts too
         self.examples: dict[Value, Array] = {}  # while tracing, of the inputs and of what had to be tried
@@ -49,13 +46,20 @@ class SymbolicGraph(Graph):
         self.choices: dict[str, tuple[bool, str]] | None = None  # and how and where sizes were compared
         self._finders: dict[str, Value | None] = {}  # for each size, the first value that has it
         self._checks: dict[Value, list[Value]] = {}  # what a draft has assumed
-        self._assumed: dict[str, tuple[Value, str]] = {}  # what the next may have, and at which line
+        self._assumed: dict[str, Value] = {}  # the check of each condition
+        self._pending: dict[str, Value] = {}  # the checks that no draft has taken on yet
         self._names: dict[str, int] = {}  # those in use, and how often each was asked for
         self._christened: set[Value] = set()  # the drafts that hold a name which the user chose
         self.attributes: list[tuple[Module, dict[str, Any]]] = []  # of the modules that ran, as they first were
         self._paths: dict[int, tuple[Module, dict[int, str]]] = {}
         self._copies = _Copies()
         self._applied: dict[Value, Any] = {}  # the settings that a user's op had, until its node is in the graph
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        NAMING_GRAPHS.include(self)
+        if self._finders:
+            DYNAMIC_GRAPHS.include(self)
 
     # Values and their names
 
@@ -98,6 +102,7 @@ class SymbolicGraph(Graph):
     def note_sizes(self, value: Value) -> None:
         for size in sizes_in(value.shape):
             size.scope = self
+            DYNAMIC_GRAPHS.include(self)
             if type(size.expression) is str and not self._finders.get(size.expression):
                 self._finders[size.expression] = value
 
@@ -127,9 +132,7 @@ class SymbolicGraph(Graph):
 
     def path_of(self, tensor: Tensor | None = None) -> str:
         """The path of the module that is running, or of a tensor, within the outermost module that is running."""
-        frames = _frames(sys._getframe())
-        running = [frame.f_locals["self"] for frame in frames if frame.f_code is Module.__call__.__code__]
-        if not running:
+        if not (running := RUNNING.get()):
             return ""
         root = running[-1]
         if id(root) not in self._paths:
@@ -189,12 +192,12 @@ class SymbolicGraph(Graph):
     def apply(self, op: Op, inputs: Sequence[Array]) -> Any:
         values = [self.value_of(x) for x in inputs]
         if not isinstance(op, Primitive):
-            specs = self._tried(op, values)
+            specs = infer_by_trial(op, values, [self.example_of(x) for x in values])
         else:
             if any(size.scope is not self for size in sizes_in(op._settings)):
                 raise ValueError(f"{op._name}: a size in {op} belongs to another graph")
             op = op._with(in_place=False) if isinstance(op, Update) else op
-            specs = op.infer(*values)
+            specs = self._inferred(op, values)
         outputs = tuple([self._result(op, spec) for spec in as_tuple(specs)])
         node = Node(op, tuple(values), outputs)
         self.makers |= dict.fromkeys(outputs, node)
@@ -202,12 +205,27 @@ class SymbolicGraph(Graph):
             self._applied[outputs[0]] = _settings_of(op)
         if not self.is_drafting:
             self.nodes.append(node)
-        elif self._assumed and not isinstance(op, Require):
-            self._checks[outputs[0]] = [check for check, line in self._assumed.values() if line == user_line()]
+        elif self._pending and not isinstance(op, Require):
+            self._take_checks(node)
         if isinstance(op, AsSize):
             shape = self.example_of(outputs[0]).shape if self.examples else (0, 1, 0)
             self.hints |= zip(names_in(outputs[0].shape), shape[1:])
         return outputs if type(specs) is tuple else outputs[0]
+
+    def _inferred(self, op: Primitive, inputs: Sequence[Value]) -> Any:
+        try:
+            return shape_rule(op.infer)(*inputs)
+        except Exception:  # what a failed edit has assumed must bind no later one
+            self._pending.clear()
+            raise
+
+    def _take_checks(self, draft: Node) -> None:
+        """A function checks sizes and then computes, so a check goes to the next draft that rests on all its sizes."""
+        nodes = self.ancestors(draft.outputs)
+        names = set(names_in_shapes([x for node in nodes for x in (*node.inputs, *node.outputs)]))
+        names.update(*[node.size_names for node in nodes])
+        taken = [key for key, check in self._pending.items() if self.makers[check].size_names <= names]
+        self._checks[draft.outputs[0]] = list(map(self._pending.pop, taken))
 
     def tensor(self, op: Op) -> Tensor:
         return wrap(self.apply(op, ()))
@@ -243,6 +261,7 @@ class SymbolicGraph(Graph):
         """Make nodes of the drafts that lead to a value."""
         present = {x for node in self.nodes for x in node.outputs}
         self.nodes += self.ancestors([value], present)
+        self._pending.clear()
         return value
 
     def replace(self, old: Value, new: Value) -> None:
@@ -280,11 +299,11 @@ class SymbolicGraph(Graph):
         def array_of(x: Value) -> Array:
             if x.is_constant or x in self.examples:
                 return x.content if x.is_constant else self.examples[x]
-            sizes.update({name: sizes.get(name, _SMALL) for name in names_in(x.shape)})
+            sizes.update({name: sizes.get(name, SMALL) for name in names_in(x.shape)})
             return np.ones(resolved(x.shape, sizes), x.dtype)
 
         def apply(node: Node, operands: list[Array]) -> Sequence[Array]:
-            sizes.update({name: sizes.get(name, _SMALL) for name in names_in_shapes(set(self.needs(node)) & unmade)})
+            sizes.update({name: sizes.get(name, SMALL) for name in names_in_shapes(set(self.needs(node)) & unmade)})
             return run_node(node, operands, sizes)
 
         nodes = self.ancestors([value], self.examples)
@@ -294,81 +313,38 @@ class SymbolicGraph(Graph):
             self.examples[value], self.hints = array, sizes
         return array
 
-    def _tried(self, op: Op, inputs: Sequence[Value]) -> Any:
-        """The `Spec`s of a user's op, from a run. With dynamic sizes, a second tells which axes follow those."""
-        examples = [self.example_of(x) for x in inputs]
-        first = op(*examples)
-        axes = [(size, at, axis) for at, x in enumerate(inputs) for axis, size in enumerate(x.shape)]
-        dynamic = [entry for entry in axes if isinstance(entry[0], Size)]
-        second, larger = first, examples
-        if dynamic:
-            larger = [
-                np.resize(a, [2 * n + 3 if isinstance(size, Size) else n for n, size in zip(a.shape, x.shape)])
-                if any(sizes_in(x.shape))
-                else a
-                for a, x in zip(examples, inputs)
-            ]
-            try:
-                second = op(*larger)
-            except Exception:  # such data is not what it takes, so any axis may vary
-                second = None
-
-        def size_of(part: int, axis: int, number: int) -> Any:
-            other = None if second is None else as_tuple(second)[part].shape[axis]
-            for size, at, each in sorted(dynamic, key=lambda entry: entry[2] != axis):
-                if (examples[at].shape[each], larger[at].shape[each]) == (number, other):
-                    return size
-            return number if other == number else None
-
-        specs = [
-            Spec(tuple([size_of(part, axis, number) for axis, number in enumerate(y.shape)]), y.dtype)
-            for part, y in enumerate(as_tuple(first))
-        ]
-        return tuple(specs) if type(first) is tuple else specs[0]
-
     # Comparisons of sizes
 
     def guess(self, size: Size) -> Any:
-        return evaluate(size.expression, dict.fromkeys(names_in(size), _AMPLE) | self.hints)
+        return estimate(size, self.hints)
 
-    def decide(self, condition: Size, *, by_user: bool) -> bool:
+    def decide(self, condition: Size, *, strict: bool) -> bool:
         """Go by the traced sizes, or else hope that shapes fit; and have each run check it."""
-        symbol, left, right = condition.expression
+        symbol = condition.expression[0]
         if symbol in ("!=", "<="):  # so that each question has one form
-            return not self.decide(Size((_OPPOSITES[symbol], right, left), self), by_user=by_user)
+            return not self.decide(negated(condition), strict=strict)
         if symbol == "==":
-            left, right = sorted((left, right), key=lambda side: (type(side) is int, repr(side)))
-            condition = Size((symbol, left, right), self)
-        key, is_match = repr(condition), symbol == "==" and not (right == 0 and "%" in repr(condition))
-        if is_match and not by_user and not self._matches(condition):
-            return False  # where minigrad asks, "no" leads to an error or to the general case, which need no check
-        if by_user and self.choices is None:
+            condition = ordered(condition)
+        key = repr(condition)
+        is_match = symbol == "==" and not (condition.expression[2] == 0 and "%" in key)
+        if is_match and not strict and not matches(condition, self.hints):
+            return False  # in a shape rule, "no" leads to an error or to the general case, which need no check
+        if strict and self.choices is None:
             raise DynamicSizeError(f"whether {condition} at {user_line()} is not known until the graph runs")
         if self.choices is not None and key in self.choices:
             answer = self.choices[key][0]
         else:
-            answer = self._matches(condition) if is_match and not by_user else bool(self.guess(condition))
+            answer = matches(condition, self.hints) if is_match and not strict else bool(self.guess(condition))
             if self.choices is not None and answer and is_match and self._fixes_an_axis(condition):
                 raise DynamicSizeError(f"{user_line()} works only if {condition}, so that cannot be dynamic")
-            if self.choices is not None and (by_user or not is_match):
+            if self.choices is not None and (strict or not is_match):
                 self.choices[key] = answer, user_line()
         if key not in self._assumed or self.is_drafting:
-            holds = condition if answer else Size((_OPPOSITES[symbol], right, left), self)
-            self._assumed[key] = self.apply(Require(holds, f"the graph needs sizes with {holds}"), ()), user_line()
+            holds = condition if answer else negated(condition)
+            self._assumed[key] = self.apply(Require(holds, f"the graph needs sizes with {holds}"), ())
+        if self.is_drafting:
+            self._pending[key] = self._assumed[key]
         return answer
-
-    def _matches(self, equation: Size) -> bool:
-        """Whether an op should take two sizes for equal. None is 0 or 1, but for that of a slice such as `x[:1]`."""
-        names, (_, left, right) = sorted(set(names_in(equation))), equation.expression
-
-        def holds_from(first: int) -> bool:
-            return bool(evaluate(equation.expression, dict(zip(names, itertools.count(first, first)))))
-
-        if right in (-1, 0, 1):
-            return right == 1 and holds_from(_AMPLE)
-        if self.hints.keys() >= set(names):
-            return bool(self.guess(equation))
-        return set(names_in(Size(left))) != set(names_in(Size(right))) or holds_from(_SMALL) or holds_from(_AMPLE)
 
     def _fixes_an_axis(self, equation: Size) -> bool:
         of_inputs = all(self._finders[name] in self.inputs for name in names_in(equation))
@@ -377,7 +353,7 @@ class SymbolicGraph(Graph):
 
     def explain(self, condition: str, error: Exception) -> None:
         """Have the check of a condition say what the traced code raises without it."""
-        op = self.makers[self._assumed[condition][0]].op
+        op = self.makers[self._assumed[condition]].op
         assert isinstance(op, Require)
         op.message += f", or else: {type(error).__name__}: {error}".rstrip(": ")
 
@@ -398,9 +374,3 @@ def _copied(array: Array) -> Array:
 
 def _same_bits(a: Array, b: Array) -> bool:
     return bool(collapsed(a).tobytes("F") == collapsed(b).tobytes("F"))
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back

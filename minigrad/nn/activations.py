@@ -6,6 +6,7 @@ from typing import Any
 from ..core import dtypes
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
+from ..core.sizes import lenient, same_shape
 from ..ops.base.axes import along, as_shape, one_axis
 from ..ops.base.operands import cast, operand
 from ..ops.elementwise import arithmetic, transcendental
@@ -104,9 +105,9 @@ def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) 
 def prelu(input: Any, weight: Any) -> Any:
     """`x` above 0, else `weight * x`, with one weight for all or one for each channel (axis 1)."""
     x, weight = operand(input), operand(weight)
-    if weight.shape not in ((), (1,), x.shape[1:2]):
+    if not any(same_shape(weight.shape, shape) for shape in ((), (1,), x.shape[1:2])):
         raise ValueError(f"prelu: a weight of shape {weight.shape} is neither one number nor fits axis 1 of {x.shape}")
-    return where(x > 0, x, multiply(x, weight.reshape(()) if weight.size == 1 else along_channels(weight, x)))
+    return where(x > 0, x, multiply(x, weight.reshape(()) if lenient(weight.size == 1) else along_channels(weight, x)))
 
 
 def _elu(x: Array, alpha: float, width: float = 1) -> Array:
@@ -197,7 +198,7 @@ def glu(input: Any, axis: int = -1) -> Any:
     def formula(x: Array) -> Array:
         at = one_axis("glu", axis, x.ndim)
         half, odd = divmod(x.shape[at], 2)
-        if odd:
+        if lenient(odd):
             raise ValueError(f"glu: axis {axis} of shape {x.shape} must have an even size, to be halved")
         return x[along(at, slice(half))] * transcendental.sigmoid(x[along(at, slice(half, None))])
 

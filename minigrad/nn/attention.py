@@ -10,6 +10,7 @@ from ..autograd.modes import without_autocast
 from ..core import dtypes
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
+from ..core.sizes import lenient, same_shape, shape_rule
 from ..ops.arrays.arrange import pad, repeat, split
 from ..ops.arrays.shape import broadcast_to, concatenate
 from ..ops.base.axes import as_shape, broadcast_shapes, broadcasts_to
@@ -48,7 +49,8 @@ def _attend(
     """The result and the weights. A boolean mask is true where a query may look; a float one is added."""
     q, k, v = map(widen, promote(query, key, value))
     q = cast(q * scale, k.dtype)
-    if not dropout_p and q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and all(m.dtype == dtypes.bool_ for m in masks):
+    is_one_batch = same_shape(q.shape[:-2], k.shape[:-2]) and same_shape(k.shape[:-2], v.shape[:-2])
+    if not dropout_p and is_one_batch and all(m.dtype == dtypes.bool_ for m in masks):
         out, weights = Attention()(q, k, v, *masks)
     else:
         scores = widen(matmul(q, k.mT))
@@ -85,7 +87,9 @@ def scaled_dot_product_attention(
     """
     name = "scaled_dot_product_attention"
     q, k, v = promote(query, key, value, rule=dtypes.inexact)
-    if min(q.ndim, k.ndim, v.ndim) < 2 + enable_gqa or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+    if min(q.ndim, k.ndim, v.ndim) < 2 + enable_gqa or not same_shape(
+        (q.shape[-1], k.shape[-2]), (k.shape[-1], v.shape[-2])
+    ):
         start = "..., heads" if enable_gqa else "..."
         raise ValueError(
             f"{name}: query, key and value must be ({start}, queries, width), ({start}, keys, width) and "
@@ -104,9 +108,9 @@ def scaled_dot_product_attention(
 
 
 def _shared_heads(name: str, x: Array, heads: int) -> Array:
-    if x.shape[-3] == heads:
+    if lenient(x.shape[-3] == heads):
         return x
-    if not x.shape[-3] or heads % x.shape[-3]:
+    if not lenient(x.shape[-3]) or lenient(heads % x.shape[-3]):
         raise ValueError(f"{name}: {heads} query heads cannot share {x.shape[-3]} key or value heads equally")
     return repeat(x, heads // x.shape[-3], -3)
 
@@ -211,6 +215,7 @@ class MultiheadAttention(Module):
         weights = cast(weights.mean(1) if average_attn_weights else weights, out.dtype)
         return out, weights if is_batched else weights[0]
 
+    @shape_rule
     def _check_shapes(self, q: Array, k: Array, v: Array) -> None:
         widths, batch = (self.embed_dim, self.kdim, self.vdim), 0 if self.batch_first else 1
         if (
@@ -232,6 +237,7 @@ class MultiheadAttention(Module):
         weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight] if packed is None else split(packed, 3)
         return list(map(linear, inputs, weights, [None] * 3 if bias is None else split(bias, 3)))
 
+    @shape_rule
     def _masks(
         self, attn_mask: Any, padding_mask: Any, batch: int, queries: int, keys: int, is_batched: bool
     ) -> list[Array]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from ..core import dtypes
 from ..core.dtypes import DTypeLike
 from ..core.op import Array, Shape
+from ..core.sizes import any_below, lenient, same_shape, shape_rule
 from ..ops.arrays.window import Unfold, Widths, padded
 from ..ops.base.axes import ShapeLike, as_integers
 from ..ops.base.operands import cast, operand, promote
@@ -40,14 +41,14 @@ def _widths(name: str, padding: ShapeLike | str, window: Unfold) -> Widths:
 def _operands(name: str, rank: int, input: Any, weight: Any, groups: int, transposed: bool) -> tuple[Array, Array]:
     x, weight = spatial_input(name, input, rank), operand(weight)
     per_axis(name, "groups", groups, 1)
-    if weight.ndim != rank + 2 or weight.shape[0] % groups:
+    if weight.ndim != rank + 2 or lenient(weight.shape[0] % groups):
         layout = "in_channels, out_channels" if transposed else "out_channels, in_channels"
         raise ValueError(
             f"{name}: a weight of shape {weight.shape} must be ({layout} / groups, *kernel_size), "
             f"with {rank + 2} axes and the first divisible by groups={groups}"
         )
     needed = weight.shape[0] if transposed else weight.shape[1] * groups
-    if x.shape[-rank - 1] != needed:
+    if lenient(x.shape[-rank - 1] != needed):
         raise ValueError(
             f"{name}: a weight of shape {weight.shape} with groups={groups} needs {needed} channels "
             f"along axis {x.ndim - rank - 1}, but the input has shape {x.shape}"
@@ -62,7 +63,7 @@ def _apply(name: str, op: Convolving, x: Array, weight: Array, bias: Any) -> Arr
     x, weight, *biases = [cast(part, dtypes.widened(dtype)) for part in parts]
     y = op(x if is_batch else x[None], weight)
     for bias in biases:
-        if bias.shape != y.shape[1:2]:
+        if not same_shape(bias.shape, y.shape[1:2]):
             raise ValueError(f"{name}: a bias of shape {bias.shape} does not fit {y.shape[1]} output channels")
         y = add(y, bias.reshape(y.shape[1], *[1] * (y.ndim - 2)))
     return cast(y if is_batch else y.reshape(y.shape[1:]), dtype)
@@ -108,10 +109,10 @@ def _convolve_transposed(
     window = _window(name, rank, weight.shape[2:], stride, dilation)
     widths = _widths(name, per_axis(name, "padding", padding, rank, 0), window)
     extra = per_axis(name, "output_padding", output_padding, rank, 0)
-    if any(more >= max(steps) for more, *steps in zip(extra, window.stride, window.dilation)):
+    if any(lenient(more >= max(steps)) for more, *steps in zip(extra, window.stride, window.dilation)):
         raise ValueError(f"{name}: output_padding {extra} must be less than the stride {stride} or dilation {dilation}")
     spatial = tuple([least + more for least, more in zip(_least_output(window, widths, x.shape), extra)])
-    if any(size < 1 for size in spatial):
+    if any_below(spatial, 1):
         raise ValueError(f"{name}: padding {padding} leaves nothing of the result for an input of shape {x.shape}")
     # Each whole stride of output padding makes room for one more window, which gets nothing.
     x = padded(x, tuple([(0, more // step) for more, step in zip(extra, window.stride)]))
@@ -336,6 +337,7 @@ class _ConvTranspose(_Conv):
         function = (conv_transpose1d, conv_transpose2d, conv_transpose3d)[self._rank - 1]
         return function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
+    @shape_rule
     def _output_padding_for(self, input: Any, output_size: ShapeLike) -> Shape:
         name, window = type(self).__name__, Unfold(self.kernel_size, self.stride, self.dilation)
         shape, sizes = spatial_input(name, input, self._rank).shape, as_integers(name, "output_size", output_size)

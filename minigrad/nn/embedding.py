@@ -5,6 +5,7 @@ from typing import Any, Self
 from ..autograd.modes import no_grad
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
+from ..core.sizes import lenient
 from ..ops.arrays import search
 from ..ops.arrays.index import CheckRange, Index, as_indices
 from ..ops.arrays.keys import ARRAY
@@ -23,7 +24,8 @@ from .module import Module, Parameter
 def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is None:
         return None
-    if not -rows <= (row := as_integer(name, "padding_idx", padding_idx)) < rows:
+    row = as_integer(name, "padding_idx", padding_idx)
+    if not (lenient(-rows <= row) and lenient(row < rows)):
         raise ValueError(f"{name}: padding_idx {row} is out of range for {rows} embeddings")
     return row % rows
 
@@ -70,8 +72,8 @@ def embedding(
 @public
 def one_hot(tensor: Any, num_classes: int = -1) -> Array:
     """`mg.one_hot`. By default the classes end at the largest label, which makes a jitted function run eagerly."""
-    if num_classes == -1:
-        if not (labels := as_indices("one_hot", tensor)).size:
+    if lenient(num_classes == -1):
+        if not lenient((labels := as_indices("one_hot", tensor)).size):
             raise ValueError("one_hot: there are no labels to count the classes by; give num_classes")
         num_classes = max(labels.max().item() + 1, 0)
     return search.one_hot(tensor, num_classes)

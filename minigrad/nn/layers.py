@@ -6,6 +6,7 @@ from typing import Any
 
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
+from ..core.sizes import any_below, lenient, same_shape
 from ..ops.base.axes import as_shape, one_axis
 from ..ops.base.operands import cast, promote, widen
 from ..ops.base.precision import low_precision
@@ -24,7 +25,11 @@ linear = public(product.linear)
 def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Array:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last axes of the inputs."""
     x, y, weight, *biases = promote(input1, input2, weight, *([] if bias is None else [bias]))
-    if x.shape[:-1] != y.shape[:-1] or weight.ndim != 3 or weight.shape[1:] != (*x.shape[-1:], *y.shape[-1:]):
+    if (
+        not same_shape(x.shape[:-1], y.shape[:-1])
+        or weight.ndim != 3
+        or not same_shape(weight.shape[1:], (*x.shape[-1:], *y.shape[-1:]))
+    ):
         raise ValueError(f"bilinear: inputs of shapes {x.shape} and {y.shape} do not fit a weight of {weight.shape}")
     width = x.shape[-1] * y.shape[-1]
     pairs = (widen(x)[..., None] * widen(y)[..., None, :]).reshape((*x.shape[:-1], width))
@@ -132,7 +137,7 @@ class Unflatten(Module):
         axis = one_axis("Unflatten", self.axis, x.ndim)
         if sizes.count(-1) == 1 and 0 not in sizes:
             sizes[sizes.index(-1)] = x.shape[axis] // -math.prod(sizes)
-        if math.prod(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
+        if lenient(math.prod(sizes) != x.shape[axis]) or any_below(sizes, 0):
             raise ValueError(f"Unflatten: axis {axis} of shape {x.shape} does not split into {self.unflattened_size}")
         return x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..core.op import Array, Shape
-from ..core.sizes import Size, most
+from ..core.sizes import Size, most, same_shape
 from ..ops.arrays.reduce import mean, sum
 from ..ops.arrays.shape import broadcast_to, moveaxis
 from ..ops.base.axes import as_integer, broadcast_shapes, broadcasts_to, one_axis
@@ -39,9 +39,9 @@ def _floats(name: str, *values: Any) -> list[Any]:
 
 def _check_target(name: str, shape: Shape, target: Array) -> None:
     """One of the two may be repeated to fit the other. Repeating both, as for `(n, 1)` and `(n,)`, is a mistake."""
-    if target.shape != shape:
+    if not same_shape(target.shape, shape):
         both = broadcast_shapes(name, shape, target.shape)
-        if not any((1,) * (len(both) - len(each)) + each == both for each in (shape, target.shape)):
+        if not any(same_shape((1,) * (len(both) - len(each)) + each, both) for each in (shape, target.shape)):
             raise ValueError(
                 f"{name}: input {shape} and target {target.shape} would be broadcast to {both}, which compares "
                 "every pair; give them one shape, as with target.reshape(input.shape)"
@@ -110,7 +110,8 @@ def cross_entropy(
     """
     logits, target = operand(input), operand(target)
     is_usual = weight is None and reduction == "mean" and not label_smoothing and type(ignore_index) is int
-    if is_usual and (logits.dtype, target.dtype) in _READY and logits.ndim == 2 and target.shape == logits.shape[:1]:
+    shape = logits.shape
+    if is_usual and (logits.dtype, target.dtype) in _READY and len(shape) == 2 and same_shape(target.shape, shape[:1]):
         return _mean_loss(ignore_index)(logits, target)[0]
     has_labels = _has_labels(logits, target)
     if not 0 <= label_smoothing <= 1:
@@ -133,7 +134,7 @@ def cross_entropy(
         wanted = cast(label_mask(target, classes) & used, log_p.dtype)
     else:
         used, wanted = True, cast(moveaxis(target, 1, -1) if target.ndim > 2 else target, log_p.dtype)
-    shares = where(used, wanted * (1 - label_smoothing) + label_smoothing / max(classes, 1), 0) * weight
+    shares = where(used, wanted * (1 - label_smoothing) + label_smoothing / most(classes, 1), 0) * weight
     losses = -sum(_times(shares, log_p), -1)
     weights = wanted * weight if has_labels and reduction == "mean" else None
     return _reduced("cross_entropy", losses, reduction, dtype, weights)
@@ -143,7 +144,7 @@ def _has_labels(logits: Array, target: Array) -> bool:
     """Whether `target` holds labels, as opposed to probabilities."""
     if not dtypes.is_float(logits.dtype):
         raise TypeError(f"cross_entropy: the logits must be floats, not {logits.dtype}")
-    if dtypes.is_integer(target.dtype) or (dtypes.is_float(target.dtype) and target.shape == logits.shape):
+    if dtypes.is_integer(target.dtype) or (dtypes.is_float(target.dtype) and same_shape(target.shape, logits.shape)):
         return dtypes.is_integer(target.dtype)
     raise TypeError(
         f"cross_entropy: the target must be integer labels, or float probabilities of shape {logits.shape}, "
@@ -162,9 +163,9 @@ def _labels(name: str, scores: Array, target: Array, ignore_index: int) -> tuple
     classes, ignore_index = _classes(name, scores), as_integer(name, "ignore_index", ignore_index)
     if not dtypes.is_integer(target.dtype):
         raise TypeError(f"{name}: the target must be integer labels, not {target.dtype}")
-    if scores.ndim == 1 and target.shape == (1,):
+    if scores.ndim == 1 and same_shape(target.shape, (1,)):
         target = target.reshape(())
-    if target.shape != (expected := (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ()):
+    if not same_shape(target.shape, (expected := (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ())):
         raise ValueError(f"{name}: scores of shape {scores.shape} need labels of shape {expected}, not {target.shape}")
     if target.dtype == dtypes.uint64:  # the cast could turn a wrong label into `ignore_index`
         target = CheckLabels(classes, ignore_index, name)(target)
@@ -172,7 +173,7 @@ def _labels(name: str, scores: Array, target: Array, ignore_index: int) -> tuple
 
 
 def _class_weights(name: str, weight: Any, log_p: Array) -> Array:
-    if weight is not None and (weight := operand(weight, log_p.dtype)).shape != log_p.shape[-1:]:
+    if weight is not None and not same_shape((weight := operand(weight, log_p.dtype)).shape, log_p.shape[-1:]):
         raise ValueError(f"{name}: weight must have shape {log_p.shape[-1:]}, one a class, not {weight.shape}")
     return log_p.dtype.type(1) if weight is None else weight
 
@@ -194,7 +195,7 @@ def nll_loss(
 
 def _binary(name: str, input: Any, target: Any) -> list[Any]:
     dtype, x, y = _floats(name, input, target)
-    if x.shape != y.shape:
+    if not same_shape(x.shape, y.shape):
         raise ValueError(f"{name}: the input has shape {x.shape} and the target {y.shape}; give them one shape")
     return [dtype, x, y]
 
@@ -348,7 +349,7 @@ def gaussian_nll_loss(
     name = "gaussian_nll_loss"
     dtype, x, y, var = _floats(name, input, target, var)
     _check_target(name, x.shape, y)
-    if var.ndim and var.shape == x.shape[:-1]:
+    if var.ndim and same_shape(var.shape, x.shape[:-1]):
         var = var[..., None]
     if var.ndim not in (0, x.ndim) or not broadcasts_to(var.shape, x.shape):
         raise ValueError(f"{name}: a var of shape {var.shape} does not fit an input of shape {x.shape}")

@@ -1,6 +1,7 @@
 """`Module` and `Parameter`: how a model holds and names its tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -9,6 +10,7 @@ from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import as_device
 from ..core.dtypes import DTypeLike, as_dtype
+from ..core.sizes import Alive
 from ..core.threads import in_turn
 from ..tensors.gradients import clear_gradients
 from ..tensors.snapshot import Snapshot, in_c_order
@@ -22,6 +24,10 @@ R = TypeVar("R", covariant=True)
 
 _TABLES = {"_buffers", "_vacant", "_hooks"}
 _PARENTS: WeakValueDictionary[int, "Module"] = WeakValueDictionary()  # by id, each module that may have children
+
+# An `mg.Graph` names values after the modules that are running, innermost first. They are noted only while one exists.
+NAMING_GRAPHS = Alive()
+RUNNING: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())
 
 
 class Parameter(Tensor):
@@ -92,7 +98,13 @@ class Module:
     forward: Callable[..., Any] = _no_forward  # a variable, so that subclasses may choose any signature
 
     def __call__(self: _Giving[R], /, *args: Any, **kwargs: Any) -> R:
-        return call_with_hooks(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+        if not NAMING_GRAPHS:
+            return call_with_hooks(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+        token = RUNNING.set((self, *RUNNING.get()))
+        try:
+            return call_with_hooks(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+        finally:
+            RUNNING.reset(token)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False

@@ -10,6 +10,7 @@ from ..autograd.modes import no_grad
 from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.op import Array, Shape
+from ..core.sizes import lenient, same_shape
 from ..ops.base.axes import Axes, ShapeLike, as_integer, as_shape
 from ..ops.base.broadcasts import is_huge
 from ..ops.base.operands import cast, detach, operand, promote, widen
@@ -46,7 +47,7 @@ def _fitting(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
     """The arguments as operands, each of that shape or `None`."""
     operands = [None if each is None else operand(each) for each in given.values()]
     for key, each in zip(given, operands):
-        if each is not None and each.shape != shape:
+        if each is not None and not same_shape(each.shape, shape):
             raise ValueError(f"{name}: a {key} of shape {each.shape} does not fit an input of {x.shape}; give {shape}")
     return operands
 
@@ -65,7 +66,7 @@ def _finished(out: Array, x: Array, weight: Array = None, bias: Array = None, *,
 
 def _trailing_axes(name: str, x: Array, normalized_shape: ShapeLike) -> tuple[Shape, range]:
     shape = as_shape(name, normalized_shape)
-    if not shape or x.shape[-len(shape) :] != shape:
+    if not shape or not same_shape(x.shape[-len(shape) :], shape):
         raise ValueError(f"{name}: normalized_shape {shape} must be the last one or more sizes of the input {x.shape}")
     return shape, range(x.ndim - len(shape), x.ndim)
 
@@ -96,7 +97,7 @@ def rms_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, eps: f
 
 
 def group_size(name: str, channels: int, num_groups: int) -> int:
-    if as_integer(name, "num_groups", num_groups) < 1 or channels % num_groups:
+    if as_integer(name, "num_groups", num_groups) < 1 or lenient(channels % num_groups):
         raise ValueError(f"{name}: {channels} channels cannot be split into num_groups={num_groups} of equal size")
     return channels // num_groups
 
@@ -141,7 +142,7 @@ def _by_channel(
         raise TypeError(f"{name}: running_mean and running_var are updated, so they must be tensors of floats")
     out, _, new_mean, new_variance = _standardize(name, x, axes, eps)
     is_taken: Array = True
-    if mean is not None and x.size and not is_being_edited(x):
+    if mean is not None and lenient(x.size) and not is_being_edited(x):
         count, moved = x.size // new_mean.size, []
         with no_grad():
             for old, new, share in zip(running, (new_mean, new_variance), (momentum, momentum * count / (count - 1))):
@@ -190,7 +191,7 @@ def counted_batch_norm(
 ) -> Any:
     x = operand(input)
     _need_axis("batch_norm", x, 1)
-    if training and x.shape[0] * math.prod(x.shape[2:]) == 1:
+    if training and lenient(x.shape[0] * math.prod(x.shape[2:]) == 1):
         raise ValueError(
             f"batch_norm: Expected more than 1 value per channel when training, got input size {x.shape}; "
             "use a larger batch, or eval()"
@@ -200,7 +201,7 @@ def counted_batch_norm(
 
 
 def need_several_positions(x: Array) -> None:
-    if math.prod(x.shape[2:]) == 1:
+    if lenient(math.prod(x.shape[2:]) == 1):
         raise ValueError(f"instance_norm: Expected more than 1 spatial element when training, got input size {x.shape}")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.op import Array, Shape
+from ..core.sizes import lenient
 from ..ops.arrays.index import take
 from ..ops.arrays.reduce import mean, sum
 from ..ops.arrays.window import Unfold, extended, may_pad, padded
@@ -43,7 +44,7 @@ def _pooling(
     for length, span, step, width in zip(
         shape[-rank:], window.span, steps, per_axis(name, "padding", padding, rank, 0)
     ):
-        if width > span // 2:
+        if lenient(width > span // 2):
             raise ValueError(f"{name}: padding {padding} must be at most half of the kernel's span {window.span}")
         missing = (span - length - 2 * width) % step
         starts_inside = width + missing < span  # a last window of nothing but padding is left out
@@ -196,9 +197,9 @@ def avg_pool3d(
 def adaptive_average(x: Array, sizes: Shape) -> Array:
     """`x` with its last axes cut into `sizes` nearly equal spans, which may overlap, and the mean of each."""
     y, axes = widen(x), range(x.ndim - len(sizes), x.ndim)
-    if max(sizes) == 1:
+    if all(lenient(size == 1) for size in sizes):
         y = mean(y, axes, keepdims=True)
-    elif not any(x.shape[axis] % size for axis, size in zip(axes, sizes)):
+    elif not any(lenient(x.shape[axis] % size) for axis, size in zip(axes, sizes)):
         kernel = tuple([x.shape[axis] // size for axis, size in zip(axes, sizes)])
         y = divide(SumPool(kernel, kernel, (1,) * len(sizes), ((0, 0),) * len(sizes))(y), math.prod(kernel))
     else:

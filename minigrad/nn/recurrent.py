@@ -10,6 +10,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.dtypes import DType, DTypeLike
 from ..core.errors import warn
+from ..core.sizes import lenient, same_shape
 from ..ops.arrays.shape import concatenate, swapaxes
 from ..ops.base.axes import as_integer
 from ..ops.base.operands import cast, stack
@@ -68,7 +69,7 @@ class _Recurrent(Module):
 
     def _checked(self, input: Any, *layouts: tuple[str, ...]) -> Tensor:
         x = asarray(input)
-        if x.ndim - 1 not in map(len, layouts) or x.shape[-1] != self.input_size:
+        if x.ndim - 1 not in map(len, layouts) or lenient(x.shape[-1] != self.input_size):
             expected = " or ".join(f"({', '.join([*axes, str(self.input_size)])})" for axes in layouts)
             raise ValueError(f"{type(self).__name__}: the input must have shape {expected}, not {x.shape}")
         if not dtypes.is_float(x.dtype):
@@ -83,7 +84,7 @@ class _Recurrent(Module):
             raise TypeError(f"{type(self).__name__}: hx must be a pair (h, c), not this {type(hx).__name__}")
         states = [asarray(state) for state in (hx if self._kind is Lstm else [hx])]
         for state, (name, size) in zip(states, sizes.items()):
-            if state.shape != (*leading, size):
+            if not same_shape(state.shape, (*leading, size)):
                 raise ValueError(
                     f"{type(self).__name__}: for an input of shape {like.shape}, the state {name} must have shape "
                     f"{(*leading, size)}, not {state.shape}"
@@ -167,7 +168,7 @@ class _Layers(_Recurrent):
         x = self._checked(input, ("batch", "time") if self.batch_first else ("time", "batch"), ("time",))
         is_batched, dtype = x.ndim == 3, dtypes.common(x.dtype, self.weight_hh_l0.dtype)
         steps = x[:, None] if not is_batched else swapaxes(x, 0, 1) if self.batch_first else x
-        if not steps.shape[0]:
+        if not lenient(steps.shape[0]):
             raise ValueError(f"{type(self).__name__}: an input of shape {x.shape} has no time steps")
         leading = self.num_layers * len(self._suffixes(0)), *steps.shape[1 : 1 + is_batched]
         first = self._first_states(hx, leading, x, dtypes.widened(dtype))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.op import Array
-from ..core.sizes import most, written
+from ..core.sizes import lenient, most, written
 from ..ops.arrays import arrange
 from ..ops.arrays.index import take
 from ..ops.arrays.window import Widths, cropped
@@ -52,7 +52,7 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: Any = Non
     removed: Widths = tuple([(most(-before, 0), most(-after, 0)) for before, after in pairs])
     for length, more, less in zip(x.shape, added, removed):
         room = {"reflect": most(length - 1, 0), "circular": length - sum(less)}.get(mode)
-        if sum(less) > length or (room is not None and most(*more) > room):
+        if lenient(sum(less) > length) or (room is not None and lenient(most(*more) > room)):
             raise ValueError(f"pad: the widths {given} are too much for shape {x.shape} in mode {mode!r}")
     if mode == "constant":
         return arrange.pad(cropped(x, removed), added, constant_values=value) if x.ndim else copy(x)
@@ -61,13 +61,24 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: Any = Non
     return cropped(arrange.pad(x, added, PADDING_MODES[mode]), removed)
 
 
+def _either(condition: Any, a: float, b: float) -> Any:
+    """`a if condition else b`, also for a comparison of dynamic sizes."""
+    return a if a == b else condition * a + (1 - condition) * b
+
+
 def _nearest(x: Array, axis: int, size: int, step: float, exact: bool) -> Array:
     length = x.shape[axis]
-    if x.ndim == 4 and not exact and isinstance(step, float) and 1 / 3 < step < 1 and size == length * int(1 / step):
-        step = 1 / int(1 / step)  # as in PyTorch, an image's side is kept or doubled evenly, whatever the factor
+    if x.ndim == 4 and not exact and isinstance(step, float) and 1 / 3 < step < 1:
+        # As in PyTorch, an image's side is kept or doubled evenly, whatever the factor.
+        step = _either(size == length * int(1 / step), 1 / int(1 / step), step)
     # In float32, as in PyTorch: rounding decides on which side of a boundary a sample falls.
     factor = round(1 / step) if isinstance(step, float) else 0
-    if factor and step == 1 / factor and size == length * factor and (exact or float(np.float32(step)) >= step):
+    if (
+        factor
+        and step == 1 / factor
+        and lenient(size == length * factor)
+        and (exact or float(np.float32(step)) >= step)
+    ):
         return arrange.repeat(x, factor, axis)  # its gradient is a plain sum
     places = multiply(positions(size).astype(np.float32) + np.float32(0.5 * exact), step)
     return take(x, minimum(places.astype(np.int64), length - 1), axis)
@@ -81,8 +92,10 @@ def _cubic(distance: Array, a: float = -0.75) -> Array:
 
 def _blended(x: Array, axis: int, size: int, step: float, align_corners: bool, cubic: bool) -> Array:
     length = x.shape[axis]
-    if written(size) == written(length) and (step == 1 or not cubic):
+    if written(size) == written(length) and (not cubic or lenient(step == 1)):
         return copy(x)
+    if not cubic and isinstance(step, float) and 1 / 2 < step < 1:  # dynamic sizes may yet turn out the same
+        step = _either(size == length, 1.0, step)
     places = positions(size).astype(float)
     places = multiply(places, (length - 1) / most(size - 1, 1)) if align_corners else multiply(places + 0.5, step) - 0.5
     if not cubic:
@@ -105,7 +118,7 @@ def _sizes_and_steps(
     if scale_factor is not None:
         factors = np.ravel(scale_factor).tolist() * (1 if np.ndim(scale_factor) else len(lengths))
         if len(factors) != len(lengths) or not all(
-            factor < math.inf and n * factor >= 1 for n, factor in zip(lengths, factors)
+            factor < math.inf and lenient(n * factor >= 1) for n, factor in zip(lengths, factors)
         ):
             raise ValueError(f"interpolate: scale_factor {scale_factor} does not fit the spatial sizes {lengths}")
         size = scaled = tuple([math.floor(length * factor) for length, factor in zip(lengths, factors)])
@@ -140,7 +153,7 @@ def interpolate(
         raise NotImplementedError("interpolate: antialias is not supported; mode='area' averages when it shrinks")
     if align_corners is not None and mode not in _BLENDING:
         raise ValueError(f"interpolate: align_corners is for the modes {list(_BLENDING)}, not {mode!r}")
-    if x.ndim - 2 != _BLENDING.get(mode, max(x.ndim - 2, 1)) or 0 in x.shape[2:]:
+    if x.ndim - 2 != _BLENDING.get(mode, max(x.ndim - 2, 1)) or not all(map(lenient, x.shape[2:])):
         raise ValueError(
             f"interpolate: mode {mode!r} needs a batch, channels and {_BLENDING.get(mode, 'one or more')} "
             f"spatial axes that are not empty, but the shape is {x.shape}"

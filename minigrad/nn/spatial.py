@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..core.op import Array, Shape
+from ..core.sizes import any_below, lenient
 from ..ops.arrays.window import Widths, Windowed, extended
 from ..ops.base.axes import as_integers
 from ..ops.base.operands import operand
@@ -13,7 +14,7 @@ def per_axis(name: str, what: str, value: Any, rank: int, least: int = 1) -> Sha
     values = as_integers(name, what, value)
     if len(values) not in (1, rank):
         raise ValueError(f"{name}: {what} must be one integer{f' or {rank}' * (rank > 1)}, not {value}")
-    if any(each < least for each in values):
+    if any_below(values, least):
         raise ValueError(f"{name}: {what} must be at least {least}, not {value}")
     return values * (rank // len(values))
 
@@ -25,14 +26,14 @@ def spatial_input(name: str, input: Any, rank: int) -> Array:
         raise ValueError(
             f"{name}: the input must be (batch, channels, {axes}) or (channels, {axes}), but has shape {x.shape}"
         )
-    if 0 in x.shape[-rank:]:
+    if not all(map(lenient, x.shape[-rank:])):
         raise ValueError(f"{name}: the {axes} of shape {x.shape} must be at least 1")
     return x
 
 
 def check_fit(name: str, window: Windowed, shape: Shape, padding: Widths) -> None:
     room = extended(shape[-window.rank :], padding)
-    if any(span > length for span, length in zip(window.span, room)):
+    if any(lenient(span > length) for span, length in zip(window.span, room)):
         raise ValueError(
             f"{name}: the kernel spans {window.span}, but an input of shape {shape} has only {room} with its padding; "
             "use a smaller kernel or more padding"

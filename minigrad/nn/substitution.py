@@ -5,6 +5,7 @@ from typing import Any
 
 from ..autograd.trace import TRACE
 from ..core import pytree
+from ..core.sizes import same_shape
 from ..tensors.creation import asarray
 from ..tensors.snapshot import Snapshot
 from ..tensors.tensor import Tensor, independent
@@ -29,7 +30,7 @@ def functional_call(
     for name, given in tensors.items():
         device = None if isinstance(given, Tensor) else own[name].device  # an array goes where it is needed
         new = replacements.setdefault(own[name], value := asarray(given, device=device))
-        if new.shape != own[name].shape:
+        if not same_shape(new.shape, own[name].shape):
             raise ValueError(f"functional_call: {name!r} has shape {own[name].shape}, not {new.shape}")
         if new is not value and new._data is not value._data:
             raise ValueError(f"functional_call: {name!r} is tied to another tensor that was given another value")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..core.graph import Graph, Node, as_tuple, names_in_shapes
 from ..core.op import Effect
-from ..core.sizes import Size, names_in
+from ..core.sizes import Size, names_in, shape_rule
 
 
 def eliminate_dead_code(graph: Graph, must_run: Callable[[Node], bool]) -> None:
@@ -27,4 +27,4 @@ def live_nodes(graph: Graph, must_run: Callable[[Node], bool]) -> list[Node]:
 def is_observable(node: Node) -> bool:
     """Whether eager mode's caller could tell that it ran: by a side effect, an error or a data-dependent size."""
     op, inputs, _ = node
-    return op._effect > Effect.NONE or any(None in spec.shape for spec in as_tuple(op.infer(*inputs)))  # type: ignore[attr-defined]
+    return op._effect > Effect.NONE or any(None in spec.shape for spec in as_tuple(shape_rule(op.infer)(*inputs)))  # type: ignore[attr-defined]

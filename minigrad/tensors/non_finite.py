@@ -7,6 +7,7 @@ from typing import Any
 from ..autograd.modes import no_grad
 from ..core import dtypes
 from ..core.op import Array
+from ..core.sizes import lenient
 from ..ops.arrays.shape import reshape
 from ..ops.base.operands import is_weak, operand, widen
 from ..ops.elementwise.logic import isfinite
@@ -33,7 +34,7 @@ def check_non_finite(tensors: Tensor | Iterable[Tensor | None], scale: Any = 1.0
             found = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"check_non_finite scales in place, so it needs float tensors, not {found}")
     if not is_weak(scale):
-        if (scale := operand(scale)).size != 1:
+        if lenient((scale := operand(scale)).size != 1):
             raise ValueError(f"check_non_finite: scale must be one number, not of shape {scale.shape}")
         scale = reshape(scale, ())
     finite = [isfinite(x).all().to(given[0].device) for x in given]

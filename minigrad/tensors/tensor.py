@@ -31,6 +31,7 @@ from ..core.devices import (
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.errors import warn
 from ..core.op import Array, Fused, Op, Operand, Symbol
+from ..core.sizes import lenient, same_shape
 from ..core.threads import QUEUE
 from ..ops.base import operands
 from ..ops.base.broadcasts import keeping_broadcast
@@ -301,7 +302,7 @@ def independent(tensor: Tensor) -> Tensor:
 
 
 def _check_gradient(name: str, gradient: Array, like: Array) -> None:
-    if gradient.shape != like.shape:
+    if not same_shape(gradient.shape, like.shape):
         raise ValueError(f"{name} must have the tensor's shape {like.shape}, not {gradient.shape}")
     if gradient.dtype != like.dtype:
         raise TypeError(f"{name} must have the tensor's type {like.dtype}, not {gradient.dtype}")
@@ -342,7 +343,7 @@ def _lift(saved: Any, edge: Edge | None) -> Any:
 
 def _seed(output: Tensor, grad: Any) -> Array:
     if grad is None:
-        if output.size != 1:
+        if lenient(output.size != 1):
             raise ValueError(
                 f"the gradient of a result of shape {output.shape} needs a `grad` of that shape; "
                 "or reduce the result first, with .sum() or .mean()"

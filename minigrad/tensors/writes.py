@@ -13,6 +13,7 @@ from ..autograd.trace import TRACE
 from ..core import dtypes
 from ..core.devices import DEVICE_ARRAYS, mixed
 from ..core.op import Array, Operand, Shape, Symbol
+from ..core.sizes import same_shape
 from ..core.threads import exclusively, is_threaded
 from ..ops.arrays import index
 from ..ops.arrays.keys import Key
@@ -102,7 +103,7 @@ class Writes(Conversions[TensorT]):
                 # A node of its own; and the old value stays connected, with a gradient of zero.
                 return index.Assign(False, ())(self, result)
             return result
-        if shape != self.shape:
+        if not same_shape(shape, self.shape):
             return index.Assign(False, key)(self.reshape(shape), values, *arrays).reshape(self.shape)
         # Were `self` also the values or the index, NumPy would read what it has just written.
         alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
@@ -132,7 +133,7 @@ class Writes(Conversions[TensorT]):
 
     def _updated(self, function: Binary, other: Any) -> Any:
         result, name = function(self, other), function.__name__
-        if result.shape != self.shape:
+        if not same_shape(result.shape, self.shape):
             raise ValueError(f"an in-place {name} cannot turn shape {self.shape} into {result.shape}")
         if dtypes.rank(result.dtype) > dtypes.rank(self.dtype):
             raise TypeError(f"an in-place {name} cannot store {result.dtype} in {self.dtype}; use .astype() first")

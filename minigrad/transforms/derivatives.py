@@ -14,6 +14,7 @@ from ..autograd import tape
 from ..autograd.modes import RECORDING, STRICT_EXPORTS, holding, no_grad
 from ..core import dtypes, pytree
 from ..core.op import Symbol
+from ..core.sizes import same_shape
 from ..ops.base.operands import operand
 from ..tensors.creation import arange, asarray, eye, ones_like, zeros_like
 from ..tensors.tensor import Tensor, differentiate, independent, wrap
@@ -75,7 +76,7 @@ class _Pullback:
                 checked.append(None)
                 continue
             x = asarray(leaf, like.dtype)
-            if x.shape != (shape := like.shape[len(self._levels) :]):
+            if not same_shape(x.shape, (shape := like.shape[len(self._levels) :])):
                 raise ValueError(f"{self._name}: one of the {what} has shape {x.shape}, but its value {shape}")
             checked.append(spelled_out(x, self._levels))
         return checked

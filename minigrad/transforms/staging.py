@@ -3,29 +3,25 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..autograd import tape
+from ..autograd.modes import holding
 from ..core import pytree
 from ..core.errors import user_line
-from ..core.graph import Graph, Value
+from ..core.graph import Graph, Value, names_in_shapes
 from ..core.op import Array, Op
-from ..core.sizes import Size, rescoped, sizes_in
+from ..core.sizes import DYNAMIC_GRAPHS, STAGED, Size, names_in, sizes_in
+from ..ops.arrays.shape import BroadcastTo
 from ..tensors.tensor import Tensor, wrap
 from ..tensors.transactions import Transaction
 
 
 class Subgraph(Graph):
-    """The graph of a function that is staged for another. Ops on its dynamic sizes join it, and not that other."""
-
-    outer: Any = None  # the scope of those sizes, which decides what may be assumed of them
+    """The graph of a function that is staged for another. Ops on dynamic sizes join it, and not their own graph."""
 
     def tensor(self, op: Op) -> Tensor:
         return wrap(self.apply(op, ()))
-
-    def guess(self, size: Size) -> Any:
-        return self.outer.guess(rescoped(size, self.outer))
-
-    def decide(self, condition: Size, *, by_user: bool) -> bool:
-        return bool(self.outer.decide(rescoped(condition, self.outer), by_user=by_user))
 
 
 class Recorder(Transaction):
@@ -59,7 +55,7 @@ class Staging(Recorder):
 
     def capture(self, tensor: Tensor) -> Array:
         """What stands for an outside tensor: one more input of the graph."""
-        self.graph.inputs.append(value := _input(self.graph, tensor._data))
+        self.graph.inputs.append(value := Value(self.graph, tensor._data))
         return value
 
     def read(self, tensor: Tensor) -> Array:
@@ -80,17 +76,18 @@ class Staging(Recorder):
         self.refuse(f"it steps an optimizer at {user_line()}; return the gradients instead")
 
 
-def _input(graph: Any, like: Any) -> Value:
-    for size in sizes_in(like.shape):
-        graph.outer = size.scope
-    value = Value(graph, like)
-    value.shape = rescoped(like.shape, graph)
-    return value
+def _captured_sizes(graph: Graph) -> list[Tensor]:
+    """For each dynamic size that the ops use and no input's shape gives, a tensor of that length."""
+    used = sizes_in(tuple([node.op._settings for node in graph.nodes if node.size_names]))
+    scopes = {name: size.scope for size in used if size.scope for name in names_in(size)}
+    given = set(names_in_shapes(graph.inputs))
+    shapes: list[Any] = [(Size(name, scope),) for name, scope in scopes.items() if name not in given]
+    return [wrap(BroadcastTo(shape)(np.asarray(False))) for shape in shapes]
 
 
 class Staged(NamedTuple):
     graph: Graph  # its inputs are the arguments and then the `captured`; its outputs are the leaves of the result
-    captured: list[Tensor]  # the outside tensors that the function read
+    captured: list[Tensor]  # the outside tensors that the function read, and any that stand for outside sizes
     written: dict[Tensor, Value]  # those that it wrote, with their last values
     structure: pytree.Structure  # of the result
 
@@ -103,9 +100,12 @@ def stage(function: Callable[..., Any], specs: Sequence[Any], trace: Staging | N
     """
     trace = trace or Staging(Subgraph())
     graph = trace.graph
-    graph.inputs = [x if isinstance(x, Value) and x.graph is graph else _input(graph, x) for x in specs]
-    with trace.undone():
+    graph.inputs = [x if isinstance(x, Value) and x.graph is graph else Value(graph, x) for x in specs]
+    with holding(STAGED, graph if isinstance(graph, Subgraph) else None), trace.undone():
         leaves, structure = pytree.flatten(function(*map(wrap, graph.inputs.copy())))
         graph.outputs = [graph.value_of(y._read() if isinstance(y, Tensor) else y) for y in leaves]
         written = {tensor: graph.value_of(tensor._data) for tensor, held in trace.held.items() if held.written}
-        return Staged(graph, list(trace.captured), written, structure)
+        captured = list(trace.captured)
+    sizes = _captured_sizes(graph) if DYNAMIC_GRAPHS and type(graph) is Subgraph else []
+    graph.inputs += [Value(graph, x._data) for x in sizes]
+    return Staged(graph, captured + sizes, written, structure)

@@ -13,6 +13,7 @@ from ..autograd.modes import holding
 from ..autograd.trace import TRACE
 from ..core import pytree
 from ..core.op import Array, Fused, Op, Primitive
+from ..core.sizes import shape_rule
 from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import moveaxis
 from ..ops.base.axes import one_axis
@@ -35,7 +36,7 @@ class _Batching(Level):
             out = Mapped(copy(op), tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
             return pytree.map_leaves(self.wrap, out)
         if isinstance(op, Primitive):
-            op.infer(*inputs)  # so that an error names the shapes that the user's code sees
+            shape_rule(op.infer)(*inputs)  # so that an error names the shapes that the user's code sees
         out = op.batch(inner, mapped) if isinstance(op, Primitive) and op.batch else self._loop(op, inner, mapped)
         return tuple(map(self.wrap, out)) if type(out) is tuple else self.wrap(out)
 
@@ -91,9 +92,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             if axis is not None and leaf is not None:
                 x = asarray(leaf)
                 batches[position] = moveaxis(x, one_axis("vmap", axis, x.ndim), 0)
-        sizes = {batch.shape[0] for batch in batches.values()}
+        sizes = shape_rule(set)([batch.shape[0] for batch in batches.values()])
         if len(sizes) != 1:
-            raise ValueError(f"vmap needs one number of examples, but the mapped arguments have {sorted(sizes)}")
+            raise ValueError(
+                f"vmap needs one number of examples, but the mapped arguments have {shape_rule(sorted)(sizes)}"
+            )
 
         level = _Batching(*sizes)
         with holding(TRACE, level):

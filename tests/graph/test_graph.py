@@ -1,5 +1,7 @@
 """Tracing, running, editing and binding `mg.Graph`."""
 
+import copy
+import gc
 import math
 import operator
 import random
@@ -402,6 +404,32 @@ def test_an_assertion_on_sizes_is_checked_by_each_run():
         graph.run(floats(5))
 
 
+@pytest.mark.parametrize("module", ["minigrad.nn.x", "minigrad", "numpy.x", "__main__"])
+@pytest.mark.parametrize("condition", ["x.shape[0] == 1", "not x.size", "x.shape[0] > 2"])
+def test_a_branch_on_a_size_is_refused_wherever_it_is_written(module, condition):
+    fn = eval(f"lambda x: -x if {condition} else x", {"__name__": module})
+    with pytest.raises(TypeError, match="depends on whether"):
+        mg.Graph.trace(fn, floats(3), dynamic_axes={"x": [0]})
+    with pytest.raises(TypeError, match="not known until the graph runs"):
+        fn(mg.Graph().input("x", [None]))
+
+
+@pytest.mark.parametrize("traced", [2, 3])
+def test_array_equal_compares_the_sizes_of_each_run(traced):
+    graph = mg.Graph.trace(mg.array_equal, mg.ones(2), mg.ones(traced), dynamic_axes={"a1": [0], "a2": [0]})
+    for a, b in ([1, 2], [1, 2]), ([1, 2], [1, 3]), ([1, 2], [1, 2, 3]), ([1, 1], [1]), ([], []), ([], [1]):
+        assert graph.run(a, b)["output"] == np.array_equal(a, b)
+
+
+@pytest.mark.parametrize("traced", [2, 16])
+@pytest.mark.parametrize("mode, factor", [("nearest", 1.25), ("nearest", 2.125), ("bilinear", 1.25)])
+def test_a_side_that_a_factor_keeps_or_doubles_by_rounding(mode, factor, traced):
+    fn = nn.Upsample(scale_factor=factor, mode=mode)
+    graph = mg.Graph.trace(fn, floats(1, 1, traced, traced), input_names=["x"], dynamic_axes={"x": [2, 3]})
+    for sides in (3, 3), (3, 9), (6, 2):
+        assert_runs_as_eager(graph, fn, floats(1, 1, *sides))
+
+
 def test_a_specialized_graph_has_only_numbers():
     fn, x = USES_OF_SIZES["rest"], floats(2, 5, 3)
     plain = specialized(mg.Graph.trace(fn, floats(3, 3, 3), dynamic_axes={"x": [0, 1]})._form, [x.shape])
@@ -612,6 +640,37 @@ def test_a_branch_on_a_dynamic_size_is_refused_outside_a_trace_too():
     for branch in lambda n: 2 if n == 1 else 3, lambda n: 2 if n != 1 else 3:
         with pytest.raises(TypeError, match="not known until the graph runs"):
             branch(x.shape[0])
+
+
+def test_a_check_of_sizes_goes_with_the_value_that_needs_it_whatever_the_line():
+    graph = mg.Graph()
+    x, y = graph.input("x", ["m", 2]), graph.input("y", ["n", 2])
+    total, joined, top = x + y, mg.concatenate([x, y]), mg.topk(x, 2, 0).values
+    for failing in lambda: x + y[:, :0], lambda: F.binary_cross_entropy(x, y[:, :1]):
+        with pytest.raises(ValueError):
+            failing()
+    graph.add_output("joined", mg.concatenate([joined, y]))
+    assert graph.run(floats(1, 2), floats(3, 2))["joined"].shape == (7, 2)
+    for value, check in (total, "m == n"), (top, "2 <= m"):
+        graph.add_output(check, value)
+        with pytest.raises(ValueError, match=check):
+            graph.run(floats(1, 2), floats(3 if value is total else 1, 2))
+
+
+def test_a_copy_of_a_graph_takes_ops_on_its_sizes():
+    graph = copy.deepcopy(mg.Graph.trace(mg.sin, floats(2), input_names=["x"], dynamic_axes={"x": [0]}))
+    gc.collect()  # the original is gone
+    graph.add_output("table", TABLE[: graph.inputs["x"].shape[0]])
+    np.testing.assert_array_equal(graph.run(floats(5))["table"], TABLE.numpy()[:5])
+
+
+def test_names_do_not_depend_on_the_module_that_traces(graph):
+    class Tracer(nn.Sequential):
+        def forward(self, x):
+            return mg.Graph.trace(self[0], x)
+
+    traced = Tracer(nn.Sequential(nn.ReLU(), nn.Linear(2, 2)))(floats(1, 2))
+    assert [x.name for x in traced.find("1.*")] == ["1.weight", "1.bias", "1.affine"]
 
 
 def test_a_generator_whose_draws_would_repeat_is_refused():

@@ -79,6 +79,17 @@ def test_random_draws_are_a_captured_write(jit):
     assert draws(jit(lambda x: through_a_graph(noisy, x))) == draws(noisy)
 
 
+def test_an_op_on_an_outside_size_joins_the_staged_graph():
+    def f(x, w):
+        n = x.shape[0]
+        return through_a_graph(lambda w: (mg.broadcast_to(np.float32([1, 2]), (n, 2)) * w).sum(0) + n, w)
+
+    graph = mg.Graph.trace(f, mg.ones(3), mg.ones(2), dynamic_axes={"x": [0]})
+    assert not graph.find(op="sum")
+    for n in 0, 1, 4:
+        assert graph.run(mg.ones(n), [3, 5])["output"].tolist() == [4 * n, 11 * n]
+
+
 def test_a_branch_on_a_captured_tensor_is_refused():
     flag = mg.tensor(True)
     with pytest.raises(TypeError, match="not known until the graph runs"):

@@ -56,7 +56,7 @@ class Draft(Subgraph):
     def guess(self, size: Size) -> Any:
         return evaluate(size.expression, {name: 10007 + 100 * place for place, name in enumerate(names_in(size))})
 
-    def decide(self, condition: Size, *, by_user: bool) -> bool:
+    def decide(self, condition: Size, *, strict: bool) -> bool:
         """As the graph requires; else as for large and unequal sizes, the case that takes no shortcut."""
         symbol, *sides = condition.expression
         if symbol in ("==", "!=") and any(("==", *pair) in self.facts for pair in (sides, sides[::-1])):
@@ -174,6 +174,7 @@ class Translation:
     ) -> list[Wire]:
         """The first `count` results of `function(op, *tensors)`."""
         draft = Draft(self.facts)
+        specs = [Spec(rescoped(x.shape, draft), x.dtype) for x in specs]
         try:
             stage(partial(function, type(op)(*rescoped(op._settings, draft))), specs, Staging(draft))
         except DynamicSizeError:

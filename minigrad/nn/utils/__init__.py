@@ -10,6 +10,7 @@ from ...autograd.trace import TRACE
 from ...core import dtypes
 from ...core.devices import DEVICE_ARRAYS
 from ...core.op import Array
+from ...core.sizes import lenient, same_shape
 from ...ops.arrays.shape import concatenate
 from ...ops.base.operands import cast, stack, widen
 from ...ops.elementwise.arithmetic import add, clip, minimum, sqrt, square
@@ -41,7 +42,7 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: Any) -> 
     if type(limit) in (int, float) and not limit >= 0:
         raise ValueError(f"{name}: the limit must be 0 or more, not {limit}")
     grads = [each.grad for each in _listed(name, parameters)]
-    return list(dict.fromkeys(grad for grad in grads if grad is not None and grad.size))
+    return list(dict.fromkeys(grad for grad in grads if grad is not None and lenient(grad.size)))
 
 
 def _beside(like: Tensor, x: Array) -> Array:
@@ -103,7 +104,7 @@ def vector_to_parameters(vec: Any, parameters: Iterable[Tensor]) -> None:
     """Give the parameters the elements of `vec`, in the order of `parameters_to_vector`."""
     vec, tensors = asarray(vec), _listed("vector_to_parameters", parameters)
     starts = [0, *accumulate(each.size for each in tensors)]
-    if vec.shape != (starts[-1],):
+    if not same_shape(vec.shape, (starts[-1],)):
         raise ValueError(
             f"vector_to_parameters: the parameters need a vector of shape ({starts[-1]},), not {vec.shape}"
         )

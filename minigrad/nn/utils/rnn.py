@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.op import Array
+from ...core.sizes import same_shape
 from ...ops.arrays.arrange import pad
 from ...ops.base.operands import stack
 from ...tensors.creation import asarray, full_like
@@ -44,7 +45,7 @@ def pack_padded_sequence(
     name, x = "pack_padded_sequence", asarray(input)
     counts = np.array(lengths.tolist() if isinstance(lengths, Tensor) else lengths)
     steps = x.swapaxes(0, 1) if batch_first and x.ndim > 1 else x
-    if not counts.size or counts.shape != steps.shape[1:2] or counts.ndim != 1:
+    if not counts.size or not same_shape(counts.shape, steps.shape[1:2]) or counts.ndim != 1:
         raise ValueError(f"{name}: lengths of shape {counts.shape} do not fit {x.shape} with batch_first={batch_first}")
     if not np.isin(counts, range(1, len(steps) + 1)).all():
         raise ValueError(f"{name}: the lengths must be whole numbers from 1 to {len(steps)}, not {counts}")

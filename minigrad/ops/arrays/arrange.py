@@ -13,7 +13,7 @@ from ...core import dtypes, pytree
 from ...core.dtypes import DType
 from ...core.op import Array, Operand, Primitive, Spec
 from ...core.quantized import coded_type
-from ...core.sizes import Size, least, most
+from ...core.sizes import Size, least, lenient, most
 from ..base import operands
 from ..base.axes import (
     Axes,
@@ -67,10 +67,10 @@ def _split(name: str, x: Array, indices_or_sections: ShapeLike, axis: int) -> li
     cuts = as_integers(name, "indices_or_sections", indices_or_sections)
     if np.ndim(indices_or_sections) == 0:  # type: ignore[arg-type]
         (sections,) = cuts
-        if sections < 1:
+        if lenient(sections < 1):
             raise ValueError(f"{name}: there must be at least one section, not {sections}")
         size, longer = divmod(x.shape[axis], sections)
-        if name == "split" and longer:
+        if name == "split" and lenient(longer):
             raise ValueError(
                 f"split: axis {axis} of shape {x.shape} has no {sections} equal sections; array_split allows that"
             )
@@ -135,11 +135,11 @@ def repeat(x: Array, repeats: Any, axis: int | None = None) -> Array:
     x, counts = operand(x), operand(repeats)
     x, axis = axis_or_flat("repeat", at_least(1, x), axis)
     length = x.shape[axis]
-    if dtypes.kind(counts.dtype) in "fc" and counts.size:
+    if dtypes.kind(counts.dtype) in "fc" and lenient(counts.size):
         raise TypeError(f"repeat: repeats must be integers, not {counts.dtype}")
     if not broadcasts_to(counts.shape, (length,)):
         raise ValueError(f"repeat: repeats of shape {counts.shape} do not fit the {length} elements along axis {axis}")
-    if type(repeats) is not Size and (isinstance(counts, Operand) or counts.size != 1 or counts.item() < 0):
+    if type(repeats) is not Size and (isinstance(counts, Operand) or lenient(counts.size != 1) or counts.item() < 0):
         return take(x, RepeatedIndices()(broadcast_to(cast(counts, dtypes.int64), length)), axis)
     count: Any = repeats if type(repeats) is Size else int(counts.item())
     column = expand_dims(copy(x), axis + 1)
@@ -246,7 +246,7 @@ def pad(
         length = x.shape[axis]
         if mode == "constant":
             before, after = [broadcast_to(fill[axis, i], with_size(padded.shape, axis, widths[i])) for i in (0, 1)]
-        elif length:
+        elif lenient(length):
             outside = positions(-widths[0], 0), positions(length, length + widths[1])
             before, after = [take(padded, _folded_back(places, length, mode), axis) for places in outside]
         else:

@@ -11,6 +11,7 @@ from ...core import dtypes
 from ...core.devices import any_fault, is_array, on_device
 from ...core.dtypes import DType
 from ...core.op import Array, Effect, Primitive, Shape, Spec
+from ...core.sizes import lenient, same_shape
 from ...core.verification import check_shape, require
 from ..base.axes import along, broadcasts_to, with_size
 from ..base.batching import aligned, all_mapped
@@ -139,7 +140,7 @@ def read(key: Key, x: Array, *arrays: Array) -> Array:
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`."""
     key, arrays, shape = keys.parse(keys.as_entries(index), x.shape)
-    return read(key, x if shape == x.shape else Reshape(shape)(x), *arrays)
+    return read(key, x if shape is x.shape or same_shape(shape, x.shape) else Reshape(shape)(x), *arrays)
 
 
 class Update(Primitive, family=True):
@@ -268,18 +269,17 @@ def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, li
     entries = keys.as_entries(index)
     values = as_type(values, x.dtype) if is_weak(values) else operand(values, x.dtype)
     mask: Array = entries[0] if len(entries) == 1 else None
-    if keys.is_mask(mask) and not values.ndim and mask.shape == x.shape[: mask.ndim]:
+    if keys.is_mask(mask) and not values.ndim and same_shape(mask.shape, x.shape[: mask.ndim]):
         # As a choice, this has no size that depends on the data.
         return None, where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), values, x), [], x.shape
     key, arrays, shape = keys.parse(entries, x.shape)
     target = keys.selected_shape(key, shape, arrays)
     surplus = values.ndim - len(target)
-    if surplus > 0 and math.prod(values.shape[:surplus]) == 1:
+    if surplus > 0 and lenient(math.prod(values.shape[:surplus]) == 1):
         values = Reshape(values.shape[surplus:])(values)
     _check_fit(values.shape, target)
     if _takes_whole(key):
-        fits = values.ndim == len(shape) and values.shape == shape  # in this order, since sizes may be symbolic
-        return None, values if fits else BroadcastTo(shape)(values), [], shape
+        return None, values if same_shape(values.shape, shape) else BroadcastTo(shape)(values), [], shape
     return key, values, arrays, shape
 
 
@@ -389,9 +389,9 @@ class CheckRange(Discrete):
 
 def as_indices(name: str, indices: Any) -> Array:
     array = operand(indices)
-    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(indices, "dtype")):
+    if not dtypes.is_integer(array.dtype) and (lenient(array.size) or hasattr(indices, "dtype")):
         raise IndexError(f"{name}: indices must be integers, not {array.dtype}")
-    return array if array.size else cast(array, dtypes.int64)
+    return array if lenient(array.size) else cast(array, dtypes.int64)
 
 
 @implements(np.take)

@@ -9,7 +9,7 @@ from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import DType
 from ...core.op import Array, Primitive, Shape, Spec
-from ...core.sizes import least, most, sizes_in
+from ...core.sizes import least, lenient, most, sizes_in
 from ...core.verification import require
 from ..base.axes import as_integer, broadcast_shapes
 from ..base.operands import cast, operand
@@ -48,7 +48,7 @@ def _as_entry(part: Any) -> Any:
         raise IndexError(f"{part!r} is no index: use integers, slices, None, ..., arrays or masks") from None
     if array.dtype == dtypes.bool_:
         return array
-    if not dtypes.is_integer(array.dtype) and (array.size or hasattr(part, "dtype")):
+    if not dtypes.is_integer(array.dtype) and (lenient(array.size) or hasattr(part, "dtype")):
         raise IndexError(f"an index must hold integers or booleans, not {array.dtype}")
     if array.dtype == dtypes.uint64:
         array = np.minimum(array, np.iinfo(np.int64).max)  # stays out of range instead of wrapping
@@ -83,7 +83,7 @@ def parse(entries: list[Any], shape: Shape) -> tuple[Key, list[Array], Shape]:
             if not count:
                 entry, shape, count = entry.reshape(1), (*shape[:axis], 1, *shape[axis:]), 1
             pairs = zip(entry.shape, shape[axis:])  # as in NumPy, an axis of size 0 matches any
-            if any(size != wanted for size, wanted in pairs if type(size) is not int or size):
+            if any(lenient(size != wanted) for size, wanted in pairs if type(size) is not int or size):
                 raise IndexError(f"a mask of shape {entry.shape} does not match shape {shape} at axis {axis}")
             key += [ARRAY] * count
             arrays += list(Nonzero()(entry))
@@ -185,7 +185,7 @@ def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
         axis, size = (None, 1) if entry is NEW_AXIS else next(axes)
         if entry is NEW_AXIS or type(entry) is tuple:
             sizes.append(_slice_length(entry or WHOLE, size))
-        elif type(entry) is int and not -size <= entry < size:
+        elif type(entry) is int and not (lenient(-size <= entry) and lenient(entry < size)):
             raise IndexError(f"index {entry} is out of range for axis {axis} of shape {shape}")
     if not arrays:
         return tuple(sizes)

@@ -9,7 +9,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.dtypes import DType
 from ...core.op import Array, Shape, Spec
-from ...core.sizes import least, most
+from ...core.sizes import least, lenient, most
 from ...core.verification import require
 from ..base.axes import Axes, along, as_integer, reduced_axes, with_size
 from ..base.batching import AlongAxis
@@ -168,18 +168,18 @@ def topk(
     Selection(values=Tensor([9., 9., 4.]), indices=Tensor([1, 3, 2]))
     """
     x, axis = _rows("topk", x, axis)
-    k = as_integer("topk", "k", k.reshape(()) if getattr(k, "size", 0) == 1 else k)
+    k = as_integer("topk", "k", k.reshape(()) if lenient(getattr(k, "size", 0) == 1) else k)
     length, wanted = x.shape[axis], abs(k)
     if overflow not in ("error", "clamp", "pad"):
         raise ValueError(f"topk: overflow must be 'error', 'clamp' or 'pad', not {overflow!r}")
-    if overflow == "error" and wanted > length:
+    if overflow == "error" and lenient(wanted > length):
         raise ValueError(
             f"topk: k={k}, but axis {axis} of shape {x.shape} has only {length} elements; "
             "pass overflow='clamp' or 'pad' to allow that"
         )
     found = wanted if overflow == "error" else least(wanted, length)
     padding = wanted - found if overflow == "pad" else 0
-    if kth_only and not found + padding:
+    if kth_only and not lenient(found + padding):
         raise ValueError(f"topk: there is no k-th element for k={k} along axis {axis} of shape {x.shape}")
 
     indices = Argsort(axis, k >= 0 if descending else k < 0, found)(x)
@@ -187,7 +187,7 @@ def topk(
     if flat_indices:
         index = index_along("topk", x.shape, indices, axis)
         results.append(sum(multiply(part, math.prod(x.shape[each + 1 :])) for each, part in enumerate(index)))
-    if padding:
+    if lenient(padding):
         shape = with_size(x.shape, axis, least(padding, 1) if kth_only else padding)
         results = [
             concatenate([part, np.full_like(part, filler, shape=shape)], axis)

@@ -11,7 +11,7 @@ from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype, real_type
 from ...core.op import Array, Fused, Primitive, Shape, Spec
-from ...core.sizes import Size, most
+from ...core.sizes import Size, lenient, most, same_shape
 from ...core.verification import require
 from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
 from ..base.broadcasts import LARGE, collapsed, is_huge, repeats, stretched
@@ -288,7 +288,7 @@ def _over(kind: type[Reduction], x: Array, axis: Axes, keepdims: bool, name: str
 def sum_to(x: Array, shape: Shape) -> Array:
     """Undo a broadcast from `shape`, by summing over the axes that it added or stretched."""
     added = x.ndim - len(shape)
-    grown = [axis for axis, size in enumerate(shape, added) if size != x.shape[axis]]
+    grown = [axis for axis, size in enumerate(shape, added) if lenient(size != x.shape[axis])]
     total = Sum((*range(added), *grown), False)(x)
     return Reshape(shape)(total) if grown else total
 
@@ -399,9 +399,9 @@ def average(x: Array, axis: Axes = None, weights: Array = None, *, keepdims: boo
         return mean(x, axis, keepdims=keepdims)
     x, weights = promote(x, weights)
     total = _over(Sum, x, axis, keepdims, "average")
-    if weights.shape != x.shape:
+    if not same_shape(weights.shape, x.shape):
         axes = several_axes("average", axis, x.ndim)
-        if weights.shape != tuple([x.shape[each] for each in axes]):
+        if not same_shape(weights.shape, tuple([x.shape[each] for each in axes])):
             raise ValueError(f"average: weights of shape {weights.shape} fit neither shape {x.shape} nor axis {axis}")
         weights = BroadcastTo(x.shape)(moveaxis(at_least(x.ndim, weights), range(-len(axes), 0), axes))
     weights = widen_exactly(weights)
@@ -464,7 +464,7 @@ def never_empty(x: Array, axes: tuple[int, ...], fill: float) -> Array:
 def finite_max(x: Array, axes: tuple[int, ...]) -> Array:
     """What to subtract before `exp` so that nothing overflows. It cancels, so it needs no gradient."""
     largest = Max(axes, True)
-    if not largest.count(x):
+    if not lenient(largest.count(x)):
         return Sum(axes, True)(detach(x))
     peak = largest(never_empty(detach(x), axes, -math.inf))
     return where(isfinite(peak), peak, 0)

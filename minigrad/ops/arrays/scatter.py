@@ -4,6 +4,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.op import Array
+from ...core.sizes import lenient, shape_rule
 from ..base.axes import broadcast_shapes, one_axis, with_size
 from ..base.operands import cast, promote
 from ..elementwise.family import where
@@ -41,13 +42,14 @@ def _prepared(name: str, x: Array, indices: Array, values: Array, axis: int) -> 
     if _sends_slices(x, indices, values, axis):  # far less indexing than element by element
         return (*[WHOLE] * axis, ARRAY), [x, values, in_range(reshape(indices, (shape[axis],)))]
     indices, values = broadcast_to(indices, shape), broadcast_to(values, shape)
-    if not indices.size:  # nothing to write, whichever axis is the empty one
+    if not lenient(indices.size):  # nothing to write, whichever axis is the empty one
         indices, values = [reshape(part, with_size(x.shape, axis, 0)) for part in (indices, values)]
     shape = broadcast_shapes(name, indices.shape, with_size(x.shape, axis, 1))
     indices = broadcast_to(in_range(indices), shape)
     return (ARRAY,) * x.ndim, [x, broadcast_to(values, shape), *index_along(name, x.shape, indices, axis)]
 
 
+@shape_rule
 def _sends_slices(x: Array, indices: Array, values: Array, axis: int) -> bool:
     """Whether the values are whole slices of `x` across the axis, with one index for each."""
     if not indices.ndim == values.ndim == x.ndim:

@@ -9,7 +9,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import beside, to_host
 from ...core.op import Array, Effect, Primitive, Spec
-from ...core.sizes import least
+from ...core.sizes import least, lenient, same_shape
 from ..base.axes import ShapeLike, as_integer, as_shape, broadcasts_to, one_axis
 from ..base.batching import all_mapped
 from ..base.dynamic import positions
@@ -137,7 +137,7 @@ def searchsorted(a: Array, v: Array, side: Literal["left", "right"] = "left", so
     else:
         a, v = Less().prepare(a, v)
     if sorter is not None:
-        if (sorter := as_indices("searchsorted", sorter)).shape != shape:
+        if not same_shape((sorter := as_indices("searchsorted", sorter)).shape, shape):
             raise ValueError(f"searchsorted: sorter must have shape {shape}, not {sorter.shape}")
         a = take(a, sorter)
     return Searchsorted(side)(_sortable(a), _sortable(v))
@@ -169,11 +169,11 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     """
     x, minlength = operand(x), as_integer("bincount", "minlength", minlength)
     terms = operand(1) if weights is None else promote(weights, rule=dtypes.inexact)[0]
-    if x.size and dtypes.kind(x.dtype) not in "biu":
+    if lenient(x.size) and dtypes.kind(x.dtype) not in "biu":
         raise TypeError(f"bincount counts integers, not {x.dtype}")
-    if x.ndim != 1 or (weights is not None and terms.shape != x.shape):
+    if x.ndim != 1 or (weights is not None and not same_shape(terms.shape, x.shape)):
         raise ValueError(f"bincount needs a vector, and any weights in its shape, but got {x.shape} and {terms.shape}")
-    if minlength < 0:
+    if lenient(minlength < 0):
         raise ValueError(f"bincount: minlength cannot be negative, but is {minlength}")
     x = cast(x, dtypes.int64)
     Refuse("bincount: x cannot be negative, but holds {}")(x < 0, x)
@@ -212,7 +212,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = No
         return cast(operand(data, dtype if dtypes.is_float(operand(data).dtype) else None), dtypes.float64)
 
     x, xp, fp = exact(x), exact(xp), exact(fp)
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or not same_shape(xp.shape, fp.shape) or not lenient(xp.size):
         raise ValueError(
             f"interp: xp and fp must be vectors of one length, not empty, but are {xp.shape} and {fp.shape}"
         )
@@ -230,7 +230,7 @@ def one_hot(labels: Array, num_classes: int) -> Array:
     >>> mg.one_hot([2, 0], 3).tolist()
     [[0, 0, 1], [1, 0, 0]]
     """
-    if (classes := as_integer("one_hot", "num_classes", num_classes)) < 0:
+    if lenient((classes := as_integer("one_hot", "num_classes", num_classes)) < 0):
         raise ValueError(f"one_hot: num_classes cannot be negative, but is {classes}; it is not found from the labels")
     labels = CheckRange("one_hot", 0, classes)(as_indices("one_hot", labels))
     return cast(equal(expand_dims(labels, -1), positions(classes)), dtypes.int64)
@@ -262,7 +262,7 @@ def cond_take(
     Selection(values=Tensor([10, 40]), indices=Tensor([0, 3]))
     """
     mask, x = detach(operand(mask)), operand(x)
-    if mask.shape != x.shape:
+    if not same_shape(mask.shape, x.shape):
         raise ValueError(f"cond_take: the mask has shape {mask.shape}, but x has {x.shape}; use broadcast_to")
     if not is_weak(value) and not broadcasts_to(operand(value).shape, x.shape):
         raise ValueError(f"cond_take: a value of shape {operand(value).shape} does not broadcast to {x.shape}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.errors import AxisError
 from ...core.op import Array, Primitive, Shape, Spec
-from ...core.sizes import DynamicSizeError, Size
+from ...core.sizes import DynamicSizeError, Size, any_below, lenient, shape_rule
 from ...core.verification import require
 from ..base.axes import (
     Axes,
@@ -61,7 +61,7 @@ class Reshape(View):
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         (x,) = inputs
-        return Reshape((x.shape[0], *self.infer(Spec(x.shape[1:], x.dtype)).shape))(x)
+        return Reshape((x.shape[0], *shape_rule(self.infer)(Spec(x.shape[1:], x.dtype)).shape))(x)
 
     def infer(self, x: Spec) -> Spec:
         known = math.prod(size for size in self.shape if size != -1)
@@ -75,7 +75,7 @@ class Reshape(View):
 def reshape(x: Array, shape: ShapeLike) -> Array:
     """The same elements in another shape. One size may be -1, to take what is left."""
     sizes = as_integers("reshape", "a size", shape)
-    if any(size < -1 for size in sizes):
+    if any_below(sizes, -1):
         raise ValueError(f"reshape: only -1 can stand for an unknown size, but the shape is {sizes}")
     return Reshape(sizes)(operand(x))
 
@@ -107,9 +107,9 @@ def squeeze(x: Array, axis: Axes = None) -> Array:
     axes = several_axes("squeeze", axis, x.ndim)
     if axis is None and any(type(size) is Size for size in x.shape):
         raise DynamicSizeError(f"squeeze: which axes of shape {x.shape} have size 1 is not known yet; give the axis")
-    if axis is not None and any(x.shape[each] != 1 for each in axes):
+    if axis is not None and any(lenient(x.shape[each] != 1) for each in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
-    return Reshape(tuple([size for each, size in enumerate(x.shape) if size != 1 or each not in axes]))(x)
+    return Reshape(tuple([size for each, size in enumerate(x.shape) if each not in axes or lenient(size != 1)]))(x)
 
 
 class Transpose(View):

@@ -10,6 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import cupy, on_device
 from ...core.op import Array, Primitive, Shape, Spec
+from ...core.sizes import any_below
 from ...core.verification import require
 from ..base.batching import all_mapped
 from .index import getitem
@@ -97,7 +98,7 @@ class Windowed(Primitive, family=True):
         """How many windows fit along each of the last axes."""
         lengths = shape[-self.rank :]
         counts = [(length - span) // stride + 1 for length, span, stride in zip(lengths, self.span, self.stride)]
-        if len(lengths) < self.rank or any(count < 1 for count in counts):
+        if len(lengths) < self.rank or any_below(counts, 1):
             raise ValueError(f"{self._name}: a window that spans {self.span} does not fit in {lengths}")
         return tuple(counts)
 

@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from ...core.errors import AxisError
 from ...core.op import Shape
+from ...core.sizes import any_below, shape_rule
 from .dynamic import as_size
 
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
@@ -29,7 +30,7 @@ def as_integers(name: str, what: str, values: Any) -> tuple[int, ...]:
 
 def as_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = as_integers(name, "a size", shape)
-    if any(size < 0 for size in sizes):
+    if any_below(sizes, 0):
         raise ValueError(f"{name}: sizes cannot be negative, but the shape is {sizes}")
     return sizes
 
@@ -66,6 +67,7 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
+@shape_rule
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
@@ -80,5 +82,6 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     return tuple(result)
 
 
+@shape_rule
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1]))

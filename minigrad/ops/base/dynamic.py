@@ -8,7 +8,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.dtypes import DType
 from ...core.op import Array, Effect, Primitive, Spec, Symbol
-from ...core.sizes import Size, most, names_in, numbered, sizes_in
+from ...core.sizes import Size, graph_for, most, names_in, numbered
 
 
 class Number(Primitive):
@@ -38,10 +38,8 @@ class Arange(Primitive):
 
 def made(op: Primitive) -> Array:
     """The result of an op without inputs: an array, or with a size among its settings, a symbolic tensor."""
-    for size in sizes_in(op._settings):
-        if size.scope:
-            return size.scope.tensor(op)
-    return op()
+    graph = graph_for(op._settings)
+    return graph.tensor(op) if graph else op()
 
 
 def positions(start: Any, stop: Any = None) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.dtypes import DType
 from ...core.op import Array
+from ...core.sizes import least, written
 from ..base.numpy_api import implements
 from ..base.operands import (
     as_type,
@@ -225,9 +226,14 @@ def allclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_n
 
 def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     """Whether shapes and elements are equal, as a boolean tensor. `np.array_equal` gives a Python bool."""
-    if operand(a1).shape != operand(a2).shape:
+    a, b = operand(a1), operand(a2)
+    if written(a.shape) == written(b.shape):
+        return operand(np.all(_same(a1, a2, equal_nan)))
+    agree = [m == n for m, n in zip(a.shape, b.shape)]
+    if a.ndim != b.ndim or any(each is False for each in agree):
         return operand(False)
-    return operand(np.all(_same(a1, a2, equal_nan)))
+    shared = tuple([slice(least(m, n)) for m, n in zip(a.shape, b.shape)])  # only a run tells if dynamic sizes agree
+    return np.all(_same(a[shared], b[shared], equal_nan)) & np.all(operand(agree))
 
 
 implements(np.allclose)(lambda *args, **options: bool(allclose(*args, **options)))

@@ -9,7 +9,7 @@ from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import real_type
 from ...core.op import Array, Effect, Operand, Spec
-from ...core.sizes import most
+from ...core.sizes import lenient, most, shape_rule
 from ..arrays import reduce
 from ..arrays.arrange import tril, triu
 from ..arrays.shape import at_least, concatenate
@@ -49,7 +49,7 @@ def _stands_out(part: Array, size: Array) -> Array:
 
 def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
     """The gradient of the first `rank` columns of `basis`, and those. The others just turn to stay orthogonal."""
-    if basis.shape[-1] == rank:
+    if lenient(basis.shape[-1] == rank):
         return grad, basis
     kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
     arbitrary = _stands_out(within - within.mT, _largest(grad, 2))
@@ -246,9 +246,9 @@ class Svd(Spectral, MatrixOp):
         together = spectrum.over_gaps(within_u + within_v, row - column, partial=grads[0] is None or grads[2] is None)
         opposed = spectrum.over_gaps(within_u - within_v, row + column)  # a value of 0 repeats the negative of another
         left = u * for_s[..., None, :] + matmul(u, (together + opposed) / 2)
-        if a.shape[-2] > rank:
+        if lenient(a.shape[-2] > rank):
             left = left + spectrum.over_values(for_u - matmul(u, within_u), row)
-        if a.shape[-1] > rank:
+        if lenient(a.shape[-1] > rank):
             return matmul(left, v.mT) + matmul(u, spectrum.over_values(for_v - matmul(v, within_v), row).mT)
         return matmul(left, v.mT)
 
@@ -362,9 +362,9 @@ class Qr(MatrixOp):
         return np.linalg.qr(a, "complete" if self.complete else "reduced")
 
     def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
-        (for_q, for_r), (q, r), rank = map(or_zeros, grads, out), out, min(a.shape[-2:])
+        (for_q, for_r), (q, r), rank = map(or_zeros, grads, out), out, shape_rule(min)(a.shape[-2:])
         (for_q, q), for_r = _without_complement(for_q, q, rank), triu(for_r[..., :rank, :])
-        if a.shape[-1] == rank:
+        if lenient(a.shape[-1] == rank):
             return self._for_leading(for_q, for_r, q, r[..., :rank, :])
         for_rest = for_r[..., rank:]  # these columns of `r` are just `q.mT @ a`
         leading = self._for_leading(for_q + matmul(a[..., rank:], for_rest.mT), for_r[..., :rank], q, r[..., :rank])

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.op import Array
+from ...core.sizes import lenient, same_shape, shape_rule
 from ..arrays.arrange import diagonal
 from ..arrays.reduce import Sum
 from ..arrays.shape import Reshape, Transpose
@@ -39,7 +40,7 @@ class Term(NamedTuple):
         """The value with one axis for each group of labels."""
         moved = Transpose(tuple([self.labels.index(label) for group in groups for label in group]))(self.value)
         shape = tuple([math.prod(map(self.sizes.__getitem__, group)) for group in groups])
-        return moved if moved.shape == shape else Reshape(shape)(moved)
+        return moved if same_shape(moved.shape, shape) else Reshape(shape)(moved)
 
     def summed_to(self, needed: Collection[str]) -> "Term":
         axes = tuple([axis for axis, label in enumerate(self.labels) if label not in needed])
@@ -93,7 +94,7 @@ def _without_repeats(term: Term) -> Term:
         while labels.count(label) > 1:
             first = labels.index(label)
             second = labels.index(label, first + 1)
-            if x.shape[first] != x.shape[second]:
+            if lenient(x.shape[first] != x.shape[second]):
                 raise ValueError(
                     f"einsum: the axes {label!r} of the operand of shape {term.value.shape} differ in size"
                 )
@@ -102,6 +103,7 @@ def _without_repeats(term: Term) -> Term:
     return Term(labels, x)
 
 
+@shape_rule
 def _sizes(terms: Sequence[Term]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for term in terms:
@@ -116,7 +118,7 @@ def _sizes(terms: Sequence[Term]) -> dict[str, int]:
 
 def _without_broadcasts(term: Term, sizes: dict[str, int]) -> Term:
     """An operand does not vary along an axis that it broadcasts, so it needs no such axis."""
-    labels = [label for label, size in term.sizes.items() if size == sizes[label]]
+    labels = [label for label, size in term.sizes.items() if lenient(size == sizes[label])]
     return term if labels == term.labels else Term(labels, Reshape(tuple(map(sizes.__getitem__, labels)))(term.value))
 
 
@@ -149,7 +151,7 @@ def _reduced(terms: list[Term], result: list[str], sizes: dict[str, int]) -> Ter
         return a.isdisjoint(b), out - first - second, work
 
     while len(terms) > 1:
-        pair = min(combinations(range(len(terms)), 2), key=cost)
+        pair = shape_rule(min)(combinations(range(len(terms)), 2), key=cost)
         terms = [*others(pair), _contracted(terms[pair[0]], terms[pair[1]], needed(pair))]
     return terms[0].summed_to(result)
 

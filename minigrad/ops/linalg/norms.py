@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.op import Array, Fused
+from ...core.sizes import lenient
 from ..arrays.reduce import Max, Min, Reduction, Sum, never_empty
 from ..arrays.shape import moveaxis, squeeze
 from ..base.axes import Axes, reduced_axes, several_axes
@@ -22,7 +23,7 @@ from .decompositions import svdvals
 def safe_scale(x: Array, axes: tuple[int, ...], at_least: float = 0) -> Array:
     """A power of two, so that scaling by it is exact, after which the squares of `x` can be added up. Mostly 1."""
     x, number, range_ = detach(x), x.dtype.type, np.finfo(x.dtype).maxexp
-    if not x.size:
+    if not lenient(x.size):
         return number(1)
     peak = maximum(Max(axes, True)(never_empty(abs(x), axes, 0)), at_least)
     large, small, step = (number(2.0 ** (range_ * eighths // 8)) for eighths in (3, -2, 5))
@@ -53,7 +54,7 @@ class Norm(Reduction, Fused, Kinked):
             out = where(squares == 0, 0, sqrt(squares)) / scale
         else:
             x = abs(x)
-            dominant = (Max if self.order > 0 else Min)(self.axes, True)(detach(x)) if x.size else total(x)
+            dominant = (Max if self.order > 0 else Min)(self.axes, True)(detach(x)) if lenient(x.size) else total(x)
             unit = where((dominant > 0) & (dominant < np.inf), dominant, 1)
             terms = power(where(x == 0, 0, x / unit), self.order)
             out = power(total(terms), 1 / self.order) * unit
@@ -80,7 +81,7 @@ def _vector_norm(name: str, x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
     axes = tuple(sorted(axes))
     if ord == 0:
         return Sum(axes, True)(where(x == 0, no_slope(x), 1))
-    if ord == 1 or (ord == math.inf and not x.size):
+    if ord == 1 or (ord == math.inf and not lenient(x.size)):
         return Sum(axes, True)(abs(x))
     if math.isinf(ord):
         return (Max if ord > 0 else Min)(axes, True)(abs(x))

@@ -10,6 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.errors import AxisError
 from ...core.op import Array, Fused, Operand, Primitive, Spec
+from ...core.sizes import DYNAMIC_GRAPHS, lenient, same_shape
 from ...core.verification import require
 from ..arrays.arrange import diagonal
 from ..arrays.reduce import SHORT_SUM, Sum, sum
@@ -46,7 +47,7 @@ def _check_inner_sizes(a: Spec, b: Spec) -> None:
     if not a.ndim or not b.ndim:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} need a dimension each; use * for scalars")
     columns, rows = a.shape[-1], b.shape[-min(b.ndim, 2)]
-    if columns != rows:
+    if lenient(columns != rows):
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not fit: {columns} columns, {rows} rows")
 
 
@@ -115,12 +116,12 @@ def _column_sums(x: Array) -> Array:
 @low_precision
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
-    if isinstance(input, Operand) and isinstance(weight, Operand) and isinstance(bias, Operand):
+    if isinstance(input, Operand) and isinstance(weight, Operand) and isinstance(bias, Operand) and not DYNAMIC_GRAPHS:
         fits = len(bias.shape) == 1 and len(input.shape) == 2 and weight.shape == bias.shape + input.shape[1:]
         if fits and input.dtype is weight.dtype is bias.dtype is dtypes.float32:  # the usual case skips the rest
             return input._apply(_affine, (input, weight, bias))
     x, weight = operand(input), operand(weight)
-    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+    if weight.ndim not in (1, 2) or not same_shape(x.shape[-1:], weight.shape[-1:]):
         raise ValueError(
             f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}: "
             "they must be (..., in_features) and (out_features, in_features)"
@@ -128,7 +129,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     if bias is None:
         return matmul(x, weight.T)
     bias = operand(bias)
-    is_vector = weight.ndim == 2 and bias.shape == weight.shape[:1]
+    is_vector = weight.ndim == 2 and same_shape(bias.shape, weight.shape[:1])
     if not (is_vector or broadcasts_to(bias.shape, shape := x.shape[:-1] + weight.shape[:-1])):
         raise ValueError(f"linear: a bias of shape {bias.shape} does not broadcast to the result's {shape}")
     if not is_vector or not x.dtype == weight.dtype == bias.dtype == dtypes.widened(x.dtype):
@@ -159,7 +160,7 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
     """The cross product of the vectors along `axis`, which have three elements."""
     a, b = promote(a, b)
     u, v = (moveaxis(cast(x, dtypes.widened(x.dtype)), one_axis("cross", axis, x.ndim), -1) for x in (a, b))
-    if u.shape[-1] != 3 or v.shape[-1] != 3:
+    if lenient(u.shape[-1] != 3) or lenient(v.shape[-1] != 3):
         raise ValueError(f"cross: shapes {a.shape} and {b.shape} must both have size 3 along axis {axis}")
     parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return cast(stack(parts, axis), a.dtype)
@@ -178,7 +179,7 @@ def tensordot(a: Array, b: Array, axes: int | Sequence[ShapeLike] = 2) -> Array:
         raise ValueError(f"tensordot: axes must be a number, or a pair with the axes of each operand, not {axes}")
     of_a, of_b = several_axes("tensordot", axes[0], a.ndim), several_axes("tensordot", axes[1], b.ndim)
     summed = [a.shape[axis] for axis in of_a]
-    if summed != [b.shape[axis] for axis in of_b]:
+    if not same_shape(summed, [b.shape[axis] for axis in of_b]):
         raise ValueError(f"tensordot: axes {of_a} of shape {a.shape} do not match axes {of_b} of shape {b.shape}")
     a, b = moveaxis(a, of_a, range(-len(summed), 0)), moveaxis(b, of_b, range(len(summed)))
     rows, columns, depth = a.shape[: a.ndim - len(summed)], b.shape[len(summed) :], math.prod(summed)
@@ -201,7 +202,7 @@ def conjugated(x: Array) -> Array:
 def vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
     """The dot products of the vectors along `axis`, with those of `a` conjugated."""
     a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in promote(a, b))
-    if a.shape[-1] != b.shape[-1]:
+    if lenient(a.shape[-1] != b.shape[-1]):
         raise ValueError(f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} elements")
     return matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0]
 

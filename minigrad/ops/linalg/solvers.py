@@ -9,6 +9,7 @@ from ...core import dtypes
 from ...core.devices import linalg_errors, on_device
 from ...core.dtypes import real_type
 from ...core.op import Array, Effect, Operand, Spec
+from ...core.sizes import lenient
 from ...core.verification import require
 from ..arrays.arrange import tril, triu
 from ..arrays.cumulative import product_of_others
@@ -51,7 +52,7 @@ class MatrixOp(Broadcasting, family=True):
 def matrices(name: str, a: Array, *, square: bool = True) -> Array:
     """`a` as an operand, or the error that NumPy gives for its shape."""
     a = operand(a)
-    if a.ndim < 2 or (square and a.shape[-2] != a.shape[-1]):
+    if a.ndim < 2 or (square and lenient(a.shape[-2] != a.shape[-1])):
         raise LinAlgError(f"{name}: shape {a.shape} is not that of a {'square ' * square}matrix, or a stack of them")
     return a
 
@@ -94,7 +95,7 @@ def _solution(name: str, a: Spec, b: Spec) -> Spec:
 
 
 def _solved(op: MatrixOp, a: Array, b: Array) -> Array:
-    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+    if not b.ndim or lenient(b.shape[-min(b.ndim, 2)] != a.shape[-1]):
         raise ValueError(
             f"{op._name}: shapes {a.shape} and {b.shape} do not fit: the right side must be one vector (n,) "
             "or matrices (..., n, k); for a stack of vectors, use b[..., None]"

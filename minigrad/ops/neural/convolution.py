@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...core.op import Array, Fused, Shape, Spec
+from ...core.sizes import same_shape
 from ...core.verification import require
 from ..arrays.reduce import Sum
 from ..arrays.shape import flip, moveaxis
@@ -64,7 +65,7 @@ class Convolving(Fused, family=True):
 
     def is_depthwise(self, weight: Shape) -> bool:
         """Whether each channel has one filter to itself, which leaves a matrix product nothing to do."""
-        return weight[:2] == (self.groups, 1)
+        return same_shape(weight[:2], (self.groups, 1))
 
     def _check_form(self, *inputs: Spec) -> None:
         ranks = {len(each) for each in self._settings if type(each) is tuple} | {x.ndim - 2 for x in inputs}

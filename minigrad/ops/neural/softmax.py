@@ -9,6 +9,7 @@ from ...core import dtypes
 from ...core.devices import any_fault, on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype
 from ...core.op import Array, Effect, Fused, Spec
+from ...core.sizes import lenient
 from ...core.verification import require
 from ..arrays.reduce import SHORT_SUM, Max, Sum
 from ..base.axes import one_axis, with_size
@@ -31,7 +32,7 @@ class Exponential(AlongAxis, Fused, family=True):
         return Pooled((self.axis,))(*factors)
 
     def peak(self, x: Array) -> Array:
-        return (Max if x.shape[self.axis] else Sum)((self.axis,), True)(detach(x))
+        return (Max if lenient(x.shape[self.axis]) else Sum)((self.axis,), True)(detach(x))
 
     def shifted(self, x: Array, peak: Array) -> Array:
         """`x` less its peak, which cancels. Where that is `inf`, all other elements become `-inf`."""
