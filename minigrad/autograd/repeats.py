@@ -12,18 +12,21 @@ from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import BroadcastTo
 from ..ops.base.operands import cast
 from ..ops.elementwise.arithmetic import Add, Divide, Multiply, Subtract
+from ..ops.elementwise.kinks import PastKinks
 from ..ops.linalg.decompositions import Spectral
 from ..ops.linalg.product import Matmul
 from .kinks import KinkAware
 from .probe import Probe
-from .tape import Edge, Lift, Mark, Node, ancestors
+from .tape import Backpropagation, Edge, Lift, Mark, Node, ancestors
 
 _PRODUCTS: dict[type, Multiply | Matmul] = {Multiply: Multiply(), Divide: Multiply(), Matmul: Matmul()}
 
 
-def backpropagation() -> type[KinkAware]:
-    """The class for a backward pass. Only programs with a decomposition pay for the search."""
-    return RepeatAware if Spectral.in_use else KinkAware
+def backpropagation(on_tensors: bool) -> type[Backpropagation]:
+    """The plainest class that will do for a backward pass."""
+    if Spectral.in_use:
+        return RepeatAware
+    return KinkAware if on_tensors or PastKinks.in_use else Backpropagation
 
 
 class RepeatAware(KinkAware):

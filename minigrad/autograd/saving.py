@@ -13,7 +13,8 @@ from ..ops.base.broadcasts import LARGE, keeping_broadcast
 
 def pins_much(view: Array) -> bool:
     """Whether keeping this view would keep far more alive, and force a copy of all that at its next write."""
-    return type(view.base) is np.ndarray and view.base.size > LARGE and view.base.size > 8 * view.size
+    base = view.base
+    return type(base) is np.ndarray and base.size > LARGE and base.size > 8 * view.size
 
 
 def to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: bool) -> list[Any]:

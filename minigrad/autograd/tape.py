@@ -77,7 +77,10 @@ class Backpropagation:
             if useful is None or any(parents):
                 self._pass_through(node, parents, grads)
         for leaf, grads in pending.items():
-            self._complete(leaf, grads)
+            if targets is not None or leaf.hooks or leaf in self._summing:
+                self._complete(leaf, grads)
+            elif leaf.keepers:  # the usual case, which needs no finishing
+                self._found[leaf, 0] = grads[0]
         return self._found
 
     def _complete(self, node: Node, grads: list[Any]) -> None:

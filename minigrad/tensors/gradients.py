@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ..autograd.trace import TRACE
 from ..core import dtypes
 from .creation import zeros_like
 from .tensor import Tensor, differentiate, independent
@@ -57,5 +58,9 @@ def _holds_one_array(grads: Any) -> bool:
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    if set_to_none and TRACE.get() is None:  # past the property, which every step would pay for
+        for each in tensors:
+            each._grad = None
+        return
     for each in tensors:
         each.grad = None if set_to_none or each.grad is None else zeros_like(each)

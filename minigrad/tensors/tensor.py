@@ -94,8 +94,9 @@ class Tensor(Writes["Tensor"]):
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data
-                is_plain = type(array) is np.ndarray and (array.base is None or not pins_much(array))
-                if not is_plain or x._lost or (x._is_state and QUEUE):
+                if type(array) is not np.ndarray or x._lost or (x._is_state and QUEUE):
+                    return _apply_in_general(op, inputs)
+                if array.base is not None and pins_much(array):
                     return _apply_in_general(op, inputs)
                 arrays.append(array)
                 parents.append(x._edge)
@@ -107,11 +108,12 @@ class Tensor(Writes["Tensor"]):
         out = op._run(*arrays)
         if not (any(parents) and op._differentiable and RECORDING.get()):
             result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
-        elif type(out) is not tuple and out.dtype.kind == "f":
-            saved = arrays if op._reads_inputs else to_save(op, inputs, arrays, True)
-            result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
         else:
-            result = recorded(op, inputs, arrays, out)
+            saved = arrays if op._reads_inputs else to_save(op, inputs, arrays, True)
+            if type(out) is not tuple and out.dtype.kind == "f":
+                result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
+            else:
+                result = _with_node(op, inputs, parents, saved, out)
         return views.as_view(result, op, inputs) if op._is_view else result
 
     def __iter__(self) -> Iterator["Tensor"]:
@@ -260,12 +262,16 @@ def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:
 
 def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> Any:
     """What `op` made of the `arrays` of its `inputs`, as tensors. If a gradient may flow, the tape gets a node."""
-    parents, several = [x._edge if isinstance(x, Tensor) else None for x in inputs], type(out) is tuple
+    parents = [x._edge if isinstance(x, Tensor) else None for x in inputs]
     if not (any(parents) and op._differentiable and RECORDING.get()):
-        return tuple(map(wrap, out)) if several else wrap(out)
+        return tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+    return _with_node(op, inputs, parents, to_save(op, inputs, arrays, TRACE.get() is None), out)
+
+
+def _with_node(op: Op, inputs: Sequence[Array], parents: list[Edge | None], saved: list[Array], out: Any) -> Any:
     if isinstance(op, Fused) and type(op).backward is Op.backward:
         return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
-    saved = to_save(op, inputs, arrays, TRACE.get() is None)
+    several = type(out) is tuple
     node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
     results = []
     for position, array in enumerate(out if several else (out,)):
@@ -367,7 +373,7 @@ def differentiate(
     """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
-    walker = backpropagation() if trace is None else trace.walker(backpropagation())
+    walker = backpropagation(on_tensors) if trace is None else trace.walker(backpropagation(True))
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:

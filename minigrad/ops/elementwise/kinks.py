@@ -5,9 +5,10 @@ a second derivative of 0, since that is the curvature of the square times the sl
 gradient is marked where it passed a kink, and the tape gives NaN if it finds such a curvature there.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from ...core.op import Array, Spec
+from ..base.tracked import Tracked
 from .family import Elementwise
 
 
@@ -25,10 +26,11 @@ class Kinked:
         return result
 
 
-class PastKinks(Elementwise):
+class PastKinks(Tracked, Elementwise):
     """The `gradient` that the rule of a `Kinked` op made of `upstream`, which is given only at the kinks."""
 
     steep: bool
+    in_use: ClassVar[dict[int, object]] = {}
     _singular = _reads_inputs = False
 
     def compute(self, upstream: Array, gradient: Array) -> Array:

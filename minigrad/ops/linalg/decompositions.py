@@ -1,7 +1,6 @@
 """Cholesky, eigenvalue, singular value and QR decompositions, of matrices and of stacks of them."""
 
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ..arrays.shape import at_least, concatenate
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, widen
 from ..base.precision import full_precision
+from ..base.tracked import Tracked
 from ..elementwise.arithmetic import multiply, no_slope
 from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate, where
@@ -129,15 +129,11 @@ class RefuseAtRepeats(Predicate, file_name="warn_at_repeats"):
         return np.broadcast_arrays(closed, used)[0].copy()
 
 
-class Spectral:
+class Spectral(Tracked):
     """A mixin for an op that gives eigenvalues or singular values. The tape finds where those meet vectors."""
 
-    in_use: ClassVar[WeakValueDictionary[int, "Spectral"]] = WeakValueDictionary()  # if none, it need not look
+    in_use: ClassVar = {}
     values_at = 0  # which result they are; any others are vectors
-
-    def __call__(self, *inputs: Array) -> Any:
-        self.in_use[id(self)] = self
-        return super().__call__(*inputs)  # type: ignore[misc]
 
     def refuse_blanks(self, probe: Array, grads: list[Any], values: Array, a: Spec) -> None:
         """Check what the rule cannot see. The `probe` came to the values from their products with vectors."""
