@@ -15,7 +15,7 @@ from .autograd.trace import TRACE
 from .core import dtypes
 from .core.devices import CPU, as_device, device_of
 from .core.dtypes import DType, DTypeLike, as_dtype
-from .core.errors import check_room
+from .core.errors import check_allocation
 from .core.exports import no_such_name
 from .core.op import Array, Operand, Shape
 from .core.sizes import Size, lenient
@@ -51,7 +51,7 @@ def _shape_for(name: str, size: ShapeLike | None, *settings: Array) -> Shape:
     shape = natural if size is None else as_shape(name, size)
     if not broadcasts_to(natural, shape):
         raise ValueError(f"{name}: arguments of shape {natural} do not broadcast to size {shape}")
-    check_room(name, shape, dtypes.float32)
+    check_allocation(name, shape, dtypes.float32)
     return shape
 
 

@@ -15,13 +15,13 @@ from ..ops.elementwise.arithmetic import add
 from .trace import TRACE
 
 
-def owns_alone(holder: object, attribute: str) -> bool:
+def is_sole_owner(holder: object, attribute: str) -> bool:
     """Whether nothing else can see the array in this attribute, so that it may be changed in place."""
     if not is_only_reference(holder, attribute):
         return False
     array = getattr(holder, attribute)
     if isinstance(array, Operand):  # a tensor, which a trace may know by its array
-        return TRACE.get() is None and owns_alone(array, "_data")
+        return TRACE.get() is None and is_sole_owner(array, "_data")
     return type(array) is np.ndarray and array.base is None and array.flags.writeable
 
 
@@ -66,7 +66,7 @@ class Accumulator:
     def erase(self, where: Erased) -> None:
         """Put zeros at an index."""
         zero = self.dense.dtype.type(0)
-        self.dense = Assign(owns_alone(self, "dense"), where.key)(self.dense, zero, *where.arrays)
+        self.dense = Assign(is_sole_owner(self, "dense"), where.key)(self.dense, zero, *where.arrays)
 
     def _apply_patches(self) -> None:
         patches, wide = self.patches, dtypes.widened(self.like.dtype)
@@ -75,5 +75,5 @@ class Accumulator:
             self.dense = np.zeros_like(patches[0].values, wide, shape=self.like.shape)
         self.dense = cast(self.dense, wide)
         inputs = [part for patch in patches for part in (cast(patch.values, wide), *patch.arrays)]
-        add_at = AddAt(owns_alone(self, "dense"), tuple([patch.key for patch in patches]))
+        add_at = AddAt(is_sole_owner(self, "dense"), tuple([patch.key for patch in patches]))
         self.dense, self.patches, self.patched = add_at(self.dense, *inputs), [], 0

@@ -22,7 +22,7 @@ _DRIVERS = ("contextlib", "_pytest.fixtures")  # they pause a generator in order
 class Setting(Generic[T]):
     """Like a `ContextVar`, with blocks. A generator that has a block open has values of its own while it runs."""
 
-    __slots__ = ("get", "_variable", "_outer", "_generators", "_bequest")
+    __slots__ = ("get", "_variable", "_outer", "_generators", "_inherited")
     get: Callable[[], T]
 
     def __init__(self, name: str, default: T) -> None:
@@ -30,7 +30,7 @@ class Setting(Generic[T]):
         self._outer = ContextVar[tuple[T, ...]](f"outer {name}", default=())  # the values to go back to
         self._generators: dict[FrameType, list[T]] = {}
         # For tasks that an asynchronous generator starts: its own task, and its values.
-        self._bequest = ContextVar[tuple[Any, list[T]]](f"bequeathed {name}", default=(None, []))
+        self._inherited = ContextVar[tuple[Any, list[T]]](f"inherited {name}", default=(None, []))
         self.get = self._variable.get  # every op asks, so the search for generators is in its place only while needed
 
     def _own_values(self) -> list[T] | None:
@@ -40,10 +40,10 @@ class Setting(Generic[T]):
             frame = frame.f_back
         if frame:
             return self._generators[frame]
-        task, values = self._bequest.get()
+        task, values = self._inherited.get()
         if values and task is not _current_task():
             self._variable.set(values[-1])
-            self._bequest.set((None, []))
+            self._inherited.set((None, []))
         return None
 
     def _get_among_generators(self) -> T:
@@ -66,7 +66,7 @@ class Setting(Generic[T]):
         if frame and (owner := _owner(frame)).f_code.co_flags & _PAUSES:
             self._generators.setdefault(owner, []).append(value)
             if owner.f_code.co_flags & CO_ASYNC_GENERATOR:
-                self._bequest.set((_current_task(), self._generators[owner]))
+                self._inherited.set((_current_task(), self._generators[owner]))
             self.get = self._get_among_generators
         elif self._generators and (values := self._own_values()):
             values.append(value)

@@ -143,18 +143,18 @@ def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any
     return result, pytree.unflatten(structure, [isinstance(x, Operand) and x in used for x in given])
 
 
-def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], asides: list[int]) -> Any:
+def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], auxiliary: list[int]) -> Any:
     """The results, where `backward` reads some and ignores their gradients. Only `forward` can tell how those vary."""
     try:
         if op._stash and op._stash.has_data:
             raise TypeError("it keeps state on self")
         again, _ = on_tensors(op, op.forward, *inputs)
-        new = {at: cast(np.zeros_like(out[at]) + again[at], out[at].dtype) for at in asides}
-        for old, recomputed in [(out[at]._data, new[at]._data) for at in asides]:
+        new = {at: cast(np.zeros_like(out[at]) + again[at], out[at].dtype) for at in auxiliary}
+        for old, recomputed in [(out[at]._data, new[at]._data) for at in auxiliary]:
             if type(old) is np.ndarray and not np.allclose(widen(old), widen(recomputed), 1e-2, 1e-5, equal_nan=True):
                 raise ValueError("it gave other values")
     except Exception as error:
-        new = {at: _without_derivative(op, at, out[at], str(error)) for at in asides}
+        new = {at: _without_derivative(op, at, out[at], str(error)) for at in auxiliary}
     return tuple([new.get(at, part) for at, part in enumerate(out)])
 
 
@@ -180,9 +180,9 @@ def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) ->
     rule = (watched(op, stored, refuse) if stored else op).backward
     answer, (grads_used, outs_used, *_) = on_tensors(op, rule, grad, out, *inputs)
     if isinstance(out, tuple) and RECORDING.get():
-        asides = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
-        if asides:
-            answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, asides), *inputs)
+        auxiliary = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
+        if auxiliary:
+            answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, auxiliary), *inputs)
     gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else owned(op, each))
     # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
     return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]

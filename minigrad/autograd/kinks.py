@@ -30,13 +30,13 @@ class KinkAware(Backpropagation):
         found = super().run(seeds)
         return self._probe.marked(found) if self._probe and self._lift and RECORDING.get() else found
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+    def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         op = node.op
         if self._probe or type(op) is PastKinks:
-            self._probe = self._probe or _Probe(self._useful, self._lift)
+            self._probe = self._probe or _Probe(self._needed, self._lift)
             for undefined in self._probe.meet(node, grads[0]):
-                self._send(*undefined)
-        super()._pass_through(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
+                self._accumulate(*undefined)
+        super()._apply_rule(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
 
 
 class _Probe(Probe):
@@ -46,8 +46,8 @@ class _Probe(Probe):
     result there. It is a pass of its own, in finite numbers, so that unused elements come out as zeros.
     """
 
-    def __init__(self, useful: set[Edge | None] | None, lift: Lift | None) -> None:
-        super().__init__(useful, lift)
+    def __init__(self, needed: set[Edge | None] | None, lift: Lift | None) -> None:
+        super().__init__(needed, lift)
         self._carried: Array = np.zeros((), np.float32)  # the sum of what has come to marks
 
     def meet(self, node: Node, grad: Array) -> Iterator[tuple[Edge, Spec, Array]]:
@@ -86,8 +86,8 @@ class _Probe(Probe):
                     found[node, position] = PastKinks(False)(arrived, found[node, position])
         return found
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
-        super()._pass_through(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
+    def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+        super()._apply_rule(node, parents, grads, _marker(node, grads, self._lift) if self._lift else None)
 
 
 def _marker(node: Node, grads: list[Any], lift: Lift) -> Mark:

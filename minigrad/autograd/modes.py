@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from ..core.cpython import frame_at
 from ..core.dtypes import DType
-from .settings import Setting
+from .context_variables import Setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -111,12 +111,12 @@ class enable_grad(_GradMode):
     _value = True
 
 
-def governing(call: Callable[..., Any]) -> Callable[[Function], Function]:
+def autocast_wrapper(call: Callable[..., Any]) -> Callable[[Function], Function]:
     """A decorator. Under autocast, `call(function, dtype, args, kwargs)` takes over, with autocast off."""
 
     def decorate(function: Any) -> Any:
         @functools.wraps(function)
-        def governed(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             if (dtype := AUTOCAST.get()) is None:
                 return function(*args, **kwargs)
             restore = AUTOCAST.set(None)
@@ -125,11 +125,11 @@ def governing(call: Callable[..., Any]) -> Callable[[Function], Function]:
             finally:
                 AUTOCAST.reset(restore)
 
-        return governed
+        return wrapper
 
     return decorate
 
 
-@governing
+@autocast_wrapper
 def without_autocast(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)

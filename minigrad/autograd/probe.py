@@ -15,18 +15,18 @@ from .tape import Backpropagation, Edge, Lift, Node, lifted
 
 
 class Probe(Backpropagation):
-    """Follows only the `useful` edges, if those are given. It calls no hooks and frees nothing."""
+    """Follows only the `needed` edges, if those are given. It calls no hooks and frees nothing."""
 
-    def __init__(self, useful: set[Edge | None] | None, lift: Lift | None) -> None:
+    def __init__(self, needed: set[Edge | None] | None, lift: Lift | None) -> None:
         super().__init__((), retain=True, lift=lift)
-        self._useful, self._starts = useful, 0
+        self._needed, self._starts = needed, 0
 
     def _start(self, edge: Edge, places: Array, dtype: dtypes.DType) -> None:
         """Send numbers from 1 to 2 from those elements. They have no pattern, so that they do not cancel."""
         self._starts += 1
         counts = cumsum(cast(places, dtypes.float64)).reshape(places.shape) + self._starts * math.pi
         seed = cast(where(places, counts * counts * math.e % 1 + 1, 0), dtype)
-        self._send(edge, seed, seed)
+        self._accumulate(edge, seed, seed)
 
     def advance(self, last: Node) -> list[Any]:
         """Go on through that node, before the real pass does and frees it. Gives what arrived at its results."""
@@ -34,10 +34,10 @@ class Probe(Backpropagation):
             node = heappop(self._queue)[1]
             grads = [each.total() if type(each) is Accumulator else each for each in self._pending.pop(node)]
             if any(parents := self._parents(node)) and not isinstance(node.op, Once):
-                self._pass_through(node, parents, grads.copy())
+                self._apply_rule(node, parents, grads.copy())
             if node is last:
                 return grads
-        return [None] * last.results
+        return [None] * last.n_results
 
     def _saved(self, node: Node) -> tuple[list[Array], Any]:
         """The inputs and the result of a node, as its rule gets them."""
@@ -46,4 +46,4 @@ class Probe(Backpropagation):
         return lifted(node, self._lift) if self._lift else (node.inputs, node.out)
 
     def _parents(self, node: Node) -> list[Edge | None]:
-        return [edge if self._useful is None or edge in self._useful else None for edge in node.parents]
+        return [edge if self._needed is None or edge in self._needed else None for edge in node.parents]

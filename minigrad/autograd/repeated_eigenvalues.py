@@ -36,16 +36,16 @@ class RepeatAware(KinkAware):
         self._products = _Probe([edge[0] for edge, _ in seeds], self._lift)
         return super().run(seeds)
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+    def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         self._products.meet(node, grads)
         if isinstance(node.op, Spectral) and self._products.are_apart:
             at, retain = node.op.values_at, self._retain
             if grads[at] is not None and sum(grad is not None for grad in grads) > 1:
                 alone = [None] * len(grads)
                 alone[at], grads[at], self._retain = grads[at], None, True
-                super()._pass_through(node, parents, alone)
+                super()._apply_rule(node, parents, alone)
                 self._retain = retain
-        super()._pass_through(node, parents, grads)
+        super()._apply_rule(node, parents, grads)
 
 
 class _Probe(Probe):
@@ -56,7 +56,7 @@ class _Probe(Probe):
         self._of_vectors: set[Edge | None] = set()
         self.are_apart = len(roots) == 1  # whether the two meet only in the sum that is the loss
         for node in ancestors(roots):
-            results = [(node, position) for position in range(node.results)]
+            results = [(node, position) for position in range(node.n_results)]
             kinds = [each for each in (self._of_values, self._of_vectors) if not each.isdisjoint(node.parents)]
             self.are_apart &= len(kinds) < 2 or type(node.op) in (Add, Subtract)
             if isinstance(node.op, Spectral):

@@ -27,13 +27,13 @@ Lift: TypeAlias = Callable[[Array, Edge | None], Array]
 Mark: TypeAlias = Callable[[Array], Array] | None  # applied to each gradient that a rule gives
 
 clock = count()
-_NO_KEEPERS: Mapping[int, Callable[[], Any]] = MappingProxyType({})
+_NONE_RETAINED: Mapping[int, Callable[[], Any]] = MappingProxyType({})
 
 
 class Node:
     """One use of an op, with the values that its backward rule reads; without an op, a leaf."""
 
-    __slots__ = ("time", "op", "settings", "parents", "inputs", "out", "results", "hooks", "keepers", "__weakref__")
+    __slots__ = ("time", "op", "settings", "parents", "inputs", "out", "n_results", "hooks", "retained", "__weakref__")
 
     def __init__(
         self, op: Op | None = None, parents: Sequence[Edge | None] = (), inputs: Any = (), out: Any = None
@@ -44,13 +44,13 @@ class Node:
         self.parents = parents  # for each input, where its gradient goes
         self.inputs = inputs  # or a function that restores them; None once a backward pass has freed the node
         self.out = out
-        self.results = len(out) if type(out) is tuple else 1
+        self.n_results = len(out) if type(out) is tuple else 1
         self.hooks: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
-        self.keepers: Mapping[int, Callable[[], Any]] = _NO_KEEPERS  # weakly, the tensors that want a `.grad`
+        self.retained: Mapping[int, Callable[[], Any]] = _NONE_RETAINED  # weak references, by result
 
 
 class Backpropagation:
-    """One backward pass. It finds the gradients at `targets`, or by default wherever there is a keeper."""
+    """One backward pass. It finds the gradients at `targets`, or by default wherever there is a reference."""
 
     def __init__(self, targets: Collection[Edge] | None, *, retain: bool, lift: Lift | None) -> None:
         self._targets, self._retain, self._lift = targets, retain, lift
@@ -58,36 +58,36 @@ class Backpropagation:
         self._pending: dict[Node, list[Any]] = {}
         self._summing: set[Node] = set()  # those with an `Accumulator`
         self._queue: list[tuple[int, Node]] = []  # without the leaves, which come last
-        self._useful: set[Edge | None] | None = None  # with targets, the edges that lead to them
+        self._needed: set[Edge | None] | None = None  # with targets, the edges that lead to them
         self._found: dict[Edge, Array] = {}
 
     @without_autocast  # rules compute in the types that the forward pass had
     def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
         """A node is younger than its parents, so going by age visits it after all that feed its gradient."""
         targets, queue, pending = self._targets, self._queue, self._pending
-        useful = self._useful = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
+        needed = self._needed = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
         for edge, gradient in seeds:
-            self._send(edge, gradient, gradient)
+            self._accumulate(edge, gradient, gradient)
         while queue:
             node = heappop(queue)[1]
             grads = pending.pop(node)
-            if targets or node.keepers or node.hooks or node in self._summing:
-                self._complete(node, grads)
-            parents = node.parents if useful is None else [edge if edge in useful else None for edge in node.parents]
-            if useful is None or any(parents):
-                self._pass_through(node, parents, grads)
+            if targets or node.retained or node.hooks or node in self._summing:
+                self._finalize(node, grads)
+            parents = node.parents if needed is None else [edge if edge in needed else None for edge in node.parents]
+            if needed is None or any(parents):
+                self._apply_rule(node, parents, grads)
         for leaf, grads in pending.items():
             if targets is not None or leaf.hooks or leaf in self._summing:
-                self._complete(leaf, grads)
-            elif leaf.keepers:  # the usual case, which needs no finishing
+                self._finalize(leaf, grads)
+            elif leaf.retained:  # the usual case, which needs no finishing
                 self._found[leaf, 0] = grads[0]
         return self._found
 
-    def _complete(self, node: Node, grads: list[Any]) -> None:
+    def _finalize(self, node: Node, grads: list[Any]) -> None:
         """Finish the sums, call the hooks, and note what was asked for."""
         for position, grad in enumerate(grads):
             if grad is not None:
-                wanted = position in node.keepers if self._targets is None else (node, position) in self._targets
+                wanted = position in node.retained if self._targets is None else (node, position) in self._targets
                 if type(grad) is Accumulator:
                     grad = _total(grad, None if wanted or node.hooks else node)
                 for hooked, hook in node.hooks:
@@ -96,11 +96,11 @@ class Backpropagation:
                     self._found[node, position] = grad
                 grads[position] = grad
 
-    def _send(self, edge: Edge, like: Spec, gradient: Array) -> None:
+    def _accumulate(self, edge: Edge, like: Spec, gradient: Array) -> None:
         node, position = edge
         grads = self._pending.get(node)
         if grads is None:
-            grads = self._pending[node] = [None] * node.results
+            grads = self._pending[node] = [None] * node.n_results
             if node.op:
                 heappush(self._queue, (-node.time, node))
         if grads[position] is None and type(gradient) is not Patch and gradient.dtype == like.dtype:
@@ -111,7 +111,7 @@ class Backpropagation:
             self._summing.add(node)
         grads[position].add(gradient)
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+    def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         """Run the node's rule, and send on each needed gradient in the shape and type of its input."""
         if callable(node.inputs):
             node.inputs()
@@ -156,22 +156,22 @@ class Backpropagation:
                     gradient = cast(gradient, like.dtype)
                 if isinstance(gradient, np.generic):
                     gradient = np.asarray(gradient)
-            self._send(edge, like, gradient)
+            self._accumulate(edge, like, gradient)
         if erased:
             del grad, answer  # they would count as other owners of the buffer, and force a copy
             edge, like, places = erased
             rest = Accumulator(like, grads.pop())
             rest.erase(places)
-            self._send(edge, like, rest.dense)
+            self._accumulate(edge, like, rest.dense)
 
 
-def _total(parts: Accumulator, taker: Node | None) -> Array:
-    """The sum of a gradient's parts. If only the rule of `taker` will see it, then in the form that suits that rule."""
-    if not (taker and taker.op):
+def _total(parts: Accumulator, consumer: Node | None) -> Array:
+    """The accumulated gradient. If only the rule of `consumer` will see it, it takes the form that suits that rule."""
+    if not (consumer and consumer.op):
         return parts.total()
-    if taker.op._is_broadcast and is_huge(parts.like) and type(taker.inputs) is list:
-        parts.undo_broadcast(taker.inputs[0].shape)
-    return parts.total(may_be_wide=taker.op._takes_wide_gradient)
+    if consumer.op._is_broadcast and is_huge(parts.like) and type(consumer.inputs) is list:
+        parts.undo_broadcast(consumer.inputs[0].shape)
+    return parts.total(may_be_wide=consumer.op._takes_wide_gradient)
 
 
 def lifted(node: Node, lift: Lift) -> tuple[list[Array], Any]:
@@ -200,8 +200,8 @@ def ancestors(nodes: Iterable[Node], since: int = 0) -> list[Node]:
 
 def _leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None]:
     """The edges from which a target can be reached."""
-    useful: set[Edge | None] = set(targets)
+    needed: set[Edge | None] = set(targets)
     for node in ancestors(roots, min((node.time for node, _ in targets), default=0)):
-        if not useful.isdisjoint(node.parents):
-            useful.update((node, position) for position in range(node.results))
-    return useful
+        if not needed.isdisjoint(node.parents):
+            needed.update((node, position) for position in range(node.n_results))
+    return needed

@@ -82,13 +82,13 @@ class Trace:
         if self.outer:
             self.outer.postpone(reason)
 
-    def stands_in_for_arrays(self) -> bool:
+    def wraps_numpy_arrays(self) -> bool:
         """Whether some tensors on the host are NumPy arrays in disguise, which go wherever they are needed."""
-        return bool(self.outer and self.outer.stands_in_for_arrays())
+        return bool(self.outer and self.outer.wraps_numpy_arrays())
 
-    def walker(self, usual: Any) -> Any:
+    def backward_class(self, usual: Any) -> Any:
         """The class to make a backward pass with."""
-        return self.outer.walker(usual) if self.outer else usual
+        return self.outer.backward_class(usual) if self.outer else usual
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -38,20 +38,20 @@ class JitWarning(UserWarning):
     """A jitted function runs eagerly, since compiling would change what it does; or it keeps being compiled."""
 
 
-def no_room(name: str, shape: tuple[int, ...], dtype: Any, *inputs: tuple[int, ...]) -> MemoryError:
+def out_of_memory(name: str, shape: tuple[int, ...], dtype: Any, *inputs: tuple[int, ...]) -> MemoryError:
     """If an input is the larger, it was the work on that which found no room."""
     largest = max([shape, *inputs], key=math.prod)
     work = "" if largest is shape else f"work on shape {largest}, toward "
     return MemoryError(f"{name}: out of memory for {work}a result of shape {shape} and type {dtype}")
 
 
-def check_room(name: str, shape: tuple[int, ...], dtype: Any) -> None:
+def check_allocation(name: str, shape: tuple[int, ...], dtype: Any) -> None:
     """Refuse an array that cannot be allocated. Past its own limit, NumPy would raise a bare `ValueError`."""
     if type(count := math.prod(shape)) is int and count > 1 << 32:
         try:
             np.empty(shape, dtype)  # never touched, so it costs nothing
         except (MemoryError, ValueError):
-            raise no_room(name, shape, dtype) from None
+            raise out_of_memory(name, shape, dtype) from None
 
 
 def _user_frame() -> tuple[FrameType, int]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .devices import DEVICE_ARRAYS, on_device, together
 from .dtypes import DType, bool_, inexact
-from .errors import no_room
+from .errors import out_of_memory
 from .quantized import no_arithmetic
 from .safeguards import owned, protected_call
 from .sizes import DYNAMIC_GRAPHS, graph_for, resolved
@@ -290,7 +290,7 @@ class Primitive(Op):
         shape, dtype = result[0] if type(result) is tuple else result
         is_beyond_numpy = all(type(size) is int for size in shape) and math.prod(shape) * dtype.itemsize > sys.maxsize
         if is_beyond_numpy or (isinstance(sys.exception(), MemoryError) and None not in shape):
-            raise no_room(self._name, shape, dtype, *[x.shape for x in inputs]) from sys.exception()
+            raise out_of_memory(self._name, shape, dtype, *[x.shape for x in inputs]) from sys.exception()
         for x in inputs:
             if x.dtype.names and isinstance(sys.exception(), TypeError):
                 raise no_arithmetic(x.dtype) from None

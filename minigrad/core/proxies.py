@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def twin(original: T, **methods: Any) -> T:
+def proxy(original: T, **methods: Any) -> T:
     """An instance of a new subclass with these `methods`, whose `__dict__` is that of `original`."""
     kind: Any = type(original)
     # The class's own `__init_subclass__` is passed over, since it may enter subclasses in a registry.

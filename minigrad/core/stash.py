@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .devices import is_array, to_host
+from .proxies import proxy
 from .pytree import flatten
-from .twins import twin
 
 _DEPTH, _WIDTH = 3, 32  # of the search through an attribute's containers and objects
 _SAMPLE = 1 << 12  # elements of an array by which to tell that it was written in place
@@ -109,4 +109,4 @@ def watched(op: Any, names: Collection[str], on_read: Callable[[str], None]) -> 
             on_read(name)
         return object.__getattribute__(self, name)
 
-    return twin(op, __getattribute__=read)
+    return proxy(op, __getattribute__=read)

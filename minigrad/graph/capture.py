@@ -117,8 +117,8 @@ def capture(
         trace, position = _Capture(graph), random._default._position
 
         def call(*tensors: Tensor) -> list[Array]:
-            stand_ins = iter([x.requires_grad_(y.requires_grad) for x, y in zip(tensors, examples)])
-            result = fn(*pytree.unflatten(structure, [x if x is None else next(stand_ins) for x in leaves]))
+            placeholders = iter([x.requires_grad_(y.requires_grad) for x, y in zip(tensors, examples)])
+            result = fn(*pytree.unflatten(structure, [x if x is None else next(placeholders) for x in leaves]))
             results = _named_leaves("output", result)
             outputs = [graph.value_of(_content(x)) for _, x in results]
             graph.output_names = _checked("output", output_names, [name for name, _ in results])

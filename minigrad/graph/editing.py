@@ -79,7 +79,7 @@ class Graph:
 
         def matches(x: Value) -> bool:
             names = [x.name, *[label for label, y in zip(form.output_names, form.outputs) if y is x]]
-            kind = form.makers[x].op._name if x in form.makers else "constant" if x.is_constant else "input"
+            kind = form.producers[x].op._name if x in form.producers else "constant" if x.is_constant else "input"
             is_named = name in names or any(fnmatchcase(each, name) for each in names)
             return is_named and any(fnmatchcase(each, op) for each in (kind, *_ALIASES.get(kind, ())))
 
@@ -115,7 +115,7 @@ class Graph:
             raise ValueError(f"the graph already has an output named {name!r}")
         self._form.outputs.append(self._form.commit(self._own(value)))
         self._form.output_names.append(name)
-        self._form.take_stock()
+        self._form.refresh()
 
     def remove_output(self, name: str) -> None:
         """Remove an output. The values that led to it stay until `optimize`."""
@@ -149,7 +149,7 @@ class Graph:
             yield
         finally:
             self._form.is_drafting = True
-            self._form.take_stock()
+            self._form.refresh()
 
     def optimize(self, *, fold_norms: bool = False) -> None:
         """Drop dead code, compute repeats once and fold constants, which keeps every bit of the results.

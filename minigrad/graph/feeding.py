@@ -44,14 +44,14 @@ def source(graph: SymbolicGraph, callback: Callable[[], Any], shape: Sequence[An
     value = graph.declared("source", name, shape, dtype)
     value.name = name
     graph.nodes.append(Node(Source(callback, value), (), (value,)))
-    graph.take_stock()
+    graph.refresh()
     return value
 
 
 def sink(graph: SymbolicGraph, callback: Callable[[Array], object], value: Value) -> None:
     _check_callable("sink", callback)
     graph.add(Sink(callback), [graph.commit(value)], Spec((), bool_)).name = graph.new_name("sink")
-    graph.take_stock()
+    graph.refresh()
 
 
 def _check_callable(name: str, callback: object) -> None:
@@ -74,7 +74,7 @@ class Run:
         self._changed = threading.Condition()
         self._waiting: set[threading.Thread] = set()  # without a timeout
         self._worker: threading.Thread | None = None
-        self._has_news = False
+        self._has_work = False
         with self._changed:
             self._wake()
 
@@ -123,7 +123,7 @@ class Run:
 
     def _wake(self) -> None:
         """A worker lives only while it has work, so an abandoned run leaves no thread behind."""
-        self._has_news = True
+        self._has_work = True
         self._changed.notify_all()
         if not self._worker and not self._failure:
             worker = threading.Thread(target=self._work, name="minigrad graph", daemon=True)
@@ -134,17 +134,17 @@ class Run:
         while True:
             with self._changed:
                 self._changed.notify_all()
-                if self._failure or not self._has_news:
+                if self._failure or not self._has_work:
                     self._worker = None
                     return
                 # What is fed from now on waits for the next pass, so that no op overtakes the check of its sizes.
-                self._has_news, late = False, set(self._unfed.values())
+                self._has_work, late = False, set(self._unfed.values())
             try:
-                self._pending = [x for x in self._pending if not (late.isdisjoint(x.inputs) and self._ran(x))]
+                self._pending = [x for x in self._pending if not (late.isdisjoint(x.inputs) and self._try_run(x))]
             except BaseException as error:
                 self._failure = error
 
-    def _ran(self, node: Node) -> bool:
+    def _try_run(self, node: Node) -> bool:
         """Run the node if it can run yet."""
         sizes = sizes_in(tuple([x.shape for x in node.outputs]))
         needed = node.size_names.union(*[names_in(size) for size in sizes if type(size.expression) is not str])

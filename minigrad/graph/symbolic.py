@@ -22,8 +22,8 @@ from ..ops.base.axes import as_shape
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import AsSize, Require
 from ..tensors.tensor import Tensor, wrap
-from .comparisons import SMALL, estimate, matches, negated, ordered
-from .trials import infer_by_trial
+from .shape_inference import infer_by_trial
+from .size_comparisons import SMALL, estimate, matches, negated, ordered
 
 
 class _Copies(dict[Any, tuple["weakref.ref[Array]", Value, Array]]):
@@ -40,16 +40,16 @@ class SymbolicGraph(Graph):
         super().__init__()
         NAMING_GRAPHS.include(self)
         self.is_drafting = True
-        self.makers: dict[Value, Node] = {}  # drafts too
+        self.producers: dict[Value, Node] = {}  # drafts too
         self.examples: dict[Value, Array] = {}  # while tracing, of the inputs and of what had to be tried
         self.hints: dict[str, int] = {}  # and the sizes that those have
         self.choices: dict[str, tuple[bool, str]] | None = None  # and how and where sizes were compared
-        self._finders: dict[str, Value | None] = {}  # for each size, the first value that has it
+        self._size_origins: dict[str, Value | None] = {}  # for each size, the first value that has it
         self._checks: dict[Value, list[Value]] = {}  # what a draft has assumed
         self._assumed: dict[str, Value] = {}  # the check of each condition
         self._pending: dict[str, Value] = {}  # the checks that no draft has taken on yet
         self._names: dict[str, int] = {}  # those in use, and how often each was asked for
-        self._christened: set[Value] = set()  # the drafts that hold a name which the user chose
+        self._user_named: set[Value] = set()  # the drafts that hold a name which the user chose
         self.attributes: list[tuple[Module, dict[str, Any]]] = []  # of the modules that ran, as they first were
         self._paths: dict[int, tuple[Module, dict[int, str]]] = {}
         self._copies = _Copies()
@@ -58,7 +58,7 @@ class SymbolicGraph(Graph):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         NAMING_GRAPHS.include(self)
-        if self._finders:
+        if self._size_origins:
             DYNAMIC_GRAPHS.include(self)
 
     # Values and their names
@@ -74,21 +74,21 @@ class SymbolicGraph(Graph):
         graph.output_names = self.output_names.copy()
         return graph
 
-    def take_stock(self) -> None:
+    def refresh(self) -> None:
         """Catch up with nodes and values that were put in directly."""
         for at, node in enumerate(self.nodes):
             if node.outputs[0] in self._applied:
                 self.nodes[at] = node._replace(op=_with_settings(node.op, self._applied.pop(node.outputs[0])))
-        self.makers = {x: node for x, node in self.makers.items() if not x.is_constant}
-        self.makers |= {x: node for node in self.nodes for x in node.outputs}
+        self.producers = {x: node for x, node in self.producers.items() if not x.is_constant}
+        self.producers |= {x: node for node in self.nodes for x in node.outputs}
         values = self.values()
-        self._christened.difference_update(values)
+        self._user_named.difference_update(values)
         self._names |= {x.name: 0 for x in values if x.name not in self._names}
         holders: dict[str, Value] = {}
         for value in values:
             value.graph = self
             if not value.name or holders.setdefault(value.name, value) is not value:
-                kind = self.makers[value].op._name if value in self.makers else "constant"
+                kind = self.producers[value].op._name if value in self.producers else "constant"
                 value.name = self.new_name(value.name or kind)
             self.note_sizes(value)
         for size in sizes_in(tuple([node.op._settings for node in self.nodes if isinstance(node.op, Primitive)])):
@@ -97,14 +97,14 @@ class SymbolicGraph(Graph):
     def end_trace(self) -> None:
         """Let go of the examples and the model."""
         self.is_drafting, self.choices, self.examples, self.hints, self._paths = True, None, {}, {}, {}
-        self.take_stock()
+        self.refresh()
 
     def note_sizes(self, value: Value) -> None:
         for size in sizes_in(value.shape):
             size.scope = self
             DYNAMIC_GRAPHS.include(self)
-            if type(size.expression) is str and not self._finders.get(size.expression):
-                self._finders[size.expression] = value
+            if type(size.expression) is str and not self._size_origins.get(size.expression):
+                self._size_origins[size.expression] = value
 
     def new_name(self, wanted: str) -> str:
         name = wanted
@@ -117,18 +117,18 @@ class SymbolicGraph(Graph):
     def check_name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise (ValueError if name == "" else TypeError)(f"a name must be a string with some text, not {name!r}")
-        if any(x.name == name for x in (*self.values(), *self._christened)):
+        if any(x.name == name for x in (*self.values(), *self._user_named)):
             raise ValueError(f"the graph already has a value named {name!r}")
 
     def rename(self, value: Value, name: str) -> None:
         if name != value.name:
             self.check_name(name)
-            for draft in self.makers:
+            for draft in self.producers:
                 if draft.name == name:
                     draft.name = self.new_name(name)
             value.name = name
             self._names.setdefault(name, 0)
-            self._christened.add(value)
+            self._user_named.add(value)
 
     def path_of(self, tensor: Tensor | None = None) -> str:
         """The path of the module that is running, or of a tensor, within the outermost module that is running."""
@@ -146,8 +146,8 @@ class SymbolicGraph(Graph):
 
     def new_size(self, wanted: str) -> Size:
         names = itertools.chain([wanted], (f"{wanted}{number}" for number in itertools.count(1)))
-        name = next(name for name in names if name not in self._finders)
-        self._finders[name] = None
+        name = next(name for name in names if name not in self._size_origins)
+        self._size_origins[name] = None
         return Size(name, self)
 
     def declared(self, what: str, stem: str, shape: Any, dtype: Any) -> Value:
@@ -200,7 +200,7 @@ class SymbolicGraph(Graph):
             specs = self._inferred(op, values)
         outputs = tuple([self._result(op, spec) for spec in as_tuple(specs)])
         node = Node(op, tuple(values), outputs)
-        self.makers |= dict.fromkeys(outputs, node)
+        self.producers |= dict.fromkeys(outputs, node)
         if not isinstance(op, Primitive):
             self._applied[outputs[0]] = _settings_of(op)
         if not self.is_drafting:
@@ -224,7 +224,7 @@ class SymbolicGraph(Graph):
         nodes = self.ancestors(draft.outputs)
         names = set(names_in_shapes([x for node in nodes for x in (*node.inputs, *node.outputs)]))
         names.update(*[node.size_names for node in nodes])
-        taken = [key for key, check in self._pending.items() if self.makers[check].size_names <= names]
+        taken = [key for key, check in self._pending.items() if self.producers[check].size_names <= names]
         self._checks[draft.outputs[0]] = list(map(self._pending.pop, taken))
 
     def tensor(self, op: Op) -> Tensor:
@@ -240,8 +240,8 @@ class SymbolicGraph(Graph):
     def needs(self, node: Node) -> list[Value]:
         """What must be there before a node runs: its inputs, what finds its sizes, and checks of those."""
         names = sorted(node.size_names.union(names_in_shapes(node.outputs)))
-        finders = [x for name in names if (x := self._finders.get(name)) and x not in node.outputs]
-        return [*self._checks.get(node.outputs[0], ()), *node.inputs, *finders]
+        origins = [x for name in names if (x := self._size_origins.get(name)) and x not in node.outputs]
+        return [*self._checks.get(node.outputs[0], ()), *node.inputs, *origins]
 
     def ancestors(self, values: Iterable[Value], known: Any = ()) -> list[Node]:
         """The nodes that lead to these values from those that are `known`, in an order in which they can run."""
@@ -249,7 +249,7 @@ class SymbolicGraph(Graph):
         stack = [(x, False) for x in reversed(list(values))]
         while stack:
             value, is_ready = stack.pop()
-            if value in known or (node := self.makers.get(value)) is None or id(node) in found:
+            if value in known or (node := self.producers.get(value)) is None or id(node) in found:
                 continue
             if is_ready:
                 found[id(node)] = node
@@ -277,14 +277,14 @@ class SymbolicGraph(Graph):
         for key, node in users.items():
             nodes[key] = node._replace(inputs=tuple([new if x is old else x for x in node.inputs]))
         self.nodes, self.outputs = list(nodes.values()), [new if x is old else x for x in self.outputs]
-        self.take_stock()
+        self.refresh()
 
     # Trial runs
 
     def known_content(self, value: Value, how: str) -> Array:
         """The array of a value that depends on constants alone."""
         nodes = self.ancestors([value])
-        leaves = [x for x in (value, *[x for node in nodes for x in node.inputs]) if x not in self.makers]
+        leaves = [x for x in (value, *[x for node in nodes for x in node.inputs]) if x not in self.producers]
         if not all(x.is_constant for x in leaves) or any(node.size_names or not node.inputs for node in nodes):
             raise TypeError(
                 f"{how} at {user_line()} needs a value that is not known until the graph runs; "
@@ -307,7 +307,7 @@ class SymbolicGraph(Graph):
             return run_node(node, operands, sizes)
 
         nodes = self.ancestors([value], self.examples)
-        unmade = {x for node in nodes for x in self.needs(node) if x not in self.makers}
+        unmade = {x for node in nodes for x in self.needs(node) if x not in self.producers}
         [array] = interpret(Graph((), nodes, [value]), (), apply, array_of)
         if self.examples and not value.is_constant:
             self.examples[value], self.hints = array, sizes
@@ -347,13 +347,13 @@ class SymbolicGraph(Graph):
         return answer
 
     def _fixes_an_axis(self, equation: Size) -> bool:
-        of_inputs = all(self._finders[name] in self.inputs for name in names_in(equation))
+        of_inputs = all(self._size_origins[name] in self.inputs for name in names_in(equation))
         is_capped = "min(" in repr(equation) or "max(" in repr(equation) or "%" in repr(equation)
         return of_inputs and type(equation.expression[2]) is int and not is_capped
 
     def explain(self, condition: str, error: Exception) -> None:
         """Have the check of a condition say what the traced code raises without it."""
-        op = self.makers[self._assumed[condition]].op
+        op = self.producers[self._assumed[condition]].op
         assert isinstance(op, Require)
         op.message += f", or else: {type(error).__name__}: {error}".rstrip(": ")
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..autograd.modes import holding
-from ..autograd.repeats import RepeatAware
+from ..autograd.repeated_eigenvalues import RepeatAware
 from ..autograd.tape import Edge, Mark, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
@@ -27,7 +27,7 @@ from ..transforms.vmap_levels import unwrapped
 _CALLS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()  # the forward call that made each node, in words
 # Within an op or a backward rule, only what comes out counts.
 _WITHIN: ContextVar[bool] = ContextVar("within", default=False)
-_GO_BETWEENS = {"forward", "__call__", "functional_call", "<lambda>"}
+_WRAPPERS = {"forward", "__call__", "functional_call", "<lambda>"}
 
 
 @contextmanager
@@ -63,7 +63,7 @@ class _Detector(Trace):
                 _check_result(op, inputs, y._data, call)
         return result
 
-    def walker(self, usual: Any) -> Any:
+    def backward_class(self, usual: Any) -> Any:
         return _CheckedBackpropagation
 
 
@@ -76,16 +76,16 @@ class _CheckedBackpropagation(RepeatAware):
         with holding(_WITHIN, True):
             return super().run(seeds)
 
-    def _pass_through(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
+    def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         self._sender = f"from {_call_of(node)}"
-        super()._pass_through(node, parents, grads, mark)
+        super()._apply_rule(node, parents, grads, mark)
 
-    def _send(self, edge: Edge, like: Spec, gradient: Array) -> None:
+    def _accumulate(self, edge: Edge, like: Spec, gradient: Array) -> None:
         _check_gradient(gradient.values if type(gradient) is Patch else gradient, self._sender)
-        super()._send(edge, like, gradient)
+        super()._accumulate(edge, like, gradient)
 
-    def _complete(self, node: Node, grads: list[Any]) -> None:
-        super()._complete(node, grads)
+    def _finalize(self, node: Node, grads: list[Any]) -> None:
+        super()._finalize(node, grads)
         for grad in grads:
             _check_gradient(grad, f"of {_call_of(node)}, after summing its parts and calling its hooks")
 
@@ -133,7 +133,7 @@ def _public_name(op: Op) -> str:
     name = ""
     frame: FrameType | None = frame_at()
     while frame and (module := frame.f_globals.get("__name__", "")).startswith("minigrad."):
-        if module.startswith(("minigrad.ops.", "minigrad.nn.")) and frame.f_code.co_name not in _GO_BETWEENS:
+        if module.startswith(("minigrad.ops.", "minigrad.nn.")) and frame.f_code.co_name not in _WRAPPERS:
             name = frame.f_code.co_name
         frame = frame.f_back
     is_telling = isinstance(op, Primitive) and name not in ("", "function") and not name.startswith("_")

@@ -81,7 +81,7 @@ def _describe_op(op: Op) -> list[str]:
 def _describe(node: Node) -> list[str]:
     if node.op:
         return _describe_op(node.op)
-    leaf = node.keepers[0]() if node.keepers else None
+    leaf = node.retained[0]() if node.retained else None
     return ["leaf" if leaf is None else _type_of(leaf)]
 
 

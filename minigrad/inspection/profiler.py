@@ -95,13 +95,13 @@ class _Profiler(Trace):
             self._current.bytes += sum(_new_bytes(y, op, inputs) for y in (out if type(out) is tuple else (out,)))
         return super().record(op, inputs, out)
 
-    def walker(self, usual: Any) -> Any:
+    def backward_class(self, usual: Any) -> Any:
         profiler = self
 
-        class Timed(super().walker(usual)):  # type: ignore[misc]
-            def _pass_through(self, node: Node, *rest: Any) -> None:
+        class Timed(super().backward_class(usual)):  # type: ignore[misc]
+            def _apply_rule(self, node: Node, *rest: Any) -> None:
                 assert node.op is not None
-                profiler._charged(profiler._result.backward, node.op, super()._pass_through, node, *rest)
+                profiler._charged(profiler._result.backward, node.op, super()._apply_rule, node, *rest)
 
         return Timed
 

@@ -28,7 +28,7 @@ def _undone_if(condition: Tensor, action: Callable[[], T], trace: Trace) -> T:
     with no_grad():
         for tensor, held in transaction.held.items():
             if held.written:
-                tensor._rebind(where(condition, wrap(held.stand_in), tensor))
+                tensor._rebind(where(condition, wrap(held.placeholder), tensor))
     transaction.close()
     return result
 

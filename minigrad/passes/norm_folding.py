@@ -15,14 +15,14 @@ from ..ops.neural.normalization import BatchNorm
 def fold_batch_norms(graph: Graph) -> None:
     """Put each batch norm with fixed statistics into the weights and bias of the layer that only it uses."""
     uses = Counter([*graph.outputs, *[x for node in graph.nodes for x in node.inputs]])
-    makers = {node.outputs[0]: node for node in graph.nodes if node.outputs and uses[node.outputs[0]] == 1}
+    producers = {node.outputs[0]: node for node in graph.nodes if node.outputs and uses[node.outputs[0]] == 1}
     changed: dict[tuple[Value, ...], list[Node]] = {}
     for norm in graph.nodes:
         if not (type(norm.op) is BatchNorm and all(x.is_constant for x in norm.inputs[1:])):
             continue
-        layer = addition = makers.get(norm.inputs[0])
+        layer = addition = producers.get(norm.inputs[0])
         if addition and type(addition.op) is Add and addition.inputs[0].is_shaped_as(addition.outputs[0]):
-            layer = makers.get(addition.inputs[0])
+            layer = producers.get(addition.inputs[0])
         if layer and addition and layer.outputs not in changed:
             biases = [*layer.inputs[2:], *(addition.inputs[1:] if addition is not layer else ())]
             if nodes := QUIET.copy().run(_with_norm, graph, layer, biases, norm):

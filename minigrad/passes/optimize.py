@@ -11,27 +11,27 @@ from .dead_code import eliminate_dead_code
 from .norm_folding import fold_batch_norms
 
 
-def _twin_factors(graph: Graph) -> set[Value]:
+def _gram_factors(graph: Graph) -> set[Value]:
     """Factors of one product that may be equal. BLAS rounds `a @ a.T` differently if both are the very same array."""
     bases: dict[Value, Value] = {}
-    makers: dict[Value, type[Op]] = {}
-    twins: set[Value] = set()
+    producers: dict[Value, type[Op]] = {}
+    factors: set[Value] = set()
     for op, inputs, outputs in graph.nodes:
-        makers.update(dict.fromkeys(outputs, type(op)))
+        producers.update(dict.fromkeys(outputs, type(op)))
         if op._is_view:
             bases[outputs[0]] = bases.get(inputs[0], inputs[0])
         elif isinstance(op, Matmul | Affine | Attention):
             a, b = (bases.get(x, x) for x in inputs[:2])
-            if a is not b and a.is_shaped_as(b) and makers.get(a) is makers.get(b):
-                twins |= {a, b}
-    return twins
+            if a is not b and a.is_shaped_as(b) and producers.get(a) is producers.get(b):
+                factors |= {a, b}
+    return factors
 
 
 def optimize(graph: Graph, fold_norms: bool = False) -> None:
     """Drop dead code, fold constants and merge repeats, which keeps every bit. Folding norms rounds differently."""
     eliminate_dead_code(graph, _must_run)
     detached = {node.outputs[0] for node in graph.nodes if isinstance(node.op, Detach)}  # `bind` goes backward too
-    apart = _twin_factors(graph) | detached
+    apart = _gram_factors(graph) | detached
     merge_constants(graph, apart)
     eliminate_common_subexpressions(graph, apart)
     fold_constants(graph)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..autograd.modes import AUTOCAST, Mode, governing
+from ..autograd.modes import AUTOCAST, Mode, autocast_wrapper
 from ..core import dtypes, pytree
 from ..core.dtypes import DType, DTypeLike, as_dtype
 from ..core.op import Array, Operand
@@ -51,7 +51,7 @@ def _converted(x: Any, dtype: DType) -> Array:
     return cast(x, dtype) if isinstance(x, Operand | np.ndarray) and _is_castable(x.dtype) else x
 
 
-@governing
+@autocast_wrapper
 def in_low_precision(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
     leaves, structure = pytree.flatten((args, kwargs))
     lowered = {id(x): _converted(x, dtype) for x in {id(x): x for x in leaves}.values()}  # once, if given twice
@@ -59,7 +59,7 @@ def in_low_precision(function: Callable[..., Any], dtype: DType, args: Any, kwar
     return pytree.map_leaves(lambda y: _converted(y, dtype), function(*args, **kwargs))
 
 
-@governing
+@autocast_wrapper
 def _in_float32(function: Callable[..., Any], dtype: DType, args: Any, kwargs: dict[str, Any]) -> Any:
     # The first operand is enough, as promotion does the rest; a later one may be a buffer that is written.
     named = {name: _converted(x, dtypes.float32) for name, x in kwargs.items() if name in ("input", "x", "a")}

@@ -8,7 +8,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.devices import CPU, as_device, device_of, to_device
 from ..core.dtypes import DType, DTypeLike, as_dtype
-from ..core.errors import check_room
+from ..core.errors import check_allocation
 from ..core.op import Array, Operand, Spec
 from ..core.quantized import coded_type
 from ..core.sizes import Size
@@ -71,7 +71,7 @@ def _made(make: Callable[..., Array], shape: ShapeLike, dtype: DTypeLike, device
     sizes = as_shape(make.__name__, shape)
     if device not in (None, CPU) or Size in map(type, sizes):
         return full(sizes, _made(make, (), dtype), device=device)
-    check_room(make.__name__, sizes, dtypes.float64 if coded_type(dtype) else _dtype_or(dtype))
+    check_allocation(make.__name__, sizes, dtypes.float64 if coded_type(dtype) else _dtype_or(dtype))
     return astype(make(sizes), dtype) if coded_type(dtype) else make(sizes, _dtype_or(dtype))
 
 
@@ -168,7 +168,7 @@ def arange(
         raise TypeError(f"arange: start, stop and step must be numbers, not {bounds}")
     is_dynamic = Size in map(type, bounds)
     if {*map(type, bounds)} <= {int, float} and bounds[2] and (count := -((bounds[0] - bounds[1]) // bounds[2])) > 0:
-        check_room("arange", (int(count),), _dtype_or(dtype, result_type(*bounds)))
+        check_allocation("arange", (int(count),), _dtype_or(dtype, result_type(*bounds)))
     values = (
         made(Arange(*as_integers("arange", "with a dynamic size, a bound", bounds)))
         if is_dynamic
@@ -194,7 +194,7 @@ def linspace(
     """
     if (num := as_integer("linspace", "num", num)) < 0:
         raise ValueError(f"linspace: num cannot be negative, but is {num}")
-    check_room("linspace", (num,), _dtype_or(dtype))
+    check_allocation("linspace", (num,), _dtype_or(dtype))
     if is_weak(start) and is_weak(stop):
         dtype = _dtype_or(dtype, dtypes.complex64 if np.iscomplexobj([start, stop]) else dtypes.float32)
         return _fresh(np.linspace(start, stop, num, endpoint, dtype=dtype), requires_grad, device)
@@ -218,7 +218,7 @@ def eye(
 ) -> Tensor:
     """An `N` by `M` matrix with ones on the `k`-th diagonal, float32 by default."""
     M, dtype = N if M is None else M, _dtype_or(dtype)
-    check_room("eye", (N, M), dtype)
+    check_allocation("eye", (N, M), dtype)
     if Size in map(type, (N, M, k)):
         return _fresh(cast(arange(N)[:, None] + k == arange(M), dtype), requires_grad, device)
     return _fresh(np.eye(N, M, k, dtype), requires_grad, device)

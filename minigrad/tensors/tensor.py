@@ -11,8 +11,8 @@ import numpy as np
 
 from ..autograd.custom_rules import custom_argument
 from ..autograd.modes import RECORDING
-from ..autograd.repeats import backpropagation
-from ..autograd.saving import pins_much, to_save
+from ..autograd.repeated_eigenvalues import backpropagation
+from ..autograd.saved_inputs import pins_large_base, to_save
 from ..autograd.tape import Edge, Node
 from ..autograd.trace import TRACE
 from ..core import dtypes
@@ -96,7 +96,7 @@ class Tensor(Writes["Tensor"]):
                 array = x._data
                 if type(array) is not np.ndarray or x._lost or (x._is_state and QUEUE):
                     return _apply_in_general(op, inputs)
-                if array.base is not None and pins_much(array):
+                if array.base is not None and pins_large_base(array):
                     return _apply_in_general(op, inputs)
                 arrays.append(array)
                 parents.append(x._edge)
@@ -143,7 +143,7 @@ class Tensor(Writes["Tensor"]):
     def _take_history(self, value: "Tensor") -> None:
         self._note_change("the history")
         old, self._edge = self._edge, value._edge
-        if old and old[1] in old[0].keepers and self._edge:
+        if old and old[1] in old[0].retained and self._edge:
             self.retain_grad()
 
     @property
@@ -200,7 +200,7 @@ class Tensor(Writes["Tensor"]):
         result: Tensor = operands.detach(self)
         return result
 
-    def _recorded_at(self, name: str) -> Edge:
+    def _hook_edge(self, name: str) -> Edge:
         if self._edge is None:
             raise RuntimeError(f"{name} needs a tensor that requires a gradient")
         self._note_change("the hooks")
@@ -208,12 +208,12 @@ class Tensor(Writes["Tensor"]):
 
     def retain_grad(self) -> None:
         """Have `backward` fill in `.grad` of this tensor, though it is not a leaf."""
-        node, position = self._recorded_at("retain_grad")
-        node.keepers = {**node.keepers, position: weakref.ref(self)}
+        node, position = self._hook_edge("retain_grad")
+        node.retained = {**node.retained, position: weakref.ref(self)}
 
     def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> "HookHandle":
         """Call `hook(grad)` when this tensor's gradient is complete. A result replaces the gradient."""
-        node, position = self._recorded_at("register_hook")
+        node, position = self._hook_edge("register_hook")
         entry = position, _Hook(hook)
         node.hooks = (*node.hooks, entry)
         return HookHandle(weakref.ref(node), entry)
@@ -229,7 +229,7 @@ class Tensor(Writes["Tensor"]):
             warn("backward() did nothing: this result depends on no leaf that requires a gradient")
         trace, sums = TRACE.get(), []
         for edge, gradient in found.items():
-            tensor = edge[0].keepers[edge[1]]()
+            tensor = edge[0].retained[edge[1]]()
             if tensor is not None and tensor._edge == edge:
                 if trace:
                     trace.before_grad(tensor, writing=False)
@@ -373,7 +373,7 @@ def differentiate(
     """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
-    walker = backpropagation(on_tensors) if trace is None else trace.walker(backpropagation(True))
+    backward_class = backpropagation(on_tensors) if trace is None else trace.backward_class(backpropagation(True))
     retain = create_graph if retain_graph is None else retain_graph
     restore = RECORDING.set(bool(create_graph))
     try:
@@ -387,7 +387,7 @@ def differentiate(
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:
                 seeds.append((output._edge, seed if on_tensors else seed._value()))
-        found: dict[Edge, Any] = walker(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
+        found: dict[Edge, Any] = backward_class(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
     finally:
         RECORDING.reset(restore)
     for edge, gradient in found.items():

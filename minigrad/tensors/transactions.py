@@ -16,9 +16,9 @@ from .tensor import Tensor
 class Held:
     """An outside tensor: how it was found, and what has been changed since."""
 
-    def __init__(self, tensor: Tensor, stand_in: Array = None) -> None:
+    def __init__(self, tensor: Tensor, placeholder: Array = None) -> None:
         self.tensor, self.array, self.edge, self.grad = tensor, tensor._data, tensor._edge, tensor._grad
-        self.stand_in = stand_in  # what ops compute with in place of its array
+        self.placeholder = placeholder  # what ops compute with in place of its array
         self.latest = self.array  # the last array that was seen in it
         self.written = self.changed = self.grad_written = False  # its value, its history, its `.grad`
         self.is_contested = False  # whether another thread has written to it after we did
@@ -30,7 +30,7 @@ class Held:
     def restore(self) -> None:
         """Only what was changed here, since the rest may be the work of other threads."""
         if self.written:
-            self.tensor._data = self.latest = self.stand_in = self.array
+            self.tensor._data = self.latest = self.placeholder = self.array
         if self.changed:
             self.tensor._edge = self.edge
         if self.grad_written:

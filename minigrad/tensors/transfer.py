@@ -30,7 +30,7 @@ class Transfer(Broadcasting, internal=True):
 def follows(x: Array) -> bool:
     """Whether it goes wherever it is needed: a number on the host does, and under `jit` what was a NumPy array."""
     trace = TRACE.get()
-    return x.device == CPU and (not x.ndim or bool(trace and trace.stands_in_for_arrays() and not x._edge))
+    return x.device == CPU and (not x.ndim or bool(trace and trace.wraps_numpy_arrays() and not x._edge))
 
 
 def on_one_device(op: Op, inputs: Sequence[Any], arrays: list[Array]) -> list[Any] | None:

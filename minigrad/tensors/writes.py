@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..autograd.accumulator import owns_alone
+from ..autograd.accumulator import is_sole_owner
 from ..autograd.modes import RECORDING
 from ..autograd.trace import TRACE
 from ..core import dtypes
@@ -69,7 +69,7 @@ class Writes(Conversions[TensorT]):
             self._take_history(value)
         return True
 
-    def _unmoved(self, name: str, result: Any) -> Any:
+    def _on_own_device(self, name: str, result: Any) -> Any:
         if DEVICE_ARRAYS and result.device != self.device and not isinstance(result._data, Symbol):
             raise mixed(name, self.device, result.device)
         return result
@@ -93,7 +93,7 @@ class Writes(Conversions[TensorT]):
         with views.excused(self) if self._lost else nullcontext():  # other views may yet be assigned back
             if self._is_state and (fresh := self._updated_again(parsed, arrays, value)) is not None:
                 values = fresh
-            return self._unmoved("assign", self._with(parsed, values, arrays, shape))
+            return self._on_own_device("assign", self._with(parsed, values, arrays, shape))
 
     def _with(self, key: Key | None, values: Array, arrays: list[Array], shape: Shape) -> Any:
         """Its value with `values` at an index; without a `key`, in the place of all."""
@@ -106,7 +106,7 @@ class Writes(Conversions[TensorT]):
         if not same_shape(shape, self.shape):
             return index.Assign(False, key)(self.reshape(shape), values, *arrays).reshape(self.shape)
         # Were `self` also the values or the index, NumPy would read what it has just written.
-        alone = owns_alone(self, "_data") and not any(x is self for x in (values, *arrays))
+        alone = is_sole_owner(self, "_data") and not any(x is self for x in (values, *arrays))
         return index.Assign(alone and TRACE.get() is None, key)(self, values, *arrays)
 
     def _updated_again(self, key: Key | None, arrays: list[Array], value: Any) -> Any:
@@ -137,4 +137,4 @@ class Writes(Conversions[TensorT]):
             raise ValueError(f"an in-place {name} cannot turn shape {self.shape} into {result.shape}")
         if dtypes.rank(result.dtype) > dtypes.rank(self.dtype):
             raise TypeError(f"an in-place {name} cannot store {result.dtype} in {self.dtype}; use .astype() first")
-        return self._unmoved(name, cast(result, self.dtype))
+        return self._on_own_device(name, cast(result, self.dtype))

@@ -43,7 +43,7 @@ class _Segment(Transaction):
         return result, [node for node in nodes if node.op and node.inputs is not None]
 
 
-class _Refill:
+class _Recompute:
     """Takes the place of what the nodes of a segment had saved."""
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], segment: _Segment, nodes: list[tape.Node]) -> None:
@@ -97,8 +97,8 @@ def checkpoint(f: Callable[..., R], *args: Any) -> R:
     segment = _Segment(TRACE.get())
     result: R
     result, nodes = in_turn(segment.run, f, args)
-    refill = _Refill(f, kept, segment, nodes)
+    recompute = _Recompute(f, kept, segment, nodes)
     segment.close()
     for node in nodes:
-        node.inputs, node.out = refill, None
+        node.inputs, node.out = recompute, None
     return result

@@ -19,7 +19,7 @@ from ..ops.base.operands import operand
 from ..tensors.creation import arange, asarray, eye, ones_like, zeros_like
 from ..tensors.tensor import Tensor, differentiate, independent, wrap
 from .vmap import vmap
-from .vmap_levels import active_levels, spelled_out, unwrapped, wrapped
+from .vmap_levels import active_levels, unwrapped, with_batch_axes, wrapped
 
 Argnums = int | Sequence[int]
 
@@ -46,7 +46,7 @@ class _Pullback:
         leaves, self._in_structure = pytree.flatten(tuple(primals))
         _check_primals(name, leaves)
         # Under `vmap`, each example needs a gradient of its own even for an input that all share.
-        given = [spelled_out(asarray(leaf), self._levels) if _is_float(leaf) else None for leaf in leaves]
+        given = [with_batch_axes(asarray(leaf), self._levels) if _is_float(leaf) else None for leaf in leaves]
         start, was_recording = next(tape.clock), RECORDING.get()
         with holding(RECORDING, True), holding(STRICT_EXPORTS, True):
             self._inputs = [x if x is None else _variable(x, was_recording) for x in given]
@@ -60,11 +60,11 @@ class _Pullback:
             out, aux = result if has_aux else (result, None)
             out = pytree.map_leaves(lambda leaf: leaf if leaf is None else asarray(leaf), out)
             self.out_leaves, self.out_structure = pytree.flatten(out)
-            self._outputs = [spelled_out(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
+            self._outputs = [with_batch_axes(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
             others = [unwrapped(x) for x in pytree.flatten(aux)[0] if isinstance(x, Tensor)]
         # Results get a history only if something outside can want one; otherwise they are plain values.
-        self.is_open = was_recording and _reaches_outside([*self._outputs, *others], start)
-        self.out, self.aux = (out, aux) if self.is_open else pytree.map_leaves(_detached, (out, aux))
+        self.keeps_graph = was_recording and _reaches_outside([*self._outputs, *others], start)
+        self.out, self.aux = (out, aux) if self.keeps_graph else pytree.map_leaves(_detached, (out, aux))
 
     def _seeds(self, given: Any) -> list[Any]:
         """The cotangents, checked against the results that they belong to."""
@@ -78,14 +78,14 @@ class _Pullback:
             x = asarray(leaf, like.dtype)
             if not same_shape(x.shape, (shape := like.shape[len(self._levels) :])):
                 raise ValueError(f"{self._name}: one of the {what} has shape {x.shape}, but its value {shape}")
-            checked.append(spelled_out(x, self._levels))
+            checked.append(with_batch_axes(x, self._levels))
         return checked
 
     def __call__(self, cotangents: Any, *, last_use: bool = False) -> tuple[Any, ...]:
         seeds = self._seeds(cotangents)
         pairs = [(y, seed) for y, seed in zip(self._outputs, seeds) if y is not None and seed is not None]
         has_history = any(unwrapped(seed)._edge for _, seed in pairs)
-        create_graph = RECORDING.get() and (self.is_open or has_history)
+        create_graph = RECORDING.get() and (self.keeps_graph or has_history)
         targets = {x._edge for x in self._inputs if x is not None and x._edge}
         outputs, grads = [y for y, _ in pairs], [seed for _, seed in pairs]
         found = differentiate(outputs, grads, targets, create_graph or not last_use, create_graph)
@@ -111,7 +111,7 @@ def _reaches_outside(results: list[Tensor | None], start: int) -> bool:
 
 def _is_users_leaf(node: tape.Node) -> bool:
     """The leaves of a transform, and of those that ran inside it, belong to no tensor."""
-    return node.op is None and any(keeper() is not None for keeper in node.keepers.values())
+    return node.op is None and any(reference() is not None for reference in node.retained.values())
 
 
 def _detached(leaf: Any) -> Any:
@@ -158,7 +158,7 @@ def jvp(
     # The pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward.
     # That holds at any point where none vanish or cancel, since the tape takes zeros for unused elements.
     is_symbolic = any(isinstance(y, Tensor) and isinstance(unwrapped(y)._data, Symbol) for y in pullback.out_leaves)
-    with nullcontext() if pullback.is_open or has_history or is_symbolic else no_grad():
+    with nullcontext() if pullback.keeps_graph or has_history or is_symbolic else no_grad():
         (pushed,) = _Pullback("jvp", pullback, (point,), False)(tuple(tangents))
     return (pullback.out, pushed, *[pullback.aux] * has_aux)
 

@@ -95,17 +95,17 @@ def unwrapped(x: Tensor) -> Tensor:
     return x
 
 
-def spelled_out(x: Tensor, levels: Sequence[Level]) -> Tensor:
+def with_batch_axes(x: Tensor, levels: Sequence[Level]) -> Tensor:
     """`x` with an axis for each of these levels, in front. It stays wrapped for levels that began later."""
     if (later := level_of(x)) and later not in levels:
-        return later.wrap(moveaxis(spelled_out(x._data.examples, levels), len(levels), 0))
+        return later.wrap(moveaxis(with_batch_axes(x._data.examples, levels), len(levels), 0))
     for level in reversed(levels):
         x = level.unwrap(x)
     return x
 
 
 def wrapped(x: Tensor, levels: Sequence[Level]) -> Tensor:
-    """The reverse of `spelled_out`."""
+    """The reverse of `with_batch_axes`."""
     if later := level_of(x):
         return later.wrap(wrapped(moveaxis(x._data.examples, 0, len(levels)), levels))
     for level in levels:

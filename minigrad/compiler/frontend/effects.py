@@ -163,5 +163,5 @@ def _history_changed(held: Held) -> bool:
 
 def _keeps_grad(tensor: Tensor) -> bool:
     edge = tensor._edge
-    keeper = edge and edge[0].keepers.get(edge[1])
-    return bool(keeper and keeper() is tensor)
+    reference = edge and edge[0].retained.get(edge[1])
+    return bool(reference and reference() is tensor)

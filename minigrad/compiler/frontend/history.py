@@ -39,7 +39,7 @@ class History:
             node.inputs = node.out = None
 
     def edges(self) -> set[Edge]:
-        return {(node, position) for node, _, _ in self.nodes for position in range(node.results)}
+        return {(node, position) for node, _, _ in self.nodes for position in range(node.n_results)}
 
     def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> dict[Any, Any]:
         """Extend `edges`, which maps those of the trace to those of this call."""
@@ -50,6 +50,6 @@ class History:
         for node, inputs, out in self.nodes:
             parents = tuple([edges.get(edge, edge) for edge in node.parents])
             copy = Node(node.op, parents, _mapped(fill, inputs), _mapped(fill, out))
-            for position in range(node.results):
+            for position in range(node.n_results):
                 edges[node, position] = copy, position
         return edges

@@ -24,7 +24,7 @@ class Held(transactions.Held):
     def __init__(self, tensor: Tensor, graph: Graph) -> None:
         super().__init__(tensor)
         # Arrays are told apart by identity, and two tensors that share one today may not tomorrow.
-        self.stand_in, self.value = self.array.view(), Value(graph, self.array)
+        self.placeholder, self.value = self.array.view(), Value(graph, self.array)
         self.hooks = self.edge[0].hooks if self.edge else ()
         self.grad_read = False
         self.grad_of: Held | None = None  # set if the trace came by it as that tensor's `.grad`
@@ -46,7 +46,7 @@ class Tracer(Recorder):
     def refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
 
-    def stands_in_for_arrays(self) -> bool:
+    def wraps_numpy_arrays(self) -> bool:
         return self.has_array_arguments
 
     def known(self, array: Array) -> Value | None:
@@ -66,14 +66,14 @@ class Tracer(Recorder):
         if isinstance(tensor._data, Value):
             raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
         held = Held(tensor, self.graph)
-        self._name(held.stand_in, held.value)
+        self._name(held.placeholder, held.value)
         return held
 
     def _follow(self, held: transactions.Held) -> None:
         """The call goes on with the other thread's array, as the same value of the graph."""
         super()._follow(held)
-        before, held.stand_in = held.stand_in, held.array.view()
-        self._name(held.stand_in, self.value_of(before))
+        before, held.placeholder = held.placeholder, held.array.view()
+        self._name(held.placeholder, self.value_of(before))
         if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
             self.postpone("another thread converted a tensor")
 
@@ -86,7 +86,7 @@ class Tracer(Recorder):
 
     def read(self, tensor: Tensor) -> Array:
         held = self.hold(tensor)
-        return held.stand_in if held else tensor._data
+        return held.placeholder if held else tensor._data
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if isinstance(op, Primitive) and not any(map(self.known, inputs)):
@@ -105,7 +105,7 @@ class Tracer(Recorder):
     def after_write(self, tensor: Tensor) -> None:
         super().after_write(tensor)
         if not self.made(tensor):
-            self.held[tensor].stand_in = tensor._data
+            self.held[tensor].placeholder = tensor._data
 
     def before_grad(self, tensor: Tensor, *, writing: bool) -> None:
         super().before_grad(tensor, writing=writing)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any
 
-from ...core.twins import twin
+from ...core.proxies import proxy
 from ...nn import Module
 
 
 def as_module(module: Module, jitted: Any, rebuild: Callable[[Any], Any]) -> Module:
     """A twin of `module` whose calls go to `jitted`. It shares the attributes, and so the members, mode and hooks."""
-    return twin(
+    return proxy(
         module,
         __call__=staticmethod(jitted),
         __wrapped__=module,
