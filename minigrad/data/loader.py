@@ -12,7 +12,7 @@ from ..autograd.trace import TRACE
 from ..core.errors import user_line
 from ..core.op import Array
 from ..distributed import job
-from ..distributed.shares import Share
+from ..distributed.sharding import Share
 from ..tensors.snapshot import Snapshot
 from .collation import emptied, gather
 from .datasets import as_indices

@@ -10,7 +10,7 @@ from ..core import dtypes
 from ..ops.base.operands import cast
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor, independent
-from . import exchanges, job
+from . import collectives, job
 
 __all__ = ["rank", "world_size", "all_reduce", "broadcast_parameters", "average_gradients"]
 
@@ -34,7 +34,7 @@ def all_reduce(t: Any) -> Tensor:
     t, ranks = asarray(t), job.current()
     if not isinstance(t.dtype, np.dtype):
         raise TypeError(f"all_reduce cannot add up {t.dtype}; use .astype() first")
-    return exchanges.AllReduce(ranks)(t) if ranks else independent(cast(t, dtypes.summed(t.dtype)))
+    return collectives.AllReduce(ranks)(t) if ranks else independent(cast(t, dtypes.summed(t.dtype)))
 
 
 @no_grad()
@@ -44,7 +44,7 @@ def broadcast_parameters(model: Any) -> None:
         raise TypeError(f"broadcast_parameters takes a module, not a {type(model).__name__}")
     tensors = [*model.parameters(), *model.buffers()]
     if ranks := job.current():
-        for tensor, value in zip(tensors, exchanges.Broadcast(ranks)(*tensors)):
+        for tensor, value in zip(tensors, collectives.Broadcast(ranks)(*tensors)):
             tensor._rebind(value)
 
 
@@ -65,7 +65,7 @@ def average_gradients(parameters: Iterable[Tensor], *, weight: float | Tensor | 
         raise ValueError(f"average_gradients: weight must be one number, not of shape {shape}")
     if ranks := job.current():
         trained = [each for each in dict.fromkeys(given) if each.grad is not None or each.requires_grad]
-        average = exchanges.AverageGradients(ranks, tuple([each.grad is not None for each in trained]))
+        average = collectives.AverageGradients(ranks, tuple([each.grad is not None for each in trained]))
         means = average(weight, *[each if each.grad is None else each.grad for each in trained])
         for each, mean in zip(trained, means):
             each.grad = None if mean.dtype == dtypes.bool_ else mean

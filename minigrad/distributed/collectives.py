@@ -12,7 +12,7 @@ from ..core.devices import beside, to_host
 from ..core.op import Array, Shape
 from ..core.side_effects import Once
 from .job import Job
-from .shares import Share
+from .sharding import Share
 
 _UNKNOWN = -math.tau  # a weight that nobody gives. It is exchanged, so that all ranks raise together.
 

@@ -21,8 +21,8 @@ from ..ops.neural.row_sums import real_floats
 from ..tensors.creation import full
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
-from .building import FunctionLayer, delivered
 from .init import constant_
+from .layer_helpers import FunctionLayer, delivered
 from .module import Module, Parameter
 
 softmax = public(exponential.softmax)

@@ -25,8 +25,8 @@ from ..tensors.autocast import in_low_precision
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from . import init
-from .building import add_parameters
 from .dropout import check_probability, dropout
+from .layer_helpers import add_parameters
 from .layers import Linear, linear
 from .module import Module, Parameter
 

@@ -15,7 +15,7 @@ from ..ops.elementwise.arithmetic import add
 from ..ops.neural.convolution import Convolution, Convolving, TransposedConvolution
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
-from .building import add_parameters, draw_uniformly, unusual
+from .layer_helpers import add_parameters, draw_uniformly, unusual
 from .module import Module, Parameter
 from .resampling import PADDING_MODES, pad
 from .spatial import check_fit, per_axis, spatial_input

@@ -10,7 +10,7 @@ from ..ops.base.operands import cast, operand, widen
 from ..ops.elementwise.family import where
 from ..tensors.public import public
 from ..tensors.tensor import Tensor, is_being_edited
-from .building import delivered
+from .layer_helpers import delivered
 from .module import Module
 from .spatial import spatial_input
 

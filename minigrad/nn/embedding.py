@@ -17,7 +17,7 @@ from ..tensors.creation import zeros
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from . import init
-from .building import unusual
+from .layer_helpers import unusual
 from .module import Module, Parameter
 
 

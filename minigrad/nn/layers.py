@@ -14,7 +14,7 @@ from ..ops.linalg import product
 from ..tensors.creation import asarray
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
-from .building import add_parameters, draw_uniformly
+from .layer_helpers import add_parameters, draw_uniformly
 from .module import Module, Parameter
 
 linear = public(product.linear)

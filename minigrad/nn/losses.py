@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ..tensors.tensor import Tensor
 from . import loss_functions
-from .building import FunctionLayer
+from .layer_helpers import FunctionLayer
 from .loss_functions import Reduction
 
 

@@ -9,8 +9,8 @@ from ..ops.base.axes import ShapeLike, as_shape
 from ..ops.base.operands import operand
 from ..tensors.creation import ones, zeros
 from ..tensors.tensor import Tensor
-from .building import add_parameters
 from .init import constant_
+from .layer_helpers import add_parameters
 from .module import Module, Parameter
 from .norm_functions import (
     counted_batch_norm,

@@ -19,7 +19,7 @@ from ..ops.base.operands import cast, widen
 from ..ops.elementwise.arithmetic import divide, minimum
 from ..ops.neural.pooling import MaxPool, Pooling, SumPool
 from ..tensors.public import public
-from .building import FunctionLayer
+from .layer_helpers import FunctionLayer
 from .spatial import check_fit, per_axis, spatial_input
 
 Pool = TypeVar("Pool", bound=Pooling)

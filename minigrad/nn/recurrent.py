@@ -20,8 +20,8 @@ from ..ops.neural.recurrent import Elman, Gru, Lstm
 from ..tensors.autocast import in_low_precision
 from ..tensors.creation import asarray, zeros_like
 from ..tensors.tensor import Tensor, independent
-from .building import add_parameters, draw_uniformly, unusual
 from .dropout import check_probability, dropout
+from .layer_helpers import add_parameters, draw_uniformly, unusual
 from .module import Module, Parameter
 from .utils.rnn import PackedSequence
 

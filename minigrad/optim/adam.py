@@ -15,8 +15,8 @@ from ..ops.elementwise.arithmetic import maximum
 from ..ops.elementwise.family import where
 from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
+from .flat_buffers import BLOCK, Pack, in_blocks, involves_views
 from .optimizer import Group, Params
-from .packing import BLOCK, Pack, in_blocks, involves_views
 from .precision import OVERFLOWED, WATCHFUL, add_clipped_square, add_square, nonzero
 
 # The moments of a dead unit decay into denormal numbers and stay there, which some CPUs are very slow on.

@@ -13,10 +13,10 @@ from ..core.op import Op
 from ..nn.module import Module
 from .numerics.blame import blame, blame_sole_op
 from .numerics.calls import Call
+from .numerics.finite_differences import Line
 from .numerics.frameworks import Minigrad
 from .numerics.report import Report
 from .numerics.search import check, obstacle
-from .numerics.slopes import Line
 from .numerics.subject import Subject
 
 Function = Callable[..., Any]

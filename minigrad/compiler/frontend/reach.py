@@ -26,10 +26,10 @@ from ...core.devices import on_device
 from ...core.op import Op
 from ...data import DataLoader, Subset, TensorDataset
 from ...optim.builtin import Builtin
+from ...optim.grad_scaler import GradScaler
 from ...optim.lbfgs import LBFGS
 from ...optim.lr_scheduler import LRScheduler
 from ...optim.optimizer import Optimizer
-from ...optim.scaling import GradScaler
 from ...random import Generator
 from ...tensors.tensor import Tensor
 from .bytecode import Mentions, mentions

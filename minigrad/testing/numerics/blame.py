@@ -9,9 +9,9 @@ from ...autograd.custom_rules import OpaqueBackward
 from ...core.op import Primitive
 from ...tensors.tensor import Tensor
 from .calls import Call, argument_names
+from .op_log import Use, Witness, witnessed
 from .report import Report
 from .subject import Subject
-from .witness import Use, Witness, witnessed
 
 _USES_PER_LINE = 4  # a loop repeats the same ops
 

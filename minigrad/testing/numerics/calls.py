@@ -17,9 +17,9 @@ from ...nn.module import Module
 from ...tensors.tensor import Tensor, independent
 from ...tensors.transactions import sandbox
 from .frameworks import Framework, Jax, Minigrad, NumPyPair, Torch, foreign_framework
+from .op_log import witnessed
 from .report import BrokenBackward
 from .subject import Subject
-from .witness import witnessed
 
 Function = Callable[..., Any]
 

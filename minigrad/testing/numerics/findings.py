@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from .finite_differences import Line, Pull, Slope
 from .kinks import Outlier
 from .mistakes import likely_mistake
 from .report import BrokenBackward, Report
-from .slopes import Line, Pull, Slope
 from .subject import Subject, Vector
 
 

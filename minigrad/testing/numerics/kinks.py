@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .finite_differences import Pull
 from .report import BrokenBackward
-from .slopes import Pull
 from .subject import Subject, Vector, norm, signed
 
 _SAMPLES = 64

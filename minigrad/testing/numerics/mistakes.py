@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .slopes import Line, Pull
+from .finite_differences import Line, Pull
 from .subject import Vector, norm
 
 _SMALL, _SAMPLE = 36, 8  # a small input is measured whole, a larger one at a sample of its elements

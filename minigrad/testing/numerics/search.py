@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from .findings import at_kink, broken, not_finite, wrong_slope
+from .finite_differences import Line, Pull, Slope
 from .kinks import Neighbourhood
 from .report import BrokenBackward, Report
-from .slopes import Line, Pull, Slope
 from .subject import Subject, Vector, join, norm, signed
 
 # A pass rules out an error of 10%, or of 0.1% if everything is float64.
