@@ -28,8 +28,8 @@ from .core.op import Op as Op
 from .core.pickles import accept_old_pickles as _accept_old_pickles
 from .core.version import VERSION as _VERSION
 from .inspection.anomaly import detect_anomaly as detect_anomaly
-from .ops.arrays.order import FlatSelection as FlatSelection
-from .ops.arrays.order import Selection as Selection
+from .ops.arrays.sorting import FlatSelection as FlatSelection
+from .ops.arrays.sorting import Selection as Selection
 from .tensors.autocast import autocast as autocast
 from .tensors.functions import *  # noqa: F403
 from .tensors.gradients import gradients as gradients

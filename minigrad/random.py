@@ -20,7 +20,7 @@ from .core.exports import no_such_name
 from .core.op import Array, Operand, Shape
 from .core.sizes import Size, lenient
 from .core.threads import exclusively
-from .ops.arrays.draws import GAMMA, WORD, Draws, mix
+from .ops.arrays.random_bits import GAMMA, WORD, Draws, mix
 from .ops.base.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
 from .ops.base.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
 from .ops.elementwise.arithmetic import multiply, nextafter, sign, subtract

@@ -79,7 +79,7 @@ class _Probe(Probe):
                     self._start(edge, _used(node, at, factors, grad), factors[at].dtype)
         elif isinstance(op, Spectral) and arrived[op.values_at] is not None:
             (a,), out = self._saved(node)
-            op.refuse_blanks(arrived[op.values_at], grads, out[op.values_at] if type(out) is tuple else out, a)
+            op.refuse_zero_columns(arrived[op.values_at], grads, out[op.values_at] if type(out) is tuple else out, a)
 
 
 def _used(node: Node, at: int, factors: list[Array], grad: Array) -> Array:

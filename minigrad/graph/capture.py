@@ -15,7 +15,7 @@ from ..core.graph import Value, as_tuple
 from ..core.op import Array, Effect, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, names_in
 from ..nn.module import RUNNING
-from ..ops.arrays.draws import Draws
+from ..ops.arrays.random_bits import Draws
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import detach, operand
 from ..tensors.tensor import Tensor

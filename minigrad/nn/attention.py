@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
 from ..core.sizes import lenient, same_shape, shape_rule
-from ..ops.arrays.arrange import pad, repeat, split
+from ..ops.arrays.manipulation import pad, repeat, split
 from ..ops.arrays.shape import broadcast_to, concatenate
 from ..ops.base.axes import as_shape, broadcast_shapes, broadcasts_to
 from ..ops.base.dynamic import positions

@@ -12,7 +12,7 @@ from ..ops.base.axes import ShapeLike, as_integers
 from ..ops.base.operands import cast, operand, promote
 from ..ops.base.precision import low_precision
 from ..ops.elementwise.arithmetic import add
-from ..ops.neural.convolution import Convolution, Convolving, TransposedConvolution
+from ..ops.neural.convolution import Convolution, ConvolutionOp, TransposedConvolution
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from .layer_helpers import add_parameters, draw_uniformly, unusual
@@ -56,7 +56,7 @@ def _operands(name: str, rank: int, input: Any, weight: Any, groups: int, transp
     return x, weight
 
 
-def _apply(name: str, op: Convolving, x: Array, weight: Array, bias: Any) -> Array:
+def _apply(name: str, op: ConvolutionOp, x: Array, weight: Array, bias: Any) -> Array:
     """The op and the bias, on a batch or on one example."""
     parts = promote(x, weight) if bias is None else promote(x, weight, operand(bias))
     dtype, is_batch = parts[0].dtype, x.ndim == weight.ndim

@@ -10,7 +10,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.op import Array
 from ..core.sizes import lenient, most, written
-from ..ops.arrays import arrange
+from ..ops.arrays import manipulation
 from ..ops.arrays.index import take
 from ..ops.arrays.window import Widths, cropped
 from ..ops.base.axes import ShapeLike, as_integers
@@ -55,10 +55,10 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: Any = Non
         if lenient(sum(less) > length) or (room is not None and lenient(most(*more) > room)):
             raise ValueError(f"pad: the widths {given} are too much for shape {x.shape} in mode {mode!r}")
     if mode == "constant":
-        return arrange.pad(cropped(x, removed), added, constant_values=value) if x.ndim else copy(x)
+        return manipulation.pad(cropped(x, removed), added, constant_values=value) if x.ndim else copy(x)
     if mode == "circular":
-        return arrange.pad(cropped(x, removed), added, "wrap")
-    return cropped(arrange.pad(x, added, PADDING_MODES[mode]), removed)
+        return manipulation.pad(cropped(x, removed), added, "wrap")
+    return cropped(manipulation.pad(x, added, PADDING_MODES[mode]), removed)
 
 
 def _either(condition: Any, a: float, b: float) -> Any:
@@ -79,7 +79,7 @@ def _nearest(x: Array, axis: int, size: int, step: float, exact: bool) -> Array:
         and lenient(size == length * factor)
         and (exact or float(np.float32(step)) >= step)
     ):
-        return arrange.repeat(x, factor, axis)  # its gradient is a plain sum
+        return manipulation.repeat(x, factor, axis)  # its gradient is a plain sum
     places = multiply(positions(size).astype(np.float32) + np.float32(0.5 * exact), step)
     return take(x, minimum(places.astype(np.int64), length - 1), axis)
 

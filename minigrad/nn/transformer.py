@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any, ClassVar
 
 from ..core.dtypes import DTypeLike
-from ..ops.arrays.arrange import triu
+from ..ops.arrays.manipulation import triu
 from ..tensors.creation import asarray, full
 from ..tensors.tensor import Tensor
 from .activations import gelu, relu

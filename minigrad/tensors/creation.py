@@ -14,7 +14,7 @@ from ..core.quantized import coded_type
 from ..core.sizes import Size
 from ..ops.arrays.shape import broadcast_arrays, broadcast_to
 from ..ops.base.axes import ShapeLike, as_integer, as_integers, as_shape
-from ..ops.base.dynamic import Arange, as_size, made
+from ..ops.base.dynamic import Arange, apply_nullary, as_size
 from ..ops.base.numpy_api import implements
 from ..ops.base.operands import cast, is_weak, operand, result_type, weak_or_operands
 from ..ops.elementwise.convert import astype
@@ -170,7 +170,7 @@ def arange(
     if {*map(type, bounds)} <= {int, float} and bounds[2] and (count := -((bounds[0] - bounds[1]) // bounds[2])) > 0:
         check_allocation("arange", (int(count),), _dtype_or(dtype, result_type(*bounds)))
     values = (
-        made(Arange(*as_integers("arange", "with a dynamic size, a bound", bounds)))
+        apply_nullary(Arange(*as_integers("arange", "with a dynamic size, a bound", bounds)))
         if is_dynamic
         else np.arange(*bounds)
     )

@@ -3,14 +3,14 @@
 import numpy as _np
 
 from ..core import quantized as _quantized
-from ..ops.arrays import arrange as _arrange
 from ..ops.arrays import cumulative as _cumulative
 from ..ops.arrays import index as _index
-from ..ops.arrays import order as _order
+from ..ops.arrays import manipulation as _manipulation
 from ..ops.arrays import reduce as _reduce
 from ..ops.arrays import scatter as _scatter
 from ..ops.arrays import search as _search
 from ..ops.arrays import shape as _shape
+from ..ops.arrays import sorting as _sorting
 from ..ops.base import operands as _operands
 from ..ops.elementwise import arithmetic as _arithmetic
 from ..ops.elementwise import convert as _convert
@@ -171,22 +171,22 @@ broadcast_to = _public(_shape.broadcast_to)
 flip = _public(_shape.flip)
 concatenate = _public(_shape.concatenate)
 
-unstack = _public_as(tuple[_Tensor, ...], _arrange.unstack)
-split = _public_as(list[_Tensor], _arrange.split)
-array_split = _public_as(list[_Tensor], _arrange.array_split)
-hstack = _public(_arrange.hstack)
-vstack = _public(_arrange.vstack)
-column_stack = _public(_arrange.column_stack)
-repeat = _public(_arrange.repeat)
-tile = _public(_arrange.tile)
-roll = _public(_arrange.roll)
-pad = _public(_arrange.pad)
-tril = _public(_arrange.tril)
-triu = _public(_arrange.triu)
-diag = _public(_arrange.diag)
-diagonal = _public(_arrange.diagonal)
-diff = _public(_arrange.diff)
-meshgrid = _public_as(tuple[_Tensor, ...], _arrange.meshgrid)
+unstack = _public_as(tuple[_Tensor, ...], _manipulation.unstack)
+split = _public_as(list[_Tensor], _manipulation.split)
+array_split = _public_as(list[_Tensor], _manipulation.array_split)
+hstack = _public(_manipulation.hstack)
+vstack = _public(_manipulation.vstack)
+column_stack = _public(_manipulation.column_stack)
+repeat = _public(_manipulation.repeat)
+tile = _public(_manipulation.tile)
+roll = _public(_manipulation.roll)
+pad = _public(_manipulation.pad)
+tril = _public(_manipulation.tril)
+triu = _public(_manipulation.triu)
+diag = _public(_manipulation.diag)
+diagonal = _public(_manipulation.diagonal)
+diff = _public(_manipulation.diff)
+meshgrid = _public_as(tuple[_Tensor, ...], _manipulation.meshgrid)
 
 take = _public(_index.take)
 take_along_axis = _public(_index.take_along_axis)
@@ -205,14 +205,14 @@ unique = _public_any(_search.unique)
 searchsorted = _public(_search.searchsorted)
 interp = _public(_search.interp)
 one_hot = _public(_search.one_hot)
-cond_take = _public_as(_order.Selection[_Tensor], _search.cond_take)
+cond_take = _public_as(_sorting.Selection[_Tensor], _search.cond_take)
 
-argsort = _public(_order.argsort)
-median = _public(_order.median)
-quantile = _public(_order.quantile)
-percentile = _public(_order.percentile)
-sort = _public_as(_order.Selection[_Tensor], _order.sort)
-topk = _public_as(_order.Selection[_Tensor], _order.topk)
+argsort = _public(_sorting.argsort)
+median = _public(_sorting.median)
+quantile = _public(_sorting.quantile)
+percentile = _public(_sorting.percentile)
+sort = _public_as(_sorting.Selection[_Tensor], _sorting.sort)
+topk = _public_as(_sorting.Selection[_Tensor], _sorting.topk)
 
 sum = _public(_reduce.sum)
 prod = _public(_reduce.prod)

@@ -9,8 +9,8 @@ import numpy as np
 from ..core.devices import as_device
 from ..core.errors import AxisError
 from ..core.op import Array
-from ..ops.arrays import arrange, cumulative, index, order, reduce, search, shape
-from ..ops.arrays.order import Selection
+from ..ops.arrays import cumulative, index, manipulation, reduce, search, shape, sorting
+from ..ops.arrays.sorting import Selection
 from ..ops.base import operands
 from ..ops.base.axes import Axes, ShapeLike
 from ..ops.base.numpy_api import implementation
@@ -170,8 +170,8 @@ class Methods(Attributes, Generic[TensorT]):
     floor = _method(rounding.floor)
     ceil = _method(rounding.ceil)
     conj = _method(arithmetic.conj)
-    repeat = _method(arrange.repeat)
-    diagonal = _method(arrange.diagonal)
+    repeat = _method(manipulation.repeat)
+    diagonal = _method(manipulation.diagonal)
     trace = _method(product.trace)
     searchsorted = _method(search.searchsorted)
     ravel = _method(shape.ravel)
@@ -193,9 +193,9 @@ class Methods(Attributes, Generic[TensorT]):
     logsumexp = _method(reduce.logsumexp)
     cumsum = _method(cumulative.cumsum)
     cumprod = _method(cumulative.cumprod)
-    argsort = _method(order.argsort)
-    sort = _selecting(order.sort)
-    topk = _selecting(order.topk)
+    argsort = _method(sorting.argsort)
+    sort = _selecting(sorting.sort)
+    topk = _selecting(sorting.topk)
 
     def reshape(self, *sizes: ShapeLike) -> TensorT:
         """The same elements in another shape, given as one tuple or as several sizes."""

@@ -228,7 +228,7 @@ def _normalized(key: Key, shape: Shape) -> list[Any]:
             return written(entry)
         return range(*slice(*entry).indices(size)) if type(entry) is tuple else entry + size * (entry < 0)
 
-    return list(map(plain, [entry for entry in keys.spelled_out(key, len(shape)) if entry is not None], shape))
+    return list(map(plain, [entry for entry in keys.expand_ellipsis(key, len(shape)) if entry is not None], shape))
 
 
 def excused(source: Any) -> AbstractContextManager[None]:

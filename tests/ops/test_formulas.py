@@ -7,10 +7,10 @@ from onnx_checks import assert_agrees, exported
 
 import minigrad as mg
 from minigrad.compiler.cpu import rules
-from minigrad.ops.elementwise.family import Analytic
+from minigrad.ops.elementwise.family import Inexact
 
 
-class Versine(Analytic):
+class Versine(Inexact):
     def compute(self, x):
         return 1 - np.cos(x)
 

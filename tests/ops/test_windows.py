@@ -91,30 +91,30 @@ each_rank = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(params=[pytest.param("one slab", marks=pytest.mark.large), "many slabs"])
-def slabs(request, monkeypatch):
-    if request.param == "many slabs":
-        monkeypatch.setattr("minigrad.ops.neural.im2col.SLAB", 1)
-        monkeypatch.setattr("minigrad.ops.neural.im2col.SLAB_WINDOWS", 7)
+@pytest.fixture(params=[pytest.param("one tile", marks=pytest.mark.large), "many tiles"])
+def tiles(request, monkeypatch):
+    if request.param == "many tiles":
+        monkeypatch.setattr("minigrad.ops.neural.im2col.TILE", 1)
+        monkeypatch.setattr("minigrad.ops.neural.im2col.TILE_WINDOWS", 7)
         monkeypatch.setattr("minigrad.ops.neural.im2col.LONG_ROW", 1)
 
 
 @each_rank
-def test_convolution(rank, shapes, slabs):
+def test_convolution(rank, shapes, tiles):
     options = geometry(rank, 3, "same", "valid") | settings(rank, dilation=[1, 2, (2, 1)])
     modes = ["zeros", "zeros", "reflect", "replicate", "circular"]
     most_agree(f"Conv{rank}d", shapes, crossed(80, **CHANNELS, **options, padding_mode=modes))
 
 
 @each_rank
-def test_transposed_convolution(rank, shapes, slabs):
+def test_transposed_convolution(rank, shapes, tiles):
     options = geometry(rank, 2) | settings(rank, dilation=[1, 2, (3, 1)], output_padding=[0, 1, (1, 0)])
     # PyTorch checks nothing for an empty batch.
     most_agree(f"ConvTranspose{rank}d", shapes[:3], crossed(60, **CHANNELS, **options))
 
 
 @pytest.mark.parametrize("name", ["Conv2d", "ConvTranspose2d"])
-def test_long_rows_share_their_windows(name, slabs):
+def test_long_rows_share_their_windows(name, tiles):
     """The second shape also has examples that lie whole pages apart."""
     options = crossed(groups=[1, 4], kernel_size=[3, (4, 1)], stride=[1, 2, (2, 1)], padding=[1], out_channels=[4])
     for shape, each in itertools.product([(3, 4, 37, 50), (8, 4, 16, 16)], options):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...ops.elementwise.family import Analytic
+from ...ops.elementwise.family import Inexact
 from ..schedule.fusion import Kernel
 from ..schedule.plan import Gather
 from ..schedule.views import View
@@ -86,5 +86,5 @@ def lanes_for(kernel: Kernel, target: Target) -> int:
 
 def elementwise_cost(kernel: Kernel) -> float:
     """Roughly, in cycles."""
-    heavy = sum(isinstance(work.op, Analytic) for work in kernel.body)  # a quotient, a root or a polynomial
+    heavy = sum(isinstance(work.op, Inexact) for work in kernel.body)  # a quotient, a root or a polynomial
     return kernel.size * (len(kernel.works) + len(kernel.inputs) + len(kernel.results) + 8 * heavy) / 12

@@ -15,8 +15,8 @@ from ...core.devices import CPU, cupy, faults_into, library, make_current
 from ...core.graph import Graph, Node, Value
 from ...core.interpreter import interpret, run, run_node
 from ...core.op import Array, Effect
-from ...ops.arrays.order import Argsort
 from ...ops.arrays.search import Distinct
+from ...ops.arrays.sorting import Argsort
 from ...ops.base.call import Call
 from ...passes.outlining import outline
 

@@ -16,10 +16,10 @@ from ...core.op import Op, Shape, Spec
 from ...ops.arrays import keys
 from ...ops.arrays.cumulative import Scan
 from ...ops.arrays.index import AddAt, Assign, Index, Slice, needs_float64
-from ...ops.arrays.order import Argsort, Pick, Place
 from ...ops.arrays.reduce import Argmax, Max, Position, Reduction, Sum
 from ...ops.arrays.scatter import MaxAt
 from ...ops.arrays.shape import BroadcastTo, Concatenate, Reshape, Transpose
+from ...ops.arrays.sorting import Argsort, Pick, Place
 from ...ops.arrays.window import Fold, Pad, Unfold, Windowed
 from ...ops.base.operands import Cast, Stack
 from ...ops.elementwise.arithmetic import Add
@@ -183,10 +183,10 @@ class Lowering:
 
     def _picked(self, x: View, key: keys.Key, arrays: Sequence[View]) -> tuple[View, View]:
         """What the key would select if all arrays were zero, and the offsets from there."""
-        entries = [entry for entry in keys.spelled_out(key, x.ndim) if entry is not keys.NEW_AXIS]
+        entries = [entry for entry in keys.expand_ellipsis(key, x.ndim) if entry is not keys.NEW_AXIS]
         axes = [axis for axis, entry in zip(x.axes, entries) if entry == keys.ARRAY]
         offsets = reduce(lambda a, b: self.plan.compute(Add(), int64, a, b), map(self.plan.offsets, arrays, axes))
-        rest, at = x.at(tuple([0 if entry == keys.ARRAY else entry for entry in key])), keys.picked_at(key, x.ndim)
+        rest, at = x.at(tuple([0 if entry == keys.ARRAY else entry for entry in key])), keys.advanced_axis(key, x.ndim)
         starts = rest.with_axes([*rest.axes[:at], *[run(size, 0) for size in offsets.shape], *rest.axes[at:]])
         return starts, offsets.with_axes([*offsets.axes, *[()] * (rest.ndim - at)])
 

@@ -174,7 +174,7 @@ class View(NamedTuple):
     def at(self, key: keys.Key) -> "View":
         """A plain view at a key without arrays."""
         old, offset, axes = iter(self.axes), self.offset, list[Runs]()
-        for entry in keys.spelled_out(key, self.ndim):
+        for entry in keys.expand_ellipsis(key, self.ndim):
             runs = () if entry is keys.NEW_AXIS else next(old)
             if type(entry) is int:
                 offset += entry % length(runs) * inner_stride(runs)

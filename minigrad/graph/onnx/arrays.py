@@ -31,7 +31,7 @@ def _sliced(x: Wire, axis: int, start: Any, stop: Any, step: Any) -> Wire:
 
 def _indexed(x: Wire, ndim: int, key: Key, arrays: Sequence[Wire]) -> Wire:
     """`x[key]`: first the new axes, then the slices, then the integers and arrays."""
-    entries, remaining = keys.spelled_out(key, ndim), iter(arrays)
+    entries, remaining = keys.expand_ellipsis(key, ndim), iter(arrays)
     x = x.unsqueeze(*[axis for axis, entry in enumerate(entries) if entry is NEW_AXIS])
     picks = {}
     for axis, entry in enumerate(entries):
@@ -47,7 +47,7 @@ def _indexed(x: Wire, ndim: int, key: Key, arrays: Sequence[Wire]) -> Wire:
     shape = reduce(Wire.__add__, picks.values())("Shape")
     first, *rest = [pick("Expand", shape).unsqueeze(-1) for pick in picks.values()]
     x = x.transpose([*picks, *others])("GatherND", first.joined(-1, *rest))
-    depth, at = max(array.ndim for array in arrays), keys.picked_at(key, ndim)
+    depth, at = max(array.ndim for array in arrays), keys.advanced_axis(key, ndim)
     return x.transpose([*range(depth, depth + at), *range(depth), *range(depth + at, depth + len(others))])
 
 

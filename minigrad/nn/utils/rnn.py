@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.op import Array
 from ...core.sizes import same_shape
-from ...ops.arrays.arrange import pad
+from ...ops.arrays.manipulation import pad
 from ...ops.base.operands import stack
 from ...tensors.creation import asarray, full_like
 from ...tensors.tensor import Tensor

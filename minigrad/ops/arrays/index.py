@@ -19,7 +19,7 @@ from ..base.broadcasts import LARGE, collapsed, repeats
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import as_type, cast, copy, is_weak, operand, widen
-from ..elementwise.family import Discrete, where
+from ..elementwise.family import NonDifferentiable, where
 from . import keys
 from .keys import ARRAY, Key
 from .reduce import SHORT_SUM, sum_to
@@ -59,7 +59,7 @@ class BatchedKey:
             self.arrays = aligned(arrays, mapped)
             depth = max(array.ndim - is_mapped for array, is_mapped in zip(arrays, mapped))
             self.key, self.arrays = (ARRAY, *key), [positions(shape[0]).reshape(-1, *[1] * depth), *self.arrays]
-            at = 1 + keys.picked_at(key, len(shape) - 1)
+            at = 1 + keys.advanced_axis(key, len(shape) - 1)
             self._front, self._home = range(1, 1 + depth), range(at, at + depth)
         self._selected = keys.selected_shape(self.key, shape, self.arrays)
 
@@ -103,7 +103,7 @@ class Index(Primitive):
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         x, *arrays = inputs
         if not mapped[0]:  # the examples are just one more axis of the index arrays
-            return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.picked_at(self.key, x.ndim), 0)
+            return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.advanced_axis(self.key, x.ndim), 0)
         each = BatchedKey(self.key, x.shape, arrays, mapped[1:])
         return each.result(read(each.key, x, *each.arrays))
 
@@ -305,7 +305,7 @@ class AddAt(Update):
             if not arrays:
                 out[keys.to_numpy(key, arrays)] += values
             elif _has_wide_rows(key, values, arrays):
-                _add_rows(out, keys.spelled_out(key, out.ndim).index(ARRAY), values, arrays[0])
+                _add_rows(out, keys.expand_ellipsis(key, out.ndim).index(ARRAY), values, arrays[0])
             elif needs_float64(out, values.size):
                 total = out.astype(np.float64, order="C")
                 combine_at(np.add, total, key, values.astype(np.float64), arrays)
@@ -367,7 +367,7 @@ def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Seq
         ufunc.at(out, keys.to_numpy(key, arrays), values)
 
 
-class CheckRange(Discrete):
+class CheckRange(NonDifferentiable):
     """The indices as int64, or an `IndexError` in the name of a function."""
 
     _effect = Effect.MAY_FAIL

@@ -103,13 +103,13 @@ def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
 
 def check_range(key: Key, shape: Shape, arrays: Sequence[Array]) -> None:
     """Refuse an index array that is out of range, as NumPy does. A device would wrap around."""
-    entries = [entry for entry in spelled_out(key, len(shape)) if entry is not NEW_AXIS]
+    entries = [entry for entry in expand_ellipsis(key, len(shape)) if entry is not NEW_AXIS]
     for axis, array in zip([axis for axis, entry in enumerate(entries) if entry == ARRAY], arrays):
         if any_fault(wrong := (array < -shape[axis]) | (array >= shape[axis])):
             raise IndexError(f"index {array[wrong][0]} is out of range for axis {axis} of shape {shape}")
 
 
-def spelled_out(key: Key, ndim: int) -> Key:
+def expand_ellipsis(key: Key, ndim: int) -> Key:
     """`key` with an entry for every axis, and no ellipsis."""
     at = key.index(REST) if REST in key else len(key)
     spare = ndim - sum(entry not in (NEW_AXIS, REST) for entry in key)
@@ -119,7 +119,7 @@ def spelled_out(key: Key, ndim: int) -> Key:
 def before_broadcast(key: Key, arrays: Sequence[Array], shape: Shape) -> tuple[Key, list[Array]]:
     """An index into a broadcast, as one into its source of this `shape`. What repeats is selected just once."""
     sizes, given, entries, new_arrays = iter(shape), iter(arrays), list[Any](), []
-    for entry in spelled_out(key, len(shape)):
+    for entry in expand_ellipsis(key, len(shape)):
         is_repeated = entry is not NEW_AXIS and next(sizes) == 1
         if entry == ARRAY:
             array = next(given)
@@ -132,7 +132,7 @@ def before_broadcast(key: Key, arrays: Sequence[Array], shape: Shape) -> tuple[K
     return tuple(entries), new_arrays
 
 
-def picked_at(key: Key, ndim: int) -> int:
+def advanced_axis(key: Key, ndim: int) -> int:
     """Where the axes that arrays pick go in the result: in their place if they are adjacent, else in front.
 
     Beside an array, an integer counts as one.
@@ -142,7 +142,7 @@ def picked_at(key: Key, ndim: int) -> int:
         return [place for place, entry in enumerate(entries) if entry == ARRAY or type(entry) is int]
 
     given = places(key)
-    return places(spelled_out(key, ndim))[0] if given and given[-1] - given[0] < len(given) else 0
+    return places(expand_ellipsis(key, ndim))[0] if given and given[-1] - given[0] < len(given) else 0
 
 
 def _slice_length(entry: tuple[Any, ...], size: Any) -> Any:
@@ -181,7 +181,7 @@ def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
     """The shape of `x[key]`, by NumPy's rules."""
     sizes: list[int] = []
     axes = enumerate(shape)
-    for entry in spelled_out(key, len(shape)):
+    for entry in expand_ellipsis(key, len(shape)):
         axis, size = (None, 1) if entry is NEW_AXIS else next(axes)
         if entry is NEW_AXIS or type(entry) is tuple:
             sizes.append(_slice_length(entry or WHOLE, size))
@@ -193,5 +193,5 @@ def selected_shape(key: Key, shape: Shape, arrays: Sequence[Spec]) -> Shape:
         picked = broadcast_shapes("index", *[array.shape for array in arrays])
     except ValueError as error:
         raise IndexError(str(error)) from None
-    at = picked_at(key, len(shape))
+    at = advanced_axis(key, len(shape))
     return (*sizes[:at], *picked, *sizes[at:])

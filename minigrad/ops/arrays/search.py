@@ -21,12 +21,12 @@ from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate
 from ..elementwise.logic import Less, equal, greater, greater_equal, less, less_equal, not_equal
 from . import reduce
-from .arrange import repeat
 from .index import CheckRange, as_indices, take
 from .keys import Nonzero
-from .order import Selection, on_segment, sort
+from .manipulation import repeat
 from .scatter import scatter_add
 from .shape import concatenate, expand_dims, moveaxis, ravel, reshape
+from .sorting import Selection, on_segment, sort
 
 
 def _sortable(x: Array) -> Array:

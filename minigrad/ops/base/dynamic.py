@@ -36,7 +36,7 @@ class Arange(Primitive):
         return Spec((most(-((self.start - self.stop) // self.step), 0),), dtypes.int64)
 
 
-def made(op: Primitive) -> Array:
+def apply_nullary(op: Primitive) -> Array:
     """The result of an op without inputs: an array, or with a size among its settings, a symbolic tensor."""
     graph = graph_for(op._settings)
     return graph.tensor(op) if graph else op()
@@ -45,7 +45,9 @@ def made(op: Primitive) -> Array:
 def positions(start: Any, stop: Any = None) -> Array:
     """`np.arange`, also of sizes."""
     start, stop = (0, start) if stop is None else (start, stop)
-    return made(Arange(start, stop, 1)) if type(start) is Size or type(stop) is Size else np.arange(start, stop)
+    return (
+        apply_nullary(Arange(start, stop, 1)) if type(start) is Size or type(stop) is Size else np.arange(start, stop)
+    )
 
 
 class Require(Primitive):

@@ -17,7 +17,7 @@ from . import dlpack
 from .axes import along, one_axis
 from .batching import AlongAxis, Broadcasting
 from .broadcasts import keeping_broadcast
-from .dynamic import Number, made
+from .dynamic import Number, apply_nullary
 from .numpy_api import implements
 
 
@@ -113,7 +113,7 @@ def operand(data: Any, dtype: DType | None = None) -> Array:
     if isinstance(data, LateFloat):
         return cast(data.operand, dtype or dtypes.float32)
     if type(data) is Size:
-        return made(Number(data, dtype or _DEFAULT_BY_RANK[_rank(data)]))
+        return apply_nullary(Number(data, dtype or _DEFAULT_BY_RANK[_rank(data)]))
     if isinstance(data, (list, tuple)):
         held = _types_inside(data)
         if any(issubclass(kind, (Operand, LateFloat, Size, *DEVICE_ARRAYS)) for kind in held):

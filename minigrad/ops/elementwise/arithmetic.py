@@ -11,7 +11,7 @@ from ...core.op import Array, Operand, Spec
 from ..base.numpy_api import implements
 from ..base.operands import cast, copy, operand, promote
 from .checks import Refuse
-from .family import Analytic, Discrete, Elementwise, binary, unary, where
+from .family import Elementwise, Inexact, NonDifferentiable, binary, unary, where
 from .kinks import Kinked
 
 
@@ -56,7 +56,7 @@ class Multiply(Elementwise):
         return lambda: grad * b, lambda: grad * a
 
 
-class Divide(Analytic):
+class Divide(Inexact):
     """`a / b`; of two integers, in float32."""
 
     compute = np.divide
@@ -107,7 +107,7 @@ class Square(Counting):
         return grad * (x + x)
 
 
-class Sqrt(Analytic, Kinked):
+class Sqrt(Inexact, Kinked):
     """The square root."""
 
     compute, steep = np.sqrt, True
@@ -117,7 +117,7 @@ class Sqrt(Analytic, Kinked):
         return grad / (out + out)
 
 
-class Cbrt(Analytic, Kinked):
+class Cbrt(Inexact, Kinked):
     """The real cube root, which has the sign of `x`."""
 
     compute, kinds, steep = np.cbrt, "f", True
@@ -205,7 +205,7 @@ class Abs(Elementwise, Kinked):
         return Spec(inputs[0].shape, real_type(inputs[0].dtype))
 
 
-class Hypot(Analytic, Kinked):
+class Hypot(Inexact, Kinked):
     """`sqrt(a * a + b * b)` without overflow. Its slope at the origin is 0."""
 
     compute = np.hypot
@@ -217,7 +217,7 @@ class Hypot(Analytic, Kinked):
         return lambda: grad * (a / length), lambda: grad * (b / length)
 
 
-class Copysign(Analytic, Kinked):
+class Copysign(Inexact, Kinked):
     """The magnitude of `a` with the sign of `b`. The slope in `b` is 0, and that in `a` is 0 at 0."""
 
     compute = np.copysign
@@ -230,7 +230,7 @@ class Copysign(Analytic, Kinked):
         return inputs[0] == 0
 
 
-class Nextafter(Analytic):
+class Nextafter(Inexact):
     """The float next to `a` in the direction of `b`. The slope in `a` is 1, and that in `b` is 0."""
 
     compute = np.nextafter
@@ -241,7 +241,7 @@ class Nextafter(Analytic):
         return grad, lambda: no_slope(grad)
 
 
-class ComplexPart(Discrete):
+class ComplexPart(NonDifferentiable):
     imaginary: bool
 
     def compute(self, x: Array) -> Array:
@@ -251,7 +251,7 @@ class ComplexPart(Discrete):
         return Spec(inputs[0].shape, real_type(inputs[0].dtype))
 
 
-class Conjugate(Discrete):
+class Conjugate(NonDifferentiable):
     compute = np.conjugate
 
 

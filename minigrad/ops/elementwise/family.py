@@ -58,20 +58,20 @@ class Elementwise(Broadcasting, family=True):
         return promote(*values, rule=self.operand_type)
 
 
-class Analytic(Elementwise, family=True):
+class Inexact(Elementwise, family=True):
     """Computes in floating point, whatever it is given."""
 
     def operand_type(self, common: DType) -> DType:
         return super().operand_type(dtypes.inexact(common))
 
 
-class Discrete(Elementwise, family=True):
+class NonDifferentiable(Elementwise, family=True):
     """Has no gradient."""
 
     _differentiable = False
 
 
-class Predicate(Discrete, family=True):
+class Predicate(NonDifferentiable, family=True):
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(super().infer(*inputs).shape, dtypes.bool_)
 

@@ -22,7 +22,7 @@ from ..base.operands import (
     widen,
 )
 from .arithmetic import abs, add, multiply, subtract
-from .family import Analytic, Discrete, Predicate, binary, unary, where
+from .family import Inexact, NonDifferentiable, Predicate, binary, unary, where
 
 
 class Comparison(Predicate, family=True):
@@ -99,7 +99,7 @@ class Isfinite(Predicate):
     compute = np.isfinite
 
 
-class Signbit(Predicate, Analytic):
+class Signbit(Predicate, Inexact):
     """Whether the sign bit of each element is set, as it is for -0.0."""
 
     compute = np.signbit
@@ -135,7 +135,7 @@ class LogicalNot(Logical):
     compute = np.logical_not
 
 
-class Bitwise(Discrete, family=True):
+class Bitwise(NonDifferentiable, family=True):
     kinds = "bui"
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from ...core import dtypes
 from ...core.op import Array, Spec
 from ..kernels import approximations
-from .family import Analytic, unary
+from .family import Inexact, unary
 from .transcendental import exp
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _BLOCK = 1 << 13  # elements at a time
 
 
-class Special(Analytic, family=True):
+class Special(Inexact, family=True):
     kinds = "f"
 
 

@@ -9,10 +9,10 @@ from ...core import dtypes
 from ...core.op import Array, Spec
 from ..base.operands import promote
 from .arithmetic import multiply
-from .family import Analytic, binary, unary, where
+from .family import Inexact, binary, unary, where
 
 
-class FromOutput(Analytic, family=True):
+class FromOutput(Inexact, family=True):
     """The slope follows from the result alone."""
 
     _reads_inputs, _reads_output = False, True
@@ -27,7 +27,7 @@ class Exp(FromOutput):
         return grad * out
 
 
-class Expm1(Analytic):
+class Expm1(Inexact):
     """`exp(x) - 1`, accurate near 0."""
 
     compute = np.expm1
@@ -45,7 +45,7 @@ class Exp2(FromOutput):
         return grad * (out * math.log(2))
 
 
-class Log(Analytic):
+class Log(Inexact):
     """The natural logarithm."""
 
     compute = np.log
@@ -54,7 +54,7 @@ class Log(Analytic):
         return grad / x
 
 
-class Log1p(Analytic):
+class Log1p(Inexact):
     """`log(1 + x)`, accurate near 0."""
 
     compute = np.log1p
@@ -63,7 +63,7 @@ class Log1p(Analytic):
         return grad / (1 + x)
 
 
-class Log2(Analytic):
+class Log2(Inexact):
     """The logarithm to base 2."""
 
     compute = np.log2
@@ -72,7 +72,7 @@ class Log2(Analytic):
         return grad * math.log2(math.e) / x
 
 
-class Log10(Analytic):
+class Log10(Inexact):
     """The logarithm to base 10."""
 
     compute = np.log10
@@ -81,7 +81,7 @@ class Log10(Analytic):
         return grad * math.log10(math.e) / x
 
 
-class Logaddexp(Analytic):
+class Logaddexp(Inexact):
     """`log(exp(a) + exp(b))` without overflow. Where both are `-inf`, the gradient is 0."""
 
     compute = np.logaddexp
@@ -93,7 +93,7 @@ class Logaddexp(Analytic):
         return lambda: grad * sigmoid(lead), lambda: grad * sigmoid(-lead)
 
 
-class Tanh(Analytic):
+class Tanh(Inexact):
     """The hyperbolic tangent."""
 
     compute = np.tanh
@@ -102,7 +102,7 @@ class Tanh(Analytic):
         return grad * _tanh_slope(x)
 
 
-class TanhSlope(Analytic):
+class TanhSlope(Inexact):
     """`1 - tanh(x) ** 2`, which written so would cancel to zero in the tails."""
 
     _reads_output = True
@@ -115,7 +115,7 @@ class TanhSlope(Analytic):
         return grad * (-2 * out * tanh(x))
 
 
-class Sigmoid(Analytic):
+class Sigmoid(Inexact):
     """`1 / (1 + exp(-x))`."""
 
     def compute(self, x: Array) -> Array:

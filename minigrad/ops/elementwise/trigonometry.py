@@ -9,12 +9,12 @@ from ...core.op import Array, Spec
 from ..base.numpy_api import implements
 from ..base.operands import operand
 from .arithmetic import hypot, multiply, sqrt
-from .family import Analytic, binary, unary, where
+from .family import Inexact, binary, unary, where
 from .kinks import Kinked
 from .transcendental import FromOutput
 
 
-class Sin(Analytic):
+class Sin(Inexact):
     """The sine."""
 
     compute = np.sin
@@ -23,7 +23,7 @@ class Sin(Analytic):
         return grad * cos(x)
 
 
-class Cos(Analytic):
+class Cos(Inexact):
     """The cosine."""
 
     compute = np.cos
@@ -41,7 +41,7 @@ class Tan(FromOutput):
         return grad * (1 + out * out)
 
 
-class SteepAtOne(Analytic, Kinked, family=True):
+class SteepAtOne(Inexact, Kinked, family=True):
     """Has an infinite slope where its domain ends, at 1 or -1."""
 
     steep = True
@@ -68,7 +68,7 @@ class Arccos(SteepAtOne):
         return -grad / sqrt((1 - x) * (1 + x))
 
 
-class Arctan(Analytic):
+class Arctan(Inexact):
     """The inverse tangent."""
 
     compute = np.arctan
@@ -77,7 +77,7 @@ class Arctan(Analytic):
         return grad / (1 + x * x)
 
 
-class Arctan2(Analytic):
+class Arctan2(Inexact):
     """The angle of the point with ordinate `a` and abscissa `b`. Its slope at the origin is 0."""
 
     compute = np.arctan2
@@ -90,7 +90,7 @@ class Arctan2(Analytic):
         return lambda: grad * (x / radius / radius), lambda: -grad * (y / radius / radius)
 
 
-class Sinh(Analytic):
+class Sinh(Inexact):
     """The hyperbolic sine."""
 
     compute = np.sinh
@@ -99,7 +99,7 @@ class Sinh(Analytic):
         return grad * cosh(x)
 
 
-class Cosh(Analytic):
+class Cosh(Inexact):
     """The hyperbolic cosine."""
 
     compute = np.cosh
@@ -108,7 +108,7 @@ class Cosh(Analytic):
         return grad * sinh(x)
 
 
-class Arcsinh(Analytic):
+class Arcsinh(Inexact):
     """The inverse hyperbolic sine."""
 
     compute = np.arcsinh
@@ -126,7 +126,7 @@ class Arccosh(SteepAtOne):
         return grad / (sqrt(x - 1) * sqrt(x + 1))
 
 
-class Arctanh(Analytic):
+class Arctanh(Inexact):
     """The inverse hyperbolic tangent."""
 
     compute = np.arctanh

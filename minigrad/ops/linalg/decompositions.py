@@ -10,7 +10,7 @@ from ...core.dtypes import real_type
 from ...core.op import Array, Effect, Operand, Spec
 from ...core.sizes import lenient, most, shape_rule
 from ..arrays import reduce
-from ..arrays.arrange import tril, triu
+from ..arrays.manipulation import tril, triu
 from ..arrays.shape import at_least, concatenate
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, widen
@@ -101,7 +101,7 @@ class _Spectrum:
             used = used | ~self._blank | _stands_out(self._slopes, _largest(self._slopes, 1))
         return self._quotient(numerator, row, detach(row) <= self._rounding, used)
 
-    def refuse_blanks(self, probe: Array, *, zero_repeats: bool) -> None:
+    def refuse_zero_columns(self, probe: Array, *, zero_repeats: bool) -> None:
         """Raise if repeated values with blank columns each scale a vector, and so get different parts of the probe."""
         probe, noise = detach(probe)[..., None, :], self._eps**0.5 * _largest(probe, 1)[..., None]
         closed = abs(self._values - self._values.mT) <= self._rounding
@@ -135,13 +135,13 @@ class Spectral(Tracked):
     in_use: ClassVar = {}
     values_at = 0  # which result they are; any others are vectors
 
-    def refuse_blanks(self, probe: Array, grads: list[Any], values: Array, a: Spec) -> None:
+    def refuse_zero_columns(self, probe: Array, grads: list[Any], values: Array, a: Spec) -> None:
         """Check what the rule cannot see. The `probe` came to the values from their products with vectors."""
         sides = [
             grad.mT if at == 2 else grad for at, grad in enumerate(grads) if grad is not None and at != self.values_at
         ]
         columns = concatenate([side[..., : values.shape[-1]] for side in sides] or [no_slope(probe)[..., None, :]], -2)
-        _Spectrum(values, None, columns).refuse_blanks(probe, zero_repeats=a.shape[-2] != a.shape[-1])
+        _Spectrum(values, None, columns).refuse_zero_columns(probe, zero_repeats=a.shape[-2] != a.shape[-1])
 
 
 class Cholesky(MatrixOp):

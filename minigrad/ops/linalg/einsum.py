@@ -12,7 +12,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.op import Array
 from ...core.sizes import lenient, same_shape, shape_rule
-from ..arrays.arrange import diagonal
+from ..arrays.manipulation import diagonal
 from ..arrays.reduce import Sum
 from ..arrays.shape import Reshape, Transpose
 from ..base.axes import as_integer

@@ -12,7 +12,7 @@ from ...core.errors import AxisError
 from ...core.op import Array, Fused, Operand, Primitive, Spec
 from ...core.sizes import DYNAMIC_GRAPHS, lenient, same_shape
 from ...core.verification import require
-from ..arrays.arrange import diagonal
+from ..arrays.manipulation import diagonal
 from ..arrays.reduce import SHORT_SUM, Sum, sum
 from ..arrays.shape import at_least, expand_dims, moveaxis
 from ..base.axes import ShapeLike, as_integer, broadcast_shapes, broadcasts_to, one_axis, several_axes

@@ -11,8 +11,8 @@ from ...core.dtypes import real_type
 from ...core.op import Array, Effect, Operand, Spec
 from ...core.sizes import lenient
 from ...core.verification import require
-from ..arrays.arrange import tril, triu
 from ..arrays.cumulative import product_of_others
+from ..arrays.manipulation import tril, triu
 from ..arrays.reduce import Sum
 from ..base.axes import as_integer, broadcast_shapes
 from ..base.batching import Broadcasting

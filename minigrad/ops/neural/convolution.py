@@ -20,10 +20,10 @@ from ..arrays.window import Fold, Unfold, Widths, cropped, extended, interior, p
 from ..linalg.product import Matmul
 from .im2col import Slabs, contiguous
 
-Face = TypeVar("Face", bound="Convolving")
+Face = TypeVar("Face", bound="ConvolutionOp")
 
 
-class Convolving(Fused, family=True):
+class ConvolutionOp(Fused, family=True):
     """The family, for operands of one type of 32 bits or wider. As in PyTorch, the weight is not flipped."""
 
     stride: Shape
@@ -76,7 +76,7 @@ class Convolving(Fused, family=True):
         require(y == (x[0], weight[0], *self.positions(x[2:], weight[2:])), "an input, a weight and an output that fit")
 
 
-class Convolution(Convolving):
+class Convolution(ConvolutionOp):
     def forward(self, x: Array, weight: Array) -> Array:
         slabs = self.slabs(x.shape, weight.shape, may_share=type(x) is np.ndarray)
         y, filters = slabs.zeros(x, self.infer(x, weight).shape), self.filters(slabs.reordered(weight))
@@ -106,7 +106,7 @@ class Convolution(Convolving):
         self.check_fit(x.shape, weight.shape, self.infer(x, weight).shape)
 
 
-class TransposedConvolution(Convolving):
+class TransposedConvolution(ConvolutionOp):
     """The gradient of a convolution for an input whose last axes are `spatial`."""
 
     spatial: Shape
@@ -168,7 +168,7 @@ class TransposedConvolution(Convolving):
         self.check_fit(self.infer(y, weight).shape, weight.shape, y.shape)
 
 
-class ConvolutionWeightGradient(Convolving):
+class ConvolutionWeightGradient(ConvolutionOp):
     """The gradient of a convolution for a weight whose last axes are `size`."""
 
     size: Shape

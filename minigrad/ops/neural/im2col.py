@@ -9,9 +9,9 @@ from ...core.op import Array, Shape
 from ..arrays.window import Unfold, Widths, extended, interior
 
 # The windows are copied out a slab at a time: this many elements, which stay in the cache,
-SLAB = 1 << 17
+TILE = 1 << 17
 # or at least this many windows, which keep a matrix product efficient.
-SLAB_WINDOWS = 512
+TILE_WINDOWS = 512
 # From this size, the batch makes a better innermost axis than the rows of an image do.
 LONG_BATCH = 8
 # From this many windows, and a few times more than there are filters, a row is worth a product of its own.
@@ -42,8 +42,8 @@ class Slabs:
         overlaps = len(x) > 3 and unfold.dilation[0] == 1 and stride < size <= self.depth
         self.shares_rows = may_share and overlaps and row >= max(LONG_ROW, 4 * filters // groups)
         copied = max(self.depth // size * stride if self.shares_rows else self.depth, 1)  # for each window
-        count = min(math.ceil(SLAB / max(copied * rows * row, 1)), groups)
-        step = math.ceil(max(SLAB // (copied * count), SLAB_WINDOWS) / max(row, 1))
+        count = min(math.ceil(TILE / max(copied * rows * row, 1)), groups)
+        step = math.ceil(max(TILE // (copied * count), TILE_WINDOWS) / max(row, 1))
         step = max(step, 4 * size) if self.shares_rows else step  # the rows between two slabs are copied twice
         # For each slab, its groups, its rows, and those as columns of the matrices
         self.parts = [

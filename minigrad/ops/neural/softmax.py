@@ -17,7 +17,7 @@ from ..base.batching import AlongAxis
 from ..base.dynamic import positions
 from ..base.operands import cast, detach, operand
 from ..base.precision import full_precision
-from ..elementwise.family import Discrete, drop_unused, where
+from ..elementwise.family import NonDifferentiable, drop_unused, where
 from ..elementwise.logic import equal
 from ..elementwise.transcendental import exp, log
 from .row_sums import Pooled, real_floats
@@ -116,7 +116,7 @@ def softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
     return _along("softmax", lambda axis, x: Softmax(axis)(x)[0], input, axis, dtype)
 
 
-class CheckLabels(Discrete):
+class CheckLabels(NonDifferentiable):
     """The labels as they are, or an `IndexError`."""
 
     _effect = Effect.MAY_FAIL
