@@ -65,8 +65,8 @@ class NumPyProgram:
 @cache
 def _backend(is_checking: bool) -> type[Program]:
     try:
-        from .cpu.checking import CheckedProgram
         from .cpu.program import NativeProgram
+        from .cpu.sanitizer import CheckedProgram
     except (ImportError, OSError) as error:
         warn(f"jit cannot generate native code ({error}), and runs its graphs in NumPy", JitWarning)
         return NumPyProgram

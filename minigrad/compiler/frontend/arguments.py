@@ -14,7 +14,7 @@ from ...ops.base.operands import operand
 from ...tensors.tensor import Tensor
 from .floats import FloatArgument, settled
 from .guards import PLAIN, same
-from .reach import hooks_of
+from .reachability import hooks_of
 from .tracer import Tracer
 
 

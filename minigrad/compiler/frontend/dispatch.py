@@ -22,7 +22,7 @@ from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, Stale, compile_call
 from .effects import Effects
 from .floats import settled
 from .guards import ITEM, TYPE, Change
-from .reach import Reach
+from .reachability import Reach
 from .tracer import Tracer
 from .wrappers import JittedCallable, as_module
 

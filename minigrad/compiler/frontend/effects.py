@@ -15,8 +15,8 @@ from ...tensors.tensor import Tensor
 from ...tensors.views import Source
 from .floats import settled
 from .guards import PLAIN
-from .history import History
-from .reach import Reach
+from .reachability import Reach
+from .tape_replay import History
 from .tracer import Held, Tracer
 
 _MOST_FILLED = 1 << 30  # bytes

@@ -33,8 +33,8 @@ from ...optim.optimizer import Optimizer
 from ...random import Generator
 from ...tensors.tensor import Tensor
 from .bytecode import Mentions, mentions
-from .generators import Generators, makes_generator, state_reader
 from .guards import ATTRIBUTE, CELL, CODE, CONTENTS, ENTRY, LENGTH, MISSING, PLAIN, Access, Guards, describe_key
+from .rngs import Generators, makes_generator, state_reader
 
 _ALWAYS_NAMED = {"forward", "step", "__wrapped__"}
 _OWN_STATE = {  # what minigrad's code reads of an object; the first class that fits counts
