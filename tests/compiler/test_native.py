@@ -18,9 +18,9 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from benchmarks.workloads import WORKLOADS
 from minigrad import nn
-from minigrad.compiler.cpu import cores, kernels, machine, runner, thread_pool
+from minigrad.compiler.cpu import cores, kernels, machine, program, runner, thread_pool
 from minigrad.compiler.cpu.machine import Target
-from minigrad.compiler.schedule import chains, fusion
+from minigrad.compiler.schedule import chains
 
 FLOATS = ["float32", "float64"]
 DTYPES = [*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -282,8 +282,8 @@ def test_random_updates_of_state_in_place(seed):
 def chain_lengths(monkeypatch):
     """Has even the smallest kernels form chains, and gives the lengths of those."""
     lengths, as_loop = [], chains._Chain.as_loop
-    for name, least in {"UNCACHED": 1, "FEWEST_GROUPS": 2, "_FEWEST_ELEMENTS": 1, "_FEWEST_ROWS": 1}.items():
-        monkeypatch.setattr(chains, name, least)
+    tuning = machine.TUNING._replace(uncached_size=1, min_groups=2, min_group_size=1, min_group_rows=1)
+    monkeypatch.setattr(program, "chained", lambda steps, kept, _: chains.chained(steps, kept, tuning))
     monkeypatch.setattr(chains._Chain, "as_loop", lambda self, *a: lengths.append(len(self.parts)) or as_loop(self, *a))
     return lengths
 
@@ -297,13 +297,13 @@ def test_random_programs_in_chains(batch, chain_lengths, monkeypatch):
     assert chain_lengths
 
 
-@pytest.mark.parametrize("room", [fusion.THREAD_ROOM, 0])
-def test_examples_go_through_a_chain_in_groups(room, monkeypatch):
+@pytest.mark.parametrize("workspace", [machine.TUNING.workspace_bytes, 0])
+def test_examples_go_through_a_chain_in_groups(workspace, monkeypatch):
     def function(x):
         loss = (model(x) ** 2).mean()
         return loss, mg.gradients(loss, model.parameters())
 
-    monkeypatch.setattr(fusion, "THREAD_ROOM", room)
+    monkeypatch.setattr(machine, "TUNING", machine.TUNING._replace(workspace_bytes=workspace))
     layers = [nn.Conv2d(2, 5, 3, padding=1), nn.Tanh(), nn.AvgPool2d(2), nn.Conv2d(5, 3, 3, padding=1)]
     model, x, step = nn.Sequential(*layers), mg.random.normal(size=(13, 2, 21, 22)), strict(function)
     assert_same(step(x), function(x), 1e-4, 1e-6)
@@ -316,7 +316,7 @@ def test_a_deep_model_is_cut_into_chains_whose_addresses_fit(chain_lengths):
             x = F.conv1d(x, weight)
         return x.sum()
 
-    weights = [mg.tensor(np.eye(2, dtype="f")[::-1, :, None]) for _ in range(fusion.MOST_ADDRESSES + 9)]
+    weights = [mg.tensor(np.eye(2, dtype="f")[::-1, :, None]) for _ in range(machine.TUNING.max_addresses + 9)]
     assert natively(function, mg.ones((2, 2, 3))).item() == 12
     assert max(chain_lengths) > 50
 

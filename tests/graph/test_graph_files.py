@@ -273,7 +273,7 @@ def test_sizes_that_only_a_run_knows_are_verified_before_compiling():
 
 
 def test_the_compiler_checks_the_bounds_of_its_own_plan():
-    plan, x = Plan(), fresh((2, 3), X.dtype)
+    plan, x = Plan(tuning=None), fresh((2, 3), X.dtype)
     plan.copy(x.along(1, (None, None, -1)))
     check_bounds(plan.items)
     plan.copy(x.transpose((0, 0)))

@@ -42,7 +42,7 @@ def _emit_turns(loop: Loop, frame: Frame, target: Target) -> int:
     The last group may overlap the one before. Both then write the same numbers.
     """
     code, kernels = frame.code, [emit(kernel, frame.code.module, target, divided=False) for kernel in loop.kernels]
-    room = frame.address(*loop.room) + frame.task * loop.room_size if loop.room else frame.scratch + SCRATCH_BYTES
+    room = frame.address(loop.room) + frame.task * loop.room_size if loop.room else frame.scratch + SCRATCH_BYTES
     buffers = dict.fromkeys([x.buffer for x in (*loop.inputs, *loop.paced)])
     starts = {buffer: frame.address(View(buffer, ())) for buffer in buffers}
     starts |= {buffer: (room + offset).to(buffer.dtype) for buffer, offset in loop.temporaries.items()}

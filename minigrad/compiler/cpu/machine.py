@@ -8,13 +8,41 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from ...core.version import VERSION
+from ..schedule.tuning import Tuning
 from . import cache as disk
+
+TUNING = Tuning(
+    alignment=64,
+    workspace_bytes=1 << 22,
+    cached_bytes=1 << 17,
+    uncached_size=1 << 14,
+    row_padding=16,
+    max_operands=48,
+    max_addresses=256,
+    max_cached_epilogue=4,
+    max_splits=128,
+    split_size=1 << 12,
+    sum_split_terms=64,
+    matmul_split_terms=256,
+    min_groups=12,
+    min_group_size=128,
+    min_group_rows=48,
+    max_group_examples=24,
+    max_top_k=16,
+    min_top_k_rows=8,
+    short_top_k_row=4096,
+)
 
 
 class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
+
+    @property
+    def tuning(self) -> Tuning:
+        """The same on every CPU, since the thread pool's memory is laid out for it."""
+        return TUNING
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from ...core.dtypes import DType, int64
-from ..schedule.fusion import UNCACHED, Kernel
+from ..schedule.fusion import Kernel
 from ..schedule.views import Runs, View, inner_stride, split
 from .body import Body, Frame, lanes_for
 from .ir import Function, Module, Pointer, Reg, Variable, smaller
@@ -154,7 +154,7 @@ class _Product:
             with code.loop(side, far_side, sizes.tile_columns) as column:
                 panel = self._panel(b + (front * self.right_strides[0] + column * self.right_strides[1]), column, depth)
                 for row, height in vectors(code, top, bottom, m, sizes.tile_rows):
-                    if not self.is_direct and self.kernel.size >= UNCACHED:
+                    if not self.is_direct and self.kernel.size >= self.target.tuning.uncached_size:
                         self._prefetch(matrix * m + row, height, column)
                     tile = code.module.once(_tile, a.dtype, height, sizes.tile_columns, sizes.lanes, strides)
                     corner = a + (row * (strides.down or 0) + front * (strides.across or 0))

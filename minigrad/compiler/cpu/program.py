@@ -17,7 +17,7 @@ from ..schedule.chains import chained
 from ..schedule.fusion import Kernel, Loop, Step, fuse
 from ..schedule.lowering import Lowering
 from ..schedule.plan import InNumPy, Work
-from ..schedule.views import ALIGNMENT, Buffer, View
+from ..schedule.views import Buffer, View
 from . import machine, rules, runner, thread_pool
 from .ir import Module
 from .kernels import cost, emit
@@ -35,10 +35,12 @@ class NativeProgram:
     """
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
-        self._target, lowered = machine.host(), Lowering(graph, rules.has_rule)
+        self._target = machine.host()
+        tuning = self._target.tuning
+        lowered = Lowering(graph, rules.has_rule, tuning)
         self._inputs, self._outputs = lowered.inputs, lowered.outputs
         kept = set(self._outputs)
-        self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten), kept)
+        self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten, tuning), kept, tuning)
         self._lifetimes = self._find_lifetimes()
         self._costs = {step: cost(step) for step in self._steps if not isinstance(step, InNumPy)}
         module, is_long = Module(), sum(self._costs.values()) > _SHORT_CALL
@@ -81,14 +83,12 @@ class NativeProgram:
         self._transient = [buffer for buffer in from_numpy if buffer not in self._outputs]
         slotted = [*constants, *self._transient, *self._inputs, *self._outputs]
         self._places = {buffer: Place(slot) for slot, buffer in enumerate(slotted, FIRST_FREE_SLOT)}
-        offsets, size = memory.pack(
-            (buffer, span)
-            for buffer, span in self._lifetimes.items()
-            if buffer not in self._places and buffer.content is None
-        )
+        spans = {x: span for x, span in self._lifetimes.items() if x not in self._places and x.content is None}
+        alignment = self._target.tuning.alignment
+        offsets, size = memory.pack(spans, alignment)
         self._places |= {buffer: Place(ARENA, offset) for buffer, offset in offsets.items()}
-        raw = np.zeros(size + ALIGNMENT, np.uint8)
-        arena = raw[-raw.ctypes.data % ALIGNMENT :][:size]
+        raw = np.zeros(size + alignment, np.uint8)
+        arena = raw[-raw.ctypes.data % alignment :][:size]
         contents = [buffer.content for buffer in constants]
         self.own_arrays = (None, thread_pool.pool.memory, arena, *contents, *[None] * len(self._transient))
 

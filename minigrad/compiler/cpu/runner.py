@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import int64
-from ..schedule.fusion import MOST_ADDRESSES
 from . import machine, thread_pool
 from .ir import Function, Module, Pointer, Reg, Variable
-from .machine import Target
+from .machine import TUNING, Target
 from .objects import as_builtin, data_of
 
 SCHEDULE, POOL, ARENA, FIRST_FREE_SLOT = range(4)  # places in the tuple
@@ -31,7 +30,7 @@ class Call(NamedTuple):
 
 def schedule(calls: Sequence[Call]) -> np.ndarray:
     """As the words that the runner reads."""
-    assert all(len(call.operands) <= MOST_ADDRESSES for call in calls)
+    assert all(len(call.operands) <= TUNING.max_addresses for call in calls)
     words = [word for *head, operands in calls for word in (*head, len(operands), *sum(operands, ()))]
     return np.array([len(calls), *words], int64)
 

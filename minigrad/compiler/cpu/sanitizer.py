@@ -11,8 +11,9 @@ from ...core.dtypes import DType
 from ...core.errors import JitError
 from ...core.op import Array
 from ..schedule.fusion import Kernel, Loop
+from ..schedule.memory import aligned
 from ..schedule.plan import fresh
-from ..schedule.views import Buffer, aligned
+from ..schedule.views import Buffer
 from . import runner, thread_pool
 from .program import NativeProgram, Region
 from .runner import FIRST_FREE_SLOT, Call, Place
@@ -41,7 +42,7 @@ class CheckedProgram(NativeProgram):
     def _find_lifetimes(self) -> dict[Buffer, tuple[int, int]]:
         for step in self._steps:
             if isinstance(step, Loop):
-                _space_out(step)
+                _space_out(step, self._target.tuning.alignment)
         return dict.fromkeys(super()._find_lifetimes(), (0, len(self._steps)))
 
     def _safe_in_place(self, replaces: Mapping[int, Buffer | None]) -> set[int]:
@@ -81,11 +82,12 @@ class CheckedProgram(NativeProgram):
         return arrays[slot].reshape(-1).view(np.uint8)[start : start + buffer.nbytes]
 
 
-def _space_out(loop: Loop) -> None:
+def _space_out(loop: Loop, alignment: int) -> None:
     """Put a guard zone after each of the temporaries, which share one buffer."""
-    *offsets, loop.room_size = accumulate([aligned(buffer.nbytes) + _ZONE for buffer in loop.temporaries], initial=0)
+    sizes = [aligned(buffer.nbytes, alignment) + _ZONE for buffer in loop.temporaries]
+    *offsets, loop.room_size = accumulate(sizes, initial=0)
     loop.temporaries = dict(zip(loop.temporaries, offsets))
-    loop.room = [fresh((loop.tasks * loop.room_size,), np.dtype(np.uint8))]
+    loop.room = fresh((loop.tasks * loop.room_size,), np.dtype(np.uint8))
 
 
 def _gaps(step: Kernel | Loop, room: np.ndarray) -> Iterator[np.ndarray]:

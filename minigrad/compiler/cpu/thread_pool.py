@@ -17,16 +17,15 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import int64
-from ..schedule.fusion import MOST_ADDRESSES, THREAD_ROOM
 from . import machine
 from .cores import get_num_threads, setting
 from .ir import Function, Module, Pointer, Reg, Variable
-from .machine import Target
+from .machine import TUNING, Target
 
 SCRATCH_BYTES = 1 << 19  # for each thread, followed by its room for a loop's temporaries
 # The words of the pool's memory, on separate cache lines where different threads write them.
 _UNCLAIMED, _KERNEL, _FINISHED, _STOP, _RUNNING, _YIELD, _NAP, OPERANDS = 0, 1, 16, 32, 33, 34, 35, 48
-_HEADER_WORDS = OPERANDS + MOST_ADDRESSES
+_HEADER_WORDS = OPERANDS + TUNING.max_addresses
 _SPINS = 20_000  # about half a millisecond, which bridges the Python between two steps
 _PATIENCE = 32  # times as long, while a program is running: nothing could wake a worker until it ends
 _POLITENESS = 512  # spins between two offers of the CPU
@@ -121,7 +120,7 @@ def _emit_worker(module: Module, target: Target) -> str:
     return code.finish("worker")
 
 
-def new_memory(room: int = THREAD_ROOM) -> np.ndarray:
+def new_memory(room: int = TUNING.workspace_bytes) -> np.ndarray:
     """The pool's words, followed by the caller's scratch space."""
     memory = np.zeros(_HEADER_WORDS + (SCRATCH_BYTES + room + 64) // 8, np.int64)
     if sys.platform == "win32":
@@ -168,7 +167,7 @@ class Pool:
         self._threads = threads
 
     def _serve(self, work: Callable[[int, int], int], alarm: threading.Lock) -> None:
-        scratch = np.empty(SCRATCH_BYTES + THREAD_ROOM + 64, np.uint8)
+        scratch = np.empty(SCRATCH_BYTES + TUNING.workspace_bytes + 64, np.uint8)
         addresses = self.memory.ctypes.data, scratch.ctypes.data
         while alarm.acquire() and not self.memory[_STOP]:
             work(*addresses)

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from ...ops.linalg.product import Matmul
 from .bounds import check_bounds
-from .fusion import MOST_ADDRESSES, UNCACHED, Kernel, Loop, Step
-from .plan import FEWEST_GROUPS, Best, Gather, InNumPy, Repeat, Scatter, Work
+from .fusion import Kernel, Loop, Step
+from .plan import Best, Gather, InNumPy, Repeat, Scatter, Work
+from .tuning import Tuning
 from .views import Buffer, Runs, View, common_shape, inner_stride, length, merged, split
 
-_MOST_GROUPS = 1024
-_FEWEST_ELEMENTS = 128  # in a group of the first kernel
-_FEWEST_ROWS = 48  # of a group's product, since each group packs the right operand anew
-_CACHED_BYTES = 1 << 17
+# Bounds on the search, and so on compile time
+_MAX_GROUPS = 1024
 _LOOKAHEAD = 48  # steps in a row that stay outside, after which a chain ends
 
 
@@ -40,7 +39,7 @@ def _part(x: View, groups: int, leading: int = 1) -> View:
     return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (0, pace))
 
 
-def _part_of_work(work: Work, groups: int) -> Work:
+def _part_of_work(work: Work, groups: int, tuning: Tuning) -> Work:
     op, inputs, result, folded = work
     if isinstance(op, Scatter | Best):  # they write beyond their views
         raise _Uneven
@@ -48,7 +47,7 @@ def _part_of_work(work: Work, groups: int) -> Work:
         left, right = inputs
         if math.prod(left.shape[:-2]) > 1:
             inputs = _part(left, groups, left.ndim - 2), _part(right, groups, right.ndim - 2)
-        elif left.shape[-2] >= groups * _FEWEST_ROWS:
+        elif left.shape[-2] >= groups * tuning.min_group_rows:
             inputs = _part(left, groups, left.ndim - 1), right.with_axes(right.axes[-2:])
         else:
             raise _Uneven
@@ -60,12 +59,12 @@ def _part_of_work(work: Work, groups: int) -> Work:
     return Work(op, tuple([_part(x, groups) for x in inputs]), _part(result, groups), folded)
 
 
-def _part_of_kernel(kernel: Kernel, groups: int) -> Kernel | None:
+def _part_of_kernel(kernel: Kernel, groups: int, tuning: Tuning) -> Kernel | None:
     size = kernel.size // groups
     if kernel.size % groups or common_shape(kernel.cuts | {size}) is None:
         return None
     try:
-        part = kernel.mapped(lambda work: _part_of_work(work, groups))
+        part = kernel.mapped(lambda work: _part_of_work(work, groups, tuning))
     except _Uneven:
         return None
     return replace(part, size=size, cuts={cut for cut in kernel.cuts if cut < size} | {size})
@@ -114,9 +113,10 @@ class _Steps:
 class _Chain(_Steps):
     """The first of some steps, with all that can follow it group by group."""
 
-    def __init__(self, uses: Iterable[_Use], groups: int, kept: Set[Buffer]) -> None:
+    def __init__(self, uses: Iterable[_Use], groups: int, kept: Set[Buffer], tuning: Tuning) -> None:
         super().__init__()
-        self.groups, self.parts, self.independents = groups, deque[Kernel](), list[_Use]()
+        self.groups, self.tuning = groups, tuning
+        self.parts, self.independents = deque[Kernel](), list[_Use]()
         self.slabs: dict[Buffer, int | None] = {}
         self.passed = self.uncached = 0  # bytes between its kernels, and those of them whose slabs are too large
         later, outside = _Steps(), 0
@@ -135,15 +135,15 @@ class _Chain(_Steps):
                 break
 
     def _admit(self, use: _Use) -> Kernel | None:
-        if not (isinstance(use.step, Kernel) and (part := _part_of_kernel(use.step, self.groups))):
+        if not (isinstance(use.step, Kernel) and (part := _part_of_kernel(use.step, self.groups, self.tuning))):
             return None
         slabs, shared = self.slabs.copy(), self.conflicts(use)
         for buffer, slab in _slabs(part):
             slabs[buffer] = slab if slabs.get(buffer, slab) == slab else None
-        if len(slabs) >= MOST_ADDRESSES or not all(slabs[buffer] for buffer in shared):
+        if len(slabs) >= self.tuning.max_addresses or not all(slabs[buffer] for buffer in shared):
             return None
         self.passed += sum(x.nbytes for x in shared)
-        self.uncached += sum(x.nbytes for x in shared if x.nbytes > self.groups * _CACHED_BYTES)
+        self.uncached += sum(x.nbytes for x in shared if x.nbytes > self.groups * self.tuning.cached_bytes)
         self.slabs = slabs
         self.add(use)
         return part
@@ -172,29 +172,29 @@ class _Chain(_Steps):
         kernels = [part.mapped(with_moves) for part in self.parts]
         repeat = Repeat(1, self.groups, 1, [work for kernel in kernels for work in kernel.works])
         check_bounds([repeat])
-        return Loop(repeat, kernels)
+        return Loop(repeat, kernels, self.tuning)
 
 
 def _users(uses: Iterable[_Use]) -> Counter[Buffer]:
     return Counter([buffer for use in uses for buffer in use.touched])
 
 
-def _best_chain(uses: deque[_Use], kept: Set[Buffer]) -> _Chain | None:
+def _best_chain(uses: deque[_Use], kept: Set[Buffer], tuning: Tuning) -> _Chain | None:
     first, chains = uses[0].step, list[_Chain]()
-    size = first.size if isinstance(first, Kernel) and first.size >= UNCACHED else 0
-    for groups in range(FEWEST_GROUPS, min(size // _FEWEST_ELEMENTS, _MOST_GROUPS) + 1):
+    size = first.size if isinstance(first, Kernel) and first.size >= tuning.uncached_size else 0
+    for groups in range(tuning.min_groups, min(size // tuning.min_group_size, _MAX_GROUPS) + 1):
         # Dividing a chain's groups further lets no more steps join, so it pays only if they are too large.
         if not size % groups and all(groups % chain.groups or chain.uncached for chain in chains):
-            chains.append(_Chain(uses, groups, kept))
+            chains.append(_Chain(uses, groups, kept, tuning))
     return max([each for each in chains if each.passed], key=lambda each: each.passed - each.uncached / 2, default=None)
 
 
-def chained(steps: list[Step], kept: Set[Buffer]) -> list[Step]:
+def chained(steps: list[Step], kept: Set[Buffer], tuning: Tuning) -> list[Step]:
     """The same steps, with chains where they pay. Those that cannot join a chain go ahead of it or behind it."""
     done, left = list[Step](), deque(map(_use, steps))
     users = _users(left)
     while left:
-        if chain := _best_chain(left, kept):
+        if chain := _best_chain(left, kept, tuning):
             before = chain.take_in_sources()
             done += [*[use.step for use in before], chain.as_loop(users)]
             taken = set(map(id, [*before, *chain.uses]))

@@ -12,13 +12,8 @@ from ...core.op import Shape
 from ...ops.linalg.product import Matmul
 from . import memory
 from .plan import Gather, InNumPy, Item, Repeat, Work, fresh
+from .tuning import Tuning
 from .views import Buffer, View, common_shape, cuts
-
-_MOST_OPERANDS = 48  # of a kernel
-MOST_ADDRESSES = 256  # that a step can be given; a loop gets one for each buffer
-UNCACHED = 1 << 14  # elements, from which on a result has left the cache when the next kernel wants it
-THREAD_ROOM = 1 << 22  # bytes
-_SHORT_BODY = 4
 
 
 @dataclass(eq=False)
@@ -76,19 +71,21 @@ class Kernel:
 class Loop:
     """Kernels that run once for each turn. Each group of examples is a task, with room of its own for temporaries."""
 
-    def __init__(self, repeat: Repeat, kernels: list[Kernel]) -> None:
+    def __init__(self, repeat: Repeat, kernels: list[Kernel], tuning: Tuning) -> None:
         self.times, self.batch, self.group, self.kernels = repeat.times, repeat.batch, repeat.group, kernels
         self.tasks, results = math.ceil(self.batch / self.group), [x for kernel in kernels for x in kernel.results]
-        temporaries, spans = {x.buffer for x in results if not x.pace}, memory.lifetimes(kernels)
-        self.temporaries, self.room_size = memory.pack([each for each in spans.items() if each[0] in temporaries])
-        # The room of all tasks, if a thread's own is too small.
-        self.room = [fresh((self.tasks * self.room_size,), np.dtype(np.uint8))] * (self.room_size > THREAD_ROOM)
+        temporaries = {x.buffer for x in results if not x.pace}
+        spans = {buffer: span for buffer, span in memory.lifetimes(kernels).items() if buffer in temporaries}
+        self.temporaries, self.room_size = memory.pack(spans, tuning.alignment)
+        self.room: View | None = None  # for all tasks, if a thread's own is too small
+        if self.room_size > tuning.workspace_bytes:
+            self.room = fresh((self.tasks * self.room_size,), np.dtype(np.uint8))
         self.inputs = [x for kernel in kernels for x in kernel.inputs if x.buffer not in temporaries]
         self.paced = [x for x in results if x.pace]
 
     @property
     def results(self) -> list[View]:
-        return [*self.room, *self.paced]
+        return [self.room, *self.paced] if self.room else self.paced
 
 
 Step: TypeAlias = Kernel | Loop | InNumPy
@@ -96,7 +93,7 @@ Step: TypeAlias = Kernel | Loop | InNumPy
 _Accesses: TypeAlias = defaultdict[Buffer, defaultdict[int, set[View | None]]]
 
 
-def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[Buffer]) -> list[Step]:
+def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[Buffer], tuning: Tuning) -> list[Step]:
     """The steps, in order. From the last item back, each sinks into the first step that must follow it, if it fits.
 
     Doing work later, but before all that depends on it, is always valid, so no cycle can arise.
@@ -111,7 +108,10 @@ def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[
 
     for item in reversed(items):
         if not isinstance(item, Work):
-            steps.append(Loop(item, fuse(item.body, (), rewritten)) if isinstance(item, Repeat) else item)  # type: ignore[arg-type]
+            if isinstance(item, Repeat):
+                steps.append(Loop(item, fuse(item.body, (), rewritten, tuning), tuning))  # type: ignore[arg-type]
+            else:
+                steps.append(item)
             note(reads, steps[-1].inputs, len(steps) - 1)
             note(writes, steps[-1].results, len(steps) - 1)
             continue
@@ -120,12 +120,12 @@ def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[
         later += [(x, writes[x.buffer]) for x in (*item.inputs, result) if x.buffer in rewritten]
         deadline = max([position for _, accesses in later for position in accesses], default=-1)
         can_meet = all(x in in_step and accesses[deadline] == {x} for x, accesses in later if deadline in accesses)
-        # Failing that, its neighbour, which often has the same inputs.
-        homes = [deadline] * (can_meet and deadline >= 0)
-        homes += [len(steps) - 1] * (len(steps) - 1 > deadline and not isinstance(item.op, Matmul))
+        homes = [deadline] if can_meet and deadline >= 0 else []
+        if len(steps) - 1 > deadline and not isinstance(item.op, Matmul):
+            homes.append(len(steps) - 1)  # horizontal fusion with its neighbour, which often has the same inputs
         if homes and _new_streams(item, steps[homes[0]]) > 1:  # they would all be stored, instead of its result
             homes.reverse()
-        position = next((home for home in homes if _fits(item, steps[home])), len(steps))
+        position = next((home for home in homes if _fits(item, steps[home], tuning)), len(steps))
         if position == len(steps):
             steps.append(Kernel(result.size))
         kernel = steps[position]
@@ -143,7 +143,8 @@ def _in_step(work: Work) -> Sequence[View]:
         return (work.result,)
     if work.folded is not None:
         return work.inputs
-    return (*work.inputs[isinstance(work.op, Gather) :], work.result)
+    inputs = work.inputs[1:] if isinstance(work.op, Gather) else work.inputs
+    return (*inputs, work.result)
 
 
 def _new_streams(work: Work, step: Step) -> int:
@@ -158,10 +159,10 @@ def _cuts(work: Work) -> set[int]:
     return cuts(work.folded or ()).union(*[cuts(x.runs) for x in (*work.inputs, work.result)])
 
 
-def _fits(work: Work, kernel: Step) -> bool:
+def _fits(work: Work, kernel: Step, tuning: Tuning) -> bool:
     if not isinstance(kernel, Kernel) or kernel.size != work.result.size:
         return False
-    if len(kernel.operands) + len(work.inputs) >= _MOST_OPERANDS:
+    if len(kernel.operands) + len(work.inputs) >= tuning.max_operands:
         return False
     if work.folded is not None and not (kernel.folds and kernel.folds[0].folded == work.folded):
         return False
@@ -170,7 +171,7 @@ def _fits(work: Work, kernel: Step) -> bool:
     is_product, all_cuts = isinstance(work.op, Matmul), kernel.cuts | _cuts(work)
     if is_product and (kernel.product or kernel.folds):
         return False
-    if is_product and kernel.size < UNCACHED and len(kernel.body) > _SHORT_BODY:
+    if is_product and kernel.size < tuning.uncached_size and len(kernel.body) > tuning.max_cached_epilogue:
         return False  # the result stays in the cache anyway, and one flat loop beats a loop for each row
     product = work if is_product else kernel.product
     if product and min(all_cuts - {1}, default=1) < product.inputs[1].shape[-1]:

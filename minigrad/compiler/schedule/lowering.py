@@ -30,15 +30,15 @@ from ...passes.decomposition import decompose, expand
 from ...transforms.staging import stage
 from .bounds import check_bounds
 from .plan import InNumPy, Plan, constant, fresh, order_like
+from .tuning import Tuning
 from .views import Buffer, View, run
 
 _VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
-_MOST_SELECTED = 16  # beyond this, NumPy's sort is faster
 
 
 class Lowering:
-    def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool]) -> None:
-        self.plan, self._has_rule = Plan(), has_rule
+    def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool], tuning: Tuning) -> None:
+        self.plan, self._has_rule = Plan(tuning), has_rule
         self._constants: dict[Value, View] = {}
         self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # `None` for the caller
         # The values in each buffer that kernels write. When none has a user left, the buffer is free.
@@ -115,8 +115,9 @@ class Lowering:
         if isinstance(op, Assign):  # its values may broadcast to nothing
             return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
         if isinstance(op, Argsort):  # each row takes a lane
-            length = inputs[0].shape[op.axis]
-            return op.count <= _MOST_SELECTED and (inputs[0].size >= 8 * length or length <= 4096)
+            length, tuning = inputs[0].shape[op.axis], self.plan.tuning
+            fills_lanes = inputs[0].size >= tuning.min_top_k_rows * length
+            return op.count <= tuning.max_top_k and (fills_lanes or length <= tuning.short_top_k_row)
         if isinstance(op, MaxAt):
             return keys.ARRAY in op.key
         if isinstance(op, Matmul | AddAt | Fold):

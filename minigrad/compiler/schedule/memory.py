@@ -1,9 +1,13 @@
 """Which scratch values can share memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .views import Buffer, aligned
+from .views import Buffer
+
+
+def aligned(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
 
 
 def lifetimes(steps: Iterable[Any]) -> dict[Buffer, tuple[int, int]]:
@@ -15,14 +19,14 @@ def lifetimes(steps: Iterable[Any]) -> dict[Buffer, tuple[int, int]]:
     return spans
 
 
-def pack(spans: Iterable[tuple[Buffer, tuple[int, int]]]) -> tuple[dict[Buffer, int], int]:
+def pack(spans: Mapping[Buffer, tuple[int, int]], alignment: int) -> tuple[dict[Buffer, int], int]:
     """Offsets for buffers with these lifetimes, and the bytes needed in all."""
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # begin, end, last step
     total = 0
-    for buffer, (first, last) in spans:
+    for buffer, (first, last) in spans.items():
         live = sorted(block for block in live if block[2] >= first)
-        offset, size = 0, aligned(buffer.nbytes)
+        offset, size = 0, aligned(buffer.nbytes, alignment)
         for begin, end, _ in live:
             if offset + size <= begin:
                 break

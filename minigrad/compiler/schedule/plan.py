@@ -16,13 +16,8 @@ from ...ops.base.broadcasts import collapsed
 from ...ops.base.operands import Cast
 from ...ops.elementwise.arithmetic import Add, Multiply
 from ...ops.linalg.product import Matmul
+from .tuning import Tuning
 from .views import Buffer, Runs, View, common_shape, cuts, inner_stride, length, merged, run, split
-
-# Terms in each part of a sum that is divided so that threads can share it
-_PART_OF_SUM, _PART_OF_PRODUCT, _MOST_PARTS = 64, 256, 128
-FEWEST_GROUPS = 12  # of examples, to keep several threads equally busy
-_GROUP = 24  # examples, at most, that a thread takes through a loop over time together
-_GAP = 16
 
 
 class Offset(Op):
@@ -109,18 +104,9 @@ def _fits(*all_runs: Runs) -> bool:
     return common_shape(set().union(*map(cuts, all_runs))) is not None
 
 
-def _parts(wanted: int, examples: int, works: Callable[[int], bool]) -> int:
-    """Into how many equal parts to divide a sum: about as many as wanted, and if it can be, between the examples."""
-    wanted = min(wanted, _MOST_PARTS)
-
-    def flaws(parts: int) -> tuple[bool, float]:
-        return examples >= FEWEST_GROUPS and examples % parts != 0, abs(math.log(parts / wanted))
-
-    return min(filter(works, range(2, 2 * wanted + 1)), key=flaws, default=1) if wanted > 1 else 1
-
-
 class Plan:
-    def __init__(self) -> None:
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
         self.items: list[Item] = []
         self.rewritten = Counter[Buffer]()  # and how often; in all others, each element is written once
         self._offsets: dict[tuple[View, int, int, int], View] = {}
@@ -175,6 +161,15 @@ class Plan:
         inputs = values.broadcast(target.shape), offsets.broadcast(target.shape)
         self._add(Scatter(fold), inputs, target, range(target.ndim))
 
+    def _splits(self, wanted: int, examples: int, is_possible: Callable[[int], bool]) -> int:
+        """Into how many equal parts to split a sum: about as many as wanted, and if possible between the examples."""
+        wanted = min(wanted, self.tuning.max_splits)
+
+        def flaws(parts: int) -> tuple[bool, float]:
+            return examples >= self.tuning.min_groups and examples % parts != 0, abs(math.log(parts / wanted))
+
+        return min(filter(is_possible, range(2, 2 * wanted + 1)), key=flaws, default=1) if wanted > 1 else 1
+
     def reduce(self, op: Reduction, x: View) -> View:
         order = order_like(x)
         result = fresh(op.kept_shape(x), x.dtype, order)  # type: ignore[arg-type]
@@ -188,8 +183,8 @@ class Plan:
         def can_divide(parts: int) -> bool:
             return not outer % parts and _fits(source.runs, in_parts(parts))
 
-        wanted = 1 if moves else min(x.size // result.size // _PART_OF_SUM, x.size >> 12)
-        if wanted > 1 and (parts := _parts(wanted, x.shape[order[0]], can_divide)) > 1:
+        wanted = min(x.size // result.size // self.tuning.sum_split_terms, x.size // self.tuning.split_size)
+        if not moves and wanted > 1 and (parts := self._splits(wanted, x.shape[order[0]], can_divide)) > 1:
             partial = Buffer(parts * result.size, float64 if type(op) is Sum and x.dtype == float32 else x.dtype)
             self.items.append(Work(op, (source,), View(partial, (in_parts(parts),)), in_parts(parts)))
             source = partial.view((partial.size,))
@@ -231,9 +226,10 @@ class Plan:
         (m, k), n = left.shape[-2:], right.shape[-1]
         left, right = left.broadcast((*batch, m, k)), right.broadcast((*batch, k, n))
         # A small result of long sums, as a weight's gradient is, is a sum of several products.
-        wanted = min(k // _PART_OF_PRODUCT, max(32, k // (4 * m))) if math.prod(batch) * m * n <= 32 * k else 1
-        terms = left.axes[-1]
-        parts = _parts(wanted, terms[0][0] if terms else 1, lambda n: not k % n and bool(split(terms, (n, k // n))))
+        is_small, terms = math.prod(batch) * m * n <= 32 * k, left.axes[-1]
+        wanted = min(k // self.tuning.matmul_split_terms, max(32, k // (4 * m))) if is_small else 1
+        examples = terms[0][0] if terms else 1
+        parts = self._splits(wanted, examples, lambda n: not k % n and bool(split(terms, (n, k // n))))
         if parts > 1:
             across, depth = split(left.axes[-1], (parts, k // parts)) or ()
             left = left.with_axes([across, *left.axes[:-1], depth])
@@ -246,7 +242,8 @@ class Plan:
     def repeat(self, times: int, batch: int, fill: Callable[[int], object]) -> None:
         """Make a loop of the work that `fill` adds for a group of that many examples."""
         outer, self.items, offsets = self.items, [], self._offsets.copy()
-        group = math.ceil(batch / max(math.ceil(batch / _GROUP), 2 if batch >= _GROUP // 2 else 1))
+        most = self.tuning.max_group_examples
+        group = math.ceil(batch / max(math.ceil(batch / most), 2 if batch >= most // 2 else 1))
         fill(group)
         body, self.items, self._offsets = [item for item in self.items if isinstance(item, Work)], outer, offsets
         made = {work.result.buffer for work in body}
@@ -255,6 +252,6 @@ class Plan:
             if isinstance(work.op, Matmul) and right.buffer not in made and not right.pace:
                 # Copied once into rows that a product can read as they are. The gap spreads them over the cache.
                 *others, width = right.shape
-                rows = fresh((*others, width + _GAP), right.dtype).along(len(others), (0, width, 1))
+                rows = fresh((*others, width + self.tuning.row_padding), right.dtype).along(len(others), (0, width, 1))
                 body[position] = work._replace(inputs=(work.inputs[0], self.write(rows, right)))
         self.items.append(Repeat(times, batch, group, body))

@@ -14,12 +14,6 @@ from ...ops.arrays import keys
 # reshape has joined axes that do not lie evenly in memory it is several, so that nothing need be copied.
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 
-ALIGNMENT = 64
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
 
 class Buffer:
     """Memory for `size` elements. That of a constant has its `content`."""

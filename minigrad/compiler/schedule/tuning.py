@@ -1,0 +1,32 @@
+"""What the scheduler needs to know about a target. Each back end supplies its own numbers."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    """Cache sizes, limits and thresholds. They decide the order of sums, so none may depend on the thread count."""
+
+    # Memory
+    alignment: int  # of buffers, in bytes
+    workspace_bytes: int  # that each thread has for a loop's temporaries
+    cached_bytes: int  # of a tile that still stays in the cache between two kernels
+    uncached_size: int  # elements, from which on a result has left the cache when the next kernel reads it
+    row_padding: int  # elements after each row of a packed matrix, against cache conflicts
+    # Fusion
+    max_operands: int  # of a kernel
+    max_addresses: int  # that a step can be passed; a loop takes one for each buffer
+    max_cached_epilogue: int  # ops fused into a matmul whose result stays in the cache anyway
+    # Splitting a reduction among threads
+    max_splits: int
+    split_size: int  # elements read by each partial sum, at least
+    sum_split_terms: int  # in each partial sum
+    matmul_split_terms: int  # in each partial product (split-K)
+    # Tiling the batch into groups of examples
+    min_groups: int  # to balance the load among threads
+    min_group_size: int  # elements in a group of a chain's first kernel
+    min_group_rows: int  # of a group's matmul, since each group packs the right operand anew
+    max_group_examples: int  # that a thread takes through a loop over time together
+    # Top-k, which gives each row a SIMD lane. Outside these limits, NumPy's sort is faster.
+    max_top_k: int
+    min_top_k_rows: int
+    short_top_k_row: int  # elements, up to which fewer rows will do
