@@ -1,4 +1,4 @@
-"""The tape, the backward walk over it, and `Tensor`."""
+"""Reverse-mode differentiation: the tape, the backward pass, grad mode and `Trace`."""
 
 from .allocator import keep_freed_memory
 

@@ -1,4 +1,4 @@
-"""The sum of several gradients that reach one value."""
+"""Gradient accumulation: the sum of the gradients that reach one value."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def is_sole_owner(holder: object, attribute: str) -> bool:
 
 
 class Accumulator:
-    """Adds 16-bit floats in float32, and patches in time that is linear in their own size."""
+    """A sum of gradients. It adds 16-bit floats in float32, and a sparse `Patch` in time linear in its own size."""
 
     __slots__ = ("like", "dense", "patches", "patched")
 
@@ -51,7 +51,7 @@ class Accumulator:
             self.dense = add(a, b) if is_huge(a) else a + b  # the op keeps a broadcast, the operator is quicker
 
     def undo_broadcast(self, source: Shape) -> None:
-        """Sum over the axes that were stretched from `source`, before any patch is spread over their full size."""
+        """Sum over the axes that were broadcast from shape `source`, before any patch is made dense."""
         shape = (1,) * (self.like.ndim - len(source)) + source
         self.like, self.patches = Spec(shape, self.like.dtype), [patch.summed_to(shape) for patch in self.patches]
         if self.dense is not None:
@@ -64,7 +64,7 @@ class Accumulator:
         return np.asarray(total) if isinstance(total, np.generic) else total
 
     def erase(self, where: Erased) -> None:
-        """Put zeros at an index."""
+        """Zero the gradient at an index that an assignment has overwritten."""
         zero = self.dense.dtype.type(0)
         self.dense = Assign(is_sole_owner(self, "dense"), where.key)(self.dense, zero, *where.arrays)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def keep_freed_memory() -> None:
-    """Left alone, glibc hands that memory back to the system, and each step faults it in again page by page.
+    """Stop glibc from returning freed memory to the system, which each step would fault in again page by page.
 
     Once it has seen a block of under 32 MiB freed, it keeps up to twice that size. Unlike a call of `mallopt`, this
     yields to the user's own `MALLOC_*` settings, and means nothing to other allocators.

@@ -20,7 +20,7 @@ _DRIVERS = ("contextlib", "_pytest.fixtures")  # they pause a generator in order
 
 
 class Setting(Generic[T]):
-    """Like a `ContextVar`, with blocks. A generator that has a block open has values of its own while it runs."""
+    """A `ContextVar` with nested blocks. A generator that has a block open has values of its own while it runs."""
 
     __slots__ = ("get", "_variable", "_outer", "_generators", "_inherited")
     get: Callable[[], T]
@@ -34,7 +34,7 @@ class Setting(Generic[T]):
         self.get = self._variable.get  # every op asks, so the search for generators is in its place only while needed
 
     def _own_values(self) -> list[T] | None:
-        """Those of the innermost generator that is running."""
+        """The stack of values of the innermost running generator that has a block open."""
         frame: FrameType | None = frame_at() if self._generators else None
         while frame and frame not in self._generators:
             frame = frame.f_back
@@ -105,7 +105,7 @@ def _owner(frame: Any) -> FrameType:
 
 
 def _is_driven(frame: Any) -> bool:
-    """Whether it belongs to one of the drivers, or is a generator that one of those is running."""
+    """Whether the frame belongs to one of `_DRIVERS`, or is a generator that one of those is running."""
     while frame.f_back and frame.f_code.co_flags & _PAUSES:
         frame = frame.f_back
     return frame.f_globals.get("__name__") in _DRIVERS

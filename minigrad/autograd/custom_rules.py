@@ -1,4 +1,4 @@
-"""Running a user's backward rule: on read-only arguments, with its answer checked."""
+"""Running a user's backward rule (a custom VJP): on read-only arguments, with its result checked."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +32,7 @@ def backward_on_arrays(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> 
 
 @contextmanager
 def _refusing_reads(op: Op, stale: set[str]) -> Iterator[Op]:
-    """A count or a log that `backward` adds to as well is meant to be shared by the applications."""
+    """Raise if `backward` reads a stale attribute, except for a counter or a log that it adds to as well."""
 
     def tally(name: str) -> int:
         item = getattr(op, name, None)
@@ -51,7 +51,7 @@ def _refusing_reads(op: Op, stale: set[str]) -> Iterator[Op]:
 
 
 def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Callable[[Any], Array]) -> list[Array]:
-    """A gradient or `None` for each input. One may still have the broadcast shape of the result."""
+    """The validated gradient, or `None`, for each input. One may still have the broadcast shape of the result."""
     gradients = list(answer) if isinstance(answer, (tuple, list)) else [answer]
     if len(gradients) != len(inputs):
         raise ValueError(
@@ -88,7 +88,7 @@ class OpaqueBackward(Op, file_name="opaque_backward"):
     op: Op
     differentiable_results: tuple[bool, ...]
     several_results: bool
-    obstacle: str  # what went wrong on tensors
+    obstacle: str  # why the rule failed on tensors; graph files hold it under this name
 
     def _run(self, *arrays: Array) -> tuple[Array, ...]:
         rest = iter(arrays)
@@ -107,7 +107,7 @@ class OpaqueBackward(Op, file_name="opaque_backward"):
 
 
 class _KeepingHistory(Trace):
-    """Watches a user's method on tensors, where a value that left for Python would lose its derivative."""
+    """A trace of a user's method on tensors. It refuses conversions to Python, which would drop a derivative."""
 
     def __init__(self, used: set[Array]) -> None:
         super().__init__(TRACE.get())
@@ -125,9 +125,9 @@ class _KeepingHistory(Trace):
 
 @without_autocast  # which does not reach the method on arrays either
 def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
-    """What a method of the op gives; and in the structure of the arguments, whether it has computed with each.
+    """Call a method of a user's op on tensors. Returns its result, and a pytree of which arguments it used.
 
-    It gets tensors of its own, so that a write reaches nobody else's.
+    The method gets tensors of its own, so that a write reaches nobody else's.
     """
     leaves, structure = pytree.flatten(arguments)
     given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
@@ -144,7 +144,10 @@ def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any
 
 
 def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], auxiliary: list[int]) -> Any:
-    """The results, where `backward` reads some and ignores their gradients. Only `forward` can tell how those vary."""
+    """The op's results, with the `auxiliary` ones recomputed by `forward` so that they can be differentiated.
+
+    Those are the results that `backward` reads and whose gradients it ignores.
+    """
     try:
         if op._stash and op._stash.has_data:
             raise TypeError("it keeps state on self")
@@ -158,12 +161,12 @@ def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array
     return tuple([new.get(at, part) for at, part in enumerate(out)])
 
 
-def _without_derivative(op: Op, position: int, result: Array, obstacle: str) -> Array:
+def _without_derivative(op: Op, position: int, result: Array, reason: str) -> Array:
     def refuse(grad: Array) -> NoReturn:
         raise NoSecondDerivative(
             f"{op._name} has no second derivative: its backward reads out[{position}] and ignores grad[{position}]. "
             f"Add the term for grad[{position}], or compute that value from the inputs. "
-            f"On tensors, forward failed: {obstacle}"
+            f"On tensors, forward failed: {reason}"
         )
 
     result = result.copy()
@@ -199,7 +202,7 @@ def not_traceable(op: Op, method: str, error: Exception) -> NotTraceable:
 
 
 def as_applied(op: Op, settings: tuple[Any, ...]) -> Op:
-    """The op; or if its fields have been assigned since `forward`, a copy with those that it had then."""
+    """The op with the settings that it had in `forward`: a copy, if its fields have been assigned since."""
     if not all(map(is_, settings, op._settings)):
         op = copy(op)
         vars(op).update(zip(op._fields, settings))
@@ -216,16 +219,16 @@ def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, lif
         )
     if not lifted:
         return tuple(backward_on_arrays(op, grad, out, inputs))
-    obstacle = ""
+    failure = ""
     if op.inline or RECORDING.get():
         try:
             return tuple(backward_on_tensors(op, grad, out, inputs))
         except Exception as error:  # it may still have a first derivative; if it is broken, it fails again on arrays
-            obstacle = str(error)
+            failure = str(error)
             if op.inline and (trace := TRACE.get()):
                 trace.refuse(str(not_traceable(op, "backward", error)))
     grads, outs = (grad, out) if several else ((grad,), (out,))
-    rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several, obstacle)
+    rule = OpaqueBackward(op, tuple([each is not None for each in grads]), several, failure)
     gradients = rule(*[each for each in grads if each is not None], *outs, *inputs)
     return tuple([None if part.dtype == dtypes.bool_ else part for part in gradients])
 

@@ -1,4 +1,4 @@
-"""The backward pass that keeps second derivatives at kinks from being silently wrong. See `Kinked` for the problem."""
+"""The backward pass for second derivatives at kinks, where a subgradient would give a wrong one. See `Kinked`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from .trace import TRACE
 
 
 class KinkAware(Backpropagation):
-    """Marks a gradient that it records where that passes a kink; and at such a mark, starts a `_Probe`."""
+    """A backward pass that marks recorded gradients where they pass a kink, and starts a `_Probe` at such a mark."""
 
     _probe: "_Probe | None" = None
 
@@ -40,7 +40,7 @@ class KinkAware(Backpropagation):
 
 
 class _Probe(Probe):
-    """Finds where a pass through a recorded gradient needs the slope at a kink twice.
+    """Finds where differentiating a recorded gradient needs the subgradient at a kink twice.
 
     It starts from the gradient that came to each kink. If it arrives at a kink, then that gradient changes with the
     result there. It is a pass of its own, in finite numbers, so that unused elements come out as zeros.
@@ -51,10 +51,10 @@ class _Probe(Probe):
         self._carried: Array = np.zeros((), np.float32)  # the sum of what has come to marks
 
     def meet(self, node: Node, grad: Array) -> Iterator[tuple[Edge, Spec, Array]]:
-        """Catch up with the pass, which is about to take `grad` through `node`. Gives the NaN that it must send too."""
+        """Catch up with the main pass, about to take `grad` through `node`. Yields the NaN that it must send too."""
         op, arrived, parents = node.op, self.advance(node)[0], self._parents(node)
         if type(op) is PastKinks and node.inputs and parents[0]:
-            # Behind an infinite slope, even a change of the second order counts.
+            # Behind an infinite derivative, even a change of the second order counts.
             moved, like = cast((grad != 0) | op.steep, dtypes.float32), node.inputs[0]
             self._start(parents[0], sum_to(moved, like.shape) != 0, like.dtype)
             self._carried = add(self._carried, sum_to(grad, ()))
@@ -69,14 +69,14 @@ class _Probe(Probe):
                     yield edge, like, cast(sum_to(where(hit, nan, 0), like.shape), like.dtype)
 
     def _nan(self, op: Kinked, hit: Array, grad: Array) -> Array:
-        """A multiple of what this pass carries, so that `jvp`, which transposes it, finds the NaN too."""
+        """NaN as a multiple of this pass's cotangent, so that `jvp`, which transposes the pass, finds it too."""
         nan = multiply(grad, np.nan)
         if op.steep:  # there the tangent may be 0, which only a matrix product does not take for unused
             nan = add(nan, matmul(where(hit, np.nan, 0)[..., None], self._carried[None]))
         return nan
 
     def marked(self, found: dict[Edge, Array]) -> dict[Edge, Array]:
-        """Marks the results of the pass with what arrives at them, which is how they hang on the slopes at kinks.
+        """Mark the gradients in `found` with what the probe brings them: their dependence on subgradients at kinks.
 
         The result of `jvp` is one of those, and this is all that its own derivative would know of the kinks.
         """
@@ -91,7 +91,7 @@ class _Probe(Probe):
 
 
 def _marker(node: Node, grads: list[Any], lift: Lift) -> Mark:
-    """What marks the gradients of the node's inputs, unless what comes to its kinks is empty or constant."""
+    """The function that marks the gradients of a node's inputs; `None` if its kinks get no gradient with a history."""
     op, grad = node.op, grads[0]
     if not (isinstance(op, Kinked) and RECORDING.get() and node.inputs is not None and grad._has_history):
         return None

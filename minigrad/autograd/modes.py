@@ -23,6 +23,7 @@ STRICT_EXPORTS: ContextVar[bool] = ContextVar("strict_exports", default=False)
 
 @contextmanager
 def holding(variable: ContextVar[Any] | Setting[Any], value: Any) -> Iterator[None]:
+    """Set a context variable for the duration of a block."""
     restore: Any = variable.set(value)
     try:
         yield
@@ -86,11 +87,7 @@ class Mode:
                 resume, message = generator.throw, error
 
 
-class _GradMode(Mode):
-    _setting = RECORDING
-
-
-class no_grad(_GradMode):
+class no_grad(Mode):
     """A context manager and decorator under which nothing is recorded, and leaves can be written.
 
     It holds for the current thread or asyncio task, and for tasks started inside it.
@@ -102,17 +99,17 @@ class no_grad(_GradMode):
     Tensor(0.75, requires_grad=True)
     """
 
-    _value = False
+    _setting, _value = RECORDING, False
 
 
-class enable_grad(_GradMode):
+class enable_grad(Mode):
     """A context manager and decorator that records again inside `no_grad`."""
 
-    _value = True
+    _setting, _value = RECORDING, True
 
 
 def autocast_wrapper(call: Callable[..., Any]) -> Callable[[Function], Function]:
-    """A decorator. Under autocast, `call(function, dtype, args, kwargs)` takes over, with autocast off."""
+    """Make a decorator: under autocast, `call(function, dtype, args, kwargs)` runs instead, with autocast off."""
 
     def decorate(function: Any) -> Any:
         @functools.wraps(function)

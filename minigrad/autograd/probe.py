@@ -15,21 +15,21 @@ from .tape import Backpropagation, Edge, Lift, Node, lifted
 
 
 class Probe(Backpropagation):
-    """Follows only the `needed` edges, if those are given. It calls no hooks and frees nothing."""
+    """A look-ahead backward pass along the `needed` edges, or all. It calls no hooks and frees nothing."""
 
     def __init__(self, needed: set[Edge | None] | None, lift: Lift | None) -> None:
         super().__init__((), retain=True, lift=lift)
         self._needed, self._starts = needed, 0
 
     def _start(self, edge: Edge, places: Array, dtype: dtypes.DType) -> None:
-        """Send numbers from 1 to 2 from those elements. They have no pattern, so that they do not cancel."""
+        """Seed the elements at `places` with pseudo-random numbers from 1 to 2, which do not cancel."""
         self._starts += 1
         counts = cumsum(cast(places, dtypes.float64)).reshape(places.shape) + self._starts * math.pi
         seed = cast(where(places, counts * counts * math.e % 1 + 1, 0), dtype)
         self._accumulate(edge, seed, seed)
 
     def advance(self, last: Node) -> list[Any]:
-        """Go on through that node, before the real pass does and frees it. Gives what arrived at its results."""
+        """Propagate through node `last`, before the main pass frees it. Returns what arrived at its results."""
         while self._queue and self._queue[0][1].time >= last.time:
             node = heappop(self._queue)[1]
             grads = [each.total() if type(each) is Accumulator else each for each in self._pending.pop(node)]

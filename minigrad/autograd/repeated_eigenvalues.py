@@ -1,4 +1,4 @@
-"""The backward pass that finds how a loss combines the values of `eigh` or `svd` with vectors, as no rule can.
+"""The backward pass that finds how a loss combines the values of `eigh` or `svd` with vectors, as no VJP can.
 
 At repeated values, `V @ diag(log(w)) @ V.mT` may give `V` a gradient of zero, as if it were unused, and still have
 terms there. And a loss that only adds a term in `w` to one in `V` has none, whatever it gives them.
@@ -23,14 +23,14 @@ _PRODUCTS: dict[type, Multiply | Matmul] = {Multiply: Multiply(), Divide: Multip
 
 
 def backpropagation(on_tensors: bool) -> type[Backpropagation]:
-    """The plainest class that will do for a backward pass."""
+    """The simplest class of backward pass that is correct for the ops in use."""
     if Spectral.in_use:
         return RepeatAware
     return KinkAware if on_tensors or PastKinks.in_use else Backpropagation
 
 
 class RepeatAware(KinkAware):
-    """Has a `_Probe` check each decomposition, and gives its rule the values apart from the vectors if it can."""
+    """A backward pass that probes each decomposition, and if it can, differentiates values and vectors separately."""
 
     def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
         self._products = _Probe([edge[0] for edge, _ in seeds], self._lift)
@@ -49,7 +49,7 @@ class RepeatAware(KinkAware):
 
 
 class _Probe(Probe):
-    """Starts wherever something made of values scales something made of vectors, and runs back to those values."""
+    """A probe from each product of eigenvalue terms with eigenvector terms, back to those eigenvalues."""
 
     def __init__(self, roots: list[Node], lift: Lift | None) -> None:
         self._of_values: set[Edge | None] = set()
@@ -68,7 +68,7 @@ class _Probe(Probe):
         super().__init__(self._of_values, lift)
 
     def meet(self, node: Node, grads: list[Any]) -> None:
-        """Catch up with the pass, which is about to take `grads` through `node`."""
+        """Catch up with the main pass, which is about to take `grads` through `node`."""
         op, arrived = node.op, self.advance(node)
         if op is None or node.inputs is None:
             return  # the pass reports that
@@ -83,7 +83,7 @@ class _Probe(Probe):
 
 
 def _used(node: Node, at: int, factors: list[Array], grad: Array) -> Array:
-    """Which elements of that factor multiply more than zeros, and also have a part in a result that is used."""
+    """Which elements of factor number `at` multiply more than zeros, and contribute to a result that is used."""
     if (product := _PRODUCTS.get(type(node.op))) is None:  # it may do anything with them
         return BroadcastTo(factors[at].shape)((grad != 0).any())
 

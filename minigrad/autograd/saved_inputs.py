@@ -1,4 +1,4 @@
-"""What the tape keeps of an op's inputs."""
+"""What the tape saves of an op's inputs for the backward pass."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,13 +12,13 @@ from ..ops.base.broadcasts import LARGE, keeping_broadcast
 
 
 def pins_large_base(view: Array) -> bool:
-    """Whether keeping this view would keep far more alive, and force a copy of all that at its next write."""
+    """Whether saving this view would keep a far larger array alive, and force a copy of that at its next write."""
     base = view.base
     return type(base) is np.ndarray and base.size > LARGE and base.size > 8 * view.size
 
 
 def to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: bool) -> list[Any]:
-    """What the tape keeps of the inputs."""
+    """The inputs as the tape saves them: a `Spec` if the rule reads no data, and a copy of a user's own array."""
     saved = []
     for given, array in zip(inputs, arrays):
         if isinstance(array, np.ndarray) or type(array) in DEVICE_ARRAYS:

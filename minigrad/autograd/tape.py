@@ -1,4 +1,8 @@
-"""The tape, and the backward walk over it. Nothing here recurses, and no node is part of a cycle."""
+"""The tape, and the backward pass over it: reverse-mode differentiation.
+
+Each recorded op is a `Node` with an edge to each of its parents. A node is created after its parents, so going from
+the newest to the oldest is a reverse topological order. Nothing here recurses, and no node is part of a cycle.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
@@ -22,16 +26,16 @@ from .modes import without_autocast
 from .trace import TRACE
 
 Edge: TypeAlias = tuple["Node", int]  # a node, and which of its results
-# Turns what a node saved into what its rule should compute with: a tensor with that history.
+# Turns a saved array into a tensor with that edge, so that the backward pass can itself be recorded or traced.
 Lift: TypeAlias = Callable[[Array, Edge | None], Array]
-Mark: TypeAlias = Callable[[Array], Array] | None  # applied to each gradient that a rule gives
+Mark: TypeAlias = Callable[[Array], Array] | None  # applied to each gradient from a rule; see `kinks.py`
 
 clock = count()
 _NONE_RETAINED: Mapping[int, Callable[[], Any]] = MappingProxyType({})
 
 
 class Node:
-    """One use of an op, with the values that its backward rule reads; without an op, a leaf."""
+    """One call of an op, with the values saved for its backward rule. A node without an op is a leaf."""
 
     __slots__ = ("time", "op", "settings", "parents", "inputs", "out", "n_results", "hooks", "retained", "__weakref__")
 
@@ -42,28 +46,28 @@ class Node:
         self.op = op
         self.settings = op._settings if op and op._is_custom else ()  # a user may change theirs
         self.parents = parents  # for each input, where its gradient goes
-        self.inputs = inputs  # or a function that restores them; None once a backward pass has freed the node
+        self.inputs = inputs  # or under `checkpoint`, a function that restores them; None once freed
         self.out = out
         self.n_results = len(out) if type(out) is tuple else 1
         self.hooks: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
-        self.retained: Mapping[int, Callable[[], Any]] = _NONE_RETAINED  # weak references, by result
+        self.retained: Mapping[int, Callable[[], Any]] = _NONE_RETAINED  # weakly, the tensors that get a `.grad`
 
 
 class Backpropagation:
-    """One backward pass. It finds the gradients at `targets`, or by default wherever there is a reference."""
+    """One backward pass. It finds the gradients at `targets`, or by default wherever a tensor retains its `.grad`."""
 
     def __init__(self, targets: Collection[Edge] | None, *, retain: bool, lift: Lift | None) -> None:
         self._targets, self._retain, self._lift = targets, retain, lift
         # For each result of a node that is still to be visited: nothing, one gradient, or an `Accumulator`.
         self._pending: dict[Node, list[Any]] = {}
-        self._summing: set[Node] = set()  # those with an `Accumulator`
-        self._queue: list[tuple[int, Node]] = []  # without the leaves, which come last
+        self._summing: set[Node] = set()  # the nodes with an `Accumulator`
+        self._queue: list[tuple[int, Node]] = []  # a heap, newest first; without the leaves, which come last
         self._needed: set[Edge | None] | None = None  # with targets, the edges that lead to them
         self._found: dict[Edge, Array] = {}
 
     @without_autocast  # rules compute in the types that the forward pass had
     def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
-        """A node is younger than its parents, so going by age visits it after all that feed its gradient."""
+        """Propagate the `seeds`, the gradients of the outputs, and return the gradients that were asked for."""
         targets, queue, pending = self._targets, self._queue, self._pending
         needed = self._needed = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
         for edge, gradient in seeds:
@@ -79,12 +83,12 @@ class Backpropagation:
         for leaf, grads in pending.items():
             if targets is not None or leaf.hooks or leaf in self._summing:
                 self._finalize(leaf, grads)
-            elif leaf.retained:  # the usual case, which needs no finishing
+            elif leaf.retained:  # the usual case, which needs no finalizing
                 self._found[leaf, 0] = grads[0]
         return self._found
 
     def _finalize(self, node: Node, grads: list[Any]) -> None:
-        """Finish the sums, call the hooks, and note what was asked for."""
+        """Total a node's accumulated gradients, call its hooks, and keep those that were asked for."""
         for position, grad in enumerate(grads):
             if grad is not None:
                 wanted = position in node.retained if self._targets is None else (node, position) in self._targets
@@ -97,6 +101,7 @@ class Backpropagation:
                 grads[position] = grad
 
     def _accumulate(self, edge: Edge, like: Spec, gradient: Array) -> None:
+        """Add a gradient to what is pending at an edge, and queue its node."""
         node, position = edge
         grads = self._pending.get(node)
         if grads is None:
@@ -112,7 +117,7 @@ class Backpropagation:
         grads[position].add(gradient)
 
     def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
-        """Run the node's rule, and send on each needed gradient in the shape and type of its input."""
+        """Run a node's backward rule (its VJP), and accumulate each needed gradient in its input's shape and type."""
         if callable(node.inputs):
             node.inputs()
         op, inputs, out, lift = node.op, node.inputs, node.out, self._lift
@@ -140,18 +145,18 @@ class Backpropagation:
         for edge, like, gradient in zip(parents, inputs, answer if type(answer) is tuple else (answer,)):
             if edge is None or gradient is None:
                 continue
-            if type(gradient) is FunctionType:
+            if type(gradient) is FunctionType:  # computed only if needed
                 gradient = gradient()
-            if type(gradient) is Erased:
+            if type(gradient) is Erased:  # `grad` with zeros at an index; done last, since it may be in place
                 erased = edge, like, gradient
                 continue
-            if type(gradient) is not Patch:
+            if type(gradient) is not Patch:  # a patch is sparse, and the accumulator adds it as it is
                 if op._singular:
                     gradient = drop_unused(grad, gradient)
                 if mark:
                     gradient = mark(gradient)
                 if not same_shape(gradient.shape, like.shape) if lift else gradient.shape != like.shape:
-                    gradient = sum_to(gradient, like.shape)
+                    gradient = sum_to(gradient, like.shape)  # undo broadcasting
                 if gradient.dtype != like.dtype:
                     gradient = cast(gradient, like.dtype)
                 if isinstance(gradient, np.generic):
@@ -187,7 +192,7 @@ def lifted(node: Node, lift: Lift) -> tuple[list[Array], Any]:
 
 
 def ancestors(nodes: Iterable[Node], since: int = 0) -> list[Node]:
-    """The given nodes and all that they came from, oldest first, back to a time."""
+    """The given nodes and their ancestors, oldest first, leaving out those from before the time `since`."""
     stack = [node for node in nodes if node.time >= since]
     seen = set(stack)
     while stack:

@@ -10,7 +10,7 @@ from ..core.op import Array, Op
 
 
 class Trace:
-    """What tensors report to while `jit`, `vmap` or the like watches a call. By default, it is passed on."""
+    """What tensors report to while `jit`, `vmap` or the like watches a call. By default, events go to the `outer`."""
 
     is_observer: ClassVar[bool] = False  # whether it only looks, as a profiler does, and changes no op
     postponed: str | None = None
@@ -26,7 +26,7 @@ class Trace:
         return tensor._born_in is not None and tensor._born_in.is_within(self)
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
-        """The result of the op, to take it over; else `None`."""
+        """The result of an op, if this trace handles the op itself; else `None`."""
         return self.outer and self.outer.intercept(op, inputs)
 
     def read(self, tensor: Any) -> Array:
@@ -34,7 +34,7 @@ class Trace:
         return self.outer.read(tensor) if self.outer else tensor._data
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
-        """Note an op. Gives the result to go on with."""
+        """Note an op that has run. Returns the result to go on with."""
         return self.outer.record(op, inputs, out) if self.outer else out
 
     def pull(self, source: Callable[[], tuple[float, ...]]) -> Array:
@@ -42,52 +42,52 @@ class Trace:
         return self.outer.pull(source) if self.outer else np.array(source(), np.float64)
 
     def before_write(self, tensor: Any) -> None:
-        """The tensor is about to get a new value."""
+        """Called before a tensor gets a new value."""
         if self.outer:
             self.outer.before_write(tensor)
 
     def after_write(self, tensor: Any) -> None:
-        """It has got that value."""
+        """Called after a tensor has got a new value."""
         if self.outer:
             self.outer.after_write(tensor)
 
     def before_grad(self, tensor: Any, *, writing: bool) -> None:
-        """Its `.grad` is about to be read or replaced."""
+        """Called before a tensor's `.grad` is read or replaced."""
         if self.outer:
             self.outer.before_grad(tensor, writing=writing)
 
     def before_change(self, tensor: Any, what: str) -> None:
-        """Something other than its value or `.grad` is about to change."""
+        """Called before a tensor's history, hooks or `requires_grad` change."""
         if self.outer:
             self.outer.before_change(tensor, what)
 
     def before_backward(self, node: Any) -> None:
-        """The backward pass has reached this node of the tape."""
+        """Called when the backward pass reaches a node of the tape."""
         if self.outer:
             self.outer.before_backward(node)
 
     def escape(self, tensor: Any, how: str) -> None:
-        """Its value is leaving for Python, where a trace cannot follow."""
+        """Called when a tensor's value is converted to Python or NumPy, where a trace cannot follow."""
         if self.outer:
             self.outer.escape(tensor, how)
 
     def refuse(self, reason: str) -> None:
-        """What happens now could not be compiled."""
+        """Report a graph break: something that cannot be compiled."""
         if self.outer:
             self.outer.refuse(reason)
 
     def postpone(self, reason: str) -> None:
-        """This call leaves out something that others do, so it cannot stand for them. The next one may."""
+        """Report that this call skips something that later ones do, so its trace cannot be reused."""
         self.postponed = reason
         if self.outer:
             self.outer.postpone(reason)
 
     def wraps_numpy_arrays(self) -> bool:
-        """Whether some tensors on the host are NumPy arrays in disguise, which go wherever they are needed."""
+        """Whether some tensors on the host are proxies for NumPy arrays, and so may move to any device."""
         return bool(self.outer and self.outer.wraps_numpy_arrays())
 
     def backward_class(self, usual: Any) -> Any:
-        """The class to make a backward pass with."""
+        """The class of backward pass to use, given the `usual` one."""
         return self.outer.backward_class(usual) if self.outer else usual
 
 

@@ -58,7 +58,7 @@ CAN_READ_OBJECTS = CAN_READ_ARRAYS and sys.byteorder == "little" and ARRAY_DATA 
 
 @cache
 def slot_offset(kind: Any, name: str) -> int:
-    """Where instances keep this attribute, found by setting it on one."""
+    """The byte offset of an attribute in instances of `kind`, found by setting it on one."""
     if not CAN_READ_OBJECTS:
         return 0
     sample, marker = CellType() if kind is CellType else object.__new__(kind), object()
@@ -77,7 +77,7 @@ def c_address(name: str) -> int:
 
 @cache
 def c_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """A function of the C API, with these types of ctypes."""
+    """A function of the C API, with these ctypes as its signature."""
     return ctypes.PYFUNCTYPE(result, *parameters)(c_address(name))
 
 
@@ -94,7 +94,7 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def running_code(thread: int) -> list[CodeType]:
-    """What another thread is running, innermost first. Only one thread at a time may ask."""
+    """The call stack of another thread, innermost first. Only one thread at a time may ask."""
     was_collecting = gc.isenabled()
     gc.disable()  # in Python 3.11 a collection lets that thread run on, and free the frame that is being read
     try:

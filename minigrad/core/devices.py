@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 CPU = "cpu"
-# CuPy's array class, once that is in use. While this is empty, the hot paths skip all thought of devices.
+# CuPy's array class, once that is in use. While this is empty, the hot paths skip all device checks.
 DEVICE_ARRAYS: set[type] = set()
 _INSTALL = "a GPU needs an NVIDIA driver and CuPy 14 or later; for CUDA 12, pip install 'cupy-cuda12x>=14'"
 
@@ -40,7 +40,7 @@ def _count_gpus() -> int:
 
 
 def as_device(device: str) -> str:
-    """The full name of a device that is there: "cpu", or such as "cuda:0"."""
+    """The full name of an available device: "cpu", or such as "cuda:0"."""
     if not isinstance(device, str) or "float" in device:
         raise TypeError(f"a device is a name such as 'cpu', not {device!r}; for another type, use .astype(dtype)")
     if device == CPU:
@@ -68,7 +68,7 @@ def is_array(x: Any) -> bool:
 
 
 def device_of(x: Any) -> str:
-    """Where an array, a tensor or the like is."""
+    """The name of the device that an array, a tensor or a graph value is on."""
     return f"cuda:{x.device.id}" if type(x) in DEVICE_ARRAYS else getattr(x, "device", CPU)
 
 
@@ -77,7 +77,7 @@ def mixed(name: str, first: str, second: str) -> ValueError:
 
 
 def make_current(values: Iterable[Any]) -> Any:
-    """Have CuPy compute where the first of its arrays among `values` is. Gives that array, or `None`."""
+    """Make the device of the first CuPy array in `values` the current one. Returns that array, or `None`."""
     for x in values:
         if type(x) in DEVICE_ARRAYS:
             x.device.use()
@@ -121,13 +121,13 @@ def no_codes(device: str) -> ValueError:
 
 
 def adopted(data: Any) -> Any:
-    """Another library's array on a GPU as CuPy's, in the same memory."""
+    """Another library's GPU array as a CuPy array, without a copy."""
     module = cupy()
     return data if type(data) is module.ndarray else module.from_dlpack(data)
 
 
 def beside(like: Any, x: Any) -> Any:
-    """`x`, moved if it is an array on the host and `like` is not. Scalars are at home everywhere."""
+    """`x`, moved to the GPU of `like` if it is an array on the host. Scalars need no transfer."""
     return to_device(x, device_of(like)) if on_device(like) and isinstance(x, np.ndarray) else x
 
 
@@ -138,7 +138,7 @@ def together(values: Sequence[Any]) -> list[Any]:
 
 
 def linalg_errors(x: Any) -> AbstractContextManager[Any]:
-    """Left to itself, CuPy gives garbage for a singular matrix."""
+    """A context in which CuPy raises for a singular matrix, instead of returning garbage."""
     return import_module("cupyx").errstate(linalg="raise") if on_device(x) else nullcontext()
 
 
@@ -146,7 +146,7 @@ _deferred = threading.local()  # not a context variable, since each op runs in a
 
 
 def any_fault(wrong: Any) -> bool:
-    """Whether an op must refuse its input. Under `faults_into`, that is left for later."""
+    """Whether any element of `wrong` is true. Under `faults_into`, a GPU sets a flag instead and this is false."""
     if type(wrong) in DEVICE_ARRAYS and (flag := getattr(_deferred, "flag", None)) is not None:
         flag |= wrong.any()
         return False
@@ -155,7 +155,7 @@ def any_fault(wrong: Any) -> bool:
 
 @contextmanager
 def faults_into(flag: Any) -> Iterator[None]:
-    """Have checks raise a flag on the device instead of an error, which would have to wait for the device."""
+    """Have checks set a flag on the device instead of raising, which would have to synchronize with it."""
     _deferred.flag = flag
     try:
         yield

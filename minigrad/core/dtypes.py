@@ -1,4 +1,4 @@
-"""Number types: which ones exist, the defaults, and how two of them combine."""
+"""Number types: which ones exist, the defaults, and type promotion."""
 
 from functools import cache
 from typing import Any, TypeAlias
@@ -22,7 +22,7 @@ _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def as_dtype(dtype: DTypeLike, *, coded: bool = False) -> DType:
-    """`dtype` as a NumPy dtype in native byte order. It must be a number type, or if allowed, a `coded` one."""
+    """`dtype` as a NumPy dtype in native byte order. A low-bit or quantized type is allowed only with `coded`."""
     if special := coded_type(dtype):
         if not coded:
             raise TypeError(f"{special} cannot be used here; make a tensor of numbers and convert it with .astype()")
@@ -85,7 +85,7 @@ def real_type(dtype: DType) -> DType:
 
 @cache
 def widened(dtype: DType) -> DType:
-    """The type in which 16-bit floats are added up; other types are their own."""
+    """The accumulation type: float32 for 16-bit floats, and any other type itself."""
     return float32 if _arithmetic_kind(dtype) == "f" and dtype.itemsize < 4 else dtype
 
 
@@ -97,7 +97,7 @@ def summed(dtype: DType) -> DType:
 
 @cache
 def common(a: DType, b: DType) -> DType:
-    """The type in which `a` and `b` meet. Unlike in NumPy, an integer never widens a float."""
+    """The promoted type of `a` and `b`. Unlike in NumPy, an integer never widens a float."""
     if coded_type(a) == coded_type(b) and (a == b or coded_type(a)):
         return a
     low, high = sorted((a, b), key=rank)

@@ -39,7 +39,7 @@ class JitWarning(UserWarning):
 
 
 def out_of_memory(name: str, shape: tuple[int, ...], dtype: Any, *inputs: tuple[int, ...]) -> MemoryError:
-    """If an input is the larger, it was the work on that which found no room."""
+    """The error for an op that ran out of memory. It names the largest shape, even if that is an input's."""
     largest = max([shape, *inputs], key=math.prod)
     work = "" if largest is shape else f"work on shape {largest}, toward "
     return MemoryError(f"{name}: out of memory for {work}a result of shape {shape} and type {dtype}")
@@ -77,7 +77,7 @@ def user_place() -> Place:
 
 
 def user_line() -> str:
-    """That place as `file:line`."""
+    """Where the user's code called into minigrad, as `file:line`."""
     return str(user_place())
 
 

@@ -36,7 +36,7 @@ def no_such_name(module: str, name: str) -> AttributeError:
 
 
 def claim_names(namespace: dict[str, Any]) -> None:
-    """Give what is in a public module's `globals()` its public path, which pickles and error messages then name."""
+    """Give the exports in a public module's `globals()` its path, which pickles and error messages then name."""
     for name in namespace["__all__"]:
         if isinstance(item := namespace.get(name), type | FunctionType) and item.__module__.startswith("minigrad."):
             item.__module__ = namespace["__name__"]

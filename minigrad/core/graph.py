@@ -1,4 +1,4 @@
-"""`Graph`: a computation as a value. Like the tape, it is a list of ops with their inputs."""
+"""`Graph`: the intermediate representation, a list of ops with their inputs and results in SSA form."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from .sizes import names_in, shape_rule, written
 
 
 class Value(Symbol):
-    """An input, a constant or a node's result. An op applied to one adds a node, shaped by the op's rule.
+    """A graph's input, constant or node result. An op applied to one adds a node, shaped by shape inference.
 
     In an `mg.Graph`, its shape may hold `Size`s. A name gets its number from the first shape that has it as a size.
     """
@@ -38,7 +38,7 @@ class Value(Symbol):
         return math.prod(self.shape)
 
     def is_shaped_as(self, other: "Value") -> bool:
-        """At any sizes."""
+        """Whether the two values have the same shape, whatever the dynamic sizes turn out to be."""
         return bool(written(self.shape) == written(other.shape))
 
     def _apply(self, op: Op, inputs: tuple[Array, ...]) -> Any:
@@ -64,7 +64,7 @@ class Node(NamedTuple):
 
     @property
     def size_names(self) -> set[str]:
-        """The sizes that the op's settings refer to. With any, it is no constant even if its inputs are."""
+        """The dynamic sizes in the op's settings. With any, the node is not constant even if its inputs are."""
         return set(names_in(self.op._settings)) if isinstance(self.op, Primitive) else set()
 
     def op_at(self, sizes: Mapping[str, int]) -> Op:
@@ -73,7 +73,7 @@ class Node(NamedTuple):
 
 
 class Graph:
-    """Nodes in an order in which they can run. It can be the setting of an op."""
+    """A computation, as nodes in topological order. A graph can be the setting of an op."""
 
     def __init__(self, inputs: Iterable[Value] = (), nodes: Iterable[Node] = (), outputs: Iterable[Value] = ()) -> None:
         self.inputs, self.nodes, self.outputs = list(inputs), list(nodes), list(outputs)

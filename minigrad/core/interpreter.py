@@ -18,7 +18,7 @@ def interpret(
     apply: Callable[[Node, list[T]], Sequence[T]],
     constant: Callable[[Value], T] = attrgetter("content"),
 ) -> list[T]:
-    """What the outputs stand for, given what the inputs do: arrays, say, or the values of another graph.
+    """Evaluate a graph in any domain: the inputs and outputs may be arrays, say, or the values of another graph.
 
     `apply` gives a node's results from its operands, and `constant` a constant. Each is freed after its last use.
     """
@@ -63,7 +63,7 @@ class SizeChanged(ValueError):
 
 
 def fits(shape: tuple[int, ...], declared: tuple[Any, ...], sizes: dict[str, int]) -> bool:
-    """Whether a shape is as declared. A name that is not yet in `sizes` gets its number here."""
+    """Whether a shape matches the declared one. A named size that is not yet in `sizes` is bound here."""
     if Size not in map(type, declared):
         return shape == declared
     for number, size in zip(shape, declared):
@@ -82,7 +82,7 @@ def check_input(value: Value, shape: tuple[int, ...], sizes: dict[str, int]) -> 
 
 
 def bound_sizes(graph: Graph, shapes: Sequence[Shape]) -> dict[str, int]:
-    """The numbers that inputs of these shapes give to the named sizes."""
+    """The numbers that inputs of these shapes bind the graph's named sizes to."""
     sizes: dict[str, int] = {}
     for value, shape in zip(graph.inputs, shapes, strict=True):
         check_input(value, shape, sizes)
@@ -90,7 +90,7 @@ def bound_sizes(graph: Graph, shapes: Sequence[Shape]) -> dict[str, int]:
 
 
 def run_node(node: Node, inputs: Sequence[Array], sizes: dict[str, int] | None = None) -> tuple[Array, ...]:
-    """The node's results, which have just the shapes and types that the graph says.
+    """Run one node, and check that its results have the shapes and types that the graph declares.
 
     With dynamic sizes, `sizes` has the numbers that are known so far, and gets those that this node finds.
     """

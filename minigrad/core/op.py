@@ -1,4 +1,8 @@
-"""`Op`: the one definition of an operator that the tape, the tracer and the compiler all consume."""
+"""`Op`: the one definition of an operator, which the tape, the tracer and the compiler all consume.
+
+Users subclass `Op`. A built-in op is a `Primitive`, which adds shape inference and a batching rule, or a `Fused`, which
+adds a decomposition. Called on arrays, an op runs; given an `Operand`, such as a tensor, it dispatches to that.
+"""
 
 import contextvars
 import inspect
@@ -25,7 +29,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 class Spec(NamedTuple):
-    """An array without its contents. A size that depends on the data is `None`."""
+    """The shape and dtype of an array, without its data. A data-dependent size is `None`."""
 
     shape: tuple[Any, ...]
     dtype: DType
@@ -40,16 +44,16 @@ class Spec(NamedTuple):
 
 
 class Effect(IntEnum):
-    """What an op does besides giving its result. The higher, the fewer passes may drop, merge or move it."""
+    """An op's side effect. The higher it is, the fewer passes may drop, merge or move the op."""
 
     NONE = 0
     MAY_FAIL = 1  # it raises on some values, as an index does
-    CHECK = 2  # it is there in order to raise
+    CHECK = 2  # it is an assertion
     EXTERNAL = 3  # it reads or changes the world outside, as any custom op may
 
 
 class Operand:
-    """Something that takes over the ops applied to it: a tensor records them, a graph value adds a node."""
+    """An input that ops dispatch to: a tensor records them on the tape, and a graph value adds a node."""
 
     __slots__ = ()
 
@@ -62,7 +66,7 @@ class Operand:
 
     @property
     def _has_history(self) -> bool:
-        """Whether a gradient can flow through it, under `vmap` too."""
+        """Whether a gradient can flow through this operand, under `vmap` too."""
         return False
 
     def _apply(self, op: "Op", inputs: tuple[Array, ...]) -> Any:
@@ -76,14 +80,14 @@ class Symbol(Operand):
     name: str
 
     def _export(self, how: str) -> Array:
-        """Its array, if that is known before the graph runs."""
+        """The value's array, if that is known before the graph runs."""
         raise NotImplementedError
 
     def _rename(self, name: str) -> None:
         raise NotImplementedError
 
 
-# The ops that graph files can hold, by their names there. Each class enters itself as it is defined.
+# The ops that graph files can hold, by their names there. Each class registers itself as it is defined.
 BUILT_IN_OPS: dict[str, type["Op"]] = {}
 
 
@@ -111,19 +115,19 @@ class Op:
 
     _name: ClassVar[str]
     _file_name: ClassVar[str | None] = None  # its key in `BUILT_IN_OPS`
-    _fields: ClassVar[tuple[str, ...]] = ()
-    # What `backward` reads, so that the tape keeps no more. Otherwise it gets `Spec`s, or `None` for `out`.
-    # Integer and boolean inputs are always kept.
+    _fields: ClassVar[tuple[str, ...]] = ()  # the names of the settings
+    # What `backward` reads, so that the tape saves no more. Otherwise it gets `Spec`s, or `None` for `out`.
+    # Integer and boolean inputs are always saved.
     _reads_inputs: ClassVar[bool] = True
     _reads_output: ClassVar[bool] = True
     _differentiable: ClassVar[bool] = True
-    # Whether it is elementwise with a slope that can be inf or NaN, which the tape must keep from unused elements.
+    # Whether it is elementwise with a derivative that can be inf or NaN, which the tape masks for unused elements.
     _singular: ClassVar[bool] = False
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
     _is_broadcast: ClassVar[bool] = False  # it only repeats its input, so a huge gradient can be summed part by part
-    _takes_wide_gradient: ClassVar[bool] = False  # its rule passes a float32 sum of 16-bit gradients on as it is
+    _takes_wide_gradient: ClassVar[bool] = False  # `backward` accepts a float32 sum of 16-bit gradients
     _is_custom: ClassVar[bool] = True  # as opposed to a `Primitive`
-    _stash: ClassVar[Stash | None] = None  # set on the instance, by its latest `forward`
+    _stash: ClassVar[Stash | None] = None  # what a user's `forward` has stored on this instance
 
     if TYPE_CHECKING:  # any signature may override these
         forward: ClassVar[Callable[..., Any]]
@@ -131,11 +135,11 @@ class Op:
     else:
 
         def forward(self, *inputs):
-            """The result, an array or a tuple of arrays."""
+            """The op's result, an array or a tuple of arrays."""
             raise NotImplementedError(f"{self._name} defines no forward method")
 
         def backward(self, grad, out, *inputs):
-            """The gradient of each input, `None` where there is none, given that of the result `out`."""
+            """The VJP: each input's gradient, or `None`, given the gradient of the result `out`."""
             raise NotImplementedError(f"{self._name} defines no backward method, so it has no gradient")
 
     def __init_subclass__(cls, *, file_name: str | None = None) -> None:
@@ -165,7 +169,7 @@ class Op:
         return Effect.EXTERNAL
 
     def _backward_of_broadcast(self, grad: Array, *arguments: Array) -> Any:
-        """`backward`, for a `grad` that is a large broadcast."""
+        """`backward` for a `grad` that is a large broadcast, which an op may avoid materializing."""
         return self.backward(grad, *arguments)
 
     @property
@@ -173,7 +177,7 @@ class Op:
         return tuple([getattr(self, field, None) for field in self._fields])
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{field}={getattr(self, field, None)!r}" for field in self._fields)
+        settings = ", ".join(f"{field}={value!r}" for field, value in zip(self._fields, self._settings))
         return f"{self._name}({settings})"
 
     def __call__(self, *inputs: Array) -> Any:
@@ -188,7 +192,7 @@ class Op:
         return self._run(*inputs)
 
     def _run(self, *inputs: Array) -> Any:
-        """`forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
+        """Call `forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
         before = contents(self)
         out = protected_call(self, "forward", *inputs)
         out = tuple([owned(self, part) for part in out]) if isinstance(out, tuple) else owned(self, out)
@@ -209,15 +213,15 @@ def _snake_case(name: str) -> str:
 
 
 class Primitive(Op):
-    """A built-in op. It knows its shapes, and its `backward` runs on arrays and on tensors alike.
+    """A built-in op, with shape inference and a `backward` that runs on arrays and on tensors alike.
 
     In the tuple that `backward` returns, a gradient may be a function without arguments, called only if
     that gradient is needed, and those of trailing integer inputs may be left out.
     """
 
     _is_custom = _reads_output = False
-    # For `vmap`: `batch(inputs, mapped)` is the result for all examples, along a first axis. The inputs that
-    # are `mapped` have such an axis too. Without this rule, `vmap` loops.
+    # The batching rule: `batch(inputs, mapped)` is the result with a leading batch axis, which the inputs that
+    # are `mapped` have too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None
 
     # For the verifier, what the op's function guarantees and `infer` takes for granted.
@@ -226,7 +230,7 @@ class Primitive(Op):
     _takes: ClassVar[str] = "anything"  # as its first operand; or only "numbers", or only "floats"
 
     if TYPE_CHECKING:
-        # The `Spec` of the result (or a tuple of them) from those of the inputs, or an error naming the fault.
+        # Shape inference: the `Spec` of the result (or a tuple of them) from those of the inputs, or a clear error.
         infer: ClassVar[Callable[..., Any]]
         _check_sizes: ClassVar[Callable[..., None]]
     else:
@@ -245,13 +249,13 @@ class Primitive(Op):
             require(inexact(dtype) == dtype if self._takes == "floats" else dtype != bool_, self._takes, TypeError)
 
     def __init_subclass__(cls, *, file_name: str | None = None, family: bool = False, internal: bool = False) -> None:
-        """Files hold every op, by default under its name in snake case, but no mere `family` and no `internal` op."""
+        """Register the op for graph files, by default in snake case, unless it is a mere `family` or `internal`."""
         name = file_name or _snake_case(cls.__name__)
         super().__init_subclass__(file_name=None if family or internal else name)
         cls._name = name
 
     def _run(self, *inputs: Array) -> Any:
-        if DYNAMIC_GRAPHS and (graph := graph_for(tuple(vars(self).values()))):
+        if DYNAMIC_GRAPHS and (graph := graph_for(tuple(vars(self).values()))):  # a setting has a dynamic size
             return graph.apply(self, inputs)
         try:
             out = QUIET.copy().run(self.forward, *inputs)
@@ -282,7 +286,7 @@ class Primitive(Op):
         return type(self)(*resolved(self._settings, sizes))
 
     def _explain_failure(self, inputs: tuple[Array, ...]) -> None:
-        # The shape rule has the clearer message, and consulting it only now keeps success cheap.
+        """Raise a clearer error than NumPy's, if there is one. Inferring shapes only now keeps success cheap."""
         try:
             result = self.infer(*inputs)
         except (ValueError, IndexError, TypeError) as error:
@@ -297,9 +301,9 @@ class Primitive(Op):
 
 
 class Fused(Primitive, family=True):
-    """An op that exists for eager speed. `decompose` says the same in other ops, for the compiler."""
+    """An op that exists for eager speed. `decompose` computes the same from simpler ops, for the compiler."""
 
-    _looks_at_values: ClassVar[bool] = False  # whether `forward` does, to choose its way; a GPU would have to wait
+    _looks_at_values: ClassVar[bool] = False  # `forward` branches on its data, which would synchronize a GPU
     _is_decomposition_verified: ClassVar[bool] = True  # not if staging it makes arrays as large as the result
 
     if TYPE_CHECKING:

@@ -8,6 +8,6 @@ from .stash import Stash
 
 
 def accept_old_pickles() -> None:
-    """`pickle` looks a class up in `sys.modules`, so each gets an entry that holds nothing else."""
+    """Register the old module paths in `sys.modules`, where `pickle` looks, each with its one class."""
     for path, kind in {"minigrad.coded": QParams, "minigrad.safeguards": Stash}.items():
         setattr(sys.modules.setdefault(path, ModuleType(path)), kind.__name__, kind)

@@ -1,4 +1,4 @@
-"""A second object with the attributes of a first, and some special methods of its own."""
+"""Proxies, which share the attributes of an object and override some of its special methods."""
 
 from typing import Any, TypeVar
 
@@ -8,8 +8,8 @@ T = TypeVar("T")
 def proxy(original: T, **methods: Any) -> T:
     """An instance of a new subclass with these `methods`, whose `__dict__` is that of `original`."""
     kind: Any = type(original)
-    # The class's own `__init_subclass__` is passed over, since it may enter subclasses in a registry.
-    quiet = type("Twin", (), {"__module__": kind.__module__, "__slots__": (), "__init_subclass__": lambda _: None})
+    # The class's own `__init_subclass__` is skipped, since it may register subclasses.
+    quiet = type("Proxy", (), {"__module__": kind.__module__, "__slots__": (), "__init_subclass__": lambda _: None})
     subclass = type(kind)(kind.__name__, (quiet, kind), {"__module__": kind.__module__, **methods})
     result: T = object.__new__(subclass)
     object.__setattr__(result, "__dict__", vars(original))

@@ -1,10 +1,10 @@
-"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+"""Pytrees: nested lists, tuples and dicts, flattened into leaves and rebuilt."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-# None for a leaf, else (container type, dict keys or None, the children's structures). Hashable.
+# A treedef: None for a leaf, else (container type, dict keys or None, the children's structures). Hashable.
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
 
 
@@ -15,7 +15,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    """The reverse of `flatten`."""
+    """The pytree with this structure and these leaves: the inverse of `flatten`."""
     return _put_together(structure, iter(leaves))
 
 
@@ -46,7 +46,7 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 
 def leaves_at(name: str, structure: Structure, tree: Any) -> list[Any]:
-    """What `tree` has at the leaves of `structure`. The order of its keys and the kinds of its sequences are free."""
+    """Flatten `tree` up to `structure`. The order of its keys and the kinds of its sequences may differ."""
     if structure is None:
         return [tree]
     _, keys, children = structure
@@ -58,7 +58,7 @@ def leaves_at(name: str, structure: Structure, tree: Any) -> list[Any]:
 
 
 def spread(name: str, prefix: Any, tree: Any) -> list[Any]:
-    """For each leaf of `tree`, the leaf of `prefix` above it. `prefix` is nested like `tree`, or less deeply."""
+    """Broadcast a pytree prefix: for each leaf of `tree`, the leaf of `prefix` above it."""
     if flatten(prefix)[1] is None:
         return [prefix] * len(flatten(tree)[0])
     if isinstance(prefix, dict) and isinstance(tree, dict) and prefix.keys() == tree.keys():

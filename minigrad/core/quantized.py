@@ -40,8 +40,8 @@ class CodedType:
     def __init__(self, family: str, qparams: QParams | None = None) -> None:
         storage, self.lowest, self.highest = _FAMILIES[family]
         self.dtype, self.qparams = np.dtype(storage), qparams
-        settings = () if qparams is None else qparams if self.lowest == 0 else qparams[:1]
-        self.name = family + (f"({', '.join(map(repr, settings))})" if settings else "")
+        self._arguments = () if qparams is None else tuple(qparams) if self.lowest == 0 else (qparams.scale,)
+        self.name = family + (f"({', '.join(map(repr, self._arguments))})" if qparams else "")
         self.tagged, self.itemsize = np.dtype([(self.name, self.dtype)]), self.dtype.itemsize
 
     def __repr__(self) -> str:
@@ -54,11 +54,11 @@ class CodedType:
         return hash(self.tagged)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        family, _, settings = self.name.partition("(")
-        return (_MAKERS[family], self.qparams[: 1 + ("," in settings)]) if self.qparams else family
+        family = self.name.partition("(")[0]
+        return (_MAKERS[family], self._arguments) if self.qparams else family
 
     def holding(self, codes: Any) -> Any:
-        """An array of these codes, which are checked."""
+        """An array of this type with these integer codes, after checking their range."""
         if self.qparams and codes.size and codes.dtype.kind not in "iu":
             raise TypeError(f"the codes of {self} are integers, not {codes.dtype}; to quantize, use .astype({self})")
         is_code = (codes >= self.lowest) & (codes <= self.highest) & (self.qparams is not None or codes % 2 == 1)
@@ -114,7 +114,7 @@ for _public in (*_MAKERS.values(), CodedType):  # the path that pickles name
 
 
 def coded_type(dtype: Any) -> CodedType | None:
-    """The type of this name, or that this is the dtype of the arrays of; else `None`."""
+    """The low-bit or quantized type that a name or a structured dtype denotes; else `None`."""
     if isinstance(dtype, CodedType):
         return dtype
     names = (dtype,) if isinstance(dtype, str) else getattr(dtype, "names", None)

@@ -1,4 +1,4 @@
-"""Keeping the mistakes of a user's op from passing silently."""
+"""Checks around a user's op, so that it cannot mutate its arguments or alias its results."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ def _copied_if_large(x: Any) -> Any:
 
 
 def owned(op: Any, result: Any) -> Any:
-    """A copy of what the op has returned, which it could otherwise change later."""
+    """A copy of what a user's op has returned, which the op could otherwise change later."""
     if getattr(result, "requires_grad", False):
         raise TypeError(f"{op._name} uses a tensor that requires a gradient; pass it as an input, not as a setting")
     array = result if on_device(result) else np.asarray(result)
@@ -56,7 +56,7 @@ def owned(op: Any, result: Any) -> Any:
 
 
 class WritesArgument(ValueError):
-    """Its arguments are the names of a user's op and of the method."""
+    """A user's op mutated an argument. `args` has the names of the op and of the method."""
 
     def __str__(self) -> str:
         return f"{'.'.join(self.args)} writes into one of its arguments; work on a .copy()"

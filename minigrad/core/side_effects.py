@@ -1,4 +1,4 @@
-"""Ops that act on the outside world, and so must act once a call, however often `jit` starts that call again."""
+"""Ops with side effects, which must happen once a call, however often `jit` restarts that call."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,7 +9,7 @@ from .op import QUIET, Array, Op
 
 
 class Journal:
-    """The results of such ops within one call. After `rewind`, they give those again instead of acting."""
+    """The results of the `Once` ops within one call. After `rewind`, those ops replay them instead of running."""
 
     __slots__ = ("_results", "_position", "_outer", "_restore")
 
@@ -32,7 +32,7 @@ _JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
 def rewind() -> None:
-    """The current call starts again."""
+    """Restart the current call's journal, so that its `Once` ops replay their results."""
     if journal := _JOURNAL.get():
         journal._position = 0
 
@@ -42,7 +42,7 @@ def has_acted() -> bool:
 
 
 class Once(Op):
-    """Such an op. It is no `Primitive`, so passes neither drop, merge, fold nor reorder it."""
+    """An op with a side effect. It is no `Primitive`, so passes neither drop, merge, fold nor reorder it."""
 
     def _run(self, *inputs: Array) -> Any:
         act = partial(QUIET.copy().run, self.forward, *inputs)

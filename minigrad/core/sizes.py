@@ -1,4 +1,4 @@
-"""`Size`: a number that a graph knows only when it runs. It can stand in shapes and in the settings of ops."""
+"""`Size`: a symbolic size, known only when a graph runs. It can appear in shapes and in the settings of ops."""
 
 import math
 import operator
@@ -49,14 +49,14 @@ class Scope(Protocol):
         """Add a node without inputs, and give its tensor."""
 
     def guess(self, size: "Size") -> Any:
-        """What it probably is."""
+        """The probable value of a size, from the example inputs."""
 
     def decide(self, condition: "Size", *, strict: bool) -> bool:
-        """Take a condition that depends on the run to be true or false. It is `strict` except in a `shape_rule`."""
+        """Assume a condition true or false, and guard that. `strict` holds except in a `shape_rule`."""
 
 
 class Alive(set[weakref.ref[Any]]):
-    """Objects that still exist. Unlike a `WeakSet`, it tells at no cost whether there are any."""
+    """A set of weak references. Unlike a `WeakSet`, it tells at no cost whether it is empty."""
 
     def include(self, member: Any) -> None:
         self.add(weakref.ref(member, self.discard))
@@ -117,14 +117,14 @@ def rescoped(data: Any, scope: Scope) -> Any:
 
 
 def written(data: Any) -> Any:
-    """A shape or a setting as plain data. Comparing sizes themselves would have their graph decide."""
+    """A shape or a setting with bare expressions for its sizes, which can be compared without adding a guard."""
     if type(data) is tuple:
         return tuple(map(written, data))
     return data.expression if type(data) is Size else data
 
 
 def numbered(names: Iterable[str], sizes: Mapping[str, int]) -> str:
-    """For an error: those of the names that have a number, as in `batch = 2, time = 3`."""
+    """The bound sizes among `names`, as text for an error: `batch = 2, time = 3`."""
     return ", ".join([f"{name} = {sizes[name]}" for name in dict.fromkeys(names) if name in sizes])
 
 
@@ -140,7 +140,7 @@ def _is_integer(expression: Expression) -> bool:
 
 
 def _least(expression: Expression) -> float:
-    """A lower bound, given that no named size is negative."""
+    """A lower bound of an expression, given that no named size is negative."""
     if type(expression) is not tuple:
         return 0 if type(expression) is str else float(expression)
     symbol, left, right = expression[0], _least(expression[1]), _least(expression[2])
@@ -165,7 +165,7 @@ def _expanded(expression: Expression) -> Polynomial:
 
 
 def _collected(terms: Polynomial) -> Expression:
-    """One expression for all equal polynomials."""
+    """The canonical expression of a polynomial."""
     products = [
         reduce(lambda a, b: ("*", a, b), factors if factors and coefficient == 1 else (coefficient, *factors))
         for factors, coefficient in sorted(terms.items(), key=lambda term: (not term[0], repr(term)))
@@ -219,17 +219,17 @@ def _as_number(expression: Expression, scope: Scope | None) -> Any:
 
 
 def least(a: Any, b: Any) -> Any:
-    """`min`, which need not know which of two sizes is the smaller."""
+    """A symbolic `min`, which need not know which of two sizes is the smaller."""
     return _combined("min", a, b) if type(a) is Size or type(b) is Size else min(a, b)
 
 
 def most(a: Any, b: Any) -> Any:
-    """`max`, which need not know which of two sizes is the larger."""
+    """A symbolic `max`, which need not know which of two sizes is the larger."""
     return _combined("max", a, b) if type(a) is Size or type(b) is Size else max(a, b)
 
 
 def likely(condition: Any) -> bool:
-    """A guess at a comparison, for a choice between two ways that are both right."""
+    """A guess at a comparison of sizes, without a guard, for a choice between two paths that are both right."""
     return bool(condition.scope.guess(condition) if type(condition) is Size and condition.scope else condition)
 
 
@@ -255,12 +255,12 @@ def shape_rule(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def lenient(condition: Any) -> Any:
-    """Whether a comparison holds or a size is not 0, as a `shape_rule` would hear it."""
+    """Whether a comparison holds or a size is not 0, decided as in a `shape_rule`."""
     return _decided(condition, strict=False) if type(condition) is Size else condition
 
 
 def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    """`a == b`, as a `shape_rule` would hear it. Nothing is assumed of shapes that are known to differ."""
+    """`a == b`, decided as in a `shape_rule`. Nothing is assumed of shapes that are known to differ."""
     if not DYNAMIC_GRAPHS:
         return a == b
     agree = list(map(operator.eq, a, b))
@@ -268,7 +268,7 @@ def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 
 def any_below(sizes: Sequence[Any], bound: int) -> bool:
-    """Whether a size is less than `bound`, as a `shape_rule` would hear it."""
+    """Whether any size is less than `bound`, decided as in a `shape_rule`."""
     return any(lenient(size < bound) for size in sizes) if DYNAMIC_GRAPHS else bool(sizes) and min(sizes) < bound
 
 
@@ -343,7 +343,7 @@ class Size:
         return -(-above // below)
 
     def _ratio(self) -> tuple[Any, Any]:
-        """Two integers whose quotient rounds as this does."""
+        """Two integer sizes whose quotient rounds as this size does."""
         match self.expression:
             case whole if _is_integer(whole):
                 return self, 1

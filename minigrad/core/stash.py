@@ -1,4 +1,4 @@
-"""What a user's `forward` stores on its op. That is good for one application, and `backward` must not read it later."""
+"""State that a user's `forward` stores on its op. It is valid for one call, and `backward` must not read it stale."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -61,7 +61,7 @@ def _fingerprint(out: Any, inputs: Sequence[Any]) -> int:
 
 
 class Stash:
-    """The attributes of one op that its `forward` has written."""
+    """The attributes of one op that its `forward` has written, and which calls their values are valid for."""
 
     written: Collection[str] = ()  # by the latest application
     has_data = False  # whether that stored arrays or floats, as opposed to counts or labels
@@ -91,7 +91,7 @@ class Stash:
         self.owners = {name: (*others[-_REMEMBERED:], application) for name, others in owners.items()}
 
     def stale(self, op: Any, out: Any, inputs: Sequence[Any]) -> set[str]:
-        """The attributes that no longer hold what this application stored."""
+        """The attributes that no longer hold what the call with these inputs and this result stored."""
         application = _fingerprint(out, inputs) if self.owners else 0
 
         def is_on_top(name: str) -> bool:
@@ -102,7 +102,7 @@ class Stash:
 
 
 def watched(op: Any, names: Collection[str], on_read: Callable[[str], None]) -> Any:
-    """A twin of the op that reports each read of these attributes, whichever method or function makes it."""
+    """A proxy of the op that reports each read of these attributes, whichever method or function makes it."""
 
     def read(self: Any, name: str) -> Any:
         if name in names:

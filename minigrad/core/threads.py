@@ -1,4 +1,4 @@
-"""How threads take turns on the state that compiled code overwrites in place.
+"""The lock and the FIFO queue by which threads take turns on state that compiled code overwrites in place.
 
 `LOCK` is the mutual exclusion: native code, a write to such state and a random draw hold it. A user's code never runs
 under it, so it cannot deadlock. In front of it is a queue, in which a jitted call keeps its place while it is traced or
@@ -26,11 +26,11 @@ _POLL, _PATIENCE = 0.002, 250  # seconds, and how many of those a user's code ma
 
 
 class Overtaken(Exception):
-    """While a user's code ran, other threads may have used the state and the buffers of this call."""
+    """This call lost its turn while a user's code ran, so other threads may have used its state and buffers."""
 
 
 def in_turn(function: Callable[..., R], *args: Any) -> R:
-    """`function(*args)`, after the threads that were here first."""
+    """Call `function(*args)` after the threads that queued first."""
     me = get_ident()
     if me in QUEUE:
         return function(*args)
@@ -46,7 +46,7 @@ def in_turn(function: Callable[..., R], *args: Any) -> R:
 
 
 def exclusively(function: Callable[..., R], *args: Any) -> R:
-    """`function(*args)` in turn, under `LOCK`. It must not wait for another thread."""
+    """Call `function(*args)` in turn and under `LOCK`. The function must not wait for another thread."""
     result: R = in_turn(_locked, function, args)
     return result
 
@@ -94,12 +94,12 @@ def _wait(me: int) -> None:
 
 
 def _is_blocked(stack: list[CodeType]) -> bool:
-    """Whether it waits for a thread, an event, a future or a queue, all of which end up in `threading`."""
+    """Whether a call stack waits for a thread, an event, a future or a queue, all of which end up in `threading`."""
     return not stack or stack[0].co_filename == threading.__file__
 
 
 def is_running(thread: int, code: CodeType) -> bool:
-    """Whether that thread is at work inside this code."""
+    """Whether a thread is executing this code, and is not blocked."""
     with LOCK:
         stack = running_code(thread)
     return code in stack and not _is_blocked(stack)

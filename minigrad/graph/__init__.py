@@ -1,1 +1,1 @@
-"""Computations as data: the graph form, tracing into it, passes over it, and running it in NumPy."""
+"""`mg.Graph`: capture, editing, running, graph files and ONNX export."""

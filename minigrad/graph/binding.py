@@ -59,7 +59,7 @@ def as_inputs(graph: Graph, by_order: Sequence[Any], by_name: Mapping[str, Any])
 
 
 def as_results(names: Sequence[str], arrays: Sequence[Array]) -> dict[str, NDArray[Any]]:
-    """Copies, since a result may be an input, a constant or a view of one."""
+    """The outputs by name, as copies, since a result may be an input, a constant or a view of one."""
     return {name: np.array(codes_of(array)) for name, array in zip(names, arrays)}
 
 
@@ -116,6 +116,6 @@ def _add_equal_sizes(graph: Graph, sizes: dict[str, int]) -> None:
     checks = [node.op.holds for node in graph.nodes if isinstance(node.op, Require)]
     conditions = [check.expression for check in checks if isinstance(check, Size) and check.is_comparison]
     pairs = [pair for symbol, a, b in conditions if symbol == "==" for pair in ((a, b), (b, a))]
-    for name, other in pairs * len(pairs):
+    for name, other in pairs * len(pairs):  # often enough to reach a fixed point
         if type(name) is str and (type(other) is int or other in sizes):
             sizes.setdefault(name, sizes.get(other, other))

@@ -26,7 +26,7 @@ DynamicAxes = Mapping[str, Sequence[int] | Mapping[int, str]]
 
 
 class RandomState(Primitive):
-    """Where `mg.random` stands when the graph runs."""
+    """Reads the position of `mg.random` when the graph runs."""
 
     _effect = Effect.EXTERNAL
 
@@ -49,7 +49,7 @@ class SetRandomState(RandomState):
 
 
 class _Capture(Staging):
-    """Outside tensors become named constants, and the position of `mg.random` is read on each run."""
+    """The trace of `mg.Graph`. Outside tensors become constants, but the position of `mg.random` is read each run."""
 
     graph: SymbolicGraph
 
@@ -59,7 +59,7 @@ class _Capture(Staging):
         self._unrecorded: dict[Value, Value | None] = {}  # what was made under `no_grad`, and its detached form
 
     def _is_under_no_grad(self) -> bool:
-        """One of the function's own. That of the caller, and a backward pass, leave a graph differentiable."""
+        """Whether the function's own `no_grad` is on. Neither the caller's nor a backward pass detaches a graph."""
         return not RECORDING.get() and RECORDING.depth() > self._modes_outside
 
     def capture(self, tensor: Tensor) -> Value:
@@ -83,7 +83,7 @@ class _Capture(Staging):
         return out
 
     def check_generators(self) -> None:
-        """Only the position of `mg.random` moves from run to run."""
+        """Refuse draws from an outside generator: only the position of `mg.random` moves from run to run."""
         moved = {x for tensor, x in self.captured.items() if x.is_constant and self.held[tensor].written}
         starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, Draws)]
         if not moved.isdisjoint([x for node in self.graph.ancestors(starts) for x in node.inputs if x.dtype == uint64]):
@@ -93,7 +93,7 @@ class _Capture(Staging):
             )
 
     def escape(self, tensor: Tensor, how: str) -> None:
-        """A symbolic tensor refuses by itself."""
+        """Do nothing, since a symbolic tensor raises by itself."""
 
 
 def capture(
@@ -158,11 +158,14 @@ def _restore_attributes(graph: SymbolicGraph) -> None:
         module, before = graph.attributes.pop()
         for name, item in list(vars(module).items()):
             if any(isinstance(x, Tensor) and isinstance(x._data, Value) for x in pytree.flatten(item)[0]):
-                setattr(module, name, before[name]) if name in before else delattr(module, name)
+                if name in before:
+                    setattr(module, name, before[name])
+                else:
+                    delattr(module, name)
 
 
 def _as_argument(given: Any) -> Any:
-    """Tensors in place of data. A container of arrays stays one."""
+    """An example argument with tensors in place of its data. A pytree of arrays stays a pytree."""
     leaves, _ = pytree.flatten(given)
     if given is None or isinstance(given, dict) or any(getattr(x, "ndim", 0) or isinstance(x, Tensor) for x in leaves):
         return pytree.map_leaves(lambda x: x if x is None or isinstance(x, Tensor) else Tensor(x), given)
@@ -187,7 +190,7 @@ def _add_input(graph: SymbolicGraph, name: str, example: Tensor, axes: Sequence[
 
 
 def _named_leaves(name: str, item: Any, prefix: str = "") -> list[tuple[str, Any]]:
-    """The leaves of a tree, but for `None`: by key or field, or else by `name` and position."""
+    """The leaves of a pytree other than `None`, named by key or field, or else by `name` and position."""
     structure = pytree.flatten(item)[1]
     if structure is None:
         return [] if item is None else [(name, item)]
@@ -198,7 +201,7 @@ def _named_leaves(name: str, item: Any, prefix: str = "") -> list[tuple[str, Any
 
 
 def _default_input_names(fn: Callable[..., Any], args: Sequence[Any]) -> list[str]:
-    """After the function's parameters."""
+    """Names for a graph's inputs, taken from the function's parameters."""
     try:
         parameters = list(inspect.signature(getattr(fn, "forward", fn)).parameters.values())
     except ValueError:

@@ -61,7 +61,7 @@ class Graph:
         graph._form = in_turn(capture, fn, inputs, input_names, output_names, dynamic_axes or {})
         return graph
 
-    # Looking
+    # Inspecting
 
     @property
     def inputs(self) -> Mapping[str, Tensor]:
@@ -143,7 +143,7 @@ class Graph:
 
     @contextmanager
     def _rewriting(self) -> Iterator[None]:
-        """While this lasts, ops on values add nodes at once, as in any graph form."""
+        """A block in which ops on values add nodes at once, as in a core graph, and make no drafts."""
         self._form.is_drafting = False
         try:
             yield

@@ -1,4 +1,4 @@
-"""Values that come and go while a graph runs: sources, sinks, and runs that start before their inputs exist."""
+"""Streaming values into and out of a running graph: sources, sinks, and runs that start before their inputs exist."""
 
 import threading
 import time
@@ -122,7 +122,7 @@ class Run:
                 self._waiting.discard(caller)
 
     def _wake(self) -> None:
-        """A worker lives only while it has work, so an abandoned run leaves no thread behind."""
+        """Start a worker if there is none. One lives only while it has work, so an abandoned run leaves no thread."""
         self._has_work = True
         self._changed.notify_all()
         if not self._worker and not self._failure:

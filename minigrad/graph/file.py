@@ -41,7 +41,7 @@ class Unsavable(TypeError):
 
 
 def settings_of(kind: type[Op]) -> list[str]:
-    """Those that files hold. None may ask to write into an input or a constant."""
+    """The names of the settings that files hold for an op. None may ask to write into an input or a constant."""
     return [name for name in kind._fields if not (name == "in_place" and issubclass(kind, Update))]
 
 
@@ -124,7 +124,7 @@ class _Writer:
         return {"op": name, "settings": settings}
 
     def _data(self, item: Any, name: str = "", depth: int = 0, *, plain: bool = False) -> Any:
-        """For a built-in op, `plain` makes NumPy's integers Python's, and every type a dtype."""
+        """Encode a setting as JSON. `plain`, for built-in ops, makes NumPy's integers Python's and types dtypes."""
 
         def each(items: Iterable[Any]) -> list[Any]:
             return [self._data(child, name, depth + 1, plain=plain) for child in items]
@@ -162,7 +162,7 @@ def _type_name(given: Any) -> str:
 
 @contextmanager
 def _at(place: str) -> Iterator[None]:
-    """A shape rule that is given nonsense may fail in any way."""
+    """Turn any error into a `FileFormatError` that names `place`: given nonsense, a shape rule may fail in any way."""
     try:
         yield
     except FileFormatError:
@@ -199,10 +199,11 @@ class _Reader:
 
     def _read(self, document: Any) -> Graph:
         lists = _parts(document, inputs=list, constants=list, nodes=list, outputs=list)
-        for what, codes in zip(("input", "constant", "node", "output"), lists):
+        adders = self._add_input, self._add_constant, self._add_node, self._add_output
+        for what, add, codes in zip(("input", "constant", "node", "output"), adders, lists):
             for number, code in enumerate(codes):
                 with _at(f"{what} {number}"):
-                    getattr(self, f"_add_{what}")(code)
+                    add(code)
         _verify(self._graph, self._values, list(self._sizes))
         return self._graph
 
@@ -289,7 +290,7 @@ class _Reader:
         return op
 
     def _data(self, code: Any, depth: int = 0) -> Any:
-        """The reverse of `_Writer._data`."""
+        """Decode a setting: the inverse of `_Writer._data`."""
         if depth > _MAX_DEPTH:
             raise ValueError(f"it is nested past {_MAX_DEPTH} levels")
         if type(code) is list:

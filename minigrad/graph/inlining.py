@@ -37,7 +37,7 @@ class _WithoutEffects(Staging):
             self.refuse("it draws random numbers, or writes to a tensor from outside")
 
     def escape(self, tensor: Tensor, how: str) -> None:
-        """A symbolic tensor refuses by itself."""
+        """Do nothing, since a symbolic tensor raises by itself."""
 
     def refuse(self, reason: str) -> None:
         raise TypeError(reason)
@@ -67,12 +67,12 @@ def body_of(node: Node) -> Graph:
 
 
 def is_plain(x: Value) -> bool:
-    """Whether it is a number, a string or `None`, which a custom op gets as it is."""
+    """Whether a value is a number, a string or `None`, which a custom op gets as it is."""
     return x.is_constant and not isinstance(x.content, np.ndarray)
 
 
 def _differ(found: Any, declared: Any) -> bool:
-    """A dynamic size is only a name for what the op gives."""
+    """Whether an inferred size contradicts a declared one. A dynamic size only names what the op gives."""
     return type(declared) is int and written(found) != declared
 
 
@@ -83,7 +83,7 @@ def _forward(op: Op, results: Sequence[Value], *inputs: Any) -> Any:
 
 
 def inline(graph: Graph) -> None:
-    """Put its body in the place of each inline op that has one, in a graph without dynamic sizes."""
+    """Replace each traceable inline op by its body, in a graph without dynamic sizes."""
     expand(graph, _static_body)
 
 

@@ -11,7 +11,7 @@ from ..core.sizes import Size
 
 
 def infer_by_trial(op: Op, inputs: Sequence[Value], examples: Sequence[Array]) -> Any:
-    """The `Spec`s of its results, from a run. With dynamic sizes, a second tells which axes follow those."""
+    """The `Spec`s of a custom op's results, from a run. A second run tells which axes follow dynamic sizes."""
     first = op(*examples)
     axes = [(size, at, axis) for at, x in enumerate(inputs) for axis, size in enumerate(x.shape)]
     dynamic = [entry for entry in axes if isinstance(entry[0], Size)]

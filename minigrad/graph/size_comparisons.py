@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.sizes import Size, evaluate, names_in
 
-# Stand in for a size of which there is no example: in comparisons, and in trial runs of a custom op.
+# Placeholders for a size of which there is no example: in comparisons, and in trial runs of a custom op.
 _AMPLE, SMALL = 1 << 16, 4
 _OPPOSITES = {"==": "!=", "!=": "==", "<": "<=", "<=": "<"}  # with the sides exchanged
 
@@ -17,7 +17,7 @@ def negated(condition: Size) -> Size:
 
 
 def ordered(equation: Size) -> Size:
-    """With its sides in a fixed order, and a number on the right."""
+    """An equation with its sides in canonical order, and a number on the right."""
     symbol, *sides = equation.expression
     return Size((symbol, *sorted(sides, key=lambda side: (type(side) is int, repr(side)))), equation.scope)
 

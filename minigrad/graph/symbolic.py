@@ -1,4 +1,4 @@
-"""The graph form as users build it: values have names, sizes may be dynamic, and ops need no data."""
+"""The graph behind `mg.Graph`: values have names, sizes may be dynamic, and ops need no data."""
 
 import itertools
 import weakref
@@ -34,20 +34,20 @@ class _Copies(dict[Any, tuple["weakref.ref[Array]", Value, Array]]):
 
 
 class SymbolicGraph(Graph):
-    """An op on its values gives a draft, which becomes one of the nodes once something is to depend on it."""
+    """A graph under edit. An op on its values gives a draft, which becomes a node once something depends on it."""
 
     def __init__(self) -> None:
         super().__init__()
         NAMING_GRAPHS.include(self)
         self.is_drafting = True
-        self.producers: dict[Value, Node] = {}  # drafts too
+        self.producers: dict[Value, Node] = {}  # the node or draft that computes each value
         self.examples: dict[Value, Array] = {}  # while tracing, of the inputs and of what had to be tried
-        self.hints: dict[str, int] = {}  # and the sizes that those have
-        self.choices: dict[str, tuple[bool, str]] | None = None  # and how and where sizes were compared
+        self.hints: dict[str, int] = {}  # the dynamic sizes of those examples
+        self.choices: dict[str, tuple[bool, str]] | None = None  # while tracing, each comparison's answer and line
         self._size_origins: dict[str, Value | None] = {}  # for each size, the first value that has it
-        self._checks: dict[Value, list[Value]] = {}  # what a draft has assumed
-        self._assumed: dict[str, Value] = {}  # the check of each condition
-        self._pending: dict[str, Value] = {}  # the checks that no draft has taken on yet
+        self._checks: dict[Value, list[Value]] = {}  # the guards that a draft depends on
+        self._assumed: dict[str, Value] = {}  # the guard of each condition
+        self._pending: dict[str, Value] = {}  # the guards that no draft has taken on yet
         self._names: dict[str, int] = {}  # those in use, and how often each was asked for
         self._user_named: set[Value] = set()  # the drafts that hold a name which the user chose
         self.attributes: list[tuple[Module, dict[str, Any]]] = []  # of the modules that ran, as they first were
@@ -64,7 +64,7 @@ class SymbolicGraph(Graph):
     # Values and their names
 
     def values(self) -> list[Value]:
-        """All but those of drafts, in the order in which they come up."""
+        """All values except those of drafts, in order of appearance."""
         of_nodes = [x for node in self.nodes for x in (*node.inputs, *node.outputs)]
         return list(dict.fromkeys([*self.inputs, *of_nodes, *self.outputs]))
 
@@ -75,7 +75,7 @@ class SymbolicGraph(Graph):
         return graph
 
     def refresh(self) -> None:
-        """Catch up with nodes and values that were put in directly."""
+        """Update the producers, names and sizes after nodes and values were put in directly."""
         for at, node in enumerate(self.nodes):
             if node.outputs[0] in self._applied:
                 self.nodes[at] = node._replace(op=_with_settings(node.op, self._applied.pop(node.outputs[0])))
@@ -174,7 +174,7 @@ class SymbolicGraph(Graph):
         return self._constant_for(x) if isinstance(x, np.ndarray) else super().value_of(to_host(x))
 
     def _constant_for(self, array: Array) -> Value:
-        """A copy, which serves again while the array, or a transpose of it, has the same bits: a tied weight."""
+        """A constant with a copy of `array`, shared with an unchanged array or transpose seen before: a tied weight."""
         if not array.ndim:
             return self.constant(array.copy())
         order, owner = np.argsort(array.strides), array.base if isinstance(array.base, np.ndarray) else array
@@ -220,7 +220,7 @@ class SymbolicGraph(Graph):
             raise
 
     def _take_checks(self, draft: Node) -> None:
-        """A function checks sizes and then computes, so a check goes to the next draft that rests on all its sizes."""
+        """Attach to a draft the pending guards on its sizes, since a function checks sizes and then computes."""
         nodes = self.ancestors(draft.outputs)
         names = set(names_in_shapes([x for node in nodes for x in (*node.inputs, *node.outputs)]))
         names.update(*[node.size_names for node in nodes])
@@ -238,13 +238,13 @@ class SymbolicGraph(Graph):
         return value
 
     def needs(self, node: Node) -> list[Value]:
-        """What must be there before a node runs: its inputs, what finds its sizes, and checks of those."""
+        """A node's dependencies: its inputs, the values that bind its sizes, and the guards on those."""
         names = sorted(node.size_names.union(names_in_shapes(node.outputs)))
         origins = [x for name in names if (x := self._size_origins.get(name)) and x not in node.outputs]
         return [*self._checks.get(node.outputs[0], ()), *node.inputs, *origins]
 
     def ancestors(self, values: Iterable[Value], known: Any = ()) -> list[Node]:
-        """The nodes that lead to these values from those that are `known`, in an order in which they can run."""
+        """The nodes that lead to these values from those that are `known`, in topological order."""
         found: dict[int, Node] = {}
         stack = [(x, False) for x in reversed(list(values))]
         while stack:
@@ -293,7 +293,7 @@ class SymbolicGraph(Graph):
         return self.example_of(value)
 
     def example_of(self, value: Value) -> Array:
-        """What a value is for the traced inputs. An input without an example is ones."""
+        """The array of a value for the traced inputs. An input without an example is ones."""
         sizes = self.hints.copy()
 
         def array_of(x: Value) -> Array:
@@ -319,7 +319,7 @@ class SymbolicGraph(Graph):
         return estimate(size, self.hints)
 
     def decide(self, condition: Size, *, strict: bool) -> bool:
-        """Go by the traced sizes, or else hope that shapes fit; and have each run check it."""
+        """Answer a comparison from the traced sizes, or else assume that shapes fit; and add a guard for each run."""
         symbol = condition.expression[0]
         if symbol in ("!=", "<="):  # so that each question has one form
             return not self.decide(negated(condition), strict=strict)
@@ -352,14 +352,14 @@ class SymbolicGraph(Graph):
         return of_inputs and type(equation.expression[2]) is int and not is_capped
 
     def explain(self, condition: str, error: Exception) -> None:
-        """Have the check of a condition say what the traced code raises without it."""
+        """Add to a guard's message the error that the traced code raises when its condition fails."""
         op = self.producers[self._assumed[condition]].op
         assert isinstance(op, Require)
         op.message += f", or else: {type(error).__name__}: {error}".rstrip(": ")
 
 
 def _settings_of(op: Op) -> list[tuple[Any, Any]]:
-    """Each setting, and if that is an op too, its own."""
+    """Each setting of an op, paired with its own settings if it is an op too."""
     return [(x, _settings_of(x) if isinstance(x, Op) else None) for x in op._settings]
 
 
@@ -368,7 +368,7 @@ def _with_settings(op: Op, settings: list[tuple[Any, Any]]) -> Op:
 
 
 def _copied(array: Array) -> Array:
-    """With the same order of axes and the same broadcasts, on which the bits of sums and products depend."""
+    """A copy with the same memory order and broadcasts, on which the bits of sums and products depend."""
     return np.broadcast_to(collapsed(array).copy("K"), array.shape) if 0 in array.strides else array.copy("K")
 
 

@@ -68,7 +68,7 @@ class _Detector(Trace):
 
 
 class _CheckedBackpropagation(RepeatAware):
-    """It sees gradients as they are sent on, so after the tape has dropped the NaN of unused elements."""
+    """A backward pass that checks each gradient it accumulates, after the NaN of unused elements is masked."""
 
     _sender = "given to backward"
 

@@ -40,7 +40,7 @@ def _label(lines: Sequence[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """In a label, Graphviz expands backslash sequences and HTML entities; and it takes only valid UTF-8."""
+    """Text made safe for a label, where Graphviz expands backslashes and HTML entities and takes only valid UTF-8."""
     text = text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

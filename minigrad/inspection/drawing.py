@@ -70,12 +70,12 @@ def _tape(result: Tensor, names: dict[str, Tensor]) -> tuple[list[Box], list[Arr
     ]
     if nodes:
         arrows.append(Arrow(len(nodes) - 1, len(nodes), ""))
-    return [*boxes, Box([_type_of(result)] + ["no recorded history"] * (not nodes), "output")], arrows
+    label = [_type_of(result)] if nodes else [_type_of(result), "no recorded history"]
+    return [*boxes, Box(label, "output")], arrows
 
 
 def _describe_op(op: Op) -> list[str]:
-    settings = {field: getattr(op, field, None) for field in op._fields}
-    return [op._name, *[f"{field}={value}" for field, value in settings.items() if value is not None]]
+    return [op._name, *[f"{field}={value}" for field, value in zip(op._fields, op._settings) if value is not None]]
 
 
 def _describe(node: Node) -> list[str]:
@@ -90,5 +90,5 @@ def _type_of(tensor: Tensor) -> str:
 
 
 def _shape_of_input(node: Node, position: int) -> str:
-    """Unknown once a backward pass has freed the node, or if `checkpoint` has put its inputs aside."""
+    """The shape of a node's input as text; empty once a backward pass or `checkpoint` has freed the inputs."""
     return str(node.inputs[position].shape) if isinstance(node.inputs, list | tuple) else ""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..autograd.tape import Node
 from ..autograd.trace import TRACE, Trace
+from ..core.graph import as_tuple
 from ..core.op import Array, Op
 from .tables import in_bytes, table
 
@@ -92,7 +93,7 @@ class _Profiler(Trace):
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if self._current:
-            self._current.bytes += sum(_new_bytes(y, op, inputs) for y in (out if type(out) is tuple else (out,)))
+            self._current.bytes += sum(_new_bytes(y, op, inputs) for y in as_tuple(out))
         return super().record(op, inputs, out)
 
     def backward_class(self, usual: Any) -> Any:

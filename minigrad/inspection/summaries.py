@@ -44,7 +44,7 @@ def summary(model: Module, /, *inputs: Any, **keywords: Any) -> Summary:
         name = "  " * (path.count(".") + 1) + path.rpartition(".")[2] + ": " if path else ""
         calls = outputs.get(id(module), [])
         shapes = " or ".join(dict.fromkeys(calls)) + (f", {len(calls)} calls" if len(calls) > 1 else "")
-        rows.append((name + type(module).__name__, shapes, "(tied) " * bool(own & counted) + count))
+        rows.append((name + type(module).__name__, shapes, f"(tied) {count}" if own & counted else count))
         counted |= own
     total, trainable = sum(p.size for p in counted), sum(p.size for p in counted if p.requires_grad)
     size = in_bytes(sum(p.size * p.dtype.itemsize for p in counted))

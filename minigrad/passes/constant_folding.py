@@ -46,7 +46,7 @@ def _second_copies(graph: Graph, known: Collection[Value], folded: set[Value]) -
     for x in used:
         if x.is_constant or x in folded:
             stored[sources.get(x, x)] += x.size
-    # A vector that only gains axes, as a bias does, takes too little room to be worth an op on each run.
+    # A vector that only gains axes, as a bias does, takes too little memory to be worth an op on each run.
     return {x for x, source in sources.items() if stored[source] > source.size and not _is_lifted_vector(x, source)}
 
 
@@ -62,7 +62,7 @@ def _is_worth_folding(node: Node, arrays: list[Array]) -> bool:
 
 
 def _is_dense(array: Array) -> bool:
-    """Whether a file would keep its strides, on which the order of later sums depends."""
+    """Whether a file would keep the array's strides, on which the order of later sums depends."""
     return bool(array.transpose(np.argsort(array.strides)).flags.f_contiguous)
 
 

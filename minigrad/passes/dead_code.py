@@ -13,6 +13,7 @@ def eliminate_dead_code(graph: Graph, must_run: Callable[[Node], bool]) -> None:
 
 
 def live_nodes(graph: Graph, must_run: Callable[[Node], bool]) -> list[Node]:
+    """The nodes that dead code elimination keeps, found by a backward liveness analysis."""
     values = [*graph.inputs, *[x for node in graph.nodes for x in node.outputs]]
     origins = {name: x for x in reversed(values) if Size in map(type, x.shape) for name in names_in(x.shape)}
     needed, kept = set(graph.outputs), []
@@ -25,6 +26,6 @@ def live_nodes(graph: Graph, must_run: Callable[[Node], bool]) -> list[Node]:
 
 
 def is_observable(node: Node) -> bool:
-    """Whether eager mode's caller could tell that it ran: by a side effect, an error or a data-dependent size."""
+    """Whether a caller could tell that a node ran: by a side effect, an error or a data-dependent size."""
     op, inputs, _ = node
     return op._effect > Effect.NONE or any(None in spec.shape for spec in as_tuple(shape_rule(op.infer)(*inputs)))  # type: ignore[attr-defined]

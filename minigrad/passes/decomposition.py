@@ -1,4 +1,4 @@
-"""Replacing ops by the ops that they stand for."""
+"""Decomposition and inlining: replacing ops by the simpler ops that they stand for."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +10,7 @@ from ..transforms.staging import stage
 
 
 def expand(graph: Graph, body_of: Callable[[Node], Graph | None]) -> None:
-    """Replace each node that has a body by a copy of that body's nodes, and those likewise."""
+    """Inline each node for which `body_of` gives a graph, recursively."""
 
     def expanded(node: Node) -> Sequence[Value] | None:
         body = body_of(node)

@@ -33,7 +33,7 @@ def fold_batch_norms(graph: Graph) -> None:
 
 
 def _with_norm(graph: Graph, layer: Node, biases: list[Value], norm: Node) -> list[Node]:
-    """The nodes that stand for a layer, its biases and a norm; none if they do not fit together."""
+    """The nodes that replace a layer, its biases and a norm; none if they cannot be folded."""
     op, (out,) = layer.op, norm.outputs
     is_linear = type(op) in (Affine, Matmul) and out.ndim == 2
     if not (is_linear or type(op) in (Convolution, TransposedConvolution)):

@@ -12,7 +12,7 @@ from .norm_folding import fold_batch_norms
 
 
 def _gram_factors(graph: Graph) -> set[Value]:
-    """Factors of one product that may be equal. BLAS rounds `a @ a.T` differently if both are the very same array."""
+    """Factors of one product that may be equal. BLAS rounds `a @ a.T` differently if both are the same array."""
     bases: dict[Value, Value] = {}
     producers: dict[Value, type[Op]] = {}
     factors: set[Value] = set()
@@ -28,7 +28,7 @@ def _gram_factors(graph: Graph) -> set[Value]:
 
 
 def optimize(graph: Graph, fold_norms: bool = False) -> None:
-    """Drop dead code, fold constants and merge repeats, which keeps every bit. Folding norms rounds differently."""
+    """Run dead code elimination, CSE and constant folding, which keep every bit. `fold_norms` changes rounding."""
     eliminate_dead_code(graph, _must_run)
     detached = {node.outputs[0] for node in graph.nodes if isinstance(node.op, Detach)}  # `bind` goes backward too
     apart = _gram_factors(graph) | detached

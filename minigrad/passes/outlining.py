@@ -7,7 +7,7 @@ from ..ops.base.call import Call
 
 
 def outline(graph: Graph, runs: Sequence[tuple[bool, list[Node]]]) -> tuple[Graph, set[Call]]:
-    """A copy of the graph, and its new calls. `runs` has all its nodes, and says of each run whether to outline it."""
+    """A copy of the graph, and its new calls. `runs` partitions the nodes, and says of each run whether to outline."""
     kept, calls, needed = list[Node](), set[Call](), set(graph.outputs)
     for is_outlined, nodes in reversed(runs):
         if is_outlined:

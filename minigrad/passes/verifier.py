@@ -1,4 +1,4 @@
-"""Whether a built-in op fits its settings, operands and results.
+"""The verifier: whether a built-in op fits its settings, operands and results.
 
 Ops trust the functions that apply them, and native code trusts ops. What comes from a file has passed through
 no function, so this asks again for all that those guarantee, which each op states in its `_operand_types`,
@@ -31,7 +31,7 @@ _RANGES |= {"shape": (-1, MAX_ELEMENTS), "digits": (1, 64), "order": (1, 170)}
 
 
 def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-    """For operands and results that have a type and a shape of numbers."""
+    """Raise unless an op fits these operands and results, whose shapes must be static."""
     check_settings(op)
     _check_types(op, [x.dtype for x in inputs])
     op._check_form(*inputs)
@@ -67,7 +67,7 @@ def _checked_call(function: Any, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _expanded(op: Loop, inputs: Sequence[Array]) -> list[Spec]:
-    """A loop's results, from one checked step."""
+    """The `Spec`s of a loop's results, from one verified time step."""
     states, sequences, fixed = op.split(inputs)
     entries = _checked_call(op.step, [*states, *[Spec(x.shape[1:], x.dtype) for x in sequences], *fixed])
     _check_results(entries[: len(states)], states)

@@ -1,4 +1,4 @@
-"""What a tensor is: its shape, type and device, and in a graph its name."""
+"""A tensor's shape, type and device, and in a graph its name."""
 
 from operator import attrgetter
 from typing import TYPE_CHECKING

@@ -1,6 +1,6 @@
 """`autocast`: functions marked `@low_precision` compute in 16 bits, those marked `@full_precision` in float32.
 
-A mark applies where a function of `ops` becomes public: as a top-level name, a method or NumPy's stand-in.
+A mark applies where a function of `ops` becomes public: as a top-level name, a method or an override of NumPy's.
 Only marked functions are wrapped, and each runs with autocast off, so ops know nothing of it.
 """
 
@@ -67,7 +67,7 @@ def _in_float32(function: Callable[..., Any], dtype: DType, args: Any, kwargs: d
 
 
 def with_policy(function: Function) -> Function:
-    """The function as autocast treats it; one without a mark is left as it is."""
+    """The function wrapped in its autocast policy; one without a mark is left as it is."""
     precision = getattr(function, "_precision", None)
     if precision == "low":
         return in_low_precision(function)

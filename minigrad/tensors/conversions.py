@@ -37,14 +37,14 @@ class Conversions(Methods[TensorT]):
     _is_state: bool
 
     def _value(self) -> Array:
-        """Its array, which nothing changes while the caller holds it."""
+        """The tensor's array, which nothing changes while the caller holds it."""
         if self._lost:
             views.report(self)
         array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
         return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
 
     def _read(self) -> Array:
-        """What an op computes with: its array, or what the current trace has in place of that."""
+        """What an op computes with: the tensor's array, or the current trace's placeholder for it."""
         array, trace = self._value(), TRACE.get()
         return array if trace is None else trace.read(self)
 
@@ -110,7 +110,7 @@ class Conversions(Methods[TensorT]):
         return call_instead(function, args, kwargs)
 
     def _is_plain(self) -> bool:
-        """Whether an array would serve as well."""
+        """Whether converting this tensor to an array would lose nothing."""
         return isinstance(self._data, np.ndarray) and not self._is_recorded() and TRACE.get() is None
 
     def __dlpack__(

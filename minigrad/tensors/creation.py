@@ -24,7 +24,7 @@ from .views import SharedArray
 
 
 def _fresh(x: Array, requires_grad: bool, device: str | None) -> Tensor:
-    """A new array or tensor as the result. The history of a tensor stays."""
+    """A newly made array or tensor as a tensor on `device`. The history of a tensor stays."""
     x = _placed(x, device)
     result = x if isinstance(x, Tensor) else wrap(x)
     return result.requires_grad_() if requires_grad else result
@@ -103,6 +103,12 @@ def full(
     return _fresh((asarray(filled) if isinstance(filled, Operand) else filled).copy(), requires_grad, device)
 
 
+def _like(x: Any, shape: ShapeLike | None, dtype: DTypeLike, device: str | None) -> dict[str, Any]:
+    x = operand(x)
+    shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
+    return {"shape": shape, "dtype": dtype, "device": device or device_of(x)}
+
+
 @implements(np.full_like)
 def full_like(
     x: Any,
@@ -114,9 +120,7 @@ def full_like(
     device: str | None = None,
 ) -> Tensor:
     """`full` with the shape, type and device of `x`, unless others are given."""
-    x = operand(x)
-    shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
-    return full(shape, fill_value, dtype, requires_grad=requires_grad, device=device or device_of(x))
+    return full(fill_value=fill_value, requires_grad=requires_grad, **_like(x, shape, dtype, device))
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -129,9 +133,7 @@ def zeros_like(
     device: str | None = None,
 ) -> Tensor:
     """Zeros with the shape, type and device of `x`, unless others are given."""
-    x = operand(x)
-    shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
-    return zeros(shape, dtype, requires_grad=requires_grad, device=device or device_of(x))
+    return zeros(requires_grad=requires_grad, **_like(x, shape, dtype, device))
 
 
 @implements(np.ones_like)
@@ -144,9 +146,7 @@ def ones_like(
     device: str | None = None,
 ) -> Tensor:
     """Ones with the shape, type and device of `x`, unless others are given."""
-    x = operand(x)
-    shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
-    return ones(shape, dtype, requires_grad=requires_grad, device=device or device_of(x))
+    return ones(requires_grad=requires_grad, **_like(x, shape, dtype, device))
 
 
 def _number(x: Any) -> Any:

@@ -249,7 +249,7 @@ einsum = _public(_einsum.einsum)
 
 normalize = _public(_norms.normalize)
 
-# Other names for the same, from NumPy 2 and the array API standard
+# Aliases from NumPy 2 and the array API standard
 asin = arcsin
 acos = arccos
 atan = arctan

@@ -53,12 +53,12 @@ def gradients(
 
 
 def _holds_one_array(grads: Any) -> bool:
-    """Whether this is `[grad]`, as opposed to the elements of one gradient."""
+    """Whether `grads` is `[grad]`, as opposed to the elements of one gradient."""
     return len(grads) == 1 and (grads[0] is None or hasattr(grads[0], "shape"))
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
-    if set_to_none and TRACE.get() is None:  # past the property, which every step would pay for
+    if set_to_none and TRACE.get() is None:  # bypass the property, which every step would pay for
         for each in tensors:
             each._grad = None
         return

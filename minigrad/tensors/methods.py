@@ -27,7 +27,7 @@ Binary = Callable[[Array, Array], Array]
 
 
 def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate["Methods[TensorT]", P], TensorT]:
-    """The function under autocast's policy; and type checkers learn that a tensor comes out."""
+    """A function as a method, under its autocast policy and typed to return a tensor."""
     return with_policy(function)
 
 
@@ -40,6 +40,10 @@ def _selecting(
 def _reflected(function: Binary) -> Callable[["Methods[TensorT]", Any], TensorT]:
     function = with_policy(function)
     return lambda self, other: function(other, self)
+
+
+def _in_place(function: Binary) -> Callable[[TensorT, Any], TensorT]:
+    return lambda self, other: self._update(function, other)  # type: ignore[attr-defined]
 
 
 def _equality(function: Binary) -> Callable[["Methods[TensorT]", object], TensorT]:
@@ -69,7 +73,7 @@ class Methods(Attributes, Generic[TensorT]):
             raise ValueError(f"minigrad implements the array API standard up to '2024.12', not {api_version!r}")
         return self._array_api()
 
-    __pandas_priority__ = 5000  # or `series + tensor` would be pandas' business, and lose the gradient
+    __pandas_priority__ = 5000  # or `series + tensor` would dispatch to pandas, and lose the gradient
 
     __getitem__ = _method(index.getitem)
 
@@ -111,44 +115,19 @@ class Methods(Attributes, Generic[TensorT]):
     def _update(self, function: Binary, other: Any) -> Self:
         raise NotImplementedError
 
-    def __iadd__(self, other: Any) -> Self:
-        return self._update(arithmetic.add, other)
-
-    def __isub__(self, other: Any) -> Self:
-        return self._update(arithmetic.subtract, other)
-
-    def __imul__(self, other: Any) -> Self:
-        return self._update(arithmetic.multiply, other)
-
-    def __itruediv__(self, other: Any) -> Self:
-        return self._update(arithmetic.divide, other)
-
-    def __ifloordiv__(self, other: Any) -> Self:
-        return self._update(arithmetic.floor_divide, other)
-
-    def __imod__(self, other: Any) -> Self:
-        return self._update(arithmetic.remainder, other)
-
-    def __ipow__(self, other: Any) -> Self:
-        return self._update(arithmetic.power, other)
-
-    def __imatmul__(self, other: Any) -> Self:
-        return self._update(product.matmul, other)
-
-    def __iand__(self, other: Any) -> Self:
-        return self._update(logic.bitwise_and, other)
-
-    def __ior__(self, other: Any) -> Self:
-        return self._update(logic.bitwise_or, other)
-
-    def __ixor__(self, other: Any) -> Self:
-        return self._update(logic.bitwise_xor, other)
-
-    def __ilshift__(self, other: Any) -> Self:
-        return self._update(logic.left_shift, other)
-
-    def __irshift__(self, other: Any) -> Self:
-        return self._update(logic.right_shift, other)
+    __iadd__ = _in_place(arithmetic.add)
+    __isub__ = _in_place(arithmetic.subtract)
+    __imul__ = _in_place(arithmetic.multiply)
+    __itruediv__ = _in_place(arithmetic.divide)
+    __ifloordiv__ = _in_place(arithmetic.floor_divide)
+    __imod__ = _in_place(arithmetic.remainder)
+    __ipow__ = _in_place(arithmetic.power)
+    __imatmul__ = _in_place(product.matmul)
+    __iand__ = _in_place(logic.bitwise_and)
+    __ior__ = _in_place(logic.bitwise_or)
+    __ixor__ = _in_place(logic.bitwise_xor)
+    __ilshift__ = _in_place(logic.left_shift)
+    __irshift__ = _in_place(logic.right_shift)
 
     astype = _method(convert.astype)
     copy = _method(operands.copy)
@@ -219,7 +198,7 @@ class Methods(Attributes, Generic[TensorT]):
         return result
 
     def to(self, device: str) -> TensorT:
-        """A copy on `device`, through which the gradient comes back; itself if it is there. For types, use `astype`."""
+        """A differentiable copy on `device`, or this tensor if it is there. For types, use `astype`."""
         source, target = self.device, as_device(device)
         return self if source == target else Transfer(source, target)(self)  # type: ignore[return-value]
 

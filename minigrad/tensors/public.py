@@ -48,5 +48,5 @@ def public(function: Callable[P, Array]) -> Callable[P, Tensor]:
 
 
 def public_as(kind: type[R], function: Callable[P, Any]) -> Callable[P, R]:
-    """For several results. Type checkers learn that they come as this `kind`."""
+    """`public` for a function with several results, typed to return this `kind`."""
     return public_any(function)

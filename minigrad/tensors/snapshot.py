@@ -11,7 +11,7 @@ from .views import as_view
 
 
 class Snapshot(Tensor):
-    """Refuses writes, which in PyTorch would reach the model and here would not."""
+    """A tensor of a state dict. It refuses writes, which in PyTorch would reach the model and here would not."""
 
     __slots__ = ()
 
@@ -36,7 +36,7 @@ def copy_beside(param: Tensor, value: Any, dtype: DTypeLike = None) -> Tensor:
 
 
 def in_c_order(tensor: Tensor) -> Tensor:
-    """Lays out a tensor that is kept, which `jit` would copy on every call if it were a transpose or a broadcast."""
+    """Make a long-lived tensor contiguous. `jit` would copy a transpose or a broadcast on every call."""
     if TRACE.get() is None and is_array(tensor._data) and not tensor._data.flags.c_contiguous:
         tensor._data = tensor._data.copy(order="C")
     return tensor

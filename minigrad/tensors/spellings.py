@@ -85,7 +85,7 @@ INSTEAD = {name: advice.format(name) for names, advice in _ADVICE.items() for na
 
 
 class _Instead:
-    """Not a `__getattr__` on tensors, whose presence slows every attribute."""
+    """A descriptor that raises with advice. A `__getattr__` on tensors would slow every attribute."""
 
     def __init__(self, name: str) -> None:
         self.message = f"a minigrad Tensor has no .{name}; use {INSTEAD[name]}"
@@ -95,13 +95,13 @@ class _Instead:
 
 
 class _InsteadOfData(_Instead):
-    """A parameter takes any other attribute, but `p.data = value` must not pass for a write."""
+    """The descriptor of `.data`, which raises on assignment too: `p.data = value` must not pass for a write."""
 
     __set__ = _Instead.__get__
 
 
 class Spellings:
-    """Has an attribute that raises for each spelling."""
+    """A base class with an attribute that raises for each of PyTorch's names that tensors lack."""
 
     __slots__ = ()
 

@@ -1,6 +1,7 @@
-"""`Tensor`: a value, and its place on the tape.
+"""`Tensor`: an array, and its edge to the tape.
 
-The rest is in its base classes: `Attributes`, `Methods`, `Conversions` and `Writes`.
+The forward pass is `Tensor._apply`, and the backward pass starts in `differentiate`. The rest of the class is in its
+bases: `Attributes`, `Methods`, `Conversions` and `Writes`.
 """
 
 import weakref
@@ -55,11 +56,11 @@ class Tensor(Writes["Tensor"]):
 
     __slots__ = ("_data", "_edge", "_grad", "_sources", "_lost", "_is_state", "_born_in", "__weakref__")
 
-    _data: Array  # never changed while anything else can see it
+    _data: Array  # copy-on-write: never changed while anything else refers to it
     _edge: Edge | None  # where its gradient goes; None if it requires none
     _grad: "Tensor | None"
-    _sources: tuple[views.Source, ...]  # what a write would reach in NumPy, nearest first
-    _lost: dict[int, views.LostWrite] | None  # writes to its views, for which its next use raises
+    _sources: tuple[views.Source, ...]  # the tensors that it would be a view of in NumPy, nearest first
+    _lost: dict[int, views.LostWrite] | None  # writes to its views that did not reach it; see `views.py`
     _is_state: bool  # whether `jit` writes to it, so that threads take turns on it
     _born_in: object  # the trace that made it, if any
 
@@ -85,7 +86,7 @@ class Tensor(Writes["Tensor"]):
     def _apply(self, op: Op, inputs: Sequence[Array]) -> Any:
         """Run `op`, and record it if a gradient may flow through it. Every op on a tensor comes here.
 
-        This is the usual case: a built-in op on plain arrays. `_apply_in_general` does the same for any other.
+        This is the fast path, for a built-in op on NumPy arrays. `_apply_in_general` does the same for any case.
         """
         if op._is_custom or TRACE.get() is not None:
             return _apply_in_general(op, inputs)
@@ -148,7 +149,7 @@ class Tensor(Writes["Tensor"]):
 
     @property
     def is_leaf(self) -> bool:
-        """Whether it has no recorded history."""
+        """Whether this tensor has no recorded history."""
         return self._edge is None or self._edge[0].op is None
 
     @property
@@ -157,7 +158,7 @@ class Tensor(Writes["Tensor"]):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether ops on it are recorded. Can be assigned on a leaf."""
+        """Whether ops on this tensor are recorded. Can be assigned on a leaf."""
         return self._edge is not None
 
     @requires_grad.setter
@@ -196,7 +197,7 @@ class Tensor(Writes["Tensor"]):
         self._grad = grad
 
     def detach(self) -> "Tensor":
-        """The same value without its history."""
+        """This tensor's value without its history."""
         result: Tensor = operands.detach(self)
         return result
 
@@ -222,7 +223,7 @@ class Tensor(Writes["Tensor"]):
         """Add the gradient of this tensor into `.grad` of the leaves that it came from.
 
         `grad` weights its elements, and is needed unless there is only one. The tape is freed on the way,
-        unless `retain_graph`. With `create_graph`, the gradients are recorded in turn, and the tape is kept.
+        unless `retain_graph`. With `create_graph`, the backward pass is itself recorded, and the tape is kept.
         """
         found = differentiate([self], [grad], None, retain_graph, create_graph)
         if self._edge is None:
@@ -242,7 +243,7 @@ class Tensor(Writes["Tensor"]):
 
 
 def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:
-    """`_apply` for a custom op, under a trace, on a GPU, or on tensors that need care when they are read."""
+    """The general path of `Tensor._apply`: custom ops, traces, GPUs, lost writes and state shared by threads."""
     if op._is_custom:
         inputs = [custom_argument(x) for x in inputs]
     for x in inputs:
@@ -261,7 +262,7 @@ def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:
 
 
 def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> Any:
-    """What `op` made of the `arrays` of its `inputs`, as tensors. If a gradient may flow, the tape gets a node."""
+    """Wrap the result `out` of an op as tensors. If a gradient may flow, the tape gets a node."""
     parents = [x._edge if isinstance(x, Tensor) else None for x in inputs]
     if not (any(parents) and op._differentiable and RECORDING.get()):
         return tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
@@ -269,8 +270,9 @@ def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> 
 
 
 def _with_node(op: Op, inputs: Sequence[Array], parents: list[Edge | None], saved: list[Array], out: Any) -> Any:
+    """Add a node to the tape, and wrap the op's results as tensors with edges to it."""
     if isinstance(op, Fused) and type(op).backward is Op.backward:
-        return op.decompose(*inputs)  # found out only now, so that the usual path pays nothing
+        return op.decompose(*inputs)  # it has no rule; checked only now, to spare the fast path
     several = type(out) is tuple
     node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
     results = []
@@ -285,7 +287,7 @@ _new = object.__new__
 
 
 def wrap(array: Array, edge: Edge | None = None) -> Tensor:
-    """A tensor that takes over an array which nobody will change."""
+    """A tensor around an array, without a copy. Nobody may change that array afterwards."""
     tensor = _new(Tensor)
     tensor._data = array
     tensor._edge = edge
@@ -303,7 +305,7 @@ def is_being_edited(x: Array) -> bool:
 
 
 def independent(tensor: Tensor) -> Tensor:
-    """Another tensor with the same value and history, which is free to be written."""
+    """A new tensor with the value and history of this one. It counts as no view, so it can be written."""
     return wrap(tensor._read(), tensor._edge)
 
 
@@ -348,6 +350,7 @@ def _lift(saved: Any, edge: Edge | None) -> Any:
 
 
 def _seed(output: Tensor, grad: Any) -> Array:
+    """The gradient that the backward pass starts from at `output`: `grad`, or by default one."""
     if grad is None:
         if lenient(output.size != 1):
             raise ValueError(
@@ -370,7 +373,7 @@ def differentiate(
     retain_graph: bool | None,
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
-    """The backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
+    """Run the backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
     backward_class = backpropagation(on_tensors) if trace is None else trace.backward_class(backpropagation(True))

@@ -14,7 +14,7 @@ from .tensor import Tensor
 
 
 class Held:
-    """An outside tensor: how it was found, and what has been changed since."""
+    """A transaction's record of an outside tensor: its original state, and what has been changed since."""
 
     def __init__(self, tensor: Tensor, placeholder: Array = None) -> None:
         self.tensor, self.array, self.edge, self.grad = tensor, tensor._data, tensor._edge, tensor._grad
@@ -28,7 +28,7 @@ class Held:
         self.tensor._data, self.tensor._edge = array, edge
 
     def restore(self) -> None:
-        """Only what was changed here, since the rest may be the work of other threads."""
+        """Restore only what this transaction changed, since the rest may be the work of other threads."""
         if self.written:
             self.tensor._data = self.latest = self.placeholder = self.array
         if self.changed:
@@ -59,7 +59,7 @@ class Transaction(Trace):
         return Held(tensor, super().read(tensor))
 
     def _follow(self, held: Held) -> None:
-        """Another thread has written to the tensor, so an undo goes back to that value."""
+        """Adopt another thread's write to a tensor, so that an undo goes back to that value."""
         held.array = held.latest = held.tensor._data
         held.is_contested = held.written
 
@@ -96,12 +96,12 @@ class Transaction(Trace):
                 self._follow(held)
 
     def lost_writes(self, sources: Iterable[Tensor]) -> list[views.LostWrite]:
-        """Those that the function has left on these tensors."""
+        """The lost writes that the traced function has left on these tensors."""
         writes = {write.time: write for source in sources for write in views.lost_writes(source)}
         return [write for write in writes.values() if write.time > self.start and write.thread == get_ident()]
 
     def undo(self) -> None:
-        """Take back what the function has done to the outside tensors."""
+        """Roll back what the function has done to the outside tensors."""
         with LOCK:
             self.catch_up()
             for tensor, held in self.held.items():
@@ -123,13 +123,13 @@ class Transaction(Trace):
             self.close()
 
     def close(self) -> None:
-        """Let go of everything, since the tensors that were made during the trace refer to it as long as they live."""
+        """Drop all references, since the tensors made during the trace keep it alive as long as they live."""
         self.__dict__ = {"outer": self.outer}
 
 
 @contextmanager
 def sandbox(replacements: Mapping[Tensor, Tensor] = {}) -> Iterator[None]:
-    """A block that records, and leaves no mark on tensors. In it, some have the value and history of others."""
+    """A block in grad mode whose writes to tensors are rolled back. `replacements` substitutes tensors in it."""
     transaction = Transaction(TRACE.get())
     with transaction.undone(), holding(RECORDING, True):
         for tensor, new in replacements.items():

@@ -28,13 +28,13 @@ class Transfer(Broadcasting, internal=True):
 
 
 def follows(x: Array) -> bool:
-    """Whether it goes wherever it is needed: a number on the host does, and under `jit` what was a NumPy array."""
+    """Whether a tensor moves to a GPU implicitly: a scalar on the host does, and under `jit` a wrapped NumPy array."""
     trace = TRACE.get()
     return x.device == CPU and (not x.ndim or bool(trace and trace.wraps_numpy_arrays() and not x._edge))
 
 
 def on_one_device(op: Op, inputs: Sequence[Any], arrays: list[Array]) -> list[Any] | None:
-    """The inputs, if some of them have to follow the others to their GPU."""
+    """The inputs of an op, with those that move implicitly transferred to its GPU; `None` if none need to."""
     device = device_of(next(filter(on_device, arrays)))
     strays = [x for x in inputs if (isinstance(x, Operand) or on_device(x)) and device_of(x) != device]
     if not strays or any(isinstance(array, Symbol) for array in arrays):

@@ -1,4 +1,4 @@
-"""Lost writes: one to a view, which in NumPy or PyTorch would have reached its source, and here cannot.
+"""Lost writes: a write to a view would reach its source in NumPy or PyTorch, and under value semantics cannot.
 
 `row += 1` cannot raise at once, because `x[0] += 1` takes that very step. So it leaves a `LostWrite` on each tensor
 that `row` is a view of. Assigning to that part of the source settles it, and any other use of the source raises.
@@ -57,7 +57,7 @@ class LostWrite(NamedTuple):
             source._lost = lost or None
 
     def is_under_way(self) -> bool:
-        """Whether another thread has made it, and may be about to assign the view back."""
+        """Whether another thread has made this write, and may be about to assign the view back."""
         return self.thread != get_ident() and is_running(self.thread, self.place.code)
 
     def way_from(self, source: Any) -> Source:
@@ -65,7 +65,7 @@ class LostWrite(NamedTuple):
 
 
 class SharedArray:
-    """The source of `asarray(array, copy=False)`. As from a weak reference, a call gives it while others can see it."""
+    """The source of `asarray(array, copy=False)`. Like a weak reference, it gives the array while others hold it."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -79,12 +79,12 @@ class SharedArray:
         return self._array.__array_interface__
 
     def view(self) -> Array:
-        """On the host, this view and its own refer to this object and not to the array, so they are no others."""
+        """A view of the array. On the host its base is this object, so it adds no reference to the array."""
         return self._array.view() if on_device(self._array) else np.asarray(self).view(self._array.dtype)
 
 
 def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
-    """Note that in NumPy or PyTorch, a write to the result would reach the first input and all that is a view of."""
+    """Note that in NumPy or PyTorch, the result would be a view of the first input and of that one's sources."""
     x, *indices = inputs
     if (sources := getattr(x, "_sources", None)) is None:  # an array, indexed by a tensor
         return result
@@ -101,13 +101,13 @@ def _is_copy(op: Op, x: Any, result: Any) -> bool:
     """Whether this reshape of a view had to copy, as NumPy's would. Only a contiguous root is laid out as there."""
     if type(op) is not Reshape or type(x._data) is not np.ndarray or x._data.flags.c_contiguous:
         return False
-    roots = [getattr(root, "_data", root) for source in x._sources if (root := source[0]()) is not None]
+    roots = [getattr(root, "_data", root) for root in _alive(x._sources)]
     is_laid_out = bool(roots) and is_array(roots[-1]) and roots[-1].flags.c_contiguous
     return is_laid_out and not np.may_share_memory(x._data, result._data)
 
 
 def is_element(view: Any) -> bool:
-    """Whether it was taken by integers alone, for which NumPy gives a scalar and no view."""
+    """Whether a view was indexed by integers alone, for which NumPy gives a scalar and no view."""
     op = view._sources[0][1]
     return not view.ndim and isinstance(op, Index) and REST not in op.key
 
@@ -116,16 +116,18 @@ def lost_writes(source: Any) -> list[LostWrite]:
     return list((source._lost or {}).values())
 
 
+def _alive(sources: tuple[Source, ...]) -> list[Any]:
+    return [source for reference, _, _ in sources if (source := reference()) is not None]
+
+
 def would_lose(view: Any) -> bool:
-    """Whether a write to it would leave a `LostWrite` that is not there yet."""
-    sources = [source for reference, _, _ in view._sources if (source := reference()) is not None]
-    return any(id(view._sources) not in (getattr(source, "_lost", None) or ()) for source in sources)
+    """Whether a write to this view would leave a `LostWrite` that is not there yet."""
+    return any(id(view._sources) not in (getattr(source, "_lost", None) or ()) for source in _alive(view._sources))
 
 
 def lose(sources: tuple[Source, ...], function: str, place: Place | None = None) -> None:
     """Note a write to a view of these sources. An array cannot tell of its next use, so for one it raises now."""
-    alive = [source for reference, _, _ in sources if (source := reference()) is not None]
-    if not alive:
+    if not (alive := _alive(sources)):
         return
     write = LostWrite(sources, function, place or user_place(), get_ident(), next(clock))
     if is_array(alive[-1]):
@@ -143,9 +145,8 @@ def _refuse_shared() -> NoReturn:
 
 
 def check_assignable(view: Any) -> None:
-    """Item assignment is no step of a longer write, so on a view it can raise at once."""
-    alive = [source for reference, _, _ in view._sources if (source := reference()) is not None]
-    if not alive:
+    """Raise for item assignment to a view. Unlike `+=`, that is never a step of a longer write."""
+    if not (alive := _alive(view._sources)):
         return
     if is_array(alive[-1]):
         _refuse_shared()
@@ -165,8 +166,9 @@ def report(source: Any, *, keep: bool = False) -> None:
     writes = [write for write in writes if (source._lost or {}).get(id(write.sources)) is write]  # or just finished
     if not writes:
         return
-    for write in () if keep else writes:
-        write.forget()
+    if not keep:
+        for write in writes:
+            write.forget()
     op, operator = writes[0].way_from(source)[1], _OPERATORS.get(writes[0].function, "=")
     if isinstance(op, Index):
         view, instead = f"x[{_text(op.key)}]", f"x[{_text(op.key)}] {operator} value"
@@ -184,7 +186,7 @@ def report(source: Any, *, keep: bool = False) -> None:
 
 
 def reports_earlier_write(error: Exception, time: int) -> bool:
-    """Whether `report` has raised this for a write from before that time, so that a retry would pass."""
+    """Whether `report` has raised this error for a write from before `time`, so that a retry would pass."""
     return bool(getattr(error, "time_of_write", time) < time)
 
 
@@ -198,7 +200,7 @@ def _text(key: Key) -> str:
 
 
 def settle(source: Any, key: Key | None, arrays: Sequence[Array], value: Any) -> None:
-    """`source[key]`, or without a key all of it, is to get `value`. That must cover a write that it has missed."""
+    """Clear the lost write that an assignment to `source[key]`, or without a key to all, covers; else raise."""
     if key is None and value is not source:
         source._lost = None
         return
@@ -221,23 +223,25 @@ def is_at(source: Source, key: Key | None, arrays: Sequence[Array], shape: Shape
 
 
 def _normalized(key: Key, shape: Shape) -> list[Any]:
-    """One form for all spellings of an index, as far as the sizes are known."""
+    """The canonical form of an index, as far as the sizes are known."""
 
     def plain(entry: Any, size: Any) -> Any:
         if type(entry) is str or list(sizes_in((entry, size))):
             return written(entry)
-        return range(*slice(*entry).indices(size)) if type(entry) is tuple else entry + size * (entry < 0)
+        if type(entry) is tuple:
+            return range(*slice(*entry).indices(size))
+        return entry + size if entry < 0 else entry
 
     return list(map(plain, [entry for entry in keys.expand_ellipsis(key, len(shape)) if entry is not None], shape))
 
 
 def excused(source: Any) -> AbstractContextManager[None]:
-    """Meanwhile, using `source` does not raise."""
+    """A block in which using `source` does not raise for its lost writes."""
     return holding(_EXCUSED, source)
 
 
 def rows(x: Any, count: int) -> Iterator[Any]:
-    """The rows of `x`. A write to an earlier row does not concern the next, so it waits for another use."""
+    """Iterate over the rows of `x`. A lost write to an earlier row does not affect the next, so it raises later."""
     checked = None
     for number in range(count):
         if not (lost := x._lost):

@@ -1,4 +1,4 @@
-"""Writes to a tensor. Each gives it a new array, or changes its old one if nothing else can see that."""
+"""Writes to a tensor, by copy-on-write: it gets a new array, unless nothing else refers to its old one."""
 
 import threading
 from collections.abc import Callable
@@ -52,7 +52,7 @@ class Writes(Conversions[TensorT]):
             exclusively(lambda: self._store(name, compute(*arguments), is_in_turn=True))
 
     def _store(self, name: str, value: Any, *, is_in_turn: bool) -> bool:
-        """False if the tensor has just become the state of another thread's step, so that the write must wait."""
+        """Store a value. False if the tensor has just become the state of another thread's step, and must wait."""
         array, trace = value._read(), TRACE.get()
         if self._sources and views.is_element(self):
             self._sources = ()  # type: ignore[misc]  # the slot is in `Tensor`
@@ -96,7 +96,7 @@ class Writes(Conversions[TensorT]):
             return self._on_own_device("assign", self._with(parsed, values, arrays, shape))
 
     def _with(self, key: Key | None, values: Array, arrays: list[Array], shape: Shape) -> Any:
-        """Its value with `values` at an index; without a `key`, in the place of all."""
+        """This tensor's value with `values` at an index; without a `key`, in place of all elements."""
         if key is None:
             result: Any = values if isinstance(values, Operand) else self._beside(values)
             if (self._edge or result._edge) and RECORDING.get():

@@ -1,1 +1,1 @@
-"""Functions of functions: staging, derivatives, `vmap` and `checkpoint`."""
+"""Function transforms: staging, derivatives, `vmap` and `checkpoint`."""

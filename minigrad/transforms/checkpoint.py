@@ -1,4 +1,4 @@
-"""`checkpoint`: emptying part of the tape, and filling it again when the backward pass gets there."""
+"""Gradient checkpointing: dropping what part of the tape saved, and recomputing it in the backward pass."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _CHECKSUMS = 1021  # a prime, so that no usual shape puts a whole column in one
 
 
 class _Segment(Transaction):
-    """One run of the function. It notes how it found the outside tensors, the generators' among them."""
+    """One run of a checkpointed function. It notes the outside tensors as it found them, the generators' too."""
 
     sample = np.zeros(0)  # of its results, by which to tell that another run did the same
 
@@ -33,7 +33,7 @@ class _Segment(Transaction):
         self.hold(tensor)
 
     def run(self, f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, list[tape.Node]]:
-        """The result, and the nodes that lead to it."""
+        """Call `f`. Returns its result, and the nodes of the tape that lead to it."""
         with holding(TRACE, self), holding(RECORDING, True):
             result = f(*args)
         ends = [(y._data, y._edge[0]) for y in pytree.flatten(result)[0] if isinstance(y, Tensor) and y._edge]
@@ -44,7 +44,7 @@ class _Segment(Transaction):
 
 
 class _Recompute:
-    """Takes the place of what the nodes of a segment had saved."""
+    """The placeholder for what the nodes of a segment had saved. Calling it recomputes those values."""
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], segment: _Segment, nodes: list[tape.Node]) -> None:
         self._f, self._args, self._autocast = f, args, AUTOCAST.get()
@@ -53,7 +53,7 @@ class _Recompute:
         self._nodes = [(weakref.ref(node), type(node.op)) for node in nodes]
 
     def __call__(self) -> None:
-        in_turn(self._run_again)  # or another thread could draw while the generator is turned back
+        in_turn(self._run_again)  # or another thread could draw while the generator is rewound
 
     def _run_again(self) -> None:
         again = _Segment(None)
@@ -74,7 +74,7 @@ class _Recompute:
 
 
 def _checksums(y: Array) -> Array:
-    """Every element counts in one of them, and those that are far apart in the same."""
+    """Strided sums that cover every element of `y`, by which to compare two runs."""
     flat = np.nan_to_num(collapsed(y).ravel(), nan=0, posinf=0, neginf=0)
     whole = len(flat) - len(flat) % _CHECKSUMS
     return np.concatenate([flat[:whole].reshape(-1, _CHECKSUMS).sum(0, float), flat[whole:].astype(float)])

@@ -39,10 +39,10 @@ def _check_primals(name: str, leaves: list[Any]) -> None:
 
 
 class _Pullback:
-    """A recorded call of `f`. Called with cotangents of its results, it gives those of its arguments."""
+    """A recorded call of `f`, as its VJP function: from cotangents of the results to those of the arguments."""
 
     def __init__(self, name: str, f: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
-        self._name, self._levels = name, active_levels()
+        self._name, self._levels, self._has_aux = name, active_levels(), has_aux
         leaves, self._in_structure = pytree.flatten(tuple(primals))
         _check_primals(name, leaves)
         # Under `vmap`, each example needs a gradient of its own even for an input that all share.
@@ -65,6 +65,10 @@ class _Pullback:
         # Results get a history only if something outside can want one; otherwise they are plain values.
         self.keeps_graph = was_recording and _reaches_outside([*self._outputs, *others], start)
         self.out, self.aux = (out, aux) if self.keeps_graph else pytree.map_leaves(_detached, (out, aux))
+
+    def results(self, derivative: Any) -> tuple[Any, ...]:
+        """What `vjp` and `jvp` return."""
+        return (self.out, derivative, self.aux) if self._has_aux else (self.out, derivative)
 
     def _seeds(self, given: Any) -> list[Any]:
         """The cotangents, checked against the results that they belong to."""
@@ -110,7 +114,7 @@ def _reaches_outside(results: list[Tensor | None], start: int) -> bool:
 
 
 def _is_users_leaf(node: tape.Node) -> bool:
-    """The leaves of a transform, and of those that ran inside it, belong to no tensor."""
+    """Whether a node is the leaf of a user's tensor. The leaves that transforms make belong to no tensor."""
     return node.op is None and any(reference() is not None for reference in node.retained.values())
 
 
@@ -121,7 +125,7 @@ def _detached(leaf: Any) -> Any:
 
 
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`f(*primals)`, and a function from cotangents of that to a tuple of cotangents of the primals.
+    """`f(*primals)`, and its vector-Jacobian product: a function from cotangents to a tuple of the primals'.
 
     With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
 
@@ -130,11 +134,11 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     (Tensor([ 2., 40.]),)
     """
     pullback = _Pullback("vjp", f, primals, has_aux)
-    return (pullback.out, lambda cotangents: pullback(cotangents), *[pullback.aux] * has_aux)
+    return pullback.results(lambda cotangents: pullback(cotangents))
 
 
 def _uneven_like(y: Tensor, start: int) -> Tensor:
-    """Numbers from 1 to 2 without a pattern."""
+    """Pseudo-random numbers from 1 to 2, in the shape and type of `y`."""
     steps = arange(y.size, dtype=dtypes.float64, device=y.device) + start * math.pi
     return asarray((steps * steps * math.e % 1 + 1).reshape(y.shape), y.dtype)
 
@@ -142,7 +146,7 @@ def _uneven_like(y: Tensor, start: int) -> Tensor:
 def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`. With `has_aux`, `aux` comes third.
+    """`f(*primals)`, and its Jacobian-vector product with `tangents`. With `has_aux`, `aux` comes third.
 
     >>> mg.jvp(mg.square, (3.0,), (1.0,))
     (Tensor(9.), Tensor(6.))
@@ -153,14 +157,14 @@ def jvp(
     points = [_uneven_like(y, at) if _is_float(y) else None for at, y in enumerate(pullback.out_leaves)]
     point = pytree.unflatten(pullback.out_structure, points)
     if not any(map(_is_float, pullback.out_leaves)):
-        return (pullback.out, point, *[pullback.aux] * has_aux)
+        return pullback.results(point)
     has_history = any(isinstance(t, Tensor) and unwrapped(t)._edge for t in pytree.flatten(tangents)[0])
     # The pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward.
     # That holds at any point where none vanish or cancel, since the tape takes zeros for unused elements.
     is_symbolic = any(isinstance(y, Tensor) and isinstance(unwrapped(y)._data, Symbol) for y in pullback.out_leaves)
     with nullcontext() if pullback.keeps_graph or has_history or is_symbolic else no_grad():
         (pushed,) = _Pullback("jvp", pullback, (point,), False)(tuple(tangents))
-    return (pullback.out, pushed, *[pullback.aux] * has_aux)
+    return pullback.results(pushed)
 
 
 def _pullback_of(
@@ -202,7 +206,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
 def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The function that gives the gradient of the scalar function `f` in the arguments numbered `argnums`.
 
-    An argument may be a tensor, an array, a float, or nested lists, tuples and dicts of those, and its
+    An argument may be a tensor, an array, a float, or a pytree (nested lists, tuples and dicts) of those, and its
     gradient is nested likewise. With `has_aux`, `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
     >>> mg.grad(mg.grad(lambda x: x**3))(2.0)

@@ -1,4 +1,4 @@
-"""Ops with `inline = True`: `jit` and `vmap` follow their methods, and `backward` still defines the gradient."""
+"""Ops with `inline = True`: `jit` and `vmap` trace their methods, and `backward` still defines the gradient."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,9 +24,9 @@ def traced(op: Op, inputs: Sequence[Any]) -> Any:
 
 
 def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:
-    """`forward` on tensors. Its results get the types that they have on arrays, where NumPy's rules hold.
+    """Run an op's `forward` on tensors, casting its results to the types that NumPy's rules give on arrays.
 
-    Unless `like` has those, a run on one example tells.
+    Those types come from `like`, or else from a run on one example.
     """
 
     def run(op: Op) -> Any:

@@ -47,14 +47,14 @@ class Recorder(Transaction):
 
 
 class Staging(Recorder):
-    """The trace of `stage`. Symbolic values add the nodes themselves, which leaves this the outside tensors."""
+    """The trace of `stage`. Symbolic values add the nodes themselves, so it only captures the outside tensors."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.captured: dict[Tensor, Array] = {}
 
     def capture(self, tensor: Tensor) -> Array:
-        """What stands for an outside tensor: one more input of the graph."""
+        """The placeholder for an outside tensor: one more input of the graph."""
         self.graph.inputs.append(value := Value(self.graph, tensor._data))
         return value
 

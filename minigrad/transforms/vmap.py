@@ -51,7 +51,7 @@ class _Batching(Level):
 
 
 class Mapped(Op, file_name="mapped"):
-    """An inline op on a batch. Its methods are the `vmap` of that op's."""
+    """An inline op on a batch. Its `forward` and `backward` are the `vmap` of the inner op's."""
 
     op: Op
     axes: tuple[int | None, ...]
@@ -76,7 +76,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     """The function that applies `f` to each example of its arguments, in batched ops rather than a loop.
 
     `in_axes` says along which axis the examples lie, or with `None` that an argument is shared: one entry
-    for all, or a tuple with one (or a nest of them) for each argument. Keyword arguments are mapped along
+    for all, or a tuple with one (or a pytree of them) for each argument. Keyword arguments are mapped along
     axis 0. `out_axes` says the same of the results. Random draws differ by example.
 
     >>> mg.vmap(mg.dot, in_axes=(0, None))(mg.eye(2), mg.tensor([3.0, 4.0]))

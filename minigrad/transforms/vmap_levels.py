@@ -1,4 +1,4 @@
-"""Tensors that differ by example under `vmap`. Each wraps one that has the examples along a first axis."""
+"""Batched tensors, which differ by example under `vmap`. Each wraps a tensor with a leading batch axis."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -44,7 +44,7 @@ def level_of(x: Any) -> "Level | None":
 
 
 class Level(Trace):
-    """One call of `vmap`, while it lasts."""
+    """The trace of one call of `vmap`. Nested calls are nested levels."""
 
     def __init__(self, size: int) -> None:
         super().__init__(TRACE.get())
@@ -54,7 +54,7 @@ class Level(Trace):
         return wrap(Batched(asarray(examples), self))
 
     def unwrap(self, x: Tensor) -> Tensor:
-        """All examples along a first axis, whether or not `x` differs by example."""
+        """`x` with this level's batch axis in front, broadcast if `x` does not differ by example."""
         examples: Tensor = x._data.examples if level_of(x) is self else broadcast_to(x, (self.size, *x.shape))
         return examples
 
@@ -83,7 +83,8 @@ def active_levels() -> list[Level]:
     """The calls of `vmap` that we are inside, outermost first."""
     levels, trace = [], TRACE.get()
     while trace is not None:
-        levels += [trace] if isinstance(trace, Level) else []
+        if isinstance(trace, Level):
+            levels.append(trace)
         trace = trace.outer
     return levels[::-1]
 
@@ -96,7 +97,7 @@ def unwrapped(x: Tensor) -> Tensor:
 
 
 def with_batch_axes(x: Tensor, levels: Sequence[Level]) -> Tensor:
-    """`x` with an axis for each of these levels, in front. It stays wrapped for levels that began later."""
+    """`x` with a leading batch axis for each of these levels. It stays wrapped for levels that began later."""
     if (later := level_of(x)) and later not in levels:
         return later.wrap(moveaxis(with_batch_axes(x._data.examples, levels), len(levels), 0))
     for level in reversed(levels):
@@ -105,7 +106,7 @@ def with_batch_axes(x: Tensor, levels: Sequence[Level]) -> Tensor:
 
 
 def wrapped(x: Tensor, levels: Sequence[Level]) -> Tensor:
-    """The reverse of `with_batch_axes`."""
+    """`x` with its leading batch axes hidden in these levels: the inverse of `with_batch_axes`."""
     if later := level_of(x):
         return later.wrap(wrapped(moveaxis(x._data.examples, 0, len(levels)), levels))
     for level in levels:
