@@ -1,4 +1,4 @@
-"""NumPy's index expressions as plain data, and the shape that they select."""
+"""Keys: NumPy's index expressions as plain data, with shape inference for basic and advanced indexing."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import DType
 from ...core.op import Array, Primitive, Shape, Spec
-from ...core.sizes import least, lenient, most, sizes_in
+from ...core.sizes import Size, least, lenient, most
 from ...core.verification import require
 from ..base.axes import as_integer, broadcast_shapes
 from ..base.operands import cast, operand
@@ -95,7 +95,7 @@ def parse(entries: list[Any], shape: Shape) -> tuple[Key, list[Array], Shape]:
 
 
 def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
-    """The index that NumPy takes. It always has an ellipsis, so the result is an array, never a scalar."""
+    """`key` as a NumPy index. It always has an ellipsis, so the result is an array, never a scalar."""
     remaining = iter(arrays)
     index = [slice(*e) if type(e) is tuple else next(remaining) if e == ARRAY else ... if e == REST else e for e in key]
     return tuple(index) if REST in key else (*index, ...)
@@ -133,7 +133,7 @@ def before_broadcast(key: Key, arrays: Sequence[Array], shape: Shape) -> tuple[K
 
 
 def advanced_axis(key: Key, ndim: int) -> int:
-    """Where the axes that arrays pick go in the result: in their place if they are adjacent, else in front.
+    """Where the axes of advanced indexing go in the result: in place if the index arrays are adjacent, else first.
 
     Beside an array, an integer counts as one.
     """
@@ -146,12 +146,11 @@ def advanced_axis(key: Key, ndim: int) -> int:
 
 
 def _slice_length(entry: tuple[Any, ...], size: Any) -> Any:
-    try:
-        return len(range(*slice(*entry).indices(size)))
-    except TypeError:
-        if not list(sizes_in((entry, size))):
-            raise
-    start, stop, step = *entry[:2], 1 if entry[2] is None else entry[2]
+    """How many elements a slice takes of an axis: a `Size`, if a bound or the axis is dynamic."""
+    start, stop, step = entry
+    if type(size) is not Size and type(start) is not Size and type(stop) is not Size and type(step) is not Size:
+        return len(range(size)[start:stop:step])
+    step = 1 if step is None else step
     if not step:
         raise ValueError("slice step cannot be zero")
     if step < 0:  # the same slice of the reversed axis
