@@ -67,7 +67,7 @@ def _float_settings(name: str, dtype: DTypeLike, *settings: Any) -> tuple[DType,
 
 
 def _device_for(device: str | None, *settings: Any) -> str:
-    """Where to draw: by default where the tensors among the settings are."""
+    """The device to draw on: by default, that of the tensors among the settings."""
     return (
         next((each for each in map(device_of, settings) if each != CPU), CPU) if device is None else as_device(device)
     )
@@ -95,11 +95,11 @@ class Generator:
         self._position[...] = mix(np.array([number], np.uint64))
 
     def get_state(self) -> Tensor:
-        """Where the stream stands, for `set_state`."""
+        """The position of the stream, for `set_state`."""
         return Snapshot(self._position)
 
     def set_state(self, state: Any) -> None:
-        """Go on from where `get_state` was called."""
+        """Resume the stream from a position that `get_state` gave."""
         position = operand(state)
         if position.shape != () or position.dtype != dtypes.uint64:
             raise ValueError(f"set_state: a state is one uint64, not {position.dtype} of shape {position.shape}")
@@ -118,7 +118,7 @@ class Generator:
         return bits
 
     def _unit(self, shape: Shape, dtype: DType, device: str) -> Tensor:
-        """Uniform on [0, 1), in steps that `dtype` holds exactly."""
+        """Floats uniform on [0, 1), in steps that `dtype` holds exactly."""
         digits = 8 if dtype.name == "bfloat16" else min(np.finfo(dtype).nmant + 1, 53)
         return self._bits(shape, device, digits).astype(dtype) * 2.0**-digits
 
@@ -152,10 +152,10 @@ class Generator:
         if _is_known(scale) and np.any(scale < 0):
             raise ValueError(f"normal: scale cannot be negative, but is {scale}")
         # In float64, where the last bits of `log` and `cos`, which differ under `jit`, are rounded away.
-        radius, turn = self._unit(
+        radius, phase = self._unit(
             (2, *_shape_for("normal", size, loc, scale)), dtypes.float64, _device_for(device, loc, scale)
         )
-        draws = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()  # Box and Muller's method
+        draws = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * phase).cos()  # the Box-Muller transform
         return asarray(draws * scale + loc, dtype)
 
     def randint(

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..core.dtypes import DTypeLike
 from ..ops.arrays.shape import broadcast_arrays as broadcast_together
-from ..ops.base.axes import ShapeLike, one_axis
+from ..ops.base.axes import ShapeLike, one_axis, with_size
 from ..ops.elementwise import arithmetic
 from ..tensors import functions
 from ..tensors.public import public, public_any
@@ -81,7 +81,7 @@ def _cumulative(
     if initial is None:
         return result
     axis = one_axis(name, axis or 0, result.ndim)
-    first = functions.full_like(result, initial, shape=(*result.shape[:axis], 1, *result.shape[axis + 1 :]))
+    first = functions.full_like(result, initial, shape=with_size(result.shape, axis, 1))
     return functions.concat([first, result], axis)
 
 
@@ -103,7 +103,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 def unique_all(x: Tensor, /) -> UniqueAllResult:
-    """The distinct `values`, where each first is, which each element is, and their `counts`. NaNs are all distinct."""
+    """The distinct `values`, their first `indices`, `inverse_indices` and `counts`. NaNs are all distinct."""
     return UniqueAllResult(*functions.unique(x, True, True, True, equal_nan=False))
 
 

@@ -1,4 +1,4 @@
-"""What a library can ask about types, devices and capabilities."""
+"""The standard's data type functions and inspection API."""
 
 from contextlib import suppress
 from itertools import count
@@ -47,7 +47,7 @@ def isdtype(dtype: DType, kind: Kind) -> bool:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The type in which tensors, types and Python scalars meet."""
+    """The type to which tensors, types and Python scalars are promoted."""
     typed = [
         x if isinstance(x, int | float | complex | np.generic) else Spec((1,), _type_of(x)) for x in arrays_and_dtypes
     ]

@@ -1,4 +1,4 @@
-"""Where `scipy.special` looks for a differentiable form of its functions. For any other, it asks for an array."""
+"""Differentiable special functions that `scipy.special` dispatches to. For any other, SciPy asks for an array."""
 
 import math
 
@@ -13,13 +13,12 @@ __all__ = ["digamma", "entr", "erf", "erfc", "erfinv", "expit", "gammaln", "logi
 
 def logit(x: Tensor, /) -> Tensor:
     """The inverse of `expit`."""
-    return functions.where(
-        functions.abs(x - 0.5) < 0.25, 2 * functions.atanh(2 * x - 1), functions.log(x / (1 - x))
-    )  # each where it is accurate
+    is_central = functions.abs(x - 0.5) < 0.25  # there the logarithm of the odds loses digits
+    return functions.where(is_central, 2 * functions.atanh(2 * x - 1), functions.log(x / (1 - x)))
 
 
 def ndtr(x: Tensor, /) -> Tensor:
-    """The distribution function of the standard normal."""
+    """The cumulative distribution function of the standard normal."""
     return erfc(x * -math.sqrt(0.5)) / 2
 
 

@@ -16,7 +16,7 @@ from ...core.op import Op, Shape, Spec
 from ...ops.arrays import keys
 from ...ops.arrays.cumulative import Scan
 from ...ops.arrays.index import AddAt, Assign, Index, Slice, needs_float64
-from ...ops.arrays.reduce import Argmax, Max, Position, Reduction, Sum
+from ...ops.arrays.reduce import Argmax, ArgReduction, Max, Reduction, Sum
 from ...ops.arrays.scatter import MaxAt
 from ...ops.arrays.shape import BroadcastTo, Concatenate, Reshape, Transpose
 from ...ops.arrays.sorting import Argsort, Pick, Place
@@ -122,7 +122,7 @@ class Lowering:
             return keys.ARRAY in op.key
         if isinstance(op, Matmul | AddAt | Fold):
             return outputs[0].dtype.kind in ("f" if isinstance(op, Matmul) else "fiu")
-        moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | Position
+        moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | ArgReduction
         return isinstance(op, moves) or self._has_rule(op, outputs[0].dtype)
 
     def _result(self, node: Node, x: View, *others: View) -> View:
@@ -142,7 +142,7 @@ class Lowering:
                 return plan.compute(op, dtype, x, *others)
             case Matmul():
                 return plan.multiply(x, others[0], turned=self._is_only_turned(node.outputs[0]))
-            case Position():
+            case ArgReduction():
                 places = plan.best(x, op.axes[0], 1, largest=isinstance(op, Argmax), nan_wins=True)
                 return places if op.keepdims else places.along(op.axes[0], 0)
             case Reduction():

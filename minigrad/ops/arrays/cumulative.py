@@ -1,4 +1,4 @@
-"""Running sums, products and extremes along an axis."""
+"""Cumulative sums, products and extrema along an axis: prefix scans."""
 
 import math
 from typing import Any, ClassVar
@@ -26,7 +26,7 @@ _BLOCK = 1 << 17  # elements at a time
 
 
 class Scan(AlongAxis, family=True):
-    """The family. Floats are carried in float64, so a long scan does not drift."""
+    """The base of prefix scans. Floats are accumulated in float64, so a long scan does not drift."""
 
     exclusive: bool
     reverse: bool
@@ -94,14 +94,14 @@ class Cumprod(Scan):
 
 
 class RunningExtreme(Scan, family=True):
-    """Never `exclusive`, since its ufunc has no identity."""
+    """A cumulative maximum or minimum. Never `exclusive`, since the ufunc has no identity."""
 
     _reads_output = True
 
     def down_columns(self, x: Array) -> Array:
         if isinstance(x, np.ndarray):
             return super().down_columns(x)
-        x = x.copy()  # a GPU accumulates only sums and products, so double the reach in each step
+        x = x.copy()  # a GPU accumulates only sums and products, so use the Hillis-Steele scan
         for step in range(len(x).bit_length()):
             x[2**step :] = self.ufunc(x[2**step :], x[: -(2**step)])
         return x
@@ -129,7 +129,7 @@ class Cummin(RunningExtreme):
 
 
 class Recurrence(AlongAxis):
-    """`out[i] = terms[i] + link * out[i - 1]`, with one link between each two neighbours.
+    """The linear recurrence `out[i] = terms[i] + links[i - 1] * out[i - 1]`, as a parallel scan.
 
     A zero passes nothing on, even if it meets inf or NaN.
     """
@@ -212,7 +212,7 @@ def cumprod(
 
 
 def product_of_others(x: Array) -> Array:
-    """Along the last axis: of those before and those after each element, so with no division by zero."""
+    """For each element, the product of the others along the last axis. No division, so zeros are safe."""
     return cumprod(x, -1, exclusive=True) * cumprod(x, -1, exclusive=True, reverse=True)
 
 

@@ -1,4 +1,4 @@
-"""Reading, writing and adding at an index."""
+"""Indexing: gather (`Index`), scatter (`Assign`) and scatter-add (`AddAt`)."""
 
 import math
 from collections import defaultdict
@@ -29,31 +29,31 @@ _WIDE_ROW = 512
 
 
 class Patch(NamedTuple):
-    """A gradient that is zero but at an index. The tape adds many of them into one buffer."""
+    """A sparse gradient, zero except at an index. The tape adds many of them into one buffer."""
 
     key: Key
     values: Array
     arrays: tuple[Array, ...]
 
     def summed_to(self, shape: Shape) -> "Patch":
-        """Summed over the axes along which `shape` has size 1."""
+        """This patch, summed over the axes along which `shape` has size 1."""
         key, arrays = keys.before_broadcast(self.key, self.arrays, shape)
         return Patch(key, sum_to(widen(self.values), keys.selected_shape(key, shape, arrays)), tuple(arrays))
 
 
 class Erased(NamedTuple):
-    """A gradient that is the op's own, with zeros at an index. The tape writes them in place if it can."""
+    """The upstream gradient with zeros at an index. The tape writes the zeros in place if it can."""
 
     key: Key
     arrays: tuple[Array, ...]
 
 
 class BatchedKey:
-    """A key, applied to each example of a batch. The examples' axis gets an index array of its own."""
+    """A key, applied to each example of a batch. The batch axis gets an index array of its own."""
 
     def __init__(self, key: Key, shape: Shape, arrays: Sequence[Array], mapped: Sequence[bool]) -> None:
         self.key, self.arrays = (keys.WHOLE, *key), list(arrays)
-        # The places of the picked axes: as NumPy has them for the new key, and as the examples have them.
+        # The places of the advanced-index axes: as NumPy has them for the new key, and as the examples have them.
         self._front = self._home = range(0)
         if arrays:
             self.arrays = aligned(arrays, mapped)
@@ -89,7 +89,7 @@ class Index(Primitive):
         return x[keys.to_numpy(self.key, arrays)]
 
     def _keeping_broadcast(self, x: Array, arrays: Sequence[Array]) -> Array:
-        """Reads once what an axis of `x`, or of an index array, only repeats."""
+        """Index a broadcast, reading once what an axis of `x`, or of an index array, only repeats."""
         shape, key, parts = self.infer(x, *arrays).shape, self.key, [collapsed(array) for array in arrays]
         if math.prod(shape) and repeats(x):
             keys.check_range(key, x.shape, parts)
@@ -102,7 +102,7 @@ class Index(Primitive):
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         x, *arrays = inputs
-        if not mapped[0]:  # the examples are just one more axis of the index arrays
+        if not mapped[0]:  # the batch is just one more axis of the index arrays
             return moveaxis(self(x, *aligned(arrays, mapped[1:])), keys.advanced_axis(self.key, x.ndim), 0)
         each = BatchedKey(self.key, x.shape, arrays, mapped[1:])
         return each.result(read(each.key, x, *each.arrays))
@@ -121,7 +121,7 @@ class Index(Primitive):
 
 
 class Slice(Index):
-    """An index without arrays."""
+    """Basic indexing: an index without arrays, which gives a view."""
 
     _is_view = True
 
@@ -144,7 +144,7 @@ def getitem(x: Array, index: Any) -> Array:
 
 
 class Update(Primitive, family=True):
-    """The family of ops that change part of their first input: in a copy, or with `in_place` in itself."""
+    """The base of ops that change part of their first input: in a copy, or with `in_place` in itself."""
 
     in_place: bool
     _reads_inputs = False
@@ -190,7 +190,7 @@ class Assign(UpdateAt):
         if arrays and on_device(out):  # any write may win there, so all to one place get the last one's value
             keys.check_range(self.key, out.shape, arrays)
             if values.ndim:
-                _, last = _turns(self.key, out.shape, arrays)
+                _, last = _write_order(self.key, out.shape, arrays)
                 values = np.broadcast_to(values, last.shape).ravel()[last]
         elif arrays:  # NumPy picks its order of writing by the strides, and the last write must win
             values, *arrays = [array if array.flags.c_contiguous else array.copy() for array in inputs]
@@ -224,16 +224,16 @@ def _check_fit(shape: Shape, target: Shape) -> None:
         raise ValueError(f"assign: values of shape {shape} do not broadcast to the selected shape {target}")
 
 
-def _turns(key: Key, shape: Shape, arrays: Sequence[Array]) -> tuple[Array, Array]:
-    """For each element written at an index, its turn, and the last turn that writes to the same place."""
+def _write_order(key: Key, shape: Shape, arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """For each write at an index, its sequence number, and that of the last write to the same place."""
     selected, index = keys.selected_shape(key, shape, arrays), keys.to_numpy(key, arrays)
     last = np.zeros_like(arrays[0], np.int64, shape=shape) if on_device(arrays[0]) else np.empty(shape, np.int64)
-    turns = np.arange(math.prod(selected), like=last).reshape(selected)
+    order = np.arange(math.prod(selected), like=last).reshape(selected)
     if on_device(last):
-        np.maximum.at(last, index, turns)
+        np.maximum.at(last, index, order)
     else:
-        Assign(True, key).write(last, turns, *arrays)
-    return turns, last[index]
+        Assign(True, key).write(last, order, *arrays)
+    return order, last[index]
 
 
 class LastWrites(Primitive):
@@ -243,7 +243,7 @@ class LastWrites(Primitive):
     shape: Shape
 
     def forward(self, *arrays: Array) -> Array:
-        return np.equal(*_turns(self.key, self.shape, arrays))
+        return np.equal(*_write_order(self.key, self.shape, arrays))
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         shape = (all_mapped(inputs, mapped)[0].shape[0], *self.shape)
@@ -270,7 +270,7 @@ def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, li
     values = as_type(values, x.dtype) if is_weak(values) else operand(values, x.dtype)
     mask: Array = entries[0] if len(entries) == 1 else None
     if keys.is_mask(mask) and not values.ndim and same_shape(mask.shape, x.shape[: mask.ndim]):
-        # As a choice, this has no size that depends on the data.
+        # As a `where`, this has no data-dependent shape.
         return None, where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), values, x), [], x.shape
     key, arrays, shape = keys.parse(entries, x.shape)
     target = keys.selected_shape(key, shape, arrays)
@@ -345,14 +345,14 @@ def _has_wide_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
 def _add_rows(out: Array, axis: int, values: Array, indices: Array) -> None:
     target = np.moveaxis(out, axis, 0)
     rows = np.moveaxis(values, range(axis, axis + indices.ndim), range(indices.ndim))
-    turns = defaultdict(list)
-    for turn, index in zip(np.ndindex(indices.shape), (indices % len(target)).ravel().tolist()):
-        turns[index].append(turn)
-    for index, (first, *others) in turns.items():
+    rows_for = defaultdict(list)
+    for row, index in zip(np.ndindex(indices.shape), (indices % len(target)).ravel().tolist()):
+        rows_for[index].append(row)
+    for index, (first, *others) in rows_for.items():
         is_long = out.dtype == dtypes.float32 and len(others) >= SHORT_SUM
         total = rows[first].astype(np.float64 if is_long else out.dtype)
-        for turn in others:
-            total += rows[turn]
+        for row in others:
+            total += rows[row]
         target[index] += total
 
 

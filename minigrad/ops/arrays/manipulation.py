@@ -175,7 +175,7 @@ def roll(x: Array, shift: ShapeLike, axis: Axes = None) -> Array:
 
 
 def _zero(x: Array) -> Array:
-    """What stands for 0 in the type of `x`. A code cannot be a weak scalar, so it comes in an array."""
+    """Zero in the type of `x`. A quantized zero point cannot be a weak scalar, so it comes in an array."""
     if coded := coded_type(x.dtype):
         return operand([coded.qparams.zero_point if coded.qparams else 0], x.dtype)
     return x.dtype.type(0)
@@ -204,7 +204,7 @@ def _pad_widths(pad_width: Any, ndim: int) -> Widths:
 
 
 def _folded_back(places: Array, length: int, mode: str) -> Array:
-    """The elements that padding repeats at these places outside an axis."""
+    """The indices of the elements that padding repeats at these `places` outside an axis."""
     if mode == "edge":
         return minimum(np.maximum(places, 0), length - 1)
     if mode == "wrap":
@@ -320,7 +320,7 @@ def diff(x: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Ar
 def meshgrid(
     *vectors: Array, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Array, ...]:
-    """The coordinates of a grid. `"xy"` swaps the first two axes. The results are broadcasts, and take no room."""
+    """The coordinates of a grid. `"xy"` swaps the first two axes. The results are broadcasts, and take no memory."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(vectors)))

@@ -1,4 +1,4 @@
-"""Random bits. Number `i` of a stream is SplitMix64's hash of `origin + i * GAMMA`."""
+"""Counter-based random bits. Number `i` of a stream is SplitMix64's hash of `origin + i * GAMMA`."""
 
 import math
 

@@ -33,7 +33,7 @@ SHORT_SUM = 160
 
 
 class Reduction(Primitive, family=True):
-    """The family. `axes` are sorted and counted from the front."""
+    """The base of reductions. `axes` are sorted and counted from the front."""
 
     axes: tuple[int, ...]
     keepdims: bool
@@ -50,7 +50,7 @@ class Reduction(Primitive, family=True):
         return getattr(x, self.method)(self.axes, keepdims=self.keepdims)
 
     def of_repeated(self, x: Array, times: int) -> Array:
-        """The result if each element went into it that many times."""
+        """The reduction of a broadcast that repeats each element of `x` that many `times`."""
         return self.compute(x)
 
     def infer(self, x: Spec) -> Spec:
@@ -98,7 +98,7 @@ def _widest(dtype: DType) -> DType:
 
 
 class Mean(Sum, Fused):
-    """Of 32-bit floats or wider. Where the sum overflows, it is taken again with more room."""
+    """The mean of 32-bit floats or wider. A sum that overflows is recomputed in float64, or scaled."""
 
     _looks_at_values = True
     _takes = "floats"
@@ -111,7 +111,7 @@ class Mean(Sum, Fused):
 
     def decompose(self, x: Array) -> Array:
         total, count = Sum(self.axes, self.keepdims), self.count(x)
-        wide = _doubled(x)
+        wide = _in_double(x)
         average = divide(total(wide), count)
         if wide is x:  # there is no wider type
             average = where(isfinite(average), average, divide(total(multiply(x, 2.0**-64)), count * 2.0**-64))
@@ -123,7 +123,10 @@ class Mean(Sum, Fused):
 
 
 class Variance(Reduction, Fused, Kinked):
-    """Or its root, of 32-bit floats or wider. If squares overflow or underflow, they are taken again with more room."""
+    """The variance of 32-bit floats or wider; with `root`, the standard deviation.
+
+    Squares that overflow or underflow are recomputed in float64, or scaled.
+    """
 
     ddof: float
     root: bool
@@ -133,7 +136,7 @@ class Variance(Reduction, Fused, Kinked):
         if x.dtype.kind == "f":
             squares = self.centred(x)
             squares *= squares
-            variance = Sum(self.axes, self.keepdims)(squares) / self.freedom(x)
+            variance = Sum(self.axes, self.keepdims)(squares) / self.degrees_of_freedom(x)
             if ((variance > np.finfo(x.dtype).tiny * 2**24) & (variance < math.inf)).all():
                 return np.sqrt(variance) if self.root else variance
         return self.decompose(x)
@@ -142,14 +145,14 @@ class Variance(Reduction, Fused, Kinked):
         return self._with(ddof=self.ddof / times).compute(x)
 
     def decompose(self, x: Array) -> Array:
-        wide, unit = _doubled(x), None
+        wide, unit = _in_double(x), None
         if wide is x:  # there is no wider type, so extreme data is scaled
             peak, step = finite_max(abs(x), self.axes), 2.0 ** (600 if self.root else 100)
             unit = where(peak > 2.0**400, step, where(peak < 2.0**-400, 1 / step, np.float64(1)))
             wide = divide(x, unit)
         for _ in range(1 if unit is None else 2):  # as in `centred`, unless there are digits to spare
             wide = subtract(wide, divide(Sum(self.axes, True)(wide), self.count(x)))
-        variance = divide(Sum(self.axes, self.keepdims)(square(abs(wide))), self.freedom(x))
+        variance = divide(Sum(self.axes, self.keepdims)(square(abs(wide))), self.degrees_of_freedom(x))
         result = where(variance == 0, 0, sqrt(variance)) if self.root else variance
         if unit is not None:
             unit = unit.reshape(result.shape)
@@ -158,11 +161,11 @@ class Variance(Reduction, Fused, Kinked):
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
         if self.root:  # halves cannot overflow when centred
-            slope = self.centred(x * 0.5) / self.aligned(where(out == 0, math.inf, out), x)
+            derivative = self.centred(x * 0.5) / self.aligned(where(out == 0, math.inf, out), x)
         else:
-            slope = self.centred(x)
+            derivative = self.centred(x)
         grad = self.aligned(grad, x)
-        return drop_unused(grad, grad / (self.freedom(x) / 2) * slope)
+        return drop_unused(grad, grad / (self.degrees_of_freedom(x) / 2) * derivative)
 
     def kinks(self, out: Array, *inputs: Array) -> Array | None:
         count: int | Size = self.count(inputs[0])  # the deviation of one element is 0 everywhere
@@ -176,11 +179,11 @@ class Variance(Reduction, Fused, Kinked):
         x = x - detach(average(x))
         return x - average(x)  # removes the rounding of the first mean
 
-    def freedom(self, x: Spec) -> float:
+    def degrees_of_freedom(self, x: Spec) -> float:
         return most(self.count(x) - self.ddof, 0)  # type: ignore[no-any-return]
 
 
-def _doubled(x: Array) -> Array:
+def _in_double(x: Array) -> Array:
     """`x` in double precision, where no sum or square of narrower floats can overflow or underflow."""
     return cast(x, dtypes.common(x.dtype, dtypes.float64))
 
@@ -227,9 +230,7 @@ class Any(Reduction):
 
 class All(Reduction):
     method = "all"
-
-    def _operand_types(self, *given: DType) -> list[DType]:
-        return [dtypes.bool_]
+    _operand_types = Any._operand_types
 
 
 class CastReduction(Reduction, Fused):
@@ -253,7 +254,7 @@ class CastReduction(Reduction, Fused):
         return Spec(super().infer(x).shape, dtypes.summed(x.dtype) if self.reduction == "sum" else dtypes.bool_)
 
 
-class Position(Reduction, family=True):
+class ArgReduction(Reduction, family=True):
     """Where along one axis an extremum first occurs."""
 
     needs_elements = True
@@ -273,11 +274,11 @@ class Position(Reduction, family=True):
         require(len(self.axes) == 1, "one axis", TypeError)
 
 
-class Argmax(Position):
+class Argmax(ArgReduction):
     method, best = "argmax", np.maximum
 
 
-class Argmin(Position):
+class Argmin(ArgReduction):
     method, best = "argmin", np.minimum
 
 
@@ -352,7 +353,7 @@ def all(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _of_truth(All, x, axis, keepdims)
 
 
-def _position(kind: type[Position], x: Array, axis: int | None, keepdims: bool) -> Array:
+def _arg_reduce(kind: type[ArgReduction], x: Array, axis: int | None, keepdims: bool) -> Array:
     x = operand(x)
     if axis is not None and x.ndim:
         return kind((one_axis(kind._name, axis, x.ndim),), bool(keepdims))(x)
@@ -363,13 +364,13 @@ def _position(kind: type[Position], x: Array, axis: int | None, keepdims: bool) 
 @implements(np.argmax)
 def argmax(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first largest element (or first NaN) along `axis`, or in `x` flattened."""
-    return _position(Argmax, x, axis, keepdims)
+    return _arg_reduce(Argmax, x, axis, keepdims)
 
 
 @implements(np.argmin)
 def argmin(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first smallest element (or first NaN) along `axis`, or in `x` flattened."""
-    return _position(Argmin, x, axis, keepdims)
+    return _arg_reduce(Argmin, x, axis, keepdims)
 
 
 def _averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
@@ -408,7 +409,7 @@ def average(x: Array, axis: Axes = None, weights: Array = None, *, keepdims: boo
     return _narrowed(divide(total(multiply(x, weights)), total(weights)), x)
 
 
-def _spread(name: str, x: Array, axis: Axes, ddof: float, keepdims: bool, correction: float | None) -> Array:
+def _variance(name: str, x: Array, axis: Axes, ddof: float, keepdims: bool, correction: float | None) -> Array:
     if ddof and correction is not None:
         raise ValueError(f"{name}: correction is another name for ddof; give one, not both {correction} and {ddof}")
     op = Variance(reduced_axes(name, axis, x.ndim), bool(keepdims), float(correction or ddof), name == "std")
@@ -426,7 +427,7 @@ def var(
     correction: float | None = None,
 ) -> Array:
     """The squared deviations from the mean, summed and divided by `count - ddof`; `correction` means `ddof` too."""
-    return _spread("var", _averaged("var", x, dtype), axis, ddof, keepdims, correction)
+    return _variance("var", _averaged("var", x, dtype), axis, ddof, keepdims, correction)
 
 
 @implements(np.std)
@@ -440,16 +441,16 @@ def std(
     correction: float | None = None,
 ) -> Array:
     """The square root of `var`, even where that would overflow or underflow. Its gradient on constant data is 0."""
-    return _spread("std", _averaged("std", x, dtype), axis, ddof, keepdims, correction)
+    return _variance("std", _averaged("std", x, dtype), axis, ddof, keepdims, correction)
 
 
 def widen_exactly(x: Array) -> Array:
     """`widen(x)`, but large integers keep the digits that may be all that is left of a sum."""
-    return _doubled(x) if dtypes.is_integer(x.dtype) and x.dtype.itemsize > 2 else widen(x)
+    return _in_double(x) if dtypes.is_integer(x.dtype) and x.dtype.itemsize > 2 else widen(x)
 
 
 def _narrowed(result: Array, x: Array) -> Array:
-    """The reverse of widening `x`."""
+    """`result` cast back from the wide type to the float type of `x`."""
     return cast(result, dtypes.inexact(x.dtype))
 
 
@@ -462,7 +463,7 @@ def never_empty(x: Array, axes: tuple[int, ...], fill: float) -> Array:
 
 
 def finite_max(x: Array, axes: tuple[int, ...]) -> Array:
-    """What to subtract before `exp` so that nothing overflows. It cancels, so it needs no gradient."""
+    """The maximum, or 0 if not finite: the shift of the log-sum-exp trick. It cancels, so it needs no gradient."""
     largest = Max(axes, True)
     if not lenient(largest.count(x)):
         return Sum(axes, True)(detach(x))
@@ -494,7 +495,7 @@ def nanmean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: b
     """The average of the elements that are not NaN."""
     x = _averaged("nanmean", x, dtype)
     axis = reduced_axes("nanmean", axis, x.ndim)
-    total = nansum(_doubled(x), axis, keepdims=keepdims)
+    total = nansum(_in_double(x), axis, keepdims=keepdims)
     return _narrowed(total / cast(sum(~isnan(x), axis, keepdims=keepdims), total.dtype), x)
 
 

@@ -1,4 +1,4 @@
-"""The reverse of `take_along_axis`: a new tensor, with values written, added or maximised at indices."""
+"""Scatter, the reverse of `take_along_axis`: a new tensor, with values written, added or maximised at indices."""
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def _sends_slices(x: Array, indices: Array, values: Array, axis: int) -> bool:
 
 
 def _widely(update: Update, x: Array, values: Array, *arrays: Array) -> Array:
-    """The update in at least 32 bits: small floats would lose terms, and a device has no smaller atomic ops."""
+    """Apply `update` in at least 32 bits: small floats would lose terms, and a device has no smaller atomic ops."""
     wide = x.dtype if x.dtype.itemsize >= 4 else dtypes.float32 if dtypes.is_float(x.dtype) else np.dtype(np.int32)
     return cast(update(cast(x, wide), cast(values, wide), *arrays), x.dtype)
 

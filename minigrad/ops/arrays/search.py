@@ -1,4 +1,4 @@
-"""Finding elements. The ops give indices; values are read at those, which gives them their gradient."""
+"""Searching and counting. The ops give indices; values are read at those, which gives them their gradient."""
 
 import math
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ def unravel_index(indices: Array, shape: ShapeLike) -> tuple[Array, ...]:
 
 
 class Distinct(Primitive):
-    """Of the sorted distinct entries along axis 0: where each first is, which each entry is, and their counts."""
+    """The first indices, inverse indices and counts that `np.unique` gives along axis 0."""
 
     equal_nan: bool
     _differentiable = False
@@ -195,9 +195,9 @@ class CheckIncreasing(Predicate):
 
 @implements(np.interp)
 def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None) -> Array:
-    """At `x`, the broken line through the points `(xp, fp)`; beyond them `left` and `right`, or the end values.
+    """Linear interpolation of the points `(xp, fp)` at `x`; beyond them `left` and `right`, or the end values.
 
-    Every argument gets a gradient. At a knot, the slope is that of the next segment, or else of the last.
+    Every argument gets a gradient. At a knot, the derivative is that of the next segment, or else of the last.
     Unlike NumPy, it refuses an `xp` that decreases.
 
     >>> mg.interp([0.5, 2.0, 9.0], [0, 1, 3], [0, 10, 20])

@@ -32,14 +32,14 @@ from ..base.operands import operand, promote
 
 
 class View(Primitive, family=True):
-    """The family of ops that only change how memory is read."""
+    """The base of ops that change only the shape and strides, and copy nothing."""
 
     _reads_inputs = False
     _is_view = True
 
 
 def _reshaped_broadcast(x: Array, shape: Shape) -> Array:
-    """A reshape maps runs of axes to runs of axes. Those that only repeat are kept out of NumPy's copy."""
+    """Reshape a broadcast. Runs of axes map to runs of axes, and those of stride 0 are kept out of NumPy's copy."""
     ends = [list(accumulate(sizes, operator.mul)) for sizes in (x.shape, shape)]
     cuts = sorted(set(ends[0]) & set(ends[1]))
     old_runs, new_runs = [[bisect_left(cuts, end) for end in each] for each in ends]

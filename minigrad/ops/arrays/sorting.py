@@ -88,7 +88,7 @@ class Pick(AlongAxis):
 
 
 class Place(AlongAxis):
-    """The reverse of `Pick`: rows of zeros, with the values at their indices."""
+    """The adjoint of `Pick`: rows of zeros, with the values at their indices."""
 
     length: int
     _reads_inputs = False
@@ -233,7 +233,7 @@ def _quantile(name: str, whole: int, x: Array, q: Array, axis: Axes, keepdims: b
     ordered, count, shape = _ordered(name, x, axis, keepdims)
     last = most(count - 1, 0)
     place = divide(multiply(ravel(q), last), whole)
-    start = minimum(floor(place), most(last - 1, 0))  # on an element too there is a segment, whose slope `q` gets
+    start = minimum(floor(place), most(last - 1, 0))  # on an element too there is a segment, whose derivative `q` gets
     low, high = (cast(take(ordered, cast(minimum(at, last), dtypes.int64), -1), q.dtype) for at in (start, start + 1))
     top = ordered[..., count - 1, None]
     result = where(isnan(top), top, on_segment(place, start, start + 1, low, high))

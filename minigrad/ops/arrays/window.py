@@ -23,7 +23,7 @@ def extended(shape: Shape, widths: Widths) -> Shape:
 
 
 def may_pad(widths: Widths) -> bool:
-    """A dynamic width may be anything."""
+    """Whether any width is dynamic or not zero."""
     return any(type(width) is not int or width for pair in widths for width in pair)
 
 
@@ -73,7 +73,7 @@ def cropped(x: Array, widths: Widths) -> Array:
 
 
 class Windowed(Primitive, family=True):
-    """The family. A window holds `size` elements `dilation` apart, and moves in steps of `stride`.
+    """The base of sliding-window ops. A window holds `size` elements `dilation` apart, and moves in steps of `stride`.
 
     Each setting has an entry for each of the last axes. Any axes before those are a batch.
     """
@@ -91,7 +91,7 @@ class Windowed(Primitive, family=True):
 
     @property
     def span(self) -> Shape:
-        """How far a window reaches."""
+        """The extent of a dilated window along each axis."""
         return tuple([(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation)])
 
     def positions(self, shape: Shape) -> Shape:
@@ -121,7 +121,7 @@ def _grids(x: Array, counts: Shape, shifts: Shape, sizes: Shape, steps: Shape) -
 
 
 class Unfold(Windowed):
-    """All windows, as a view: `(..., *spatial)` becomes `(..., *positions, *size)`."""
+    """Sliding windows as a strided view (im2col): `(..., *spatial)` becomes `(..., *positions, *size)`."""
 
     _reads_inputs = False
     _is_view = True
@@ -142,7 +142,7 @@ class Unfold(Windowed):
 
 
 class Fold(Windowed):
-    """Adds windows back where they came from: `(..., *positions, *size)` becomes `(..., *spatial)`."""
+    """The adjoint of `Unfold` (col2im): `(..., *positions, *size)` is added up into `(..., *spatial)`."""
 
     spatial: Shape
     _reads_inputs = False

@@ -1,1 +1,1 @@
-"""What every op is built on: promotion of operands, checks of axes, autocast marks, and rules for `vmap`."""
+"""What every op is built on: type promotion, checks of axes, autocast policies and batching rules."""

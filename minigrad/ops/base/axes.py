@@ -39,7 +39,8 @@ def one_axis(name: str, axis: Any, ndim: int) -> int:
     """`axis` counted from the front."""
     number = operator.index(as_integer(name, "an axis", axis))  # unlike a size, it cannot be dynamic
     if not -ndim <= number < ndim:
-        raise AxisError(f"{name}: axis {number} is out of range for {ndim} dimension{'s' * (ndim != 1)}")
+        noun = "dimension" if ndim == 1 else "dimensions"
+        raise AxisError(f"{name}: axis {number} is out of range for {ndim} {noun}")
     return number % ndim
 
 

@@ -1,4 +1,4 @@
-"""What the families' rules for `vmap` have in common."""
+"""Batching rules for `vmap` that several op families share."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from ...core.op import Array, Primitive
 
 
 def all_mapped(inputs: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    """The inputs, with the shared ones repeated for each example."""
+    """The inputs, with the unbatched ones broadcast along the batch axis."""
     size = inputs[list(mapped).index(True)].shape[0]
     return [x if is_mapped else np.broadcast_to(x, (size, *x.shape)) for x, is_mapped in zip(inputs, mapped)]
 
 
 def aligned(inputs: Sequence[Array], mapped: Sequence[bool], ndim: int = 0) -> list[Array]:
-    """The inputs, with axes of size 1 after the examples' axis so that they broadcast as one example's do."""
+    """The inputs, with axes of size 1 after the batch axis so that they broadcast as one example's do."""
     ndim = max([ndim, *[x.ndim - is_mapped for x, is_mapped in zip(inputs, mapped)]])
     return [
         x.reshape(x.shape[0], *[1] * (ndim + 1 - x.ndim), *x.shape[1:]) if is_mapped and x.ndim <= ndim else x
@@ -23,7 +23,7 @@ def aligned(inputs: Sequence[Array], mapped: Sequence[bool], ndim: int = 0) -> l
 
 
 class Broadcasting(Primitive, family=True):
-    """An op that broadcasts over leading axes, and so takes examples as just one more."""
+    """An op that broadcasts over leading axes, so that the batch axis is just one more."""
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         return self(*aligned(inputs, mapped))

@@ -1,4 +1,4 @@
-"""What keeps large arrays cheap: computing once on what a broadcast repeats."""
+"""Computing on a large broadcast (an array with strides of 0) without materializing it."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ def collapsed(x: Array) -> Array:
 
 
 def stretched(part: Array, shape: Shape) -> Array:
-    """The reverse of `collapsed`. What has the shape already stays an ordinary array."""
+    """`part` broadcast to `shape`, which undoes `collapsed`. An array of that shape is returned as it is."""
     return part if part.shape == shape else np.broadcast_to(part, shape)
 
 
@@ -30,7 +30,7 @@ def repeats(x: Array) -> bool:
 
 
 def is_huge(x: Array) -> bool:
-    """Never so for a dynamic size, which a comparison would fix."""
+    """Whether `x` has more than `HUGE` elements. False for a dynamic size, which a comparison would specialize."""
     return type(size := x.size) is int and size > HUGE
 
 

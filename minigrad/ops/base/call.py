@@ -8,7 +8,7 @@ from ...core.sizes import resolved_if_known
 
 
 class Call(Fused):
-    """Runs a graph on its operands. That is also its decomposition, which gives it gradients, `vmap` and ONNX."""
+    """Runs a graph on its operands. The graph is also the decomposition, which provides gradients, `vmap` and ONNX."""
 
     graph: Graph
     _is_decomposition_verified = False

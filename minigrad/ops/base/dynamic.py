@@ -51,7 +51,7 @@ def positions(start: Any, stop: Any = None) -> Array:
 
 
 class Require(Primitive):
-    """What was assumed of the sizes when the graph was made: true, or a `ValueError`."""
+    """A shape guard: checks at run time what tracing assumed of the sizes. Gives true, or raises `ValueError`."""
 
     holds: bool | Size
     message: str

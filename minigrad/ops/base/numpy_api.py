@@ -1,4 +1,4 @@
-"""Which of our functions stands in for which of NumPy's, when that is called on a tensor."""
+"""Dispatch of NumPy's functions on tensors: the registry behind `__array_ufunc__` and `__array_function__`."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -13,7 +13,7 @@ IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def implements(*originals: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Make the decorated function NumPy's `originals` for tensors."""
+    """Register the decorated function as the implementation of NumPy's `originals` for tensors."""
 
     def register(function: Function) -> Function:
         IMPLEMENTATIONS.update(dict.fromkeys(originals, function))
@@ -54,7 +54,7 @@ def call_instead(original: Callable[..., Any], args: tuple[Any, ...], kwargs: di
 
 @cache
 def _parameters(function: Callable[..., Any]) -> Mapping[str, Parameter]:
-    """Empty if positional arguments cannot be told by name."""
+    """The parameters of `function`; empty if its positional arguments cannot be matched to names."""
     try:
         parameters = signature(function).parameters
     except ValueError:  # written in C

@@ -22,7 +22,7 @@ from .numpy_api import implements
 
 
 class LateFloat:
-    """Stands for a Python float whose value comes with each run of a trace. As weak as the float."""
+    """A placeholder for a Python float that is an input of compiled code. Weakly typed, as the float is."""
 
     __slots__ = ("operand",)
     operand: Array  # 0-d float64
@@ -179,7 +179,7 @@ def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
 
 
 def is_weak(x: Any) -> bool:
-    """Whether `x` is a scalar that adapts to the type of the other operands."""
+    """Whether `x` is a weakly typed scalar, which adapts to the type of the other operands."""
     if isinstance(x, Operand):
         return False
     return isinstance(x, (int, float, complex, np.generic, LateFloat, Size)) or getattr(x, "shape", None) == ()
@@ -191,7 +191,7 @@ def weak_or_operands(values: Iterable[Any]) -> list[Any]:
 
 
 def result_type(*values: Any) -> DType:
-    """The type in which operands and weak scalars meet."""
+    """The type to which operands and weak scalars are promoted."""
     strong = [x.dtype for x in values if not is_weak(x)] or [x.dtype for x in values if hasattr(x, "dtype")]
     result = reduce(dtypes.common, strong) if strong else dtypes.bool_
     for x in values:

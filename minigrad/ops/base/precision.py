@@ -1,4 +1,4 @@
-"""Marks by which a function declares its autocast policy. They take effect where it is made public."""
+"""Decorators that declare a function's autocast policy. They take effect where the function is made public."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,12 +7,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def low_precision(function: Function) -> Function:
-    """Under autocast, it takes and gives the 16-bit type."""
+    """Mark `function` to take and give the 16-bit type under autocast."""
     vars(function)["_precision"] = "low"
     return function
 
 
 def full_precision(function: Function) -> Function:
-    """Under autocast, it computes in float32 at least."""
+    """Mark `function` to compute in float32 or wider under autocast."""
     vars(function)["_precision"] = "full"
     return function

@@ -1,4 +1,4 @@
-"""Ops that the backward pass has to search for. Programs that use none should not pay for that."""
+"""Tracking the live instances of an op, so that the backward pass searches the tape only while there are any."""
 
 import weakref
 from typing import Any, ClassVar
@@ -7,7 +7,7 @@ from ...core.op import Array
 
 
 class Tracked:
-    """A mixin for such a kind of op, whose own `in_use` has the instances that were applied and are alive."""
+    """A mixin for an op class whose own `in_use` holds the instances that were applied and are still alive."""
 
     in_use: ClassVar[dict[int, object]]
 

@@ -1,1 +1,1 @@
-"""Ops that work element by element, with broadcasting."""
+"""Elementwise ops, with broadcasting."""

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, and the functions with kinks."""
+"""Elementwise arithmetic, and piecewise functions such as `abs`, `maximum`, `relu` and `clip`."""
 
 import math
 from typing import Any
@@ -65,14 +65,14 @@ class Divide(Inexact):
         return lambda: grad / b, lambda: -grad * (a / b / b)
 
 
-class Counting(Elementwise, family=True):
-    """Treats booleans as integers."""
+class Numeric(Elementwise, family=True):
+    """An elementwise op that promotes booleans to int64."""
 
     def operand_type(self, common: DType) -> DType:
         return super().operand_type(dtypes.int64 if common == dtypes.bool_ else common)
 
 
-class FloorDivide(Counting):
+class FloorDivide(Numeric):
     """`a // b`. The gradient is zero."""
 
     compute = np.floor_divide
@@ -80,15 +80,15 @@ class FloorDivide(Counting):
     _singular = _reads_inputs = False
 
     def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
-        return no_slope(grad), no_slope(grad)
+        return zero_gradient(grad), zero_gradient(grad)
 
 
-def no_slope(grad: Array) -> Array:
+def zero_gradient(grad: Array) -> Array:
     """The gradient of a step function: zero, which is not the null gradient of an integer."""
     return where(False, grad, 0)
 
 
-class Remainder(Counting):
+class Remainder(Numeric):
     """`a % b`, with the sign of `b`."""
 
     compute = np.remainder
@@ -98,7 +98,7 @@ class Remainder(Counting):
         return grad, lambda: -grad * (a // b)
 
 
-class Square(Counting):
+class Square(Numeric):
     """`x * x`."""
 
     compute = np.square
@@ -135,7 +135,7 @@ class Cbrt(Inexact, Kinked):
 _refuse_negative = Refuse("power: integers to negative integer powers, such as {}, are not allowed")
 
 
-class Power(Counting, Kinked):
+class Power(Numeric, Kinked):
     compute, steep = np.power, True
     _reads_output = True
 
@@ -174,13 +174,13 @@ def power(base: Array, exponent: Array, /) -> Array:
 
 
 class Step(Elementwise, family=True):
-    """Flat wherever it has a slope."""
+    """A piecewise constant op, whose gradient is zero."""
 
     kinds = "buif"
     _singular = _reads_inputs = False
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
-        return no_slope(grad)
+        return zero_gradient(grad)
 
 
 class Sign(Step):
@@ -191,7 +191,7 @@ class Sign(Step):
 
 
 class Abs(Elementwise, Kinked):
-    """The absolute value. Its slope at 0 is 0."""
+    """The absolute value. Its subgradient at 0 is 0."""
 
     compute = np.absolute
 
@@ -206,7 +206,7 @@ class Abs(Elementwise, Kinked):
 
 
 class Hypot(Inexact, Kinked):
-    """`sqrt(a * a + b * b)` without overflow. Its slope at the origin is 0."""
+    """`sqrt(a * a + b * b)` without overflow. Its subgradient at the origin is 0."""
 
     compute = np.hypot
     kinds = "f"
@@ -218,27 +218,27 @@ class Hypot(Inexact, Kinked):
 
 
 class Copysign(Inexact, Kinked):
-    """The magnitude of `a` with the sign of `b`. The slope in `b` is 0, and that in `a` is 0 at 0."""
+    """The magnitude of `a` with the sign of `b`. The derivative in `b` is 0, and that in `a` is 0 at 0."""
 
     compute = np.copysign
     kinds = "f"
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
-        return lambda: grad * (sign(a) * copysign(1, b)), lambda: no_slope(grad)
+        return lambda: grad * (sign(a) * copysign(1, b)), lambda: zero_gradient(grad)
 
     def kinks(self, out: None, *inputs: Array) -> Array:
         return inputs[0] == 0
 
 
 class Nextafter(Inexact):
-    """The float next to `a` in the direction of `b`. The slope in `a` is 1, and that in `b` is 0."""
+    """The float next to `a` in the direction of `b`. The derivative in `a` is 1, and that in `b` is 0."""
 
     compute = np.nextafter
     kinds = "f"
     _singular = _reads_inputs = False
 
     def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
-        return grad, lambda: no_slope(grad)
+        return grad, lambda: zero_gradient(grad)
 
 
 class ComplexPart(NonDifferentiable):
@@ -277,8 +277,8 @@ class Minimum(Extreme):
     compute = np.minimum
 
 
-class Relu(Counting):
-    """`maximum(x, 0)`, with slope 0 at 0."""
+class Relu(Numeric):
+    """`maximum(x, 0)`, with a subgradient of 0 at 0."""
 
     kinds = "uif"
     _singular, _reads_inputs, _reads_output = False, False, True
@@ -331,7 +331,7 @@ relu = unary(Relu())
 
 @implements(np.clip)
 def clip(x: Array, min: Array = None, max: Array = None, *, a_min: Array = None, a_max: Array = None) -> Array:
-    """`x` limited to the range from `min` to `max`; either may be `None`. The slope at the bounds is 1."""
+    """`x` limited to the range from `min` to `max`; either may be `None`. The subgradient at the bounds is 1."""
     if a_min is not None or a_max is not None:
         if (min is not None and a_min is not None) or (max is not None and a_max is not None):
             raise TypeError("clip: a_min and a_max are other names for min and max; give each bound once")

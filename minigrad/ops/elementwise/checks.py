@@ -1,4 +1,4 @@
-"""A check on values that `jit` and `vmap` can keep, since it is an op and no branch."""
+"""A run-time assertion on values. As an op rather than a Python branch, it survives `jit` and `vmap`."""
 
 from ...core import dtypes
 from ...core.devices import any_fault

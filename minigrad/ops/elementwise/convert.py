@@ -15,7 +15,7 @@ from .family import where
 
 
 class Codes(Broadcasting):
-    """The codes as plain integers."""
+    """The stored codes of a quantized or low-bit tensor, as plain integers."""
 
     def forward(self, x: Array) -> Array:
         return codes_of(x)
@@ -37,7 +37,7 @@ class Encode(Cast):
 
 
 def _steps(x: Array, q: CodedType) -> Array:
-    """The codes before they saturate; in float64, which holds those of 32 bits."""
+    """The quantized codes of `x` before saturation; in float64, which holds 32-bit codes exactly."""
     assert q.qparams
     wide = cast(x, dtypes.float64) if dtypes.is_integer(x.dtype) and q.itemsize > 2 else widen(x)
     return cast(np.rint(wide / q.qparams.scale), dtypes.float64) + q.qparams.zero_point

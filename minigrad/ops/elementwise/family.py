@@ -1,6 +1,6 @@
-"""Ops that work element by element, with broadcasting.
+"""The base classes of elementwise ops, and the factories of their functions.
 
-Their functions first bring all operands to one type, so `forward` and `backward` never promote.
+The functions first promote all operands to one type, so `forward` and `backward` never promote.
 """
 
 from collections.abc import Callable
@@ -21,10 +21,10 @@ from ..base.operands import cast, operand, promote
 
 
 class Elementwise(Broadcasting, family=True):
-    """The family. By default, the result has the type of the last operand."""
+    """The base of elementwise ops. By default, the result has the type of the last operand."""
 
     compute: ClassVar[Any]  # a ufunc, or a method that acts like one
-    decompose: ClassVar[Any] = None  # optionally, the same in other ops, for a back end that has no rule for this one
+    decompose: ClassVar[Any] = None  # optionally, a decomposition, for a back end that has no rule for this op
     kinds: ClassVar[str] = "buifc"  # of the common type; others are refused
     _singular = True
 
@@ -36,7 +36,7 @@ class Elementwise(Broadcasting, family=True):
         return self.compute(*inputs)
 
     def _backward_of_broadcast(self, grad: Array, *arguments: Array) -> tuple[Any, ...]:
-        """`backward` on just the elements that its arrays repeat, since NumPy's operators would fill a broadcast."""
+        """`backward` on just the elements that its arrays repeat, since NumPy's operators would materialize them."""
         answer = self.backward(*[collapsed(x) if type(x) is np.ndarray else x for x in (grad, *arguments)])
 
         def spread(gradient: Any) -> Any:
@@ -59,14 +59,14 @@ class Elementwise(Broadcasting, family=True):
 
 
 class Inexact(Elementwise, family=True):
-    """Computes in floating point, whatever it is given."""
+    """An elementwise op that promotes integers and booleans to floating point."""
 
     def operand_type(self, common: DType) -> DType:
         return super().operand_type(dtypes.inexact(common))
 
 
 class NonDifferentiable(Elementwise, family=True):
-    """Has no gradient."""
+    """An elementwise op without a gradient."""
 
     _differentiable = False
 
@@ -104,7 +104,7 @@ def binary(op: Elementwise) -> Callable[[Array, Array], Array]:
 
 
 def _ready_types(op: Elementwise) -> set[DType]:
-    """The usual float types, if the op takes them as they are: those can skip the rules of promotion."""
+    """Which of float32 and float64 the op takes as they are, so that they can skip type promotion."""
     return {each for each in (dtypes.float32, dtypes.float64) if "f" in op.kinds and op.operand_type(each) == each}
 
 
@@ -130,7 +130,7 @@ def where(condition: Array, a: Array, b: Array, /) -> Array:
 
 
 class DropUnused(Elementwise):
-    """Zero for the NaN that an infinite slope makes of an `upstream` gradient of zero.
+    """`gradient`, with 0 for each NaN that came of an `upstream` gradient of 0 times an inf or NaN derivative.
 
     A plain `where(upstream == 0, ...)` would cut second derivatives wherever a first one happens to vanish.
     """
@@ -139,7 +139,7 @@ class DropUnused(Elementwise):
     _takes = "floats"
 
     def compute(self, upstream: Array, gradient: Array) -> Array:
-        can_look = not on_device(gradient)  # there, waiting for an answer costs more than the work
+        can_look = not on_device(gradient)  # on a GPU, synchronizing costs more than the work
         if can_look and gradient.size > LARGE and gradient.dtype.char in "fd" and not np.isnan(gradient.max()):
             return gradient  # in half the time
         lost = gradient != gradient

@@ -1,7 +1,7 @@
-"""What keeps a second derivative from being silently wrong at a kink.
+"""Kinks, the points where an op is not differentiable, and the marks that guard second derivatives there.
 
-The slope that a rule picks at a kink serves for first derivatives only. With a slope of 0, `abs(x) ** 2` would get
-a second derivative of 0, since that is the curvature of the square times the slope twice over. So a recorded
+The subgradient that a rule picks at a kink serves for first derivatives only. With a subgradient of 0, `abs(x) ** 2`
+would get a second derivative of 0: the curvature of the square times the subgradient squared. So a recorded
 gradient is marked where it passed a kink, and the tape gives NaN if it finds such a curvature there.
 """
 
@@ -13,12 +13,12 @@ from .family import Elementwise
 
 
 class Kinked:
-    """A mixin for an op that lacks a slope at some points."""
+    """A mixin for an op that is not differentiable at some points."""
 
-    steep = False  # whether the slope is infinite there
+    steep = False  # whether the derivative is infinite there
 
     def kinks(self, out: Array, *inputs: Array) -> Array | None:
-        """Which elements of the result lie at such a point; `None` if none can."""
+        """Which elements of the result lie at a kink; `None` if none can."""
         return out == 0
 
     def aligned(self, result: Array, x: Spec) -> Array:
@@ -27,7 +27,7 @@ class Kinked:
 
 
 class PastKinks(Tracked, Elementwise):
-    """The `gradient` that the rule of a `Kinked` op made of `upstream`, which is given only at the kinks."""
+    """The identity on the `gradient` from a `Kinked` op, as a mark on the tape. `upstream` is 0 except at the kinks."""
 
     steep: bool
     in_use: ClassVar[dict[int, object]] = {}

@@ -1,4 +1,4 @@
-"""Rounding. The gradient is zero, and integers keep their type."""
+"""Rounding ops. Their gradient is zero, and integers keep their type."""
 
 from typing import Literal, TypeAlias, get_args
 
@@ -94,7 +94,7 @@ def _to_places(x: Array, decimals: int, ties: Ties) -> Array:
 
 
 def _to_multiple(x: Array, step: int, ties: Ties) -> Array:
-    """In integer arithmetic, which is exact beyond 2**53 too."""
+    """`x` rounded to a multiple of `step` in integer arithmetic, which is exact beyond 2**53 too."""
     x = cast(x, dtypes.summed(x.dtype))
     if step > np.iinfo(x.dtype).max:
         return multiply(x, 0)

@@ -11,7 +11,7 @@ from ..kernels import approximations
 from .family import Inexact, unary
 from .transcendental import exp
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _BLOCK = 1 << 13  # elements at a time
 
 
@@ -35,7 +35,7 @@ class Erf(Special):
         return approximations.erf_float32(x.astype(dtypes.float32, copy=False)).astype(x.dtype, copy=False)
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad * (_ERF_SLOPE * exp(-x * x))
+        return grad * (_TWO_OVER_ROOT_PI * exp(-x * x))
 
 
 class Erfc(Special):
@@ -45,7 +45,7 @@ class Erfc(Special):
         return _in_float64(approximations.erfc, x)
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad * (-_ERF_SLOPE * exp(-x * x))
+        return grad * (-_TWO_OVER_ROOT_PI * exp(-x * x))
 
 
 class Erfinv(Special):
@@ -57,7 +57,7 @@ class Erfinv(Special):
         return _in_float64(approximations.erfinv, x)
 
     def backward(self, grad: Array, out: Array, x: Spec) -> Array:
-        return grad * (exp(out * out) / _ERF_SLOPE)
+        return grad * (exp(out * out) / _TWO_OVER_ROOT_PI)
 
 
 class Gammaln(Special):

@@ -13,7 +13,7 @@ from .family import Inexact, binary, unary, where
 
 
 class FromOutput(Inexact, family=True):
-    """The slope follows from the result alone."""
+    """An elementwise op whose derivative follows from its result alone."""
 
     _reads_inputs, _reads_output = False, True
 
@@ -99,7 +99,7 @@ class Tanh(Inexact):
     compute = np.tanh
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad * _tanh_slope(x)
+        return grad * _tanh_derivative(x)
 
 
 class TanhSlope(Inexact):
@@ -123,10 +123,10 @@ class Sigmoid(Inexact):
         return one / (one + np.exp(-x))
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad * (0.25 * _tanh_slope(0.5 * x))
+        return grad * (0.25 * _tanh_derivative(0.5 * x))
 
 
-_tanh_slope = TanhSlope()
+_tanh_derivative = TanhSlope()
 exp = unary(Exp())
 expm1 = unary(Expm1())
 exp2 = unary(Exp2())
@@ -140,6 +140,6 @@ sigmoid = unary(Sigmoid())
 
 
 def xlogy(x: Array, y: Array, /) -> Array:
-    """`x * log(y)`, but 0 where `x` is 0 and `y` is not NaN. Where `log(y)` is not finite there, both slopes are 0."""
+    """`x * log(y)`, but 0 where `x` is 0 and `y` is not NaN. If `log(y)` is not finite there, the gradient is 0."""
     x, y = promote(x, y, rule=dtypes.inexact)
     return multiply(x, log(where((x == 0) & ((y <= 0) | (y == math.inf)), 1, y)))

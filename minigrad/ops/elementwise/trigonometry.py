@@ -42,7 +42,7 @@ class Tan(FromOutput):
 
 
 class SteepAtOne(Inexact, Kinked, family=True):
-    """Has an infinite slope where its domain ends, at 1 or -1."""
+    """An op whose derivative is infinite where its domain ends, at 1 or -1."""
 
     steep = True
 
@@ -78,7 +78,7 @@ class Arctan(Inexact):
 
 
 class Arctan2(Inexact):
-    """The angle of the point with ordinate `a` and abscissa `b`. Its slope at the origin is 0."""
+    """The angle of the point with ordinate `a` and abscissa `b`. Its gradient at the origin is 0."""
 
     compute = np.arctan2
     kinds = "f"

@@ -13,7 +13,7 @@ from ...core.op import Array
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """Horner's rule, with the constant term first."""
+    """A polynomial by Horner's rule. The constant term comes first."""
     result = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
         result += coefficient
@@ -29,7 +29,7 @@ _ERF_TAYLOR = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n 
 
 
 def erf_float32(x: Array) -> Array:
-    """Many times faster than `erf`, and as good in float32."""
+    """The error function to float32 accuracy, many times faster than `erf`."""
     x = np.clip(x, -ERF_FIT_LIMIT, ERF_FIT_LIMIT)
     return np.tanh(x * polynomial(x * x, ERF_FIT))
 
@@ -79,7 +79,7 @@ _DIGAMMA_ZERO, _DIGAMMA_ZERO_REST = 1.4616321449683622, 9.549995429965697e-17
 
 
 def _zeta(power: int, x: Array) -> Array:
-    """The sum of `(x + k) ** -power` over k from 0: the first terms as they are, the rest by Euler and Maclaurin."""
+    """The Hurwitz zeta function, `sum((x + k) ** -power)`: the first terms directly, the rest by Euler-Maclaurin."""
     terms = _FAR + 2 * power
     far = x + terms
     series = [number * math.comb(power + n - 2, n - 1) / n for n, number in _BERNOULLI.items()]
@@ -89,7 +89,7 @@ def _zeta(power: int, x: Array) -> Array:
 
 @cache
 def _gammaln_taylor() -> list[float]:
-    """Around 2, for a distance up to 1/2."""
+    """The Taylor coefficients of `gammaln` around 2, for a distance up to 1/2."""
     return [0, 1 - np.euler_gamma, *[(-1) ** n * _zeta(n, 2.0) / n for n in range(2, 28)]]
 
 
@@ -130,7 +130,7 @@ def digamma(x: Array) -> Array:
 
 
 def polygamma(x: Array, order: int) -> Array:
-    """Below 0, the sum over all integers, which has period 1, less the terms that do not belong."""
+    """A derivative of `digamma`, from the Hurwitz zeta function; below 0, by the reflection formula."""
     power = order + 1
     total = _zeta(power, np.where(x < 0, 1 - x, x))
     if np.any(x < 0):

@@ -28,7 +28,7 @@ def long_sum(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _fewer_rows(rows: Array) -> Array:
-    """Rows with the same sum."""
+    """Partial sums of up to `_DEPTH` rows each, which have the same total."""
     depth = min(len(rows), _DEPTH)
     whole = len(rows) - len(rows) % depth
     sums = rows[:whole].reshape(depth, -1, *rows.shape[1:]).sum(0)

@@ -1,4 +1,4 @@
-"""Finding the first indices of a stable sort, fast and in little memory. All works on the last axis of real arrays."""
+"""Top-k selection: the first indices of a stable sort along the last axis of real arrays, in little memory."""
 
 import math
 from collections.abc import Callable
@@ -71,22 +71,22 @@ def picked(rows: Array, indices: Array) -> Array:
 def _candidates(rows: Array, descending: bool, count: int) -> Array | None:
     """A few rising indices for each row, among which its first `count` are; `None` if ties or NaN hide them.
 
-    The row is dealt out to groups, and only the `count` groups with the best leaders can hold a winner.
-    NumPy finds the leaders of dealt groups much faster than those of the runs that `first_in_blocks` takes.
+    The row is split into strided groups, and only the `count` groups with the best extrema can hold a winner.
+    NumPy reduces strided groups much faster than the contiguous runs that `first_in_blocks` takes.
     """
     *others, length = rows.shape
     depth = math.isqrt(length // count) // 2  # a candidate costs several times what a leader does
     groups = length // depth
-    dealt = rows[..., : depth * groups].reshape(*others, depth, groups)
-    leaders = dealt.max(-2) if descending else dealt.min(-2)
-    ranks = _ranks(leaders, descending)
+    strided = rows[..., : depth * groups].reshape(*others, depth, groups)
+    extrema = strided.max(-2) if descending else strided.min(-2)
+    ranks = _ranks(extrema, descending)
     best = ranks <= np.partition(ranks, count - 1)[..., count - 1 : count]
-    if np.count_nonzero(best) > math.prod(others) * count or (not descending and (leaders != leaders).any()):
+    if np.count_nonzero(best) > math.prod(others) * count or (not descending and (extrema != extrema).any()):
         return None
     firsts = (np.flatnonzero(best) % groups).reshape(*others, 1, count)
     members = (firsts + groups * np.arange(depth, like=rows)[:, None]).reshape(*others, depth * count)
-    undealt = np.arange(depth * groups, length, like=rows)
-    return np.concatenate([members, np.broadcast_to(undealt, (*others, undealt.size))], -1)
+    rest = np.arange(depth * groups, length, like=rows)
+    return np.concatenate([members, np.broadcast_to(rest, (*others, rest.size))], -1)
 
 
 def _one_by_one(ranks: Array, count: int) -> Array:
@@ -132,7 +132,7 @@ def first_in_blocks(first: Callable[[Array], Array], best: np.ufunc, rows: Array
     """`first(rows)`: for each row, the indices of its first `count` elements, where of ties the lower comes first.
 
     Of two elements, `best` gives the one that comes first. A long row is cut into runs, and only the
-    `count` runs with the first leaders can hold a winner. Runs keep ties in order, so any data takes little memory.
+    `count` runs with the best extrema can hold a winner. Runs keep ties in order, so any data takes little memory.
     """
 
     def fill(out: Array, rows: Array) -> Array:
@@ -146,8 +146,8 @@ def first_in_blocks(first: Callable[[Array], Array], best: np.ufunc, rows: Array
             out[...] = first(rows)
         else:
             grouped = length - length % depth
-            leaders = best.reduce(rows[..., :grouped].reshape(*others, -1, depth), -1)
-            starts = np.sort(fill(out, leaders)) * depth
+            extrema = best.reduce(rows[..., :grouped].reshape(*others, -1, depth), -1)
+            starts = np.sort(fill(out, extrema)) * depth
             members = (starts[..., None] + np.arange(depth)).reshape(*others, -1)
             rest = np.broadcast_to(np.arange(grouped, length), (*others, length - grouped))
             members = np.concatenate([members, rest], -1)

@@ -16,7 +16,7 @@ from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, widen
 from ..base.precision import full_precision
 from ..base.tracked import Tracked
-from ..elementwise.arithmetic import multiply, no_slope
+from ..elementwise.arithmetic import multiply, zero_gradient
 from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate, where
 from ..elementwise.kinks import Kinked
@@ -48,7 +48,7 @@ def _stands_out(part: Array, size: Array) -> Array:
 
 
 def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Array]:
-    """The gradient of the first `rank` columns of `basis`, and those. The others just turn to stay orthogonal."""
+    """The gradient of the first `rank` columns of `basis`, and those. The others only rotate to stay orthogonal."""
     if lenient(basis.shape[-1] == rank):
         return grad, basis
     kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
@@ -64,50 +64,51 @@ class _Spectrum:
     """The values of a decomposition, with their gradient, and the gradient of their vectors as `columns`.
 
     Where values repeat, the basis is arbitrary. A loss of the vectors alone has a gradient only if it stays the same
-    as they turn, and then they add nothing. One of `V @ diag(f(w)) @ V.mT` has a term for each pair of repeated
+    as they rotate, and then they add nothing. One of `V @ diag(f(w)) @ V.mT` has a term for each pair of repeated
     vectors, which no rule receives: `f'` times the gradient between them. But `V.mT @ columns` holds `f` times the
-    same, so the term is zero where that is, unless `f` is zero and leaves the columns blank.
+    same, so the term is zero where that is, unless `f` is zero and leaves the columns zero.
     """
 
     def __init__(self, values: Array, for_values: Array | None, columns: Array) -> None:
         self._values, self._eps = detach(values)[..., None, :], float(np.finfo(values.dtype).eps)
         self._unit = self._eps * _largest(values, 1)[..., None]
         self._rounding = 4 * (2 + values.shape[-1] ** 0.5) * self._unit
-        self._slopes = None if for_values is None else detach(for_values)[..., None, :]
+        self._for_values = None if for_values is None else detach(for_values)[..., None, :]
         self._sizes, self._size = _largest(columns.mT, 1).mT, _largest(columns, 2)
-        self._blank = self._sizes <= 256 * self._eps * self._size
+        self._is_zero = self._sizes <= 256 * self._eps * self._size
 
-    def over_gaps(self, turn: Array, gaps: Array, *, partial: bool = False) -> Array:
-        """`(turn - turn.mT) / gaps` for each pair of different vectors.
+    def over_gaps(self, rotation: Array, gaps: Array, *, partial: bool = False) -> Array:
+        """`(rotation - rotation.mT) / gaps` for each pair of different vectors.
 
-        A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may make up for its turn.
+        A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may cancel its rotation.
         """
-        width, pairs, numerator = abs(detach(gaps)), ~diagonal_mask(gaps), turn - turn.mT
+        width, pairs, numerator = abs(detach(gaps)), ~diagonal_mask(gaps), rotation - rotation.mT
         closed = (width <= self._rounding) | ~pairs
-        if self._slopes is None:
+        if self._for_values is None:
             pairs = pairs & ((self._sizes == 0) | (self._sizes.mT == 0)) if partial else pairs
             return self._quotient(numerator, gaps, closed, pairs & _stands_out(numerator, self._size))
-        slopes, sizes = abs(self._slopes) + abs(self._slopes.mT), self._sizes + self._sizes.mT
+        value_grads, sizes = abs(self._for_values) + abs(self._for_values.mT), self._sizes + self._sizes.mT
         # The quotient still holds those terms if the loss changes across the gap by more than rounding.
-        resolved = pairs & (width > self._unit) & (width * (slopes / sizes) > 256 * self._eps)
-        between = ~self._blank & (abs(detach(turn)) > self._eps**0.5 * self._sizes)
-        used = between | (self._blank & _stands_out(self._slopes - self._slopes.mT, _largest(self._slopes, 1)))
+        resolved = pairs & (width > self._unit) & (width * (value_grads / sizes) > 256 * self._eps)
+        between = ~self._is_zero & (abs(detach(rotation)) > self._eps**0.5 * self._sizes)
+        differ = _stands_out(self._for_values - self._for_values.mT, _largest(self._for_values, 1))
+        used = between | (self._is_zero & differ)
         return self._quotient(numerator, gaps, closed & ~resolved, pairs & used)
 
     def over_values(self, numerator: Array, row: Array) -> Array:
         """`numerator / row`, for the gaps from singular values to the zeros that a matrix has if it is not square."""
         used = _stands_out(numerator, self._size)
-        if self._slopes is not None:
-            used = used | ~self._blank | _stands_out(self._slopes, _largest(self._slopes, 1))
+        if self._for_values is not None:
+            used = used | ~self._is_zero | _stands_out(self._for_values, _largest(self._for_values, 1))
         return self._quotient(numerator, row, detach(row) <= self._rounding, used)
 
     def refuse_zero_columns(self, probe: Array, *, zero_repeats: bool) -> None:
-        """Raise if repeated values with blank columns each scale a vector, and so get different parts of the probe."""
+        """Raise if repeated values with zero columns each scale a vector, and so get different parts of the probe."""
         probe, noise = detach(probe)[..., None, :], self._eps**0.5 * _largest(probe, 1)[..., None]
         closed = abs(self._values - self._values.mT) <= self._rounding
-        RefuseAtRepeats()(closed, self._blank & (abs(probe - probe.mT) > noise))
+        RefuseAtRepeats()(closed, self._is_zero & (abs(probe - probe.mT) > noise))
         if zero_repeats:
-            RefuseAtRepeats()(self._values <= self._rounding, self._blank & (abs(probe) > noise))
+            RefuseAtRepeats()(self._values <= self._rounding, self._is_zero & (abs(probe) > noise))
 
     def _quotient(self, numerator: Array, gaps: Array, closed: Array, used: Array) -> Array:
         closed = RefuseAtRepeats()(closed, used)
@@ -115,7 +116,7 @@ class _Spectrum:
 
 
 class RefuseAtRepeats(Predicate, file_name="warn_at_repeats"):
-    """Gives `closed` back, unless any of it is `used`."""
+    """Returns the mask `closed` of vanishing spectral gaps, or raises if a gradient `used` any of them."""
 
     _effect = Effect.MAY_FAIL
 
@@ -140,7 +141,8 @@ class Spectral(Tracked):
         sides = [
             grad.mT if at == 2 else grad for at, grad in enumerate(grads) if grad is not None and at != self.values_at
         ]
-        columns = concatenate([side[..., : values.shape[-1]] for side in sides] or [no_slope(probe)[..., None, :]], -2)
+        leading = [side[..., : values.shape[-1]] for side in sides]
+        columns = concatenate(leading or [zero_gradient(probe)[..., None, :]], -2)
         _Spectrum(values, None, columns).refuse_zero_columns(probe, zero_repeats=a.shape[-2] != a.shape[-1])
 
 
@@ -183,8 +185,8 @@ class Eigh(Spectral, MatrixOp):
         (for_values, for_vectors), (values, vectors) = grads, out
         left = vectors * or_zeros(for_values, values)[..., None, :]
         if for_vectors is not None:
-            turn, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
-            left = left + matmul(vectors, _Spectrum(values, for_values, turn).over_gaps(turn / 2, gaps))
+            rotation, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
+            left = left + matmul(vectors, _Spectrum(values, for_values, rotation).over_gaps(rotation / 2, gaps))
         grad = _folded(matmul(left, vectors.mT))
         return grad if self.lower else grad.mT
 
@@ -256,7 +258,7 @@ class Svd(Spectral, MatrixOp):
 
 
 class Svdvals(Spectral, MatrixOp, Kinked):
-    """Leaves the vectors to the backward pass, if there is one."""
+    """The singular values alone. The vectors are computed only in the backward pass."""
 
     _reads_output = True
 
@@ -266,7 +268,7 @@ class Svdvals(Spectral, MatrixOp, Kinked):
     def backward(self, grad: Array, out: Array, a: Array) -> Array:
         parts = Svd(False)(a)
         if isinstance(grad, Operand) and grad._has_history:  # it may vary with the values, as their rule must know
-            grad = grad + no_slope(parts[1])
+            grad = grad + zero_gradient(parts[1])
         return Svd(False).backward((None, grad, None), parts, a)
 
     def aligned(self, result: Array, x: Spec) -> Array:
@@ -298,7 +300,7 @@ def svdvals(a: Array, /) -> Array:
 
 
 def _for_ranking(a: Array) -> Array:
-    """Integers hold no rounding, so they are judged in float64."""
+    """`a` in the type in which its rank is judged. Integers hold no rounding error, so they get float64."""
     return widen(a) if dtypes.kind(a.dtype) in "fc" else cast(a, dtypes.float64)
 
 

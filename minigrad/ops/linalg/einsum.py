@@ -58,7 +58,7 @@ def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Array]]:
 
 
 def _labels(subscripts: str, ndim: int) -> list[str]:
-    """With the ellipsis, if any, spelled out so as to reach `ndim` labels."""
+    """The labels of `subscripts`, with any ellipsis expanded so that there are `ndim`."""
     if not (match := _SUBSCRIPTS.fullmatch(subscripts)):
         raise ValueError(f"einsum: the subscripts {subscripts!r} must be letters, with at most one '...'")
     before, ellipsis, after = match.groups()
@@ -117,7 +117,7 @@ def _sizes(terms: Sequence[Term]) -> dict[str, int]:
 
 
 def _without_broadcasts(term: Term, sizes: dict[str, int]) -> Term:
-    """An operand does not vary along an axis that it broadcasts, so it needs no such axis."""
+    """`term` without the axes of size 1 that it broadcasts, since it does not vary along them."""
     labels = [label for label, size in term.sizes.items() if lenient(size == sizes[label])]
     return term if labels == term.labels else Term(labels, Reshape(tuple(map(sizes.__getitem__, labels)))(term.value))
 
@@ -137,7 +137,7 @@ def _contracted(a: Term, b: Term, needed: Collection[str]) -> Term:
 
 
 def _reduced(terms: list[Term], result: list[str], sizes: dict[str, int]) -> Term:
-    """Contract pair by pair. Outer products come last; before that, whichever pair frees the most memory."""
+    """Contract along a greedy path. Outer products come last; before that, whichever pair frees the most memory."""
 
     def others(pair: tuple[int, int]) -> list[Term]:
         return [term for place, term in enumerate(terms) if place not in pair]

@@ -14,7 +14,7 @@ from ..base.axes import Axes, reduced_axes, several_axes
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, widen
 from ..base.precision import full_precision
-from ..elementwise.arithmetic import abs, maximum, no_slope, power, sign, sqrt, square
+from ..elementwise.arithmetic import abs, maximum, power, sign, sqrt, square, zero_gradient
 from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
 from .decompositions import svdvals
@@ -63,24 +63,24 @@ class Norm(Reduction, Fused, Kinked):
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
         grad, out = self.aligned(grad, x), self.aligned(out, x)
         if self.order == 2:
-            slope = x / where(out == 0, np.inf, out)
+            derivative = x / where(out == 0, np.inf, out)
         else:
-            slope = where((x == 0) | (out == 0), 0, sign(x) * power(abs(x) / out, self.order - 1))
-        return drop_unused(grad, grad * slope)
+            derivative = where((x == 0) | (out == 0), 0, sign(x) * power(abs(x) / out, self.order - 1))
+        return drop_unused(grad, grad * derivative)
 
 
 def _real(x: Array) -> Array:
-    """Floats fit for sums, with the magnitudes of `x`."""
+    """Real floats of 32 bits or more, with the magnitudes of `x`."""
     return abs(x) if x.dtype.kind == "c" else widen(x)
 
 
 def _vector_norm(name: str, x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
-    """Of real floats, keeping the axes."""
+    """The vector norm of real floats. Keeps the axes."""
     if isinstance(ord, str) or ord != ord:
         raise ValueError(f"{name}: ord={ord!r} is no norm of vectors; give a number")
     axes = tuple(sorted(axes))
     if ord == 0:
-        return Sum(axes, True)(where(x == 0, no_slope(x), 1))
+        return Sum(axes, True)(where(x == 0, zero_gradient(x), 1))
     if ord == 1 or (ord == math.inf and not lenient(x.size)):
         return Sum(axes, True)(abs(x))
     if math.isinf(ord):
@@ -89,7 +89,7 @@ def _vector_norm(name: str, x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
 
 
 def _matrix_norm(x: Array, ord: Any, rows: int, columns: int) -> Array:
-    """A vector norm of the singular values, or of the norms of the rows or columns. Keeps the axes."""
+    """A matrix norm, as a vector norm of the singular values or of the row or column norms. Keeps the axes."""
     if ord in (None, "fro", "f"):
         return _vector_norm("norm", _real(x), 2, (rows, columns))
     if ord in ("nuc", 2, -2):
@@ -113,7 +113,7 @@ def _finished(norms: Array, x: Array, axes: tuple[int, ...], keepdims: bool) -> 
 def norm(x: Array, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """The norm of vectors along one axis, or of matrices along two; by default, the 2-norm of all elements.
 
-    It neither overflows nor underflows if the result can be represented. The slope at 0 is 0.
+    It neither overflows nor underflows if the result can be represented. The subgradient at 0 is 0.
 
     >>> mg.linalg.norm([3e-30, 4e-30])
     Tensor(5.e-30)

@@ -109,7 +109,7 @@ _affine = Affine()
 
 
 def _column_sums(x: Array) -> Array:
-    """For a small batch, calling an op would take longer than the sums."""
+    """The sum of each column. For a small batch, dispatching an op would take longer than the sums."""
     return np.add.reduce(x) if type(x) is np.ndarray and len(x) <= SHORT_SUM else Sum((0,), False)(x)
 
 

@@ -20,7 +20,7 @@ from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import cast, copy, operand, promote, widen
 from ..base.precision import full_precision
-from ..elementwise.arithmetic import no_slope
+from ..elementwise.arithmetic import zero_gradient
 from ..elementwise.family import drop_unused, where
 from .product import conjugated, matmul
 
@@ -29,7 +29,7 @@ _SMALL_TRIANGLE = 32
 
 
 class MatrixOp(Broadcasting, family=True):
-    """The family of ops on the last two axes. They take float32 or wider, and can fail on some values."""
+    """The base of ops on the last two axes. They take float32 or wider, and can fail on some values."""
 
     _effect = Effect.MAY_FAIL
     compute: ClassVar[Any]
@@ -53,12 +53,13 @@ def matrices(name: str, a: Array, *, square: bool = True) -> Array:
     """`a` as an operand, or the error that NumPy gives for its shape."""
     a = operand(a)
     if a.ndim < 2 or (square and lenient(a.shape[-2] != a.shape[-1])):
-        raise LinAlgError(f"{name}: shape {a.shape} is not that of a {'square ' * square}matrix, or a stack of them")
+        kind = "square matrix" if square else "matrix"
+        raise LinAlgError(f"{name}: shape {a.shape} is not that of a {kind}, or a stack of them")
     return a
 
 
 def in_float32(op: MatrixOp, a: Array, *others: Array) -> Any:
-    """`op` on integers and 16-bit floats too. The latter get results of their own type."""
+    """Apply `op` in float32 or wider. The results for 16-bit floats are cast back."""
     out = op(widen(a), *map(widen, others))
     if not dtypes.is_float(a.dtype):
         return out
@@ -78,23 +79,22 @@ def _solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
-class Solve(MatrixOp):
-    compute = staticmethod(_solve)
+class Solver(MatrixOp, family=True):
     _reads_output = True
+
+    def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
+        return Spec((*broadcast_shapes(self._name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+
+
+class Solve(Solver):
+    compute = staticmethod(_solve)
 
     def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
         for_b = self(a.mT, grad)
         return lambda: -matmul(for_b, out.mT), for_b
 
-    def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
-        return _solution(self._name, a, b)
 
-
-def _solution(name: str, a: Spec, b: Spec) -> Spec:
-    return Spec((*broadcast_shapes(name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
-
-
-def _solved(op: MatrixOp, a: Array, b: Array) -> Array:
+def _solved(op: Solver, a: Array, b: Array) -> Array:
     if not b.ndim or lenient(b.shape[-min(b.ndim, 2)] != a.shape[-1]):
         raise ValueError(
             f"{op._name}: shapes {a.shape} and {b.shape} do not fit: the right side must be one vector (n,) "
@@ -115,12 +115,11 @@ def solve(a: Array, b: Array) -> Array:
     return _solved(Solve(), matrices("solve", a), b)
 
 
-class SolveTriangular(MatrixOp):
-    """Reads one triangle of `a`."""
+class SolveTriangular(Solver):
+    """Solves a triangular system, reading only that triangle of `a`."""
 
     lower: bool
     check_finite: bool = False
-    _reads_output = True
 
     def compute(self, a: Array, b: Array) -> Array:
         if self.check_finite and not (np.isfinite(a).all() and np.isfinite(b).all()):
@@ -135,12 +134,9 @@ class SolveTriangular(MatrixOp):
         for_b = SolveTriangular(not self.lower)(a.mT, grad)
         return lambda: (tril if self.lower else triu)(-matmul(for_b, out.mT)), for_b
 
-    def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
-        return _solution(self._name, a, b)
-
 
 def _substituted(upper: Array, b: Array) -> Array:
-    """Back substitution by halves. NumPy has only a general solver, but that swaps no rows of an upper triangle."""
+    """Recursive blocked back substitution. NumPy has only an LU solver, which does not pivot an upper triangle."""
     if upper.shape[-1] <= _SMALL_TRIANGLE:
         return _solve(np.triu(upper), b)
     half = upper.shape[-1] // 2
@@ -264,10 +260,10 @@ class Slogdet(MatrixOp):
 
     def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
         if grads[1] is None:
-            return no_slope(a)
+            return zero_gradient(a)
         grad, singular = grads[1][..., None, None], (out[0] == 0)[..., None, None]
-        slope = where(singular, np.nan, Inv()(where(singular, diagonal_mask(a), a)).mT)
-        return drop_unused(grad, grad * slope)
+        derivative = where(singular, np.nan, Inv()(where(singular, diagonal_mask(a), a)).mT)
+        return drop_unused(grad, grad * derivative)
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:
         return Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_type(a.dtype))

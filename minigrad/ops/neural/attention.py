@@ -1,4 +1,4 @@
-"""The usual case of attention as one op, which saves most passes over the scores."""
+"""Fused dot-product attention: the usual case as one op, which saves most passes over the scores."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from .softmax import softmax
 
 
 class Attention(Fused):
-    """The result and the weights, for stacks of one shape. Each boolean mask is true where a query may look."""
+    """Attention's output and weights, for stacks of one shape. A boolean mask is true where a query may attend."""
 
     _reads_output = True
 

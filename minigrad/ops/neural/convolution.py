@@ -18,20 +18,20 @@ from ..arrays.reduce import Sum
 from ..arrays.shape import flip, moveaxis
 from ..arrays.window import Fold, Unfold, Widths, cropped, extended, interior, padded
 from ..linalg.product import Matmul
-from .im2col import Slabs, contiguous
+from .im2col import Im2col, contiguous
 
-Face = TypeVar("Face", bound="ConvolutionOp")
+Sibling = TypeVar("Sibling", bound="ConvolutionOp")
 
 
 class ConvolutionOp(Fused, family=True):
-    """The family, for operands of one type of 32 bits or wider. As in PyTorch, the weight is not flipped."""
+    """The base of a convolution and its gradients, in 32 bits or wider. As in PyTorch, it is a cross-correlation."""
 
     stride: Shape
     padding: Widths
     dilation: Shape
     groups: int
 
-    def face(self, kind: type[Face], *sizes: Shape) -> Face:
+    def sibling(self, kind: type[Sibling], *sizes: Shape) -> Sibling:
         return kind(self.stride, self.padding, self.dilation, self.groups, *sizes)
 
     def unfold(self, size: Shape) -> Unfold:
@@ -40,14 +40,14 @@ class ConvolutionOp(Fused, family=True):
     def positions(self, spatial: Shape, size: Shape) -> Shape:
         return self.unfold(size).positions(extended(spatial, self.padding))
 
-    def slabs(self, x: Shape, weight: Shape, *, may_share: bool = False) -> Slabs:
-        return Slabs(self.unfold(weight[2:]), self.padding, self.groups, x, weight[0], may_share)
+    def im2col(self, x: Shape, weight: Shape, *, may_share: bool = False) -> Im2col:
+        return Im2col(self.unfold(weight[2:]), self.padding, self.groups, x, weight[0], may_share)
 
     def filters(self, weight: Array) -> Array:
         """For each group, a matrix with a filter in each row."""
         return weight.reshape(self.groups, weight.shape[0] // self.groups, math.prod(weight.shape[1:]))
 
-    # The decompositions put the channels last, where native code finds them side by side for its vectors.
+    # The decompositions put the channels last, where native code finds them contiguous for SIMD.
 
     def windows(self, x: Array, size: Shape) -> Array:
         return self.unfold(size)(padded(x, self.padding))
@@ -78,9 +78,9 @@ class ConvolutionOp(Fused, family=True):
 
 class Convolution(ConvolutionOp):
     def forward(self, x: Array, weight: Array) -> Array:
-        slabs = self.slabs(x.shape, weight.shape, may_share=type(x) is np.ndarray)
-        y, filters = slabs.zeros(x, self.infer(x, weight).shape), self.filters(slabs.reordered(weight))
-        for groups, columns, result in slabs.factors(x, y):
+        plan = self.im2col(x.shape, weight.shape, may_share=type(x) is np.ndarray)
+        y, filters = plan.zeros(x, self.infer(x, weight).shape), self.filters(plan.reordered(weight))
+        for groups, columns, result in plan.factors(x, y):
             _product(filters[groups, None], columns, out=result)
         return y
 
@@ -95,8 +95,8 @@ class Convolution(ConvolutionOp):
 
     def backward(self, grad: Array, out: None, x: Array, weight: Array) -> tuple[Any, ...]:
         return (
-            lambda: self.face(TransposedConvolution, x.shape[2:])(grad, weight),
-            lambda: self.face(ConvolutionWeightGradient, weight.shape[2:])(x, grad),
+            lambda: self.sibling(TransposedConvolution, x.shape[2:])(grad, weight),
+            lambda: self.sibling(ConvolutionWeightGradient, weight.shape[2:])(x, grad),
         )
 
     def infer(self, x: Spec, weight: Spec) -> Spec:
@@ -116,15 +116,15 @@ class TransposedConvolution(ConvolutionOp):
         if self.is_depthwise(weight.shape) and max(self.stride) == 2:  # zeros in between cost less than short runs
             unstrided = self._with(stride=(1,) * len(self.stride))
             sizes = unstrided.positions(self.spatial, weight.shape[2:])
-            spread = unstrided.slabs(shape, weight.shape).zeros(y, (*y.shape[:2], *sizes))
+            spread = unstrided.im2col(shape, weight.shape).zeros(y, (*y.shape[:2], *sizes))
             spread[(..., *[slice(None, None, step) for step in self.stride])] = y
             return unstrided.forward(spread, weight)
-        if y.shape[1] <= shape[1] and (plain := self._as_convolution(weight)):  # copying windows beats adding them
-            return plain.forward(y, self._turned(weight).copy())
-        slabs, filters = self.slabs(shape, weight.shape), self.filters(weight)
-        x, matrices = slabs.zeros(y, slabs.padded_shape), slabs.matrices(y)
-        taps = [slabs.grouped(tap.transpose(slabs.order)) for tap in slabs.unfold.taps(x)]
-        for groups, rows, across in slabs.parts:
+        if y.shape[1] <= shape[1] and (plain := self._as_convolution(weight)):  # im2col beats col2im
+            return plain.forward(y, self._flipped(weight).copy())
+        plan, filters = self.im2col(shape, weight.shape), self.filters(weight)
+        x, matrices = plan.zeros(y, plan.padded_shape), plan.matrices(y)
+        taps = [plan.grouped(tap.transpose(plan.order)) for tap in plan.unfold.taps(x)]
+        for groups, rows, across in plan.tiles:
             columns = _product(filters[groups].swapaxes(1, 2), matrices[groups, :, across])
             columns = columns.reshape(len(columns), weight.shape[1], len(taps), *taps[0][:, :, rows].shape[2:])
             for offset, tap in enumerate(taps):
@@ -134,7 +134,7 @@ class TransposedConvolution(ConvolutionOp):
 
     def decompose(self, y: Array, weight: Array) -> Array:
         if plain := self._as_convolution(weight):
-            return plain.decompose(y, self._turned(weight))
+            return plain.decompose(y, self._flipped(weight))
         size, (batch, channels, *_), grouped = weight.shape[2:], self.infer(y, weight).shape, self._grouped(weight)
         filters = moveaxis(grouped, 2, -1).reshape(*grouped.shape[:2], math.prod(weight.shape[1:]))
         windows = self.from_rows(Matmul()(self.rows(y, len(size)), filters), batch, y.shape[2:], channels, size)
@@ -142,7 +142,7 @@ class TransposedConvolution(ConvolutionOp):
         return cropped(fold(windows), self.padding)
 
     def _as_convolution(self, weight: Spec) -> Convolution | None:
-        """The convolution, if there is one, that does the same with the filters turned around."""
+        """The convolution, if there is one, that does the same with flipped filters."""
         spans = self.unfold(weight.shape[2:]).span
         margins = tuple([(span - 1 - before, span - 1 - after) for span, (before, after) in zip(spans, self.padding)])
         fits = max(self.stride) == 1 and min(map(min, margins)) >= 0
@@ -151,14 +151,14 @@ class TransposedConvolution(ConvolutionOp):
     def _grouped(self, weight: Array) -> Array:
         return weight.reshape(self.groups, weight.shape[0] // self.groups, *weight.shape[1:])
 
-    def _turned(self, weight: Array) -> Array:
-        turned = flip(self._grouped(weight).swapaxes(1, 2), range(3, weight.ndim + 1))
-        return turned.reshape(self.groups * weight.shape[1], *turned.shape[2:])
+    def _flipped(self, weight: Array) -> Array:
+        flipped = flip(self._grouped(weight).swapaxes(1, 2), range(3, weight.ndim + 1))
+        return flipped.reshape(self.groups * weight.shape[1], *flipped.shape[2:])
 
     def backward(self, grad: Array, out: None, y: Array, weight: Array) -> tuple[Any, ...]:
         return (
-            lambda: self.face(Convolution)(grad, weight),
-            lambda: self.face(ConvolutionWeightGradient, weight.shape[2:])(grad, y),
+            lambda: self.sibling(Convolution)(grad, weight),
+            lambda: self.sibling(ConvolutionWeightGradient, weight.shape[2:])(grad, y),
         )
 
     def infer(self, y: Spec, weight: Spec) -> Spec:
@@ -175,12 +175,12 @@ class ConvolutionWeightGradient(ConvolutionOp):
 
     def forward(self, x: Array, y: Array) -> Array:
         weight = np.zeros_like(x, order="C", shape=self.infer(x, y).shape)
-        slabs = self.slabs(x.shape, weight.shape, may_share=type(x) is np.ndarray)
-        weight = contiguous(slabs.reordered(weight))
-        for groups, columns, grads in slabs.factors(x, y):
+        plan = self.im2col(x.shape, weight.shape, may_share=type(x) is np.ndarray)
+        weight = contiguous(plan.reordered(weight))
+        for groups, columns, grads in plan.factors(x, y):
             products = columns @ grads.swapaxes(2, 3)  # BLAS is faster this way round
-            self.filters(weight)[groups] += (products.sum(1) if slabs.shares_rows else products[:, 0]).swapaxes(1, 2)
-        return contiguous(slabs.reordered(weight))
+            self.filters(weight)[groups] += (products.sum(1) if plan.shares_rows else products[:, 0]).swapaxes(1, 2)
+        return contiguous(plan.reordered(weight))
 
     def decompose(self, x: Array, y: Array) -> Array:
         shape, windows, rank = self.infer(x, y).shape, self.windows(x, self.size), len(self.size)
@@ -189,7 +189,9 @@ class ConvolutionWeightGradient(ConvolutionOp):
         return Matmul()(self.rows(windows, rank).mT, self.rows(y, rank)).mT.reshape(shape)
 
     def backward(self, grad: Array, out: None, x: Array, y: Array) -> tuple[Any, ...]:
-        return lambda: self.face(TransposedConvolution, x.shape[2:])(y, grad), lambda: self.face(Convolution)(x, grad)
+        return lambda: self.sibling(TransposedConvolution, x.shape[2:])(y, grad), lambda: self.sibling(Convolution)(
+            x, grad
+        )
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         return Spec((y.shape[1], x.shape[1] // self.groups, *self.size), x.dtype)

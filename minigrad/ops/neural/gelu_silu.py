@@ -1,4 +1,4 @@
-"""Activations of the form `x * gate(x)`, where the gate rises from 0 to 1."""
+"""GELU and SiLU: activations of the form `x * gate(x)`, where the gate rises from 0 to 1."""
 
 import math
 from typing import Any, ClassVar
@@ -20,40 +20,41 @@ _BLOCK = 1 << 16  # elements at a time
 
 
 class Gated(Broadcasting, Fused, family=True):
-    """The result; and, for `backward` alone, its slope. The methods of a subclass see only finite values."""
+    """`x * gate(x)`; and, for `backward` alone, its derivative. The methods of a subclass see only finite values."""
 
-    gate_and_slope: ClassVar[Any]  # the gate, and the slope of `x * gate(x)`
-    curvature: ClassVar[Any]  # the second derivative of `x * gate(x)`
+    gate_and_derivative: ClassVar[Any]  # the gate, and the derivative of `x * gate(x)`
+    second_derivative: ClassVar[Any]  # of `x * gate(x)`
     _reads_output = True
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         if x.size > LARGE and repeats(x):
-            out, slope = self.forward(collapsed(x))
-            return np.broadcast_to(out, x.shape), np.broadcast_to(slope, x.shape)
+            out, derivative = self.forward(collapsed(x))
+            return np.broadcast_to(out, x.shape), np.broadcast_to(derivative, x.shape)
         flat = x.reshape(-1)
         if type(x) is np.ndarray and x.size > LARGE:  # on a CPU, the many temporaries should stay in the cache
-            out, slope = np.empty_like(flat), np.empty_like(flat)
+            out, derivative = np.empty_like(flat), np.empty_like(flat)
             for start in range(0, x.size, _BLOCK):
                 block = slice(start, start + _BLOCK)
                 if flat[block].min() > -SATURATED and flat[block].max() < SATURATED:  # far cheaper than clipping
-                    gate, slope[block] = self.gate_and_slope(flat[block])
+                    gate, derivative[block] = self.gate_and_derivative(flat[block])
                     np.multiply(flat[block], gate, out[block])
                 else:
-                    out[block], slope[block] = self.decompose(flat[block])
+                    out[block], derivative[block] = self.decompose(flat[block])
         else:
-            out, slope = self.decompose(flat)
-        return out.reshape(x.shape), slope.reshape(x.shape)
+            out, derivative = self.decompose(flat)
+        return out.reshape(x.shape), derivative.reshape(x.shape)
 
     def decompose(self, x: Array) -> tuple[Array, Array]:
         x = np.maximum(x, -SATURATED)
-        gate, slope = self.gate_and_slope(np.minimum(x, SATURATED))
-        return x * gate, slope
+        gate, derivative = self.gate_and_derivative(np.minimum(x, SATURATED))
+        return x * gate, derivative
 
     def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], x: Array) -> Array:
-        grad, for_slope = grads
+        grad, for_derivative = grads
         result = None if grad is None else drop_unused(grad, Multiply()(grad, out[1]))
-        if for_slope is not None:  # only in higher derivatives
-            second = drop_unused(for_slope, for_slope * self.curvature(np.clip(x, -SATURATED, SATURATED)))
+        if for_derivative is not None:  # only in higher derivatives
+            finite = np.clip(x, -SATURATED, SATURATED)
+            second = drop_unused(for_derivative, for_derivative * self.second_derivative(finite))
             result = second if result is None else result + second
         return result
 
@@ -67,7 +68,7 @@ _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 class Gelu(Gated):
-    def gate_and_slope(self, x: Array) -> tuple[Array, Array]:
+    def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
         bell = np.exp(-0.5 * x * x)
         if x.dtype == dtypes.float32:  # one exponential serves both
             near = 3.5 / (3.5 + abs(x))
@@ -78,37 +79,37 @@ class Gelu(Gated):
             gate = abs(tail)
         else:
             gate = 0.5 * erfc(x * -math.sqrt(0.5))
-        slope = _NORMAL_PEAK * x
-        slope *= bell
-        slope += gate
-        return gate, slope
+        derivative = _NORMAL_PEAK * x
+        derivative *= bell
+        derivative += gate
+        return gate, derivative
 
-    def curvature(self, x: Array) -> Array:
+    def second_derivative(self, x: Array) -> Array:
         return _NORMAL_PEAK * (2 - x * x) * np.exp(-0.5 * x * x)
 
 
 class GeluTanh(Gated):
-    """The gate is `sigmoid(linear * x + cubic * x ** 3)`."""
+    """GELU's tanh approximation, whose gate is `sigmoid(linear * x + cubic * x ** 3)`."""
 
     linear: ClassVar[float] = math.sqrt(8 / math.pi)
     cubic: ClassVar[float] = 0.044715 * linear
 
-    def gate_and_slope(self, x: Array) -> tuple[Array, Array]:
+    def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
         bend = self.cubic * x * x
         gate = sigmoid(x * (self.linear + bend))
         return gate, gate + gate * (1 - gate) * x * (self.linear + 3 * bend)
 
-    def curvature(self, x: Array) -> Array:
+    def second_derivative(self, x: Array) -> Array:
         bend = self.cubic * x * x
         gate, rate = sigmoid(x * (self.linear + bend)), self.linear + 3 * bend
         return gate * (1 - gate) * (2 * rate + 6 * bend + (1 - 2 * gate) * x * rate * rate)
 
 
 class Silu(Gated):
-    def gate_and_slope(self, x: Array) -> tuple[Array, Array]:
+    def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
         gate = sigmoid(x)
         return gate, gate + gate * (1 - gate) * x
 
-    def curvature(self, x: Array) -> Array:
+    def second_derivative(self, x: Array) -> Array:
         gate = sigmoid(x)
         return gate * (1 - gate) * (2 + (1 - 2 * gate) * x)

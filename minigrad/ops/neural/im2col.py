@@ -1,4 +1,4 @@
-"""How a convolution runs on arrays: as matrix products, over a few groups and rows of windows at a time."""
+"""Eager convolution as im2col and matrix products, in tiles of a few groups and rows of windows."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from ...core.op import Array, Shape
 from ..arrays.window import Unfold, Widths, extended, interior
 
-# The windows are copied out a slab at a time: this many elements, which stay in the cache,
+# The windows are copied out a tile at a time: this many elements, which stay in the cache,
 TILE = 1 << 17
 # or at least this many windows, which keep a matrix product efficient.
 TILE_WINDOWS = 512
@@ -18,8 +18,8 @@ LONG_BATCH = 8
 LONG_ROW = 64
 
 
-class Slabs:
-    """The plan for an input of shape `x`.
+class Im2col:
+    """The memory layout and the tiles of im2col, for an input of shape `x`.
 
     In memory the channels come first, and the batch last or next to last, so that copying windows and pooling the
     result both move long runs. The next convolution finds its input in that order already.
@@ -44,9 +44,9 @@ class Slabs:
         copied = max(self.depth // size * stride if self.shares_rows else self.depth, 1)  # for each window
         count = min(math.ceil(TILE / max(copied * rows * row, 1)), groups)
         step = math.ceil(max(TILE // (copied * count), TILE_WINDOWS) / max(row, 1))
-        step = max(step, 4 * size) if self.shares_rows else step  # the rows between two slabs are copied twice
-        # For each slab, its groups, its rows, and those as columns of the matrices
-        self.parts = [
+        step = max(step, 4 * size) if self.shares_rows else step  # the rows between two tiles are copied twice
+        # For each tile, its groups, its rows, and those as columns of the matrices
+        self.tiles = [
             (slice(group, group + count), slice(at, at + step), slice(at * row, (at + step) * row))
             for group in range(0, groups, count)
             for at in range(0, rows, step)
@@ -66,17 +66,17 @@ class Slabs:
         return self.grouped(y.reshape(len(y), math.prod(y.shape[1:])))
 
     def reordered(self, weight: Array) -> Array:
-        """With its axes as they go down a column of `factors`; or back again."""
+        """`weight` with its axes in the order of a column of `factors`. This is its own inverse."""
         return weight.swapaxes(1, 2) if self.shares_rows else weight
 
     def factors(self, x: Array, y: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Each slab's groups; for each group, a stack of matrices with a window in each column; and `y` to match."""
+        """Each tile's groups; for each group, a stack of matrices with a window in each column; and `y` to match."""
         source, matrices = x, self.matrices(y)
         if x.shape != self.padded_shape or not x.transpose(self.order).flags.c_contiguous:
             source = self.zeros(x, self.padded_shape)
             source[interior(self.padding)] = _channels_outermost(x)
         stacks = self._shared_columns(source) if self.shares_rows else self._columns(source)
-        for (groups, _, across), columns in zip(self.parts, stacks):
+        for (groups, _, across), columns in zip(self.tiles, stacks):
             count, height, _, width = columns.shape
             part = matrices[groups, :, across].reshape(count, matrices.shape[1], height, width)
             yield groups, columns, part.swapaxes(1, 2)
@@ -84,23 +84,23 @@ class Slabs:
     def _columns(self, x: Array) -> Iterator[Array]:
         windows = self.unfold.forward(x)
         windows = self.grouped(windows.transpose(1, *range(x.ndim, windows.ndim), *self.order[1:]))
-        for groups, rows, _ in self.parts:
-            slab = contiguous(windows[(groups, *[slice(None)] * (x.ndim - 1), rows)])
-            yield slab.reshape(len(slab), 1, self.depth, math.prod(slab.shape[x.ndim :]))
+        for groups, rows, _ in self.tiles:
+            tile = contiguous(windows[(groups, *[slice(None)] * (x.ndim - 1), rows)])
+            yield tile.reshape(len(tile), 1, self.depth, math.prod(tile.shape[x.ndim :]))
 
     def _shared_columns(self, x: Array) -> Iterator[Array]:
         windows = Unfold(*[setting[1:] for setting in self.unfold._settings]).forward(x)
         windows = self.grouped(windows.transpose(1, 2, *range(x.ndim, windows.ndim), *self.order[2:])).swapaxes(1, 2)
         size, stride = self.unfold.size[0], self.unfold.stride[0]
-        for groups, rows, _ in self.parts:
-            slab = contiguous(windows[groups, rows.start * stride : (rows.stop - 1) * stride + size])
-            shape, line = (len(slab), (slab.shape[1] - size) // stride + 1, self.depth, self.row), self.row * x.itemsize
-            steps = slab.nbytes // len(slab), self.depth // size * stride * line, line, x.itemsize
-            yield np.ndarray(shape, x.dtype, slab, 0, steps)  # `Unfold` would take longer than a small product
+        for groups, rows, _ in self.tiles:
+            tile = contiguous(windows[groups, rows.start * stride : (rows.stop - 1) * stride + size])
+            shape, line = (len(tile), (tile.shape[1] - size) // stride + 1, self.depth, self.row), self.row * x.itemsize
+            steps = tile.nbytes // len(tile), self.depth // size * stride * line, line, x.itemsize
+            yield np.ndarray(shape, x.dtype, tile, 0, steps)  # `Unfold` would take longer than a small product
 
 
 def _channels_outermost(x: Array) -> Array:
-    """Examples that lie whole pages apart compete for one set of the cache, which costs more than this extra copy."""
+    """`x`, copied if its examples lie whole pages apart: their cache conflict misses cost more than the copy."""
     is_aliased = type(x) is np.ndarray and x.flags.c_contiguous and len(x) >= LONG_BATCH and not x.strides[0] % 4096
     return x.swapaxes(0, 1).copy().swapaxes(0, 1) if is_aliased else x
 

@@ -13,10 +13,10 @@ from ..base.operands import Stack
 
 
 class Loop(Fused, family=True):
-    """Its inputs are the first states, then sequences with time as axis 0, then operands that stay fixed.
+    """A scan over time. The inputs are the initial states, then time-major sequences, then loop invariants.
 
     `step(*states, *items, *fixed)` gives a tuple that starts with the new states, and the results are its entries
-    stacked in the order of the sequences. It is written in other ops, so it runs on arrays and on tensors.
+    stacked in the order of the sequences. `step` is written in other ops, so it runs on arrays and tensors.
     A loop needs no `backward`: without one, it is unrolled when the tape has to record it.
     """
 
@@ -71,7 +71,7 @@ class Loop(Fused, family=True):
         return tuple([Spec((length, *batch, *x.shape[len(batch) :]), x.dtype) for x in entries])
 
     def last(self, result: Array) -> Array:
-        """What the step that ran last put into a result."""
+        """The entry of `result` from the time step that ran last."""
         return result[0 if self.reverse else -1]
 
     def before(self, first: Array, result: Array) -> Array:

@@ -18,7 +18,8 @@ from .row_sums import Pooled
 class Standardize(Fused):
     """`x / sqrt(sum(x * x) + eps)`, or if `averaged`, with a mean for the sum; if `centred`, of `x - mean(x)`.
 
-    Then one over that root; and the mean and the variance, which pass back no gradient, and are 0 unless `centred`.
+    The other results are the reciprocal of that root, the mean and the variance. The last two pass back no gradient,
+    and are 0 unless `centred`.
     """
 
     axes: tuple[int, ...]
@@ -40,19 +41,19 @@ class Standardize(Fused):
         scale = safe_scale(x, self.axes, at_least=math.sqrt(self.eps))
         return self._from_scaled(x * scale, scale, lambda a, *b: Sum(self.axes, True)(a * b[0] if b else a))
 
-    def _from_scaled(self, x: Array, scale: Array, pooled: Callable[..., Array]) -> tuple[Array, ...]:
+    def _from_scaled(self, x: Array, scale: Array, row_sum: Callable[..., Array]) -> tuple[Array, ...]:
         count = self._count(x)
         if not self.centred:  # along a short axis, each statistic takes nearly as much memory as `x`
-            factor = self._factor(pooled(x, x) / count, scale)
+            factor = self._factor(row_sum(x, x) / count, scale)
             out, zeros = x * factor, np.broadcast_to(np.zeros_like(factor, shape=()), factor.shape)
             factor *= scale
             return out, factor, zeros, zeros
-        mean = pooled(x) / count
+        mean = row_sum(x) / count
         out = x - mean
-        rounding = pooled(out) / count
+        rounding = row_sum(out) / count
         out -= rounding
         mean += rounding
-        variance = pooled(out, out) / count
+        variance = row_sum(out, out) / count
         factor = self._factor(variance, scale)
         out *= factor
         return out, factor * scale, detach(mean / scale), detach(variance / scale / scale)
@@ -66,14 +67,14 @@ class Standardize(Fused):
 
     def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], x: Spec) -> Array:
         (grad, for_factor), (result, factor) = grads[:2], out[:2]
-        pooled, count = Pooled(self.axes), self._count(x)
+        row_sum, count = Pooled(self.axes), self._count(x)
         grad = or_zeros(grad, result)
-        radial = pooled(grad, result) / count
+        radial = row_sum(grad, result) / count
         if for_factor is not None:  # only in higher derivatives
             radial = radial + drop_unused(for_factor, for_factor * factor) / count
         tangent = grad - drop_unused(radial, radial * result)
         if self.centred:
-            tangent -= pooled(grad) / count
+            tangent -= row_sum(grad) / count
         return drop_unused(tangent, tangent * factor)
 
     def infer(self, x: Spec) -> tuple[Spec, ...]:
@@ -97,11 +98,11 @@ class Rescale(Fused):
         return each.reshape(*each.shape, *[1] * later) if later else each
 
     def backward(self, grad: Array, out: None, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
-        pooled = Pooled((*range(self.axis), *range(self.axis + weight.ndim, x.ndim)))
+        row_sum = Pooled((*range(self.axis), *range(self.axis + weight.ndim, x.ndim)))
         return (
             lambda: drop_unused(grad, grad * self._aligned(weight, x)),
-            lambda: pooled(grad, x).reshape(weight.shape),
-            lambda: pooled(grad).reshape(weight.shape),
+            lambda: row_sum(grad, x).reshape(weight.shape),
+            lambda: row_sum(grad).reshape(weight.shape),
         )
 
     def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
@@ -130,10 +131,10 @@ class BatchNorm(Fused):
         mean, variance, weight, bias = vectors
         factor = 1 / sqrt(variance + self.eps)
 
-        def summed(slope: Array, *, centred: bool = False) -> Array:
+        def summed(derivative: Array, *, centred: bool = False) -> Array:
             weights = [x - along_channels(mean, x)] if centred else []
             total = Pooled((0, *range(2, x.ndim)))(grad, *weights).reshape(bias.shape)
-            return drop_unused(total, total * slope)
+            return drop_unused(total, total * derivative)
 
         return (
             lambda: drop_unused(grad, grad * along_channels(weight * factor, x)),

@@ -1,4 +1,4 @@
-"""The sum and the maximum of each window.
+"""Sum pooling and max pooling.
 
 NumPy is slow at reducing short axes, so these go through a small window element by element, for all windows at once.
 """
@@ -20,7 +20,7 @@ from ..elementwise.logic import equal, isnan
 
 
 class Pooling(Windowed, Fused, family=True):
-    """The family. The padding takes no part in any result."""
+    """The base of pooling ops. The padding takes no part in any result."""
 
     padding: Widths
 
@@ -73,7 +73,7 @@ def _lowest(x: Array) -> float:
 
 
 class SumPool(Pooling):
-    """Of 32-bit floats or wider."""
+    """The sum of each window, of 32-bit floats or wider."""
 
     _reads_inputs = False
 
@@ -88,7 +88,7 @@ class SumPool(Pooling):
 
 
 class MaxPool(Pooling):
-    """Unlike in `Max`, one element of a tie gets all the gradient."""
+    """The maximum of each window. Unlike in `Max`, one element of a tie gets all the gradient."""
 
     _reads_output = True
 

@@ -1,4 +1,4 @@
-"""The loops of recurrent layers, each with a second loop that carries its gradient back through time.
+"""The loops of recurrent layers, each with a second loop for backpropagation through time.
 
 A cell takes `x`, the input's share of its gates, which one product gives for all steps. After its states it hands
 out the gates, for `backward` alone; those get gradients of their own only in higher derivatives.
@@ -32,19 +32,19 @@ def _joined(*blocks: Array) -> Array:
     return Concatenate(blocks[0].ndim - 1)(*blocks)
 
 
-def _through_sigmoid(grad: Array, out: Array) -> Array:
+def _sigmoid_vjp(grad: Array, out: Array) -> Array:
     result = 1 - out
     result *= out
     result *= grad
     return result
 
 
-def _through_tanh(grad: Array, out: Array) -> Array:
+def _tanh_vjp(grad: Array, out: Array) -> Array:
     return grad * (1 - out * out)
 
 
 def _weight_gradient(grad: Array, x: Array) -> Array:
-    """That of `weight` in `x @ weight.T`, over all steps."""
+    """The gradient of `weight` in `x @ weight.T`, summed over all time steps."""
     return _matmul(as_rows(grad).T, as_rows(x))
 
 
@@ -55,7 +55,7 @@ def _sent_back(back: Loop, direct: Array, weight: Array, for_h: Array) -> tuple[
 
 
 class Elman(Loop):
-    """`tanh` or `relu` of `x + h @ weight.T`."""
+    """An Elman RNN: `tanh` or `relu` of `x + h @ weight.T`."""
 
     relu: bool
     _states, _sequences, _reads_output = 1, 1, True
@@ -76,7 +76,7 @@ class ElmanGradient(Loop):
 
     def step(self, carried: Array, for_h: Array, h: Array, weight: Array) -> tuple[Array, ...]:
         for_h = for_h + carried
-        for_x = where(h <= 0, 0, for_h) if self.relu else _through_tanh(for_h, h)
+        for_x = where(h <= 0, 0, for_h) if self.relu else _tanh_vjp(for_h, h)
         return _matmul(for_x, weight), for_x
 
 
@@ -97,8 +97,8 @@ class Gru(Loop):
         for_h, previous = or_zeros(grads[0], h), self.before(h0, h)
         if is_higher := any(grad is not None for grad in grads[1:]):
             for_r, for_z, for_n, for_recalled = map(or_zeros, grads[1:], out[1:])
-            for_n = _through_tanh(for_n, n)
-            shared = _through_sigmoid(for_r + for_n * recalled, r), _through_sigmoid(for_z, z)
+            for_n = _tanh_vjp(for_n, n)
+            shared = _sigmoid_vjp(for_r + for_n * recalled, r), _sigmoid_vjp(for_z, z)
             direct_x, direct = _joined(*shared, for_n), _joined(*shared, for_recalled + for_n * r)
             for_h, direct_h0 = _sent_back(back, direct, weight, for_h)
         carried, for_x, for_product = back(np.zeros_like(h0), for_h, previous, r, z, n, recalled, weight)
@@ -119,8 +119,8 @@ class GruGradient(Loop):
     def step(self, carried: Array, *operands: Array) -> tuple[Array, ...]:
         for_h, previous, r, z, n, recalled, weight = operands
         for_h = for_h + carried
-        for_n = _through_tanh(for_h * (1 - z), n)
-        shared = _through_sigmoid(for_n * recalled, r), _through_sigmoid(for_h * (previous - n), z)
+        for_n = _tanh_vjp(for_h * (1 - z), n)
+        shared = _sigmoid_vjp(for_n * recalled, r), _sigmoid_vjp(for_h * (previous - n), z)
         for_product = _joined(*shared, for_n * r)
         return _matmul(for_product, weight) + for_h * z, _joined(*shared, for_n), for_product
 
@@ -168,8 +168,8 @@ class Lstm(Loop):
         for_h, for_c = map(or_zeros, grads[:2], out)
         if is_higher := any(grad is not None for grad in grads[2:]):
             *for_gates, for_squashed = map(or_zeros, grads[2:], out[2:])
-            direct = _joined(*_through_gates(for_gates, i, f, g, o))
-            for_c = for_c + _through_tanh(for_squashed, squashed)
+            direct = _joined(*_gates_vjp(for_gates, i, f, g, o))
+            for_c = for_c + _tanh_vjp(for_squashed, squashed)
             for_h, direct_h0 = _sent_back(back, direct, weights[0], for_h)
         carried_h, carried_c, for_x, *for_projected = back(
             np.zeros_like(h0), np.zeros_like(c0), for_h, for_c, self.before(c0, c), i, f, g, o, squashed, *weights
@@ -186,37 +186,37 @@ class Lstm(Loop):
         )
 
 
-def _through_gates(grads: Sequence[Array], i: Array, f: Array, g: Array, o: Array) -> tuple[Array, ...]:
+def _gates_vjp(grads: Sequence[Array], i: Array, f: Array, g: Array, o: Array) -> tuple[Array, ...]:
     for_i, for_f, for_g, for_o = grads
-    return _through_sigmoid(for_i, i), _through_sigmoid(for_f, f), _through_tanh(for_g, g), _through_sigmoid(for_o, o)
+    return _sigmoid_vjp(for_i, i), _sigmoid_vjp(for_f, f), _tanh_vjp(for_g, g), _sigmoid_vjp(for_o, o)
 
 
 class LstmGradient(Loop):
-    """With a projection, it also hands out the whole gradient of each `h`."""
+    """The backward loop of `Lstm`. With a projection, it also returns the whole gradient of each `h`."""
 
     _states, _sequences = 2, 8
 
     def step(self, carried_h: Array, carried_c: Array, *operands: Array) -> tuple[Array, ...]:
         for_h, for_c, previous, i, f, g, o, squashed, weight, *projection = operands
-        slope_i, slope_f, slope_g, slope_o = _through_gates((g, previous, i, squashed), i, f, g, o)
+        d_i, d_f, d_g, d_o = _gates_vjp((g, previous, i, squashed), i, f, g, o)
         for_h = for_h + carried_h
         for_output = _matmul(for_h, *projection) if projection else for_h
-        for_c = for_c + carried_c + for_output * _through_tanh(o, squashed)
-        for_x = _joined(for_c * slope_i, for_c * slope_f, for_c * slope_g, for_output * slope_o)
+        for_c = for_c + carried_c + for_output * _tanh_vjp(o, squashed)
+        for_x = _joined(for_c * d_i, for_c * d_f, for_c * d_g, for_output * d_o)
         entries = _matmul(for_x, weight), for_c * f, for_x
         return (*entries, for_h) if projection else entries
 
     def forward(self, *inputs: Array) -> tuple[Array, ...]:
-        """The same bits as `step`, with the slopes of all steps found at once."""
+        """`step`, bit for bit, with the gate derivatives of all time steps computed at once."""
         carried_h, carried_c, for_h, for_c, previous, i, f, g, o, squashed, weight, *projection = inputs
         if projection:
             return super().forward(*inputs)
-        for_x, slope_c = _joined(*_through_gates((g, previous, i, squashed), i, f, g, o)), _through_tanh(o, squashed)
-        all_h, all_c = np.empty_like(slope_c), np.empty_like(slope_c)
+        for_x, d_c = _joined(*_gates_vjp((g, previous, i, squashed), i, f, g, o)), _tanh_vjp(o, squashed)
+        all_h, all_c = np.empty_like(d_c), np.empty_like(d_c)
         for time in self._times(len(for_x)):
             for_output = for_h[time] + carried_h
             for_cell = for_c[time] + carried_c
-            for_cell += for_output * slope_c[time]
+            for_cell += for_output * d_c[time]
             for_gates = for_x[time]
             for_gates *= np.concatenate((for_cell, for_cell, for_cell, for_output), 1)
             all_h[time] = carried_h = for_gates.dot(weight)

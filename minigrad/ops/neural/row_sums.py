@@ -80,7 +80,9 @@ def _blocks(axes: Shape, shape: Shape, strides: Shape) -> _Blocks | None:
     block = next((size for size in range(longest, longest // 16 + 1, -1) if not length % size), None)
     if block is None:
         return None
-    later = [at for at in range(start) if order[at] in axes] + [start] * (block < length)
+    later = [at for at in range(start) if order[at] in axes]
+    if block < length:
+        later.append(start)
     kept = [1 if axis in axes else shape[axis] for axis in order]
     back = map(order.index, range(len(shape)))
     return _Blocks(*map(tuple, (order, [*sizes[:start], length // block, block, inner], later, kept, back)))

@@ -23,19 +23,19 @@ from ..elementwise.transcendental import exp, log
 from .row_sums import Pooled, real_floats
 
 
-class Exponential(AlongAxis, Fused, family=True):
-    """What `Softmax` and `LogSoftmax` share."""
+class SoftmaxOp(AlongAxis, Fused, family=True):
+    """The base of `Softmax` and `LogSoftmax`."""
 
     _reads_output = True
 
-    def pooled(self, *factors: Array) -> Array:
+    def row_sum(self, *factors: Array) -> Array:
         return Pooled((self.axis,))(*factors)
 
     def peak(self, x: Array) -> Array:
         return (Max if lenient(x.shape[self.axis]) else Sum)((self.axis,), True)(detach(x))
 
     def shifted(self, x: Array, peak: Array) -> Array:
-        """`x` less its peak, which cancels. Where that is `inf`, all other elements become `-inf`."""
+        """`x` less its maximum, the `peak`, which cancels. Where that is `inf`, all other elements become `-inf`."""
         return where(x == np.inf, 0, x - where(peak == -np.inf, 0, peak))
 
     def total(self, weights: Array) -> Array:
@@ -43,16 +43,16 @@ class Exponential(AlongAxis, Fused, family=True):
         return where(total == 0, 1, total)
 
 
-class Softmax(Exponential):
-    """The probabilities; and, for `backward` alone, whether a row has any slope, which one with `inf` has not."""
+class Softmax(SoftmaxOp):
+    """The probabilities; and, for `backward` alone, whether each row has a gradient. One with `inf` has none."""
 
     _reads_inputs = False
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         if type(x) is not np.ndarray:
             return self.decompose(x)
-        out = np.exp(x)  # finding the peaks takes longer than all the rest, and few rows need the shift
-        total = self.pooled(out)
+        out = np.exp(x)  # finding the maxima takes longer than all the rest, and few rows need the shift
+        total = self.row_sum(out)
         out /= total
         usual = (total > 1e-5) & (total < np.inf)
         if not usual.all():
@@ -67,19 +67,19 @@ class Softmax(Exponential):
         return weights / self.total(weights), peak != np.inf
 
     def backward(self, grads: tuple[Array, None], out: tuple[Array, Array], x: Spec) -> Array:
-        (grad, _), (probabilities, sloped) = grads, out
-        excess = grad - self.pooled(grad, probabilities)
-        excess *= cast(sloped, x.dtype)
+        (grad, _), (probabilities, has_gradient) = grads, out
+        excess = grad - self.row_sum(grad, probabilities)
+        excess *= cast(has_gradient, x.dtype)
         return drop_unused(excess, excess * probabilities)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         return Spec(x.shape, x.dtype), Spec(with_size(x.shape, self.axis, 1), dtypes.bool_)
 
 
-class LogSoftmax(Exponential):
+class LogSoftmax(SoftmaxOp):
     def forward(self, x: Array) -> Array:
         out = x - self.peak(x)
-        total = self.pooled(np.exp(out))
+        total = self.row_sum(np.exp(out))
         out -= np.log(total)
         return self.decompose(x) if np.count_nonzero(total != total) else out
 
@@ -88,7 +88,7 @@ class LogSoftmax(Exponential):
         return shifted - log(self.total(exp(shifted)))
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
-        total = self.pooled(grad)
+        total = self.row_sum(grad)
         return where(x == np.inf, 0, grad - drop_unused(total, total * exp(out)))
 
     def infer(self, x: Spec) -> Spec:
@@ -142,7 +142,7 @@ def label_mask(labels: Array, classes: int) -> Array:
 
 
 class CrossEntropy(Fused):
-    """The mean cross-entropy of a matrix of logits; and, for `backward` alone, its slope."""
+    """The mean cross-entropy of a matrix of logits; and, for `backward` alone, its gradient."""
 
     ignored: int
     _reads_output = True
@@ -167,8 +167,8 @@ class CrossEntropy(Fused):
                 work[at] -= 1
                 work /= rows
                 return np.asarray(loss), work.T
-        loss, slope = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
-        return np.asarray(loss, like=slope), slope
+        loss, gradient = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
+        return np.asarray(loss, like=gradient), gradient
 
     def decompose(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         labels = CheckLabels(logits.shape[1], self.ignored)(labels)
@@ -186,14 +186,14 @@ class CrossEntropy(Fused):
         return used[:, None], cast(np.maximum(used.sum(), 1), like.dtype)
 
     def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], logits: Array, labels: Array) -> Array:
-        for_loss, for_slope = grads
-        if type(for_loss) is np.ndarray and for_slope is None and for_loss.item() == 1:  # as from `loss.backward()`
+        for_loss, for_gradient = grads
+        if type(for_loss) is np.ndarray and for_gradient is None and for_loss.item() == 1:  # as from `loss.backward()`
             return (out[1],)
         result = None if for_loss is None else drop_unused(for_loss, for_loss * out[1])
-        if for_slope is not None:  # only in higher derivatives
+        if for_gradient is not None:  # only in higher derivatives
             used, count = self._used(labels, logits)
             p = softmax(logits)
-            second = where(used, p * (for_slope - Sum((1,), True)(p * for_slope)) / count, 0)
+            second = where(used, p * (for_gradient - Sum((1,), True)(p * for_gradient)) / count, 0)
             result = second if result is None else result + second
         return (result,)
 
