@@ -27,6 +27,8 @@ def functions(x: Tensor) -> None:
     assert_type(mg.linalg.slogdet(x).sign, Tensor)
     assert_type(F.cross_entropy(F.gelu(x), x), Tensor)
     assert_type(F.max_pool2d(F.conv2d(x, x), 2), Tensor)
+    F.conv3d(x, x, strides=2)  # type: ignore[call-arg]
+    F.avg_pool2d(x, 2, ceil_mode="yes")  # type: ignore[arg-type]
     mg.sum(x, dim=0)  # type: ignore[call-arg]
     mg.cat([x, x])  # type: ignore[attr-defined]
 

@@ -13,12 +13,11 @@ from ..ops.base.operands import cast, operand, promote
 from ..ops.base.precision import low_precision
 from ..ops.elementwise.arithmetic import add
 from ..ops.neural.convolution import Convolution, ConvolutionOp, TransposedConvolution
-from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from .layer_helpers import add_parameters, draw_uniformly, unusual
 from .module import Module, Parameter
 from .resampling import PADDING_MODES, pad
-from .spatial import check_fit, per_axis, spatial_input
+from .spatial import check_fit, per_axis, spatial_input, with_rank
 
 
 def _window(name: str, rank: int, size: ShapeLike, stride: ShapeLike, dilation: ShapeLike) -> Unfold:
@@ -69,16 +68,25 @@ def _apply(name: str, op: ConvolutionOp, x: Array, weight: Array, bias: Any) -> 
     return cast(y if is_batch else y.reshape(y.shape[1:]), dtype)
 
 
-def _convolve(
+@low_precision
+def conv(
     rank: int,
+    /,
     input: Any,
     weight: Any,
-    bias: Any,
-    stride: ShapeLike,
-    padding: ShapeLike | str,
-    dilation: ShapeLike,
-    groups: int,
+    bias: Any = None,
+    stride: ShapeLike = 1,
+    padding: ShapeLike | str = 0,
+    dilation: ShapeLike = 1,
+    groups: int = 1,
 ) -> Array:
+    """The cross-correlation of the input with `weight`, `(out_channels, in_channels / groups, *kernel_size)`.
+
+    The input is `(batch, channels, *spatial)`, or one example. `padding` may be `"same"` or `"valid"`.
+
+    >>> F.conv2d(mg.ones((1, 2, 3)), mg.ones((1, 1, 2, 2)), padding="same").tolist()
+    [[[4.0, 4.0, 2.0], [2.0, 2.0, 1.0]]]
+    """
     name = f"conv{rank}d"
     x, weight = _operands(name, rank, input, weight, groups, transposed=False)
     window = _window(name, rank, weight.shape[2:], stride, dilation)
@@ -93,17 +101,23 @@ def _least_output(window: Unfold, widths: Widths, shape: Shape) -> Shape:
     return tuple([(length - 1) * stride + span - sum(pair) for length, stride, span, pair in axes])
 
 
-def _convolve_transposed(
+@low_precision
+def conv_transpose(
     rank: int,
+    /,
     input: Any,
     weight: Any,
-    bias: Any,
-    stride: ShapeLike,
-    padding: ShapeLike,
-    output_padding: ShapeLike,
-    groups: int,
-    dilation: ShapeLike,
+    bias: Any = None,
+    stride: ShapeLike = 1,
+    padding: ShapeLike = 0,
+    output_padding: ShapeLike = 0,
+    groups: int = 1,
+    dilation: ShapeLike = 1,
 ) -> Array:
+    """A convolution's gradient for its input. `weight` is `(in_channels, out_channels / groups, *kernel_size)`.
+
+    A strided convolution maps several input sizes to one; `output_padding` says which of them to come back to.
+    """
     name = f"conv_transpose{rank}d"
     x, weight = _operands(name, rank, input, weight, groups, transposed=True)
     window = _window(name, rank, weight.shape[2:], stride, dilation)
@@ -120,106 +134,8 @@ def _convolve_transposed(
     return _apply(name, op, x, weight, bias)
 
 
-@public
-@low_precision
-def conv1d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike | str = 0,
-    dilation: ShapeLike = 1,
-    groups: int = 1,
-) -> Array:
-    """`conv2d` along one axis: the input is `(batch, channels, length)`."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-@public
-@low_precision
-def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike | str = 0,
-    dilation: ShapeLike = 1,
-    groups: int = 1,
-) -> Array:
-    """Slides each filter of `weight`, `(out_channels, in_channels / groups, height, width)`, over the input.
-
-    The input is `(batch, channels, height, width)`, or one example. `padding` may be `"same"` or `"valid"`.
-
-    >>> F.conv2d(mg.ones((1, 2, 3)), mg.ones((1, 1, 2, 2)), padding="same").tolist()
-    [[[4.0, 4.0, 2.0], [2.0, 2.0, 1.0]]]
-    """
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-@public
-@low_precision
-def conv3d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike | str = 0,
-    dilation: ShapeLike = 1,
-    groups: int = 1,
-) -> Array:
-    """`conv2d` along three axes: the input is `(batch, channels, depth, height, width)`."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-@public
-@low_precision
-def conv_transpose1d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike = 0,
-    output_padding: ShapeLike = 0,
-    groups: int = 1,
-    dilation: ShapeLike = 1,
-) -> Array:
-    """`conv_transpose2d` along one axis."""
-    return _convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-@public
-@low_precision
-def conv_transpose2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike = 0,
-    output_padding: ShapeLike = 0,
-    groups: int = 1,
-    dilation: ShapeLike = 1,
-) -> Array:
-    """The gradient of `conv2d` for its input. `weight` is `(in_channels, out_channels / groups, height, width)`.
-
-    A stride takes several sizes to one; `output_padding` says which of them to come back to.
-    """
-    return _convolve_transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-@public
-@low_precision
-def conv_transpose3d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: ShapeLike = 1,
-    padding: ShapeLike = 0,
-    output_padding: ShapeLike = 0,
-    groups: int = 1,
-    dilation: ShapeLike = 1,
-) -> Array:
-    """`conv_transpose2d` along three axes."""
-    return _convolve_transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
+conv1d, conv2d, conv3d = (with_rank(conv, rank) for rank in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (with_rank(conv_transpose, rank) for rank in (1, 2, 3))
 
 
 class _Conv(Module):

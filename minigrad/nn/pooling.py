@@ -20,7 +20,7 @@ from ..ops.elementwise.arithmetic import divide, minimum
 from ..ops.neural.pooling import MaxPool, Pooling, SumPool
 from ..tensors.public import public
 from .layer_helpers import FunctionLayer
-from .spatial import check_fit, per_axis, spatial_input
+from .spatial import check_fit, per_axis, spatial_input, with_rank
 
 Pool = TypeVar("Pool", bound=Pooling)
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -53,41 +53,9 @@ def _pooling(
     return kind(size, steps, window.dilation, tuple(widths))
 
 
-def _max_pool(
+def max_pool(
     rank: int,
-    input: Any,
-    kernel_size: ShapeLike,
-    stride: ShapeLike | None,
-    padding: ShapeLike,
-    dilation: ShapeLike,
-    ceil_mode: bool,
-    return_indices: bool,
-) -> Any:
-    name = f"max_pool{rank}d"
-    x = spatial_input(name, input, rank)
-    if dtypes.kind(x.dtype) not in "uif":
-        raise TypeError(f"{name} is not defined for {x.dtype}; convert with .astype() first")
-    op = _pooling(MaxPool, name, rank, x.shape, kernel_size, stride, padding, dilation, ceil_mode)
-    maxima = op(x)
-    return (maxima, op.indices(x, maxima)) if return_indices else maxima
-
-
-@public
-def max_pool1d(
-    input: Any,
-    kernel_size: ShapeLike,
-    stride: ShapeLike | None = None,
-    padding: ShapeLike = 0,
-    dilation: ShapeLike = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """`max_pool2d` along one axis."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@public
-def max_pool2d(
+    /,
     input: Any,
     kernel_size: ShapeLike,
     stride: ShapeLike | None = None,
@@ -104,33 +72,30 @@ def max_pool2d(
     >>> F.max_pool2d([[[1.0, 4.0, 0.0], [4.0, 2.0, 3.0]]], 2, ceil_mode=True, return_indices=True)
     (Tensor([[[4., 3.]]]), Tensor([[[1, 5]]]))
     """
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    name = f"max_pool{rank}d"
+    x = spatial_input(name, input, rank)
+    if dtypes.kind(x.dtype) not in "uif":
+        raise TypeError(f"{name} is not defined for {x.dtype}; convert with .astype() first")
+    op = _pooling(MaxPool, name, rank, x.shape, kernel_size, stride, padding, dilation, ceil_mode)
+    maxima = op(x)
+    return (maxima, op.indices(x, maxima)) if return_indices else maxima
 
 
-@public
-def max_pool3d(
+max_pool1d, max_pool2d, max_pool3d = (with_rank(max_pool, rank) for rank in (1, 2, 3))
+
+
+def avg_pool(
+    rank: int,
+    /,
     input: Any,
     kernel_size: ShapeLike,
     stride: ShapeLike | None = None,
     padding: ShapeLike = 0,
-    dilation: ShapeLike = 1,
     ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """`max_pool2d` along three axes."""
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def _avg_pool(
-    rank: int,
-    input: Any,
-    kernel_size: ShapeLike,
-    stride: ShapeLike | None,
-    padding: ShapeLike,
-    ceil_mode: bool,
-    count_include_pad: bool,
+    count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Array:
+    """The mean of each window, or its sum over `divisor_override`. The padding is zeros, which count by default."""
     name = f"avg_pool{rank}d"
     x = spatial_input(name, input, rank)
     op = _pooling(SumPool, name, rank, x.shape, kernel_size, stride, padding, 1, ceil_mode)
@@ -162,36 +127,11 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Array:
-    """`avg_pool2d` along one axis."""
-    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+    """`avg_pool2d` along one axis. As in PyTorch, there is no `divisor_override`."""
+    return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-@public
-def avg_pool2d(
-    input: Any,
-    kernel_size: ShapeLike,
-    stride: ShapeLike | None = None,
-    padding: ShapeLike = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Array:
-    """The mean of each window, or its sum over `divisor_override`. The padding is zeros, which count by default."""
-    return _avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-
-
-@public
-def avg_pool3d(
-    input: Any,
-    kernel_size: ShapeLike,
-    stride: ShapeLike | None = None,
-    padding: ShapeLike = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Array:
-    """`avg_pool2d` along three axes."""
-    return _avg_pool(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+avg_pool2d, avg_pool3d = (with_rank(avg_pool, rank) for rank in (2, 3))
 
 
 def adaptive_average(x: Array, sizes: Shape) -> Array:
@@ -213,7 +153,8 @@ def adaptive_average(x: Array, sizes: Shape) -> Array:
     return cast(y, dtypes.inexact(x.dtype))
 
 
-def _adaptive_avg_pool(rank: int, input: Any, output_size: Any) -> Array:
+def adaptive_avg_pool(rank: int, /, input: Any, output_size: OutputSize) -> Array:
+    """The means of windows that are chosen to give `output_size`. A size of `None` keeps the input's."""
     name = f"adaptive_avg_pool{rank}d"
     x = spatial_input(name, input, rank)
     if isinstance(output_size, Sequence) and len(output_size) == rank:
@@ -221,22 +162,7 @@ def _adaptive_avg_pool(rank: int, input: Any, output_size: Any) -> Array:
     return adaptive_average(x, per_axis(name, "output_size", output_size, rank))
 
 
-@public
-def adaptive_avg_pool1d(input: Any, output_size: OutputSize) -> Array:
-    """`adaptive_avg_pool2d` along one axis."""
-    return _adaptive_avg_pool(1, input, output_size)
-
-
-@public
-def adaptive_avg_pool2d(input: Any, output_size: OutputSize) -> Array:
-    """The means of windows that are chosen to give `output_size`. A size of `None` keeps the input's."""
-    return _adaptive_avg_pool(2, input, output_size)
-
-
-@public
-def adaptive_avg_pool3d(input: Any, output_size: OutputSize) -> Array:
-    """`adaptive_avg_pool2d` along three axes."""
-    return _adaptive_avg_pool(3, input, output_size)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (with_rank(adaptive_avg_pool, n) for n in (1, 2, 3))
 
 
 def _window(kernel_size: ShapeLike, stride: ShapeLike | None, padding: ShapeLike) -> dict[str, ShapeLike]:

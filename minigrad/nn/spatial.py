@@ -1,12 +1,31 @@
-"""Checks of the arguments that convolution, pooling and resampling share."""
+"""What convolution, pooling and resampling share: their 1-D, 2-D and 3-D forms, and checks of their arguments."""
 
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
 
 from ..core.op import Array, Shape
 from ..core.sizes import any_below, lenient
 from ..ops.arrays.window import Widths, Windowed, extended
 from ..ops.base.axes import as_integers
 from ..ops.base.operands import operand
+from ..tensors.public import public
+from ..tensors.tensor import Tensor
+
+P = ParamSpec("P")
+
+
+def with_rank(function: Callable[Concatenate[int, P], Array], rank: int) -> Callable[P, Tensor]:
+    """The public form of `function(rank, ...)` for that many spatial axes: `conv2d` from `conv`."""
+
+    @functools.wraps(function)
+    def bound(*args: P.args, **kwargs: P.kwargs) -> Array:
+        return function(rank, *args, **kwargs)
+
+    bound.__name__ = bound.__qualname__ = f"{function.__name__}{rank}d"
+    vars(bound)["__signature__"] = inspect.signature(functools.partial(function, rank))
+    return public(bound)
 
 
 def per_axis(name: str, what: str, value: Any, rank: int, least: int = 1) -> Shape:
