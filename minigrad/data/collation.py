@@ -1,4 +1,4 @@
-"""Making one batch of several samples."""
+"""Collation: making one batch of several samples."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def _check_alike(what: str, found: list[Any]) -> None:
 
 
 def gather(dataset: Any, indices: Array) -> Any:
-    """A collated batch: in one gather a tensor, unless a subclass has its own way to make a sample."""
+    """The collated samples at `indices`, by one gather for each tensor unless a subclass has its own `__getitem__`."""
     getter = type(dataset).__getitem__
     if getter is Subset.__getitem__:
         return gather(dataset.dataset, np.asarray(dataset.indices)[indices])

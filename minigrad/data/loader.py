@@ -12,7 +12,7 @@ from ..autograd.trace import TRACE
 from ..core.errors import user_line
 from ..core.op import Array
 from ..distributed import job
-from ..distributed.sharding import Share
+from ..distributed.sharding import Shards
 from ..tensors.snapshot import Snapshot
 from .collation import emptied, gather
 from .datasets import as_indices
@@ -32,8 +32,8 @@ class DataLoader:
     """Batches of a dataset; each iteration is an epoch. Shuffling draws from `generator`, or from `mg.random`.
 
     In place of `shuffle`, a `sampler` can give the indices, or a `batch_sampler` those of each batch.
-    `collate_fn` makes a batch of a list of samples. After `load_state_dict`, it finishes the broken epoch.
-    With `shard`, each rank of `mg.distributed` gets its part of every batch of `batch_size`, which may be empty.
+    `collate_fn` makes a batch of a list of samples. After `load_state_dict`, it finishes the interrupted epoch.
+    With `shard`, each rank of `mg.distributed` gets its shard of every batch of `batch_size`, which may be empty.
     The settings of workers, and `pin_memory`, change nothing: batches are made in the calling thread.
 
     >>> loader = mg.data.DataLoader(mg.data.TensorDataset(mg.arange(5)), batch_size=2)
@@ -88,7 +88,7 @@ class DataLoader:
         return self._batches(self._epoch)
 
     def _new_epoch(self) -> _Epoch:
-        """Its order is fixed now, so that resuming it neither needs nor moves the random state."""
+        """An epoch whose order is fixed now, so that resuming it neither needs nor moves the random state."""
         if self.batch_sampler is not None:
             batches = [list(batch) for batch in self.batch_sampler]
             if not all(batches):
@@ -106,7 +106,7 @@ class DataLoader:
         return range(position, len(self.dataset) - (self.batch_size - 1 if self.drop_last else 0), self.batch_size)
 
     def _indices(self, epoch: _Epoch) -> Iterator[Array]:
-        """Those of each batch that is left."""
+        """The indices of each batch that is left in `epoch`."""
         if epoch.drawn:
             order, ends = epoch.drawn
             return iter(np.split(order, [epoch.position, *ends[ends > epoch.position]])[1:-1])
@@ -115,12 +115,12 @@ class DataLoader:
         return (order[start : start + self.batch_size] for start in self._starts(epoch.position))
 
     def _batches(self, epoch: _Epoch) -> Iterator[Any]:
-        with Share() as share:
+        with Shards() as shards:
             for indices in self._indices(epoch):
-                own = share.part(indices) if self.shard else indices
+                own = shards.part(indices) if self.shard else indices
                 batch = self._batch(own) if len(own) else emptied(*map(self._batch, (indices[[0]], indices[[0, 0]])))
                 if self.shard:
-                    batch = share.give(batch, len(own), len(indices))
+                    batch = shards.give(batch, len(own), len(indices))
                 epoch.position += len(indices)
                 yield batch
         if self._epoch is epoch:

@@ -16,7 +16,7 @@ __all__ = ["rank", "world_size", "all_reduce", "broadcast_parameters", "average_
 
 
 def rank() -> int:
-    """The number of this process, from 0."""
+    """The rank of this process, from 0."""
     return ranks.rank if (ranks := job.current()) else 0
 
 
@@ -50,7 +50,7 @@ def broadcast_parameters(model: Any) -> None:
 
 @no_grad()
 def average_gradients(parameters: Iterable[Tensor], *, weight: float | Tensor | None = None) -> None:
-    """Replace each `.grad` by its weighted mean over all ranks, in one exchange.
+    """Replace each `.grad` by its weighted mean over all ranks, in one all-reduce.
 
     `weight` is the number of terms in this rank's mean loss. By default it is the number of examples that a sharded
     `DataLoader` has just given this rank; outside a loop over one, all ranks count alike. If uneven

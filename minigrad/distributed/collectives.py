@@ -1,4 +1,4 @@
-"""The ops that pass arrays between ranks, through the host's memory."""
+"""The collectives, as ops with a side effect. They pass arrays between ranks through the host's memory."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ..core.devices import beside, to_host
 from ..core.op import Array, Shape
 from ..core.side_effects import Once
 from .job import Job
-from .sharding import Share
+from .sharding import Shards
 
 _UNKNOWN = -math.tau  # a weight that nobody gives. It is exchanged, so that all ranks raise together.
 
@@ -21,7 +21,7 @@ def _described(arrays: Sequence[Array]) -> str:
     return _text(tuple([(x.dtype, x.shape) for x in arrays]))
 
 
-@lru_cache(64)  # naming a type takes NumPy longer than a small exchange takes MPI
+@lru_cache(64)  # naming a type takes NumPy longer than a small collective takes MPI
 def _text(specs: tuple[tuple[dtypes.DType, Shape], ...]) -> str:
     return ", ".join(f"{dtype}{list(shape)}" for dtype, shape in specs)
 
@@ -32,7 +32,7 @@ class AllReduce(Once):
     def forward(self, x: Array) -> Array:
         self.job.agree(f"calls all_reduce on {_described([x])}")
         total = np.array(to_host(x), dtypes.widened(dtypes.summed(x.dtype)), order="C")
-        self.job.add_up(total)
+        self.job.all_reduce(total)
         return beside(x, total.astype(dtypes.summed(x.dtype), copy=False))
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
@@ -46,12 +46,12 @@ class Broadcast(Once):
         self.job.agree(f"calls broadcast_parameters on {_described(arrays)}")
         copies = [np.array(to_host(x), order="C") for x in arrays]
         for copy in copies:
-            self.job.copy_from_first(copy)
+            self.job.broadcast(copy)
         return tuple(map(beside, arrays, copies))
 
 
 class AverageGradients(Once):
-    """Takes a weight or `None`, then each gradient, or its parameter where it is not `present`.
+    """A weighted mean over ranks. The inputs are a weight or `None`, then each gradient, or if absent its parameter.
 
     A gradient that no rank has comes back as an empty boolean array, so that `jit` notices when that changes.
     """
@@ -60,7 +60,7 @@ class AverageGradients(Once):
     present: tuple[bool, ...]
 
     def forward(self, weight: Array, *grads: Array) -> tuple[Array, ...]:
-        weight = Share.weight(self.job.size) if weight is None else to_host(weight)
+        weight = Shards.weight(self.job.size) if weight is None else to_host(weight)
         weight = _UNKNOWN if weight is None else float(weight)
         weights = self.job.agree(f"calls average_gradients on {_described(grads)}", weight).tolist()
         if _UNKNOWN in weights:
@@ -72,7 +72,7 @@ class AverageGradients(Once):
             )
         if not all(0 <= each < math.inf for each in weights):
             raise ValueError(f"average_gradients: weights must be finite and not negative, but are {weights}")
-        Share.note_average()
+        Shards.note_average()
         *starts, end = accumulate([grad.size for grad in grads], initial=0)
         flat = np.zeros(end + len(grads), np.float64 if any(x.dtype.itemsize > 4 for x in grads) else np.float32)
         parts = [flat[start : start + grad.size].reshape(grad.shape) for start, grad in zip(starts, grads)]
@@ -81,7 +81,7 @@ class AverageGradients(Once):
             for part, grad, is_present in zip(parts, grads, self.present):
                 if is_present:
                     np.multiply(to_host(grad), weight / sum(weights), out=part, dtype=flat.dtype)
-        self.job.add_up(flat)
+        self.job.all_reduce(flat)
         return tuple(
             beside(grad, part.astype(grad.dtype, copy=False) if holders else np.empty(0, bool))
             for part, grad, holders in zip(parts, grads, flat[end:].tolist())

@@ -28,7 +28,7 @@ class Job:
         atexit.register(self._leave)
 
     def agree(self, action: str, number: float = 0) -> Array:
-        """Check that all ranks are about to do the same, since MPI would hang or mix up bytes. Gives their numbers."""
+        """Check that all ranks enter one collective, since MPI would hang or mix up bytes. Gathers their numbers."""
         actions, numbers = self._meet(action, number)
         for rank, other in enumerate(actions):
             if other != action:
@@ -42,10 +42,10 @@ class Job:
         is_same = len(set(table[:, 0].tolist())) == 1
         return [action] if is_same else self._world.allgather(action), table[:, 1]
 
-    def add_up(self, array: Array) -> None:
+    def all_reduce(self, array: Array) -> None:
         self._world.Allreduce(self._mpi.IN_PLACE, array)
 
-    def copy_from_first(self, array: Array) -> None:
+    def broadcast(self, array: Array) -> None:
         self._world.Bcast(array.reshape(-1).view(np.uint8))
 
     def _is_running(self) -> bool:
@@ -86,7 +86,7 @@ def current() -> Job | None:
 
 
 def _leave_unjoined() -> None:
-    """MPICH's launcher would leave the others waiting for a rank that ends before it has joined."""
+    """End the job if this rank exits before it has joined, since MPICH's launcher would leave the others waiting."""
     if current.cache_info().currsize or not is_mpichs_rank():
         return
     _flush()
@@ -105,7 +105,7 @@ def _flush() -> None:
 
 
 def _limit_blas() -> None:
-    """NumPy has loaded it by now, so it is too late for an environment variable."""
+    """Limit BLAS to this rank's CPUs. NumPy has loaded it by now, so it is too late for an environment variable."""
     with suppress(ImportError):
         for library in import_module("threadpoolctl").ThreadpoolController().select(user_api="blas").lib_controllers:
             library.set_num_threads(min(library.num_threads, own_cpus()))

@@ -31,7 +31,7 @@ def can_store(dtype: DType) -> bool:
 
 
 class Layout(NamedTuple):
-    """All of an array but its elements."""
+    """An array's metadata: all but its elements."""
 
     dtype: DType
     shape: Shape
@@ -76,14 +76,14 @@ class Layout(NamedTuple):
         return -(-math.prod(self.shape) * self.bits // 8)
 
     def entry(self) -> dict[str, Any]:
-        """What safetensors takes it for: bytes, if it is packed or of a type that the format lacks."""
+        """The array's entry in a safetensors header: bytes, if it is packed or of a type that the format lacks."""
         tag = _TAGS.get((self.dtype[0] if self.dtype.names else self.dtype).name)
         if tag and self.bits >= 8:
             return {"dtype": tag, "shape": list(self.shape)}
         return {"dtype": "U8", "shape": [self.nbytes]}
 
     def note(self) -> dict[str, Any]:
-        """What `entry` leaves out."""
+        """The metadata that `entry` leaves out."""
         note: dict[str, Any] = {}
         if self.dtype.name not in _TAGS:
             note.update(dtype=(coded_type(self.dtype) or self.dtype).name, shape=list(self.shape))
@@ -98,7 +98,7 @@ def are_sizes(value: Any) -> bool:
 
 
 def pieces_of(array: Array) -> Iterator[bytes]:
-    """The bytes that stand for the array in a file."""
+    """The array's bytes in a file, in chunks."""
     packing, (elements, stored) = _packing(array.dtype), _elements(array)
     for start in range(0, array.size, _PIECE):
         piece = elements[start : start + _PIECE].astype(stored, copy=False)

@@ -19,7 +19,7 @@ from .streams import File, Source, reading, write_all
 VERSION = 1
 _METADATA, _MARK = "__metadata__", "minigrad."
 _MAX_HEADER = 100_000_000  # bytes, as in the safetensors library
-_BLANK = "0" * 64  # stands for the checksum while that is computed
+_BLANK = "0" * 64  # the placeholder for the checksum while that is computed
 SURROGATES = re.compile("[\ud800-\udfff]")
 
 
@@ -76,7 +76,7 @@ def write(file: File, kind: str, document: Any, arrays: Mapping[str, Array]) -> 
 
 
 def read(file: File, interpret: Callable[[Contents], Any]) -> Any:
-    """What `interpret` makes of the verified contents. Its `FileFormatError`s get the file's name too."""
+    """Read and verify a file, and give `interpret(contents)`. Any `FileFormatError` gets the file's name."""
     with reading(file) as source:
         if source.start.startswith((b"PK\3\4", b"PK\5\6\0\0\0\0\0")) and source.start[8:9] != b"{":
             return interpret(Contents(None, b"", read_npz(source)))
@@ -139,7 +139,7 @@ def _layout(name: str, entry: dict[str, Any], note: dict[str, Any]) -> Layout:
 
 
 def _our_metadata(metadata: Any) -> dict[str, str]:
-    """Empty for a foreign file. Any one of our keys marks ours, so that damage cannot switch the checksum off."""
+    """minigrad's metadata; empty for a foreign file. Any one key marks ours, so damage cannot disable the checksum."""
     _expect(isinstance(metadata, dict | None), "its metadata is not a JSON object")
     ours = {key.removeprefix(_MARK): value for key, value in (metadata or {}).items() if key.startswith(_MARK)}
     if not ours:

@@ -39,7 +39,7 @@ _DAMAGE = (
 
 
 class Pickled:
-    """Stands for an array of Python objects in an `.npz` file, which is not read."""
+    """A placeholder for an array of Python objects in an `.npz` file, which is not read."""
 
     def __init__(self, name: str) -> None:
         self.fault = (

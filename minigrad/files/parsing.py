@@ -1,4 +1,4 @@
-"""JSON from a file. Parsed, it takes up to 30 times the memory of its text, so its shape is checked first."""
+"""Parsing JSON from a file. Parsed, it takes up to 30 times the memory of its text, so its shape is checked first."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _CHUNK = rb'(?s)(?:%b|[^"]{1,1024}+){1,1024}+' % STRING
 
 
 def members(what: str, text: bytes) -> Iterator[tuple[str, Any]]:
-    """Those of an object such as a header, one at a time, so that a caller can stop at the first that is wrong."""
+    """The members of a JSON object, one at a time, so that a caller can stop at the first that is wrong."""
     if re.fullmatch(rb"\s*+\{\s*+\}\s*+", text):
         return
     if not (start := re.match(rb"\s*+\{", text)):

@@ -1,4 +1,4 @@
-"""Opening a path or a file object; a path is written whole or not at all."""
+"""Opening a path or a file object; a path is written atomically."""
 
 import errno
 import io
@@ -91,7 +91,7 @@ def _write_patched(stream: Any, pieces: Iterable[bytes], patch: Callable[[], tup
 
 
 def _can_go_back(stream: Any) -> bool:
-    """`seekable` does not tell: it is true of a gzip stream, and of a file that only appends."""
+    """Whether written bytes can be overwritten. `seekable` is true of a gzip stream and an append-only file too."""
     raw = stream.raw if type(stream) in (io.BufferedWriter, io.BufferedRandom) else stream
     if type(raw) is not io.FileIO:
         return type(raw) is io.BytesIO

@@ -103,7 +103,8 @@ class _Encoder:
 def encode_plain(value: Any) -> Any:
     """`None`, a bool, a number or a string as strict JSON."""
     if isinstance(value, float) and not math.isfinite(value):
-        return {"float": "-" * (math.copysign(1, value) < 0) + repr(abs(value))}
+        sign = "-" if math.copysign(1, value) < 0 else ""  # `repr` would drop that of NaN
+        return {"float": sign + repr(abs(value))}
     if isinstance(value, str) and container.SURROGATES.search(value):  # JSON would join two into one character
         return {"str": value.encode("utf-8", "surrogatepass").hex()}
     return {"int": hex(value)} if _is_huge(value) else value

@@ -1,4 +1,4 @@
-"""Activations, as functions and as layers. At a kink, the slope is PyTorch's."""
+"""Activations, as functions and as layers. At a kink, the subgradient is PyTorch's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +22,7 @@ from ..tensors.creation import full
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from .init import constant_
-from .layer_helpers import FunctionLayer, delivered
+from .layer_helpers import FunctionLayer, maybe_in_place
 from .module import Module, Parameter
 
 softmax = public(exponential.softmax)
@@ -32,18 +32,18 @@ log_softmax = public(exponential.log_softmax)
 def _in_floats(name: str, input: Any, formula: Callable[[Array], Array], inplace: bool = False) -> Array:
     """`formula` computed in float32 or wider, so that a 16-bit result is rounded once."""
     x = operand(input)
-    return delivered(input, cast(formula(real_floats(name, x)), dtypes.inexact(x.dtype)), inplace)
+    return maybe_in_place(input, cast(formula(real_floats(name, x)), dtypes.inexact(x.dtype)), inplace)
 
 
 def _clamped(x: Array, low: float, high: float) -> Array:
-    """`clip`, but with slope 0 at the bounds."""
+    """`clip`, but with gradient 0 at the bounds."""
     return where(x <= low, low, where(x >= high, high, x))
 
 
 @public
 def relu(input: Any, inplace: bool = False) -> Any:
-    """`maximum(x, 0)`, with slope 0 at 0. Wherever `inplace` is set, the tensor `input` takes the result."""
-    return delivered(input, arithmetic.relu(input), inplace)
+    """`maximum(x, 0)`, with gradient 0 at 0. Wherever `inplace` is set, the tensor `input` takes the result."""
+    return maybe_in_place(input, arithmetic.relu(input), inplace)
 
 
 @public
@@ -60,16 +60,16 @@ def tanh(input: Any) -> Any:
 
 @public
 def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Any:
-    """`x` limited to the range from `min_val` to `max_val`, with slope 0 at the bounds."""
+    """`x` limited to the range from `min_val` to `max_val`, with gradient 0 at the bounds."""
     if not min_val <= max_val:
         raise ValueError(f"hardtanh: min_val={min_val} must not be above max_val={max_val}")
-    return delivered(input, _clamped(operand(input), min_val, max_val), inplace)
+    return maybe_in_place(input, _clamped(operand(input), min_val, max_val), inplace)
 
 
 @public
 def relu6(input: Any, inplace: bool = False) -> Any:
     """`x` limited to the range from 0 to 6."""
-    return delivered(input, _clamped(operand(input), 0, 6), inplace)
+    return maybe_in_place(input, _clamped(operand(input), 0, 6), inplace)
 
 
 @public
@@ -186,7 +186,7 @@ def softsign(input: Any) -> Any:
 
     def formula(x: Array) -> Array:
         size = 1 + abs(x)
-        return where(size > 2, sign(x) * (1 - 1 / size), clip(x, -2, 2) / size)  # far out, the quotient's slope cancels
+        return where(size > 2, sign(x) * (1 - 1 / size), clip(x, -2, 2) / size)  # for large x, its derivative cancels
 
     return _in_floats("softsign", input, formula)
 
@@ -228,7 +228,7 @@ class _TakesAxis(FunctionLayer):
 class ReLU(_TakesInplace):
     """`maximum(x, 0)`."""
 
-    def forward(self, input: Any) -> Tensor:  # spelled out, since a small model feels the microseconds
+    def forward(self, input: Any) -> Tensor:  # written out, to spare a small model the overhead
         return relu(input, self.inplace)
 
 
@@ -359,7 +359,7 @@ class Softplus(FunctionLayer):
 
 
 class PReLU(Module):
-    """`x` above 0, else `weight * x`. It learns one weight for all, or one for each channel (axis 1)."""
+    """`x` above 0, else `weight * x`. There is one learned weight for all, or one for each channel (axis 1)."""
 
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: str | None = None, dtype: DTypeLike = None

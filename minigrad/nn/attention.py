@@ -1,4 +1,4 @@
-"""Attention."""
+"""Scaled dot-product attention and multi-head attention."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def _causal(queries: int, keys: int) -> Array:
 def _attend(
     query: Array, key: Array, value: Array, masks: Sequence[Array], scale: float, dropout_p: float
 ) -> tuple[Array, Array]:
-    """The result and the weights. A boolean mask is true where a query may look; a float one is added."""
+    """The output and the attention weights. A boolean mask is true where a query may attend; a float one is added."""
     q, k, v = map(widen, promote(query, key, value))
     q = cast(q * scale, k.dtype)
     is_one_batch = same_shape(q.shape[:-2], k.shape[:-2]) and same_shape(k.shape[:-2], v.shape[:-2])
@@ -78,8 +78,8 @@ def scaled_dot_product_attention(
 ) -> Array:
     """`softmax(scale * query @ key.mT + attn_mask) @ value`, by default with `scale = 1 / sqrt(query.shape[-1])`.
 
-    A boolean mask is true where a query may look, and with `is_causal` query `i` sees only keys up to `i`.
-    A query that sees no key gives zeros. With `enable_gqa`, runs of query heads (axis -3) share a key and value head.
+    A boolean mask is true where a query may attend, and with `is_causal` query `i` sees only keys up to `i`.
+    A query that sees no key gives zeros. `enable_gqa` is grouped-query attention, with the heads along axis -3.
 
     >>> x = mg.zeros((3, 1))
     >>> F.scaled_dot_product_attention(x, x, [[2.0], [4.0], [6.0]], is_causal=True).ravel()
@@ -119,7 +119,7 @@ class MultiheadAttention(Module):
     """Attention in `num_heads` heads, between linear maps. A call gives the result and the attention weights.
 
     Inputs are `(length, batch, width)`, `(batch, length, width)` with `batch_first`, or `(length, width)`.
-    Here, as in PyTorch, a boolean mask is true where a query may *not* look. `is_causal` needs no `attn_mask`.
+    Here, as in PyTorch, a boolean mask is true where a query may *not* attend. `is_causal` needs no `attn_mask`.
 
     >>> x = mg.ones((5, 2, 8))
     >>> [part.shape for part in nn.MultiheadAttention(8, 4)(x, x, x)]
@@ -255,7 +255,7 @@ class MultiheadAttention(Module):
         return masks
 
     def _extended(self, x: Array, learned: Array) -> Array:
-        """Keys or values, followed by those that every query sees."""
+        """Keys or values with the extra positions of `add_bias_kv` and `add_zero_attn`."""
         if learned is not None:
             x = concatenate([x, broadcast_to(cast(learned, x.dtype), (x.shape[0], 1, self.embed_dim))], 1)
         return pad(x, [(0, 0), (0, 1), (0, 0)]) if self.add_zero_attn else x

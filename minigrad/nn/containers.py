@@ -45,7 +45,7 @@ class _Container(Module):
 
 class _List(_Container):
     def _like(self, named: dict[str, Any]) -> Module:
-        """A container of the same kind, for a slice or a sum."""
+        """A container of this kind, for a slice or a sum."""
         return (ModuleList if self._holds is Module else ParameterList)(named.values())
 
     def _name_at(self, index: int) -> str:
@@ -96,14 +96,14 @@ class _List(_Container):
         return self.extend([item])
 
     def insert(self, index: int, item: Any) -> Self:
-        """Add an item before position `index`. All are numbered anew."""
+        """Add an item before position `index`. All items are renumbered."""
         items = list(self)
         items.insert(index, self._checked(item))
         self._renumber(items)
         return self
 
     def pop(self, index: int | slice = -1) -> Any:
-        """Remove an item, and return it. The others are numbered anew."""
+        """Remove an item, and return it. The others are renumbered."""
         item = self[index]
         del self[index]
         return item

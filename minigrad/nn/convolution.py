@@ -14,7 +14,7 @@ from ..ops.base.precision import low_precision
 from ..ops.elementwise.arithmetic import add
 from ..ops.neural.convolution import Convolution, ConvolutionOp, TransposedConvolution
 from ..tensors.tensor import Tensor
-from .layer_helpers import add_parameters, draw_uniformly, unusual
+from .layer_helpers import add_parameters, init_uniform, non_defaults
 from .module import Module, Parameter
 from .resampling import PADDING_MODES, pad
 from .spatial import check_fit, per_axis, spatial_input, with_rank
@@ -56,7 +56,7 @@ def _operands(name: str, rank: int, input: Any, weight: Any, groups: int, transp
 
 
 def _apply(name: str, op: ConvolutionOp, x: Array, weight: Array, bias: Any) -> Array:
-    """The op and the bias, on a batch or on one example."""
+    """Apply a convolution op and add the bias, on a batch or on one example."""
     parts = promote(x, weight) if bias is None else promote(x, weight, operand(bias))
     dtype, is_batch = parts[0].dtype, x.ndim == weight.ndim
     x, weight, *biases = [cast(part, dtypes.widened(dtype)) for part in parts]
@@ -128,7 +128,7 @@ def conv_transpose(
     spatial = tuple([least + more for least, more in zip(_least_output(window, widths, x.shape), extra)])
     if any_below(spatial, 1):
         raise ValueError(f"{name}: padding {padding} leaves nothing of the result for an input of shape {x.shape}")
-    # Each whole stride of output padding makes room for one more window, which gets nothing.
+    # Each whole stride of output padding adds one more window, whose input is zero.
     x = padded(x, tuple([(0, more // step) for more, step in zip(extra, window.stride)]))
     op = TransposedConvolution(window.stride, widths, window.dilation, int(groups), spatial)
     return _apply(name, op, x, weight, bias)
@@ -180,8 +180,8 @@ class _Conv(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the weight and the bias anew, uniform within `1 / sqrt(weight[0].size)` of zero."""
-        draw_uniformly(math.prod(self.weight.shape[1:]), [self.weight, self.bias])
+        """Reinitialize the weight and the bias, uniform within `1 / sqrt(weight[0].size)` of zero."""
+        init_uniform(math.prod(self.weight.shape[1:]), [self.weight, self.bias])
 
     def forward(self, input: Any) -> Tensor:
         padding = self.padding
@@ -193,11 +193,12 @@ class _Conv(Module):
         return function(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:
-        nothing, ones = (0,) * self._rank, (1,) * self._rank
+        zeros, ones = (0,) * self._rank, (1,) * self._rank
         parts = [f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"]
-        parts += unusual(self, padding=nothing, dilation=ones, output_padding=nothing, groups=1)
-        parts += ["bias=False"] * (self.bias is None) + unusual(self, padding_mode="zeros")
-        return ", ".join(parts)
+        parts += non_defaults(self, padding=zeros, dilation=ones, output_padding=zeros, groups=1)
+        if self.bias is None:
+            parts.append("bias=False")
+        return ", ".join(parts + non_defaults(self, padding_mode="zeros"))
 
 
 class Conv1d(_Conv):

@@ -1,10 +1,10 @@
-"""`mg.jit(module)` is a module, but held within `module` it would make that its own descendant."""
+"""Keeping the module tree free of cycles, which `mg.jit(module)` held within `module` would make."""
 
 from typing import Any
 
 
 def without_cycles(parent: Any, child: Any, kind: type) -> Any:
-    """What `parent` is to hold for its new `child`. Each jitted form of an ancestor in that becomes a mere callable."""
+    """What `parent` is to hold for its new `child`. A jitted ancestor within it becomes a plain callable."""
     top = {"": child}
     upward = [
         (holder, name, each)

@@ -10,7 +10,7 @@ from ..ops.base.operands import cast, operand, widen
 from ..ops.elementwise.family import where
 from ..tensors.public import public
 from ..tensors.tensor import Tensor, is_being_edited
-from .layer_helpers import delivered
+from .layer_helpers import maybe_in_place
 from .module import Module
 from .spatial import spatial_input
 
@@ -21,7 +21,7 @@ def check_probability(name: str, p: float) -> float:
     return p
 
 
-def _dropped(name: str, x: Array, p: float, training: bool, draws: Shape) -> Array:
+def _dropped(name: str, x: Array, p: float, training: bool, mask_shape: Shape) -> Array:
     if not check_probability(name, p) or not training:
         return x
     if not dtypes.is_float(x.dtype):
@@ -30,7 +30,8 @@ def _dropped(name: str, x: Array, p: float, training: bool, draws: Shape) -> Arr
         raise TypeError(f"{name}: a graph can draw random numbers only in a traced function; trace, or call .eval()")
     if p == 1:
         return where(False, x, 0)
-    return where(random.bernoulli(1 - p, draws, device=device_of(x)), cast(widen(x) * (1 / (1 - p)), x.dtype), 0)
+    keep = random.bernoulli(1 - p, mask_shape, device=device_of(x))
+    return where(keep, cast(widen(x) * (1 / (1 - p)), x.dtype), 0)
 
 
 @public
@@ -41,7 +42,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = F
     [0.0, 4.0]
     """
     x = operand(input)
-    return delivered(input, _dropped("dropout", x, p, training, x.shape), inplace)
+    return maybe_in_place(input, _dropped("dropout", x, p, training, x.shape), inplace)
 
 
 @public
@@ -50,7 +51,7 @@ def dropout1d(input: Any, p: float = 0.5, training: bool = True, inplace: bool =
     x = operand(input)
     if x.ndim not in (2, 3):
         raise ValueError(f"dropout1d: the input must be (batch, channels, length) or (channels, length), not {x.shape}")
-    return delivered(input, _dropped("dropout1d", x, p, training, (*x.shape[:-1], 1)), inplace)
+    return maybe_in_place(input, _dropped("dropout1d", x, p, training, (*x.shape[:-1], 1)), inplace)
 
 
 @public
@@ -59,14 +60,14 @@ def dropout2d(input: Any, p: float = 0.5, training: bool = True, inplace: bool =
     x = operand(input)
     if x.ndim not in (3, 4):
         raise ValueError(f"dropout2d: the input must be (batch, channels, height, width), not {x.shape}")
-    return delivered(input, _dropped("dropout2d", x, p, training, (*x.shape[:2], *[1] * (x.ndim - 2))), inplace)
+    return maybe_in_place(input, _dropped("dropout2d", x, p, training, (*x.shape[:2], *[1] * (x.ndim - 2))), inplace)
 
 
 @public
 def dropout3d(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
     """`dropout` of whole channels of `(batch, channels, depth, height, width)`, or of one example."""
     x = spatial_input("dropout3d", input, 3)
-    return delivered(input, _dropped("dropout3d", x, p, training, (*x.shape[:-3], 1, 1, 1)), inplace)
+    return maybe_in_place(input, _dropped("dropout3d", x, p, training, (*x.shape[:-3], 1, 1, 1)), inplace)
 
 
 class _Dropout(Module):

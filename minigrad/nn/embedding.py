@@ -1,4 +1,4 @@
-"""Tables of vectors, looked up by index."""
+"""Embeddings: tables of vectors, looked up by index."""
 
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from ..tensors.creation import zeros
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
 from . import init
-from .layer_helpers import unusual
+from .layer_helpers import non_defaults
 from .module import Module, Parameter
 
 
@@ -48,7 +48,7 @@ def embedding(
 ) -> Array:
     """The rows of `weight` at the indices `input`, of which none may be negative.
 
-    Row `padding_idx` gets no gradient. With `max_norm`, longer rows are first shortened in the tensor `weight` itself.
+    Row `padding_idx` gets no gradient. With `max_norm`, longer rows are first renormalized in `weight` itself.
 
     >>> F.embedding([2, 0], mg.eye(3)).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
@@ -121,7 +121,7 @@ class Embedding(Module):
 
     @no_grad()
     def reset_parameters(self) -> None:
-        """Draw the table anew."""
+        """Reinitialize the table."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight[self.padding_idx] = 0
@@ -130,5 +130,5 @@ class Embedding(Module):
         return embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
 
     def extra_repr(self) -> str:
-        changed = unusual(self, padding_idx=None, max_norm=None, norm_type=2)
+        changed = non_defaults(self, padding_idx=None, max_norm=None, norm_type=2)
         return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *changed])

@@ -1,4 +1,4 @@
-"""Functions that run before and after a module's `forward`."""
+"""Forward hooks and pre-hooks: functions that run after and before a module's `forward`."""
 
 import weakref
 from collections.abc import Callable
@@ -9,7 +9,7 @@ Hook: TypeAlias = tuple[str, Callable[..., Any], bool]
 
 
 class RemovableHandle:
-    """Takes a hook off its module, on `remove()` or at the end of a `with` block."""
+    """A handle that takes a hook off its module, on `remove()` or at the end of a `with` block."""
 
     def __init__(self, module: Any, hook: Hook) -> None:
         self._module, self._hook = weakref.ref(module), hook
@@ -19,7 +19,7 @@ class RemovableHandle:
         if (module := self._module()) is not None:
             module._hooks = tuple([hook for hook in module._hooks if hook is not self._hook])
             if not module._hooks:
-                del module._hooks  # as it was before, so that code compiled then fits again
+                del module._hooks  # as it was before, so that the guards of code compiled then hold again
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""First values for weights. Each function writes to its tensor, without need of `no_grad`, and returns it.
+"""Weight initialization. Each function writes to its tensor, without need of `no_grad`, and returns it.
 
 Random ones draw from `generator`, by default the stream that `mg.random.seed` governs.
 """
@@ -43,7 +43,7 @@ _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "se
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on a weight's spread that makes up for the nonlinearity after it. `param` is a leaky slope."""
+    """The factor on a weight's standard deviation for the nonlinearity after it. `param` is a `negative_slope`."""
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     if nonlinearity not in _GAINS:
@@ -106,7 +106,7 @@ def dirac_(tensor: _T, groups: int = 1) -> _T:
 
 
 def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> _T:
-    """Fill with draws spread evenly from `a` to `b`."""
+    """Fill with uniform draws from `a` to `b`."""
     shape = _shape("uniform_", tensor)
     if a > b:
         raise ValueError(f"uniform_: a={a} is above b={b}")
@@ -133,21 +133,21 @@ def trunc_normal_(
         draws = erfinv(stream.uniform(low, high, shape, dtype=dtypes.float64)) * unit + mean
     else:  # out here, `erf` has too few digits left
         near, step = (a, std) if mean < a else (b, -std)
-        shares = stream.uniform(size=shape, dtype=dtypes.float64)
-        draws = near + step * _tail_quantiles(shares, (near - mean) / step, (b - a) / std)
+        levels = stream.uniform(size=shape, dtype=dtypes.float64)
+        draws = near + step * _tail_quantiles(levels, (near - mean) / step, (b - a) / std)
     return _write(tensor, draws.clip(a, b))
 
 
-def _tail_quantiles(shares: Tensor, start: float, width: float) -> Any:
-    """Of a standard normal cut to `width` from `start`, which is 6 or more; measured from `start`."""
+def _tail_quantiles(levels: Tensor, start: float, width: float) -> Any:
+    """Quantiles of a standard normal truncated to `[start, start + width]`, less `start`, which is 6 or more."""
 
     def hazard(x: Any) -> Any:  # the density over the mass beyond `x`, by Laplace's continued fraction
         return reduce(lambda rest, term: x + term / rest, range(16, 0, -1), x)
 
-    def decay(offset: Any) -> Any:  # minus the logarithm of the share of the tail that lies beyond `offset`
+    def decay(offset: Any) -> Any:  # minus the logarithm of the fraction of the tail that lies beyond `offset`
         return offset * (start + offset / 2) + log(hazard(start + offset) / hazard(start))
 
-    wanted = -log1p(shares * expm1(-decay(Tensor(width, dtypes.float64))))
+    wanted = -log1p(levels * expm1(-decay(Tensor(width, dtypes.float64))))
     offsets = wanted / start
     for _ in range(5):  # Newton's method
         offsets = offsets - (decay(offsets) - wanted) / hazard(start + offsets)
@@ -155,7 +155,7 @@ def _tail_quantiles(shares: Tensor, start: float, width: float) -> Any:
 
 
 def _fans(name: str, tensor: Tensor) -> dict[str, int]:
-    """How many inputs feed an output, and how many outputs an input feeds; at least 1."""
+    """The fan-in and the fan-out of a weight, each at least 1."""
     outputs, inputs, *kernel = _shape(name, tensor, 2)
     return {"fan_in": max(inputs * math.prod(kernel), 1), "fan_out": max(outputs * math.prod(kernel), 1)}
 

@@ -1,4 +1,4 @@
-"""What the built-in layers are made with."""
+"""Helpers of the built-in layers: wrapping a function, making parameters, `repr` and `inplace`."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from .module import Module, Parameter
 
 
 class FunctionLayer(Module):
-    """Calls a function with options that are attributes."""
+    """A layer that calls `_function` with the options that it holds as attributes."""
 
     _function: ClassVar[Callable[..., Tensor]]
     _shown: ClassVar[int | None] = None  # how many of the options `repr` lists
@@ -42,21 +42,21 @@ def add_parameters(module: Module, device: str | None, dtype: DTypeLike, **shape
         module.register_parameter(name, None if shape is None else Parameter(zeros(shape, dtype, device=device)))
 
 
-def draw_uniformly(fan_in: int, parameters: Iterable[Parameter | None]) -> None:
-    """Draw within `1 / sqrt(fan_in)` of zero, which is how most of PyTorch's layers start."""
+def init_uniform(fan_in: int, parameters: Iterable[Parameter | None]) -> None:
+    """PyTorch's default initialization: uniform within `1 / sqrt(fan_in)` of zero."""
     bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
     for each in parameters:
         if each is not None:
             uniform_(each, -bound, bound)
 
 
-def unusual(module: Module, **usual: object) -> list[str]:
-    """For `repr`: the settings that do not have their usual values."""
-    return [f"{name}={getattr(module, name)}" for name, value in usual.items() if getattr(module, name) != value]
+def non_defaults(module: Module, **defaults: object) -> list[str]:
+    """For `repr`: the settings that differ from their defaults."""
+    return [f"{name}={getattr(module, name)}" for name, value in defaults.items() if getattr(module, name) != value]
 
 
-def delivered(input: Any, result: Array, inplace: bool) -> Array:
-    """The result; if `inplace`, as the new value of the tensor `input`, which it gets as from `+=`."""
+def maybe_in_place(input: Any, result: Array, inplace: bool) -> Array:
+    """`result`; if `inplace`, written to the tensor `input` as `+=` would."""
     if not (inplace and isinstance(input, Tensor)) or result is input:
         return result
     return input._update(_activation, result)

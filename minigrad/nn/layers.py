@@ -14,7 +14,7 @@ from ..ops.linalg import product
 from ..tensors.creation import asarray
 from ..tensors.public import public
 from ..tensors.tensor import Tensor
-from .layer_helpers import add_parameters, draw_uniformly
+from .layer_helpers import add_parameters, init_uniform
 from .module import Module, Parameter
 
 linear = public(product.linear)
@@ -51,8 +51,8 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the parameters anew."""
-        draw_uniformly(self.in_features, [self.weight, self.bias])
+        """Reinitialize the parameters."""
+        init_uniform(self.in_features, [self.weight, self.bias])
 
     def forward(self, input: Any) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -83,8 +83,8 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the parameters anew."""
-        draw_uniformly(self.in1_features, [self.weight, self.bias])
+        """Reinitialize the parameters."""
+        init_uniform(self.in1_features, [self.weight, self.bias])
 
     def forward(self, input1: Any, input2: Any) -> Tensor:
         return bilinear(input1, input2, self.weight, self.bias)
@@ -97,7 +97,7 @@ class Bilinear(Module):
 
 
 class Identity(Module):
-    """Returns its input. It takes any arguments and ignores them, so it can stand in for any layer."""
+    """A layer that returns its input. The constructor ignores its arguments, so it can replace any layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -107,7 +107,7 @@ class Identity(Module):
 
 
 class Flatten(Module):
-    """Merges the axes from `start_axis` to `end_axis`, both included. By default only the batch axis stays."""
+    """A layer that merges the axes from `start_axis` to `end_axis`, inclusive; by default all but the batch axis."""
 
     def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
         super().__init__()
@@ -126,7 +126,7 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
-    """Splits `axis` into several, with the sizes `unflattened_size`. One of them may be -1."""
+    """A layer that splits `axis` into several, with the sizes `unflattened_size`. One of them may be -1."""
 
     def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Giving a module's tensors the values of a state dict: all of them, or none."""
+"""Loading a state dict into a module's tensors, atomically."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

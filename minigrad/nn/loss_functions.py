@@ -38,7 +38,7 @@ def _floats(name: str, *values: Any) -> list[Any]:
 
 
 def _check_target(name: str, shape: Shape, target: Array) -> None:
-    """One of the two may be repeated to fit the other. Repeating both, as for `(n, 1)` and `(n,)`, is a mistake."""
+    """Input or target may be broadcast to the other. Broadcasting both, as for `(n, 1)` and `(n,)`, is a mistake."""
     if not same_shape(target.shape, shape):
         both = broadcast_shapes(name, shape, target.shape)
         if not any(same_shape((1,) * (len(both) - len(each)) + each, both) for each in (shape, target.shape)):
@@ -70,7 +70,7 @@ def _weighted(name: str, weight: Any, losses: Array) -> Array:
 
 
 def _reduced(name: str, losses: Array, reduction: str, dtype: DType, weights: Array = None) -> Array:
-    """If the losses have been multiplied by `weights`, the mean divides by the sum of those."""
+    """Apply `reduction`. If the losses have been multiplied by `weights`, the mean divides by the sum of those."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if reduction == "mean" and weights is not None:
@@ -83,9 +83,9 @@ def _reduced(name: str, losses: Array, reduction: str, dtype: DType, weights: Ar
     return cast(losses, dtype)
 
 
-# Classes
+# Classification
 
-_READY = {(dtypes.float32, dtypes.int64), (dtypes.float64, dtypes.int64)}
+_FUSED = {(dtypes.float32, dtypes.int64), (dtypes.float64, dtypes.int64)}  # the fused op takes these without a cast
 _mean_loss = lru_cache(CrossEntropy)
 
 
@@ -111,7 +111,7 @@ def cross_entropy(
     logits, target = operand(input), operand(target)
     is_usual = weight is None and reduction == "mean" and not label_smoothing and type(ignore_index) is int
     shape = logits.shape
-    if is_usual and (logits.dtype, target.dtype) in _READY and len(shape) == 2 and same_shape(target.shape, shape[:1]):
+    if is_usual and (logits.dtype, target.dtype) in _FUSED and len(shape) == 2 and same_shape(target.shape, shape[:1]):
         return _mean_loss(ignore_index)(logits, target)[0]
     has_labels = _has_labels(logits, target)
     if not 0 <= label_smoothing <= 1:
@@ -134,8 +134,8 @@ def cross_entropy(
         wanted = cast(label_mask(target, classes) & used, log_p.dtype)
     else:
         used, wanted = True, cast(moveaxis(target, 1, -1) if target.ndim > 2 else target, log_p.dtype)
-    shares = where(used, wanted * (1 - label_smoothing) + label_smoothing / most(classes, 1), 0) * weight
-    losses = -sum(_times(shares, log_p), -1)
+    scales = where(used, wanted * (1 - label_smoothing) + label_smoothing / most(classes, 1), 0) * weight
+    losses = -sum(_times(scales, log_p), -1)
     weights = wanted * weight if has_labels and reduction == "mean" else None
     return _reduced("cross_entropy", losses, reduction, dtype, weights)
 
@@ -188,9 +188,9 @@ def nll_loss(
     labels, ignore_index = _labels("nll_loss", log_p, operand(target), ignore_index)
     log_p = moveaxis(log_p, 1, -1) if log_p.ndim > 2 else log_p
     used = CheckLabels(log_p.shape[-1], ignore_index, "nll_loss")(labels) != ignore_index
-    shares = where(label_mask(labels, log_p.shape[-1]) & used[..., None], _class_weights("nll_loss", weight, log_p), 0)
-    shares = cast(shares, log_p.dtype)
-    return _reduced("nll_loss", -sum(where(shares == 0, 0, log_p) * shares, -1), reduction, dtype, weights=shares)
+    scales = where(label_mask(labels, log_p.shape[-1]) & used[..., None], _class_weights("nll_loss", weight, log_p), 0)
+    scales = cast(scales, log_p.dtype)
+    return _reduced("nll_loss", -sum(where(scales == 0, 0, log_p) * scales, -1), reduction, dtype, weights=scales)
 
 
 def _binary(name: str, input: Any, target: Any) -> list[Any]:
@@ -203,13 +203,13 @@ def _binary(name: str, input: Any, target: Any) -> list[Any]:
 @public
 @full_precision
 def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reduction: Reduction = "mean") -> Array:
-    """`-(y * log(p) + (1 - y) * log(1 - p))` of probabilities. A logarithm stops at -100, where its slope is 0."""
+    """`-(y * log(p) + (1 - y) * log(1 - p))` of probabilities. Each logarithm is clamped at -100, with gradient 0."""
     name = "binary_cross_entropy"
     dtype, p, y = _binary(name, input, target)
     message = f"{name}: the input and target must be from 0 to 1, not {{}}; for logits, use {name}_with_logits"
     for each in p, y:
         Refuse(message)((each < 0) | (each > 1), each)
-    # No infinity arises on the way, for `detect_anomaly` to find. The slope of a subnormal `p` would overflow.
+    # No infinity arises on the way, for `detect_anomaly` to find. The derivative at a subnormal `p` would overflow.
     yes = where(p == 0, -100, log(where(p < np.finfo(p.dtype).tiny, detach(p) + (p == 0), p)))
     no = where(p == 1, -100, log1p(where(p == 1, 0, -p)))
     losses = (y - 1) * maximum(no, -100) - y * maximum(yes, -100)
@@ -288,8 +288,8 @@ def huber_loss(input: Any, target: Any, reduction: Reduction = "mean", delta: fl
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be above 0, not {delta}")
     dtype, errors = _errors("huber_loss", input, target)
-    slope = clip(errors, -delta, delta)
-    return _reduced("huber_loss", _weighted("huber_loss", weight, slope * (errors - 0.5 * slope)), reduction, dtype)
+    clipped = clip(errors, -delta, delta)
+    return _reduced("huber_loss", _weighted("huber_loss", weight, clipped * (errors - 0.5 * clipped)), reduction, dtype)
 
 
 # Distributions
@@ -387,7 +387,7 @@ def pairwise_distance(x1: Any, x2: Any, p: float = 2.0, eps: float = 1e-6, keepd
 
 
 def _hinge(x: Array) -> Array:
-    return clip(x, 0, None)  # the slope at 0 is 1, unlike relu's, so that equal scores are pushed apart
+    return clip(x, 0, None)  # the subgradient at 0 is 1, unlike relu's, so that equal scores are pushed apart
 
 
 def _check_alike(name: str, *inputs: Array) -> None:

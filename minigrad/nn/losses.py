@@ -9,7 +9,7 @@ from .loss_functions import Reduction
 
 
 class _Loss(FunctionLayer):
-    """The weights among its options are buffers."""
+    """A loss as a layer. The weights among its options are buffers."""
 
     _shown = 0
 

@@ -47,7 +47,7 @@ class Parameter(Tensor):
 
 
 def _lacking(name: str, ours: str) -> Any:
-    """Stands for a method of PyTorch's. Unlike `__getattr__`, it does not slow the lookup of other attributes."""
+    """A descriptor that raises for a method of PyTorch's. Unlike `__getattr__`, it does not slow other lookups."""
 
     class Lacking:
         def __get__(self, module: object, owner: type) -> Any:
@@ -58,8 +58,8 @@ def _lacking(name: str, ours: str) -> Any:
     return Lacking()
 
 
-class _Giving(Protocol[R]):
-    """Tells type checkers that calling a module gives what its `forward` does."""
+class _Returning(Protocol[R]):
+    """A protocol that tells type checkers that calling a module gives what its `forward` does."""
 
     _hooks: tuple[Hook, ...]
 
@@ -86,7 +86,7 @@ class Module:
     _buffers: Mapping[str, bool] = {}  # for each name, whether it belongs in the state dict
     _vacant: Mapping[str, type] = {}  # the kinds of members that are None, and keep their place in the order
     _hooks: tuple[Hook, ...] = ()
-    _wide_buffers: tuple[str, ...] = ()  # those whose small updates 16 bits would lose
+    _wide_buffers: tuple[str, ...] = ()  # buffers that stay in float32, as 16 bits would lose their small updates
 
     def __init__(self) -> None:
         self.training = True
@@ -97,7 +97,7 @@ class Module:
 
     forward: Callable[..., Any] = _no_forward  # a variable, so that subclasses may choose any signature
 
-    def __call__(self: _Giving[R], /, *args: Any, **kwargs: Any) -> R:
+    def __call__(self: _Returning[R], /, *args: Any, **kwargs: Any) -> R:
         if not NAMING_GRAPHS:
             return call_with_hooks(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
         token = RUNNING.set((self, *RUNNING.get()))
@@ -197,29 +197,25 @@ class Module:
         """The module at a dotted path, such as `"blocks.0.attention"`."""
         module = self
         for name in target.split(".") if target else ():
-            module = module._find("module", name, module._members(Module))
+            module = module._find("module", name, lambda owner: owner._members(Module))
         return module
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
-        parameter: Parameter = owner._find("parameter", name, owner._members(Parameter))
-        return parameter
+        return self._find("parameter", target, _own_parameters)
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
+        return self._find("buffer", target, Module._own_buffers)
+
+    def _find(self, what: str, target: str, own: Callable[["Module"], list[tuple[str, R]]]) -> R:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
-        buffer: Tensor = owner._find("buffer", name, owner._own_buffers())
-        return buffer
-
-    def _find(self, what: str, name: str, members: list[tuple[str, Any]]) -> Any:
-        if name not in (found := dict(members)):
-            raise AttributeError(f"{type(self).__name__} has no {what} {name!r}; it has {list(found)}")
+        if name not in (found := dict(own(owner))):
+            raise AttributeError(f"{type(owner).__name__} has no {what} {name!r}; it has {list(found)}")
         return found[name]
 
-    # Walking
+    # Traversal
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         """The modules directly inside this one, with their names."""
@@ -299,7 +295,7 @@ class Module:
             for _, buffer in _named(item.named_modules(), Module._own_state, False)
         ]
         known: set[object] = set()
-        wholes = self._wholes()
+        ancestors = self._self_and_ancestors()
         for path, item in pending:
             if isinstance(item, Module):
                 if item not in known:
@@ -308,26 +304,26 @@ class Module:
                     pending += [(path, each) for _, each in members]
             elif item.requires_grad or not isinstance(item, Parameter):
                 while item not in known:
-                    if (whole := next(wholes, None)) is None:
+                    if (ancestor := next(ancestors, None)) is None:
                         raise TypeError(
                             f"{path} is in a plain container, so this {type(self).__name__} would neither train nor "
                             "save it; use an nn.ModuleList, ModuleDict, ParameterList or ParameterDict, or else "
                             "freeze its parameters with requires_grad_(False), or give its buffers persistent=False"
                         )
-                    known.update(each for _, each in _named(whole.named_modules(), Module._own_state, False))
+                    known.update(each for _, each in _named(ancestor.named_modules(), Module._own_state, False))
 
-    def _wholes(self) -> Iterator["Module"]:
-        """This module, and then each that it is part of, from the inside out."""
+    def _self_and_ancestors(self) -> Iterator["Module"]:
+        """This module, and then its ancestors, from the inside out."""
         yield self
         parents: dict[int, list[Module]] = {}  # by `__dict__`, which a jitted module shares with its original
         for reference in _PARENTS.valuerefs():
             if (parent := reference()) is not None:
                 for _, child in parent._members(Module):
                     parents.setdefault(id(vars(child)), []).append(parent)
-        wholes = parents.pop(id(vars(self)), [])
-        for whole in wholes:
-            yield whole
-            wholes += parents.pop(id(vars(whole)), [])
+        ancestors = parents.pop(id(vars(self)), [])
+        for ancestor in ancestors:
+            yield ancestor
+            ancestors += parents.pop(id(vars(ancestor)), [])
 
     # Changing
 
@@ -356,7 +352,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients of all parameters."""
+        """Clear the gradients of all parameters."""
         clear_gradients(self.parameters(), set_to_none)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -429,7 +425,7 @@ class Module:
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Take the values of `state_dict`: tensors, arrays or PyTorch's. If anything does not fit, nothing changes."""
+        """Load `state_dict`, of tensors, arrays or PyTorch's tensors. If anything does not fit, nothing changes."""
         modules = self._walk("", recurse=True, remove_duplicate=False)
         self._refuse_unregistered(modules)
         own = dict(_named(modules, Module._own_state, remove_duplicate=False))

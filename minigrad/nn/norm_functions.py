@@ -43,8 +43,8 @@ def _standardize(
     return Standardize(tuple(axes), _checked_eps(name, eps), averaged, centred)(real_floats(name, x))
 
 
-def _fitting(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
-    """The arguments as operands, each of that shape or `None`."""
+def _of_shape(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
+    """The `given` arguments as operands, each of `shape` or `None`."""
     operands = [None if each is None else operand(each) for each in given.values()]
     for key, each in zip(given, operands):
         if each is not None and not same_shape(each.shape, shape):
@@ -52,7 +52,7 @@ def _fitting(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
     return operands
 
 
-def _finished(out: Array, x: Array, weight: Array = None, bias: Array = None, *, by_channel: bool = False) -> Array:
+def _affine(out: Array, x: Array, weight: Array = None, bias: Array = None, *, by_channel: bool = False) -> Array:
     """`out * weight + bias`. A 16-bit `x` gets its type back, even from float32 parameters."""
     if weight is not None and bias is not None and out.dtype == weight.dtype == bias.dtype:
         out = Rescale(1 if by_channel else x.ndim - weight.ndim)(out, weight, bias)
@@ -81,8 +81,8 @@ def layer_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, bias
     """
     x = operand(input)
     shape, axes = _trailing_axes("layer_norm", x, normalized_shape)
-    weight, bias = _fitting("layer_norm", x, shape, weight=weight, bias=bias)
-    return _finished(_standardize("layer_norm", x, axes, eps)[0], x, weight, bias)
+    weight, bias = _of_shape("layer_norm", x, shape, weight=weight, bias=bias)
+    return _affine(_standardize("layer_norm", x, axes, eps)[0], x, weight, bias)
 
 
 @public
@@ -91,9 +91,9 @@ def rms_norm(input: Any, normalized_shape: ShapeLike, weight: Any = None, eps: f
     """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. By default `eps` is that of float32 or float64."""
     x = operand(input)
     shape, axes = _trailing_axes("rms_norm", x, normalized_shape)
-    (weight,) = _fitting("rms_norm", x, shape, weight=weight)
+    (weight,) = _of_shape("rms_norm", x, shape, weight=weight)
     eps = float(np.finfo(dtypes.widened(dtypes.inexact(x.dtype))).eps) if eps is None else eps
-    return _finished(_standardize("rms_norm", x, axes, eps, centred=False)[0], x, weight)
+    return _affine(_standardize("rms_norm", x, axes, eps, centred=False)[0], x, weight)
 
 
 def group_size(name: str, channels: int, num_groups: int) -> int:
@@ -108,11 +108,11 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
     """Zero mean and unit variance in each example's groups of channels; then a `weight` and `bias` for each channel."""
     x = operand(input)
     _need_axis("group_norm", x, 1)
-    weight, bias = _fitting("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
+    weight, bias = _of_shape("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
     size = group_size("group_norm", x.shape[1], num_groups)
     groups = x.reshape(x.shape[0], num_groups, size, *x.shape[2:])
     out = _standardize("group_norm", groups, range(2, groups.ndim), eps)[0]
-    return _finished(out.reshape(x.shape), x, weight, bias, by_channel=True)
+    return _affine(out.reshape(x.shape), x, weight, bias, by_channel=True)
 
 
 def _by_channel(
@@ -127,9 +127,9 @@ def _by_channel(
 ) -> Array:
     """Normalize by the statistics over `axes` and update the running ones; or without `axes`, by the running ones.
 
-    A batch that would leave inf or NaN in those is passed over. Any other adds 1 to `seen`.
+    A batch that would leave inf or NaN in those is skipped. Any other adds 1 to `seen`.
     """
-    mean, variance, weight, bias = _fitting(
+    mean, variance, weight, bias = _of_shape(
         name, x, x.shape[1:2], running_mean=running[0], running_var=running[1], weight=affine[0], bias=affine[1]
     )
     if (mean is None) != (variance is None) or (axes is None and mean is None):
@@ -137,7 +137,7 @@ def _by_channel(
     if axes is None:
         weight, bias = np.ones_like(mean) if weight is None else weight, np.zeros_like(mean) if bias is None else bias
         operands = promote(real_floats(name, x), mean, variance, weight, bias)
-        return _finished(BatchNorm(_checked_eps(name, eps))(*operands), x)
+        return _affine(BatchNorm(_checked_eps(name, eps))(*operands), x)
     if mean is not None and not all(isinstance(each, Tensor) and dtypes.is_float(each.dtype) for each in running):
         raise TypeError(f"{name}: running_mean and running_var are updated, so they must be tensors of floats")
     out, _, new_mean, new_variance = _standardize(name, x, axes, eps)
@@ -153,7 +153,7 @@ def _by_channel(
                 old[...] = where(is_taken, new, old)
     if seen is not None and not is_being_edited(x):
         seen += is_taken
-    return _finished(out, x, weight, bias, by_channel=True)
+    return _affine(out, x, weight, bias, by_channel=True)
 
 
 @public
@@ -171,7 +171,7 @@ def batch_norm(
     """`(x - mean) / sqrt(var + eps) * weight + bias` for each channel (axis 1), with the running statistics.
 
     In `training` it takes those of the batch, and moves the running ones, if given, toward them by `momentum`.
-    They pass over a batch that would make them inf or NaN.
+    They skip a batch that would make them inf or NaN.
     """
     return counted_batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps, None)
 
@@ -231,11 +231,11 @@ def instance_norm(
         return _by_channel("instance_norm", part, axes, (running_mean, running_var), (weight, bias), momentum, eps)
 
     is_affine, is_alone = weight is not None or bias is not None, running_mean is None and running_var is None
-    return _in_parts(normalized, x) if is_affine and is_alone and is_huge(x) and not TRACE.get() else normalized(x)
+    return _in_chunks(normalized, x) if is_affine and is_alone and is_huge(x) and not TRACE.get() else normalized(x)
 
 
-def _in_parts(function: Callable[[Array], Array], x: Array) -> Tensor:
-    """A function of each example alone, a few examples at a time, so that its temporaries stay small."""
+def _in_chunks(function: Callable[[Array], Array], x: Array) -> Tensor:
+    """Apply a per-example function in chunks of the batch, so that its temporaries stay small."""
     step = -(-len(x) // 16)
     out = zeros_like(function(x[:0]), shape=x.shape)
     for start in range(0, len(x), step):
@@ -252,7 +252,7 @@ def l2_normalization(x: Any, mode: str = "instance", eps: float = 1e-10) -> Any:
     if mode not in modes:
         raise ValueError(f"l2_normalization: mode must be 'instance', 'channel' or 'spatial', not {mode!r}")
     _need_axis("l2_normalization", x, modes[mode].start)
-    return _finished(_standardize("l2_normalization", x, modes[mode], eps, averaged=False, centred=False)[0], x)
+    return _affine(_standardize("l2_normalization", x, modes[mode], eps, averaged=False, centred=False)[0], x)
 
 
 @public

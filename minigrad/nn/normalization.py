@@ -36,7 +36,7 @@ class _Norm(Module):
         _fill(1, self.weight)
 
     def reset_parameters(self) -> None:
-        """Start again as a new layer."""
+        """Reset the parameters, and any running statistics."""
         _fill(1, self.weight)
         _fill(0, self.bias)
 
@@ -149,12 +149,12 @@ class _RunningNorm(_Norm):
         self.register_buffer("num_batches_tracked", Tensor(0, device=device) if tracks else None)
 
     def reset_running_stats(self) -> None:
-        """Forget all batches."""
+        """Reset the running statistics and the count of batches."""
         _fill(0, self.running_mean, self.num_batches_tracked)
         _fill(1, self.running_var)
 
     def reset_parameters(self) -> None:
-        """Start again as a new layer."""
+        """Reset the parameters, and any running statistics."""
         self.reset_running_stats()
         super().reset_parameters()
 
@@ -166,7 +166,7 @@ class _RunningNorm(_Norm):
         return x
 
     def _running(self) -> tuple[Tensor | None, Tensor | None]:
-        """Turning `track_running_stats` off later freezes the statistics."""
+        """The running mean and variance. Turning `track_running_stats` off later freezes them."""
         is_frozen = self.training and not self.track_running_stats
         return (None, None) if is_frozen else (self.running_mean, self.running_var)
 
@@ -189,13 +189,13 @@ class _BatchNorm(_RunningNorm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """`F.batch_norm` of `(N, C)` or `(N, C, L)`. With `momentum=None`, all batches count alike in the running means."""
+    """`F.batch_norm` of `(N, C)` or `(N, C, L)`. With `momentum=None`, running statistics are cumulative averages."""
 
     _layouts: ClassVar = {2: "(N, C)", 3: "(N, C, L)"}
 
 
 class BatchNorm2d(_BatchNorm):
-    """`F.batch_norm` of `(N, C, H, W)`. With `momentum=None`, all batches count alike in the running means."""
+    """`F.batch_norm` of `(N, C, H, W)`. With `momentum=None`, running statistics are cumulative averages."""
 
     _layouts: ClassVar = {4: "(N, C, H, W)"}
 

@@ -1,4 +1,4 @@
-"""Maxima and averages of windows."""
+"""Max pooling, average pooling and adaptive average pooling."""
 
 import functools
 import math
@@ -37,7 +37,7 @@ def _pooling(
     dilation: ShapeLike,
     ceil_mode: bool,
 ) -> Pool:
-    """The op for an input of `shape`. To it, `ceil_mode` is just more padding at the end."""
+    """The pooling op for an input of `shape`. `ceil_mode` becomes more padding at the end."""
     size = per_axis(name, "kernel_size", kernel_size, rank)
     steps = per_axis(name, "stride", as_integers(name, "stride", () if stride is None else stride) or size, rank)
     window, widths = Unfold(size, steps, per_axis(name, "dilation", dilation, rank)), []

@@ -21,7 +21,7 @@ from ..tensors.autocast import in_low_precision
 from ..tensors.creation import asarray, zeros_like
 from ..tensors.tensor import Tensor, independent
 from .dropout import check_probability, dropout
-from .layer_helpers import add_parameters, draw_uniformly, unusual
+from .layer_helpers import add_parameters, init_uniform, non_defaults
 from .module import Module, Parameter
 from .utils.rnn import PackedSequence
 
@@ -65,7 +65,7 @@ class _Recurrent(Module):
 
     def reset_parameters(self) -> None:
         """Draw all weights and biases uniformly within `1 / sqrt(hidden_size)` of zero."""
-        draw_uniformly(self.hidden_size, self.parameters())
+        init_uniform(self.hidden_size, self.parameters())
 
     def _checked(self, input: Any, *layouts: tuple[str, ...]) -> Tensor:
         x = asarray(input)
@@ -95,7 +95,7 @@ class _Recurrent(Module):
         return Elman(reverse, self.nonlinearity == "relu") if self._kind is Elman else self._kind(reverse)
 
     def _operands(self, x: Tensor, suffix: str) -> list[Tensor]:
-        """What a step takes after its states, in the type of `x`."""
+        """The operands of a time step other than its states, in the type of `x`."""
 
         def weight(name: str) -> Any:
             return cast(getattr(self, name + suffix), x.dtype)
@@ -114,11 +114,11 @@ class _Recurrent(Module):
         return results if self._kind is Lstm else results[0]
 
     def extra_repr(self) -> str:
-        return ", ".join([str(self.input_size), str(self.hidden_size), *unusual(self, **self._shown)])
+        return ", ".join([str(self.input_size), str(self.hidden_size), *non_defaults(self, **self._shown)])
 
 
 class _Layers(_Recurrent):
-    """A stack of loops over a sequence, in one direction or in both."""
+    """A stack of recurrent layers over a sequence, unidirectional or bidirectional."""
 
     _shown: ClassVar = {
         "proj_size": 0,
@@ -159,7 +159,7 @@ class _Layers(_Recurrent):
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
     def flatten_parameters(self) -> None:
-        """Does nothing: there is no layout of the weights to restore."""
+        """A no-op: there is no cuDNN layout of the weights to restore."""
 
     @in_low_precision
     def forward(self, input: Any, hx: Any = None) -> tuple[Tensor, Any]:
@@ -173,7 +173,7 @@ class _Layers(_Recurrent):
         leading = self.num_layers * len(self._suffixes(0)), *steps.shape[1 : 1 + is_batched]
         first = self._first_states(hx, leading, x, dtypes.widened(dtype))
         first = first if is_batched else [state[:, None] for state in first]
-        out, last = self._run(_even, cast(steps, first[0].dtype), first)
+        out, last = self._run(_run_padded, cast(steps, first[0].dtype), first)
         if not is_batched:
             out, last = out[:, 0], [state[:, 0] for state in last]
         elif self.batch_first:
@@ -187,7 +187,7 @@ class _Layers(_Recurrent):
         dtype, order = dtypes.common(x.dtype, self.weight_hh_l0.dtype), packed.sorted_indices
         first = self._first_states(hx, (self.num_layers * len(self._suffixes(0)), sizes[0]), x, dtypes.widened(dtype))
         first = first if order is None else [state[:, order] for state in first]
-        out, last = self._run(partial(_ragged, sizes), cast(x, first[0].dtype), first)
+        out, last = self._run(partial(_run_packed, sizes), cast(x, first[0].dtype), first)
         last = last if order is None else [state[:, np.argsort(np.asarray(order))] for state in last]
         return packed._replace(data=cast(out, dtype)), self._as_hx(last, dtype)
 
@@ -207,23 +207,23 @@ class _Layers(_Recurrent):
         return x, [stack(states) for states in zip(*last)]
 
 
-def _even(loop: Loop, states: list[Tensor], *operands: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """For a batch with time as axis 0: `h` at each step, and the last states."""
+def _run_padded(loop: Loop, states: list[Tensor], *operands: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Run `loop` on a batch with time as axis 0. Gives `h` at each time step, and the last states."""
     results = loop(*states, *operands)
     return results[0], [loop.last(result) for result in results[: len(states)]]
 
 
-def _ragged(
+def _run_packed(
     batch_sizes: Sequence[int], loop: Loop, states: list[Tensor], x: Tensor, *fixed: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
-    """A loop for each stretch of time in which no sequence ends. The shorter ones keep their states meanwhile."""
+    """Run `loop` on a packed batch, once for each run of time steps with one batch size."""
     stretches, outputs, start, direction = [], [], 0, -1 if loop.reverse else 1
     for batch, run in groupby(batch_sizes):
         steps = len(list(run))
         stretches.append(x[start : (start := start + steps * batch)].reshape(steps, batch, x.shape[1]))
     for stretch in stretches[::direction]:
         batch = stretch.shape[1]
-        out, new = _even(loop, [state[:batch] for state in states], stretch, *fixed)
+        out, new = _run_padded(loop, [state[:batch] for state in states], stretch, *fixed)
         states = [concatenate([head, state[batch:]]) for head, state in zip(new, states)]
         outputs.append(as_rows(out))
     return concatenate(outputs[::direction]), states
@@ -292,7 +292,7 @@ class LSTM(_Layers):
 
 
 class _Cell(_Recurrent):
-    """One step of a loop."""
+    """One time step of a recurrent layer."""
 
     _shown: ClassVar = {"bias": True, "nonlinearity": "tanh"}
 

@@ -26,9 +26,9 @@ from .spatial import per_axis
 Factors: TypeAlias = float | Sequence[float]
 
 PADDING_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # and NumPy's names
-# The modes that blend neighbours, with the number of spatial axes that each is for. The others take any number.
-_BLENDING = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
-_MODES = ["nearest", "nearest-exact", "area", *_BLENDING]
+# The modes that interpolate, with the number of spatial axes that each is for. The others take any number.
+_INTERPOLATING = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
+_MODES = ["nearest", "nearest-exact", "area", *_INTERPOLATING]
 
 
 @public
@@ -51,8 +51,8 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: Any = Non
     added: Widths = tuple([(most(before, 0), most(after, 0)) for before, after in pairs])
     removed: Widths = tuple([(most(-before, 0), most(-after, 0)) for before, after in pairs])
     for length, more, less in zip(x.shape, added, removed):
-        room = {"reflect": most(length - 1, 0), "circular": length - sum(less)}.get(mode)
-        if lenient(sum(less) > length) or (room is not None and lenient(most(*more) > room)):
+        limit = {"reflect": most(length - 1, 0), "circular": length - sum(less)}.get(mode)
+        if lenient(sum(less) > length) or (limit is not None and lenient(most(*more) > limit)):
             raise ValueError(f"pad: the widths {given} are too much for shape {x.shape} in mode {mode!r}")
     if mode == "constant":
         return manipulation.pad(cropped(x, removed), added, constant_values=value) if x.ndim else copy(x)
@@ -90,7 +90,7 @@ def _cubic(distance: Array, a: float = -0.75) -> Array:
     return np.where(distance <= 1, near, far)
 
 
-def _blended(x: Array, axis: int, size: int, step: float, align_corners: bool, cubic: bool) -> Array:
+def _interpolated(x: Array, axis: int, size: int, step: float, align_corners: bool, cubic: bool) -> Array:
     length = x.shape[axis]
     if written(size) == written(length) and (not cubic or lenient(step == 1)):
         return copy(x)
@@ -151,23 +151,23 @@ def interpolate(
         raise ValueError(f"interpolate: mode must be one of {_MODES}, not {mode!r}")
     if antialias:
         raise NotImplementedError("interpolate: antialias is not supported; mode='area' averages when it shrinks")
-    if align_corners is not None and mode not in _BLENDING:
-        raise ValueError(f"interpolate: align_corners is for the modes {list(_BLENDING)}, not {mode!r}")
-    if x.ndim - 2 != _BLENDING.get(mode, max(x.ndim - 2, 1)) or not all(map(lenient, x.shape[2:])):
+    if align_corners is not None and mode not in _INTERPOLATING:
+        raise ValueError(f"interpolate: align_corners is for the modes {list(_INTERPOLATING)}, not {mode!r}")
+    if x.ndim - 2 != _INTERPOLATING.get(mode, max(x.ndim - 2, 1)) or not all(map(lenient, x.shape[2:])):
         raise ValueError(
-            f"interpolate: mode {mode!r} needs a batch, channels and {_BLENDING.get(mode, 'one or more')} "
+            f"interpolate: mode {mode!r} needs a batch, channels and {_INTERPOLATING.get(mode, 'one or more')} "
             f"spatial axes that are not empty, but the shape is {x.shape}"
         )
     sizes, steps = _sizes_and_steps(x.shape[2:], size, scale_factor, recompute_scale_factor)
     if mode == "area":
         return adaptive_average(x, sizes)
-    y = widen(x) if mode in _BLENDING else x
+    y = widen(x) if mode in _INTERPOLATING else x
     for axis in reversed(range(2, x.ndim)):  # the last axis is the slowest to gather along, so it goes while small
-        if mode in _BLENDING:
-            y = _blended(y, axis, sizes[axis - 2], steps[axis - 2], bool(align_corners), mode == "bicubic")
+        if mode in _INTERPOLATING:
+            y = _interpolated(y, axis, sizes[axis - 2], steps[axis - 2], bool(align_corners), mode == "bicubic")
         else:
             y = _nearest(y, axis, sizes[axis - 2], steps[axis - 2], mode == "nearest-exact")
-    return cast(y, dtypes.inexact(x.dtype)) if mode in _BLENDING else y
+    return cast(y, dtypes.inexact(x.dtype)) if mode in _INTERPOLATING else y
 
 
 class Upsample(Module):

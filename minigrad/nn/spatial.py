@@ -32,7 +32,8 @@ def per_axis(name: str, what: str, value: Any, rank: int, least: int = 1) -> Sha
     """A setting for each spatial axis, from one for all or one for each."""
     values = as_integers(name, what, value)
     if len(values) not in (1, rank):
-        raise ValueError(f"{name}: {what} must be one integer{f' or {rank}' * (rank > 1)}, not {value}")
+        wanted = "one integer" if rank == 1 else f"one integer or {rank}"
+        raise ValueError(f"{name}: {what} must be {wanted}, not {value}")
     if any_below(values, least):
         raise ValueError(f"{name}: {what} must be at least {least}, not {value}")
     return values * (rank // len(values))
@@ -51,9 +52,9 @@ def spatial_input(name: str, input: Any, rank: int) -> Array:
 
 
 def check_fit(name: str, window: Windowed, shape: Shape, padding: Widths) -> None:
-    room = extended(shape[-window.rank :], padding)
-    if any(lenient(span > length) for span, length in zip(window.span, room)):
+    sizes = extended(shape[-window.rank :], padding)
+    if any(lenient(span > length) for span, length in zip(window.span, sizes)):
         raise ValueError(
-            f"{name}: the kernel spans {window.span}, but an input of shape {shape} has only {room} with its padding; "
+            f"{name}: the kernel spans {window.span}, but an input of shape {shape} has only {sizes} with its padding; "
             "use a smaller kernel or more padding"
         )

@@ -18,7 +18,7 @@ def functional_call(
 ) -> Any:
     """Call `module` with the named parameters and buffers replaced by `tensors`, differentiably.
 
-    The module is left as it was, even on an error. What it writes to a replaced buffer goes to the replacement.
+    The module is left as it was, even on an error. A write to a replaced buffer goes to the replacement.
 
     >>> mg.functional_call(nn.Linear(2, 1), {"weight": mg.ones((1, 2)), "bias": mg.zeros(1)}, (mg.ones(2),))
     Tensor([2.])

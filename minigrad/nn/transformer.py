@@ -1,4 +1,4 @@
-"""The blocks of a Transformer, stacks of them, and the whole."""
+"""The Transformer: its encoder and decoder layers, stacks of them, and the whole model."""
 
 import math
 from collections.abc import Callable
@@ -68,7 +68,7 @@ class _Block(Module):
 
 
 def _attention(layer: Module, memory: Any, mask: Any, padding: Any, is_causal: bool) -> Callable[[Any], Any]:
-    """A branch that attends to `memory`, or without one to its own input."""
+    """A residual branch that attends to `memory`, or without one to its own input."""
 
     def branch(x: Any) -> Any:
         source = x if memory is None else memory
@@ -78,7 +78,7 @@ def _attention(layer: Module, memory: Any, mask: Any, padding: Any, is_causal: b
 
 
 class TransformerEncoderLayer(_Block):
-    """Self-attention and then a two-layer network, each with a residual connection and a `LayerNorm`.
+    """Self-attention and then a feed-forward network, each with a residual connection and a `LayerNorm`.
 
     Layouts and masks are those of `MultiheadAttention`.
 
@@ -114,9 +114,9 @@ class TransformerDecoderLayer(_Block):
         if memory is None:
             raise TypeError("TransformerDecoderLayer: memory cannot be None; without one, use TransformerEncoderLayer")
         attend = _attention(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        recall = _attention(self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal)
+        cross = _attention(self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal)
         x = self._residual(tgt, attend, self.norm1, self.dropout1)
-        x = self._residual(x, recall, self.norm2, self.dropout2)
+        x = self._residual(x, cross, self.norm2, self.dropout2)
         return self._residual(x, self._feed_forward, self.norm3, self.dropout3)
 
 

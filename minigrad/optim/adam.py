@@ -15,9 +15,9 @@ from ..ops.elementwise.arithmetic import maximum
 from ..ops.elementwise.family import where
 from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
-from .flat_buffers import BLOCK, Pack, in_blocks, involves_views
+from .flat_buffers import BLOCK, FlatBuffers, in_blocks, involves_views
 from .optimizer import Group, Params
-from .precision import OVERFLOWED, WATCHFUL, add_clipped_square, add_square, nonzero
+from .precision import NOTING_OVERFLOW, OVERFLOWED, add_clipped_square, add_square, nonzero
 
 # The moments of a dead unit decay into denormal numbers and stay there, which some CPUs are very slow on.
 # Native code zeroes them at no cost; in NumPy, once in this many steps will do.
@@ -30,7 +30,7 @@ def _flushed(moment: Array) -> Array:
 
 
 def _factors(numbers: Sequence[Any], step: Any, decoupled: bool, dtype: Any) -> list[Any]:
-    """The scalars of one update, from Python floats or from tensors."""
+    """The scalars of one update, with bias correction, from Python floats or from tensors."""
     lr, beta1, beta2, eps, decay = numbers
     correction = (1 - beta2**step) ** 0.5
     rate = lr * correction / (1 - beta1**step)
@@ -38,7 +38,7 @@ def _factors(numbers: Sequence[Any], step: Any, decoupled: bool, dtype: Any) -> 
     return [1 - lr * decay if decoupled else decay, beta1, 1 - beta1, beta2, 1 - beta2, eps, rate]
 
 
-def _step_pack(pack: Pack, numbers: tuple[float, ...], decoupled: bool) -> None:
+def _step_pack(pack: FlatBuffers, numbers: tuple[float, ...], decoupled: bool) -> None:
     params, steps, means, squares = pack.flats
     count = steps.item(0) + 1
     steps.fill(count)
@@ -58,7 +58,7 @@ def _step_pack(pack: Pack, numbers: tuple[float, ...], decoupled: bool) -> None:
 def _update_in_place(
     param: Array, grad: Array, mean: Array, square: Array, factors: list[Any], decoupled: bool
 ) -> None:
-    """What `Adam._update` does, in one temporary array."""
+    """`Adam._update` in place on arrays, with one temporary."""
     decay, beta1, rest1, beta2, rest2, eps, rate = factors
     if not decoupled:
         grad = grad + decay * param if decay else grad
@@ -102,8 +102,8 @@ class Adam(Builtin):
         numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         flags = {"amsgrad": amsgrad, "maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, numbers | flags, switches)
-        # By group: the tensors that were packed, the packs, and the parameters that are in none.
-        self._packed: dict[int, tuple[list[Any], list[Pack], list[Tensor]]] = {}
+        # By group: the tensors that were packed, their flat buffers, and the parameters that are in none.
+        self._packed: dict[int, tuple[list[Any], list[FlatBuffers], list[Tensor]]] = {}
 
     def _check_settings(self, group: Group) -> None:
         super()._check_settings(group)
@@ -121,18 +121,18 @@ class Adam(Builtin):
             return
         members, packs, others = self._packed.get(id(group)) or self._pack_state(params, group)
         now = self._members(params)
-        if len(now) != len(members) or not all(map(is_, now, members)) or not all(map(Pack.is_intact, packs)):
+        if len(now) != len(members) or not all(map(is_, now, members)) or not all(map(FlatBuffers.is_intact, packs)):
             _, packs, others = self._pack_state(params, group)
         for pack in packs:
-            WATCHFUL.copy().run(_step_pack, pack, numbers, group["decoupled_weight_decay"])
+            NOTING_OVERFLOW.copy().run(_step_pack, pack, numbers, group["decoupled_weight_decay"])
         if others:
             super()._update_group(others, group, numbers)
 
     def _members(self, params: list[Tensor]) -> list[Any]:
         return [*params, *chain.from_iterable(map(dict.values, map(self.state.__getitem__, params)))]
 
-    def _pack_state(self, params: list[Tensor], group: Group) -> tuple[list[Any], list[Pack], list[Tensor]]:
-        """Pack the parameters that have one type and have taken as many steps, unless 16-bit or off the host."""
+    def _pack_state(self, params: list[Tensor], group: Group) -> tuple[list[Any], list[FlatBuffers], list[Tensor]]:
+        """Put the parameters of one type and step count in flat buffers, unless they are 16-bit or off the host."""
         alike: defaultdict[Any, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
         for param in params:
@@ -140,7 +140,7 @@ class Adam(Builtin):
             fits = param.dtype == mean.dtype and not on_device(param._data)
             (alike[param.dtype, step.item()] if fits else others).append(param)
         packs = [
-            Pack([run, *zip(*[self._state_of(param, _STATE) for param in run])])
+            FlatBuffers([run, *zip(*[self._state_of(param, _STATE) for param in run])])
             for same in alike.values()
             for run in in_blocks(same)
         ]

@@ -1,4 +1,4 @@
-"""Adagrad and RMSprop, which divide each gradient by its size so far."""
+"""Adagrad and RMSprop, which scale each gradient by its accumulated squares."""
 
 from ..core.op import Array
 from ..ops.base.operands import as_type, cast
@@ -49,7 +49,7 @@ class Adagrad(Builtin):
 
 
 class RMSprop(Builtin):
-    """Divides by the root of a running mean of squared gradients; if `centered`, of their variance."""
+    """RMSprop: divides by the root of a moving average of squared gradients; if `centered`, of their variance."""
 
     _numbers = ("lr", "alpha", "eps", "weight_decay", "momentum")
     _squares = ("square_avg",)

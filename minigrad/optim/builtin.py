@@ -21,16 +21,13 @@ from .precision import MASTER, unrounded
 
 
 class Builtin(Optimizer):
-    """An optimizer whose numbers are inputs of a trace, rather than constants.
-
-    That is why `jit` need not compile again when a learning rate changes.
-    """
+    """An optimizer whose hyperparameters are inputs of a trace, so that a new learning rate needs no recompile."""
 
     _numbers: ClassVar[tuple[str, ...]]  # the settings that `_numbers_of` reads
     _squares: ClassVar[tuple[str, ...]] = ()  # the state that sums squared gradients
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], switches: Mapping[str, bool | None]) -> None:
-        """`switches` choose among PyTorch's implementations of one update, so they mean nothing here."""
+        """The `switches` choose among PyTorch's implementations of one update, so they mean nothing here."""
         if unknown := switches.keys() - {"foreach", "fused", "capturable", "differentiable"}:
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {min(unknown)!r}")
         if switches.get("differentiable"):
@@ -38,11 +35,11 @@ class Builtin(Optimizer):
         super().__init__(params, defaults)
 
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
-        """The numbers of a group, which `_update` gets as they are, or under a trace as a float64 vector."""
+        """The hyperparameters of a group, which `_update` gets as they are, or under a trace as a float64 vector."""
         raise NotImplementedError
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
-        """Update the state of `param`, and give what follows `weights`, its value in at least float32."""
+        """Update the state of `param`, and give its next value. `weights` is the current one, in at least float32."""
         raise NotImplementedError
 
     def _check_settings(self, group: Group) -> None:

@@ -1,4 +1,4 @@
-"""Loss scaling, which keeps small gradients from vanishing in float16."""
+"""Loss scaling, which keeps small gradients from underflowing in float16."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -42,9 +42,9 @@ def _check_settings(scale: float, growth_factor: float, backoff_factor: float, g
 
 
 class GradScaler:
-    """Multiplies the loss by a scale that grows until gradients overflow, and skips the steps in which they do.
+    """Dynamic loss scaling: the scale grows until gradients overflow, and the steps in which they do are skipped.
 
-    It serves every device, whatever `device` says. With `enabled=False`, `step` just steps.
+    One scaler serves every device, whatever `device` says. With `enabled=False`, `step` just steps.
 
     >>> w = nn.Parameter([1.0])
     >>> optimizer, scaler = mg.optim.SGD([w], lr=0.25), mg.optim.GradScaler()
@@ -147,7 +147,7 @@ class GradScaler:
         return float(self._scale.item()) if self._enabled else 1.0
 
     def is_enabled(self) -> bool:
-        """Whether it scales at all."""
+        """Whether scaling is on."""
         return self._enabled
 
     def state_dict(self) -> dict[str, Any]:
@@ -156,7 +156,7 @@ class GradScaler:
         return {**state, "_growth_tracker": self._growth_tracker.item()} if self._enabled else {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict()`. If it does not fit, nothing changes."""
+        """Resume from a `state_dict()`. If it does not fit, nothing changes."""
         if not self._enabled:
             return
         if missing := [key for key in self.state_dict() if key not in state_dict]:

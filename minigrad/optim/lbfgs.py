@@ -27,8 +27,8 @@ def _largest(vector: Array) -> float:
     return float(np.abs(vector).max()) if vector.size else 0.0
 
 
-def _remember(state: dict[str, Any], grad: Array, size: int) -> None:
-    """Add the latest move to the history, if the loss curved upwards along it."""
+def _update_history(state: dict[str, Any], grad: Array, size: int) -> None:
+    """Add the latest curvature pair to the history, if its curvature is positive."""
     move, change = state["d"]._data * state["t"], grad - state["prev_flat_grad"]._data
     if 1e-10 < (curvature := float(move.dot(change))) < np.inf and (length := change.dot(change)) < np.inf:
         for name, item in zip(_HISTORIES, (wrap(change), wrap(move), 1 / curvature)):
@@ -39,13 +39,13 @@ def _remember(state: dict[str, Any], grad: Array, size: int) -> None:
 def _descent(state: dict[str, Any], grad: Array) -> Array:
     """Minus the estimated inverse Hessian times `grad`, by the two-loop recursion."""
     history = [(change._data, move._data, rho) for change, move, rho in zip(*[state[name] for name in _HISTORIES])]
-    direction, shares = -grad, []
+    direction, alphas = -grad, []
     for change, move, rho in reversed(history):
-        shares.append(move.dot(direction) * rho)
-        direction -= shares[-1] * change
+        alphas.append(move.dot(direction) * rho)
+        direction -= alphas[-1] * change
     direction *= state["H_diag"]
     for change, move, rho in history:
-        direction += (shares.pop() - change.dot(direction) * rho) * move
+        direction += (alphas.pop() - change.dot(direction) * rho) * move
     return direction
 
 
@@ -130,7 +130,7 @@ class LBFGS(Optimizer):
             param._rebind(wrap(part.astype(param.dtype)))
 
     def _evaluate(self, closure: Callable[[], Any], state: dict[str, Any]) -> tuple[Any, float, Array]:
-        """What the closure gives, that as a number, and the gradient."""
+        """The closure's result, the loss as a float, and the flat gradient."""
         result = enable_grad()(closure)()
         if result is None:
             raise TypeError("LBFGS: the closure must return the loss")
@@ -162,14 +162,14 @@ class LBFGS(Optimizer):
                 break
             step = float(group["lr"])
             if state["n_iter"]:
-                _remember(state, grad, group["history_size"])
+                _update_history(state, grad, group["history_size"])
             else:
                 state |= {name: [] for name in _HISTORIES} | {"H_diag": 1.0}
                 step /= max(1.0, float(np.abs(grad).sum()))
             direction = _descent(state, grad)
             state.update(n_iter=state["n_iter"] + 1, d=wrap(direction), t=step, prev_flat_grad=wrap(grad))
             point = start = Point(0.0, loss, float(grad.dot(direction)), grad)
-            if start.slope > -tolerance or not step:
+            if start.derivative > -tolerance or not step:
                 break
 
             probe, reach = partial(self._probe, closure, state, position), _largest(direction)

@@ -1,4 +1,4 @@
-"""A search along a line for the strong Wolfe conditions (Nocedal and Wright, algorithms 3.5 and 3.6).
+"""A line search for the strong Wolfe conditions (Nocedal and Wright, algorithms 3.5 and 3.6).
 
 The constants and safeguards have PyTorch's values, so that both try the same steps.
 """
@@ -15,47 +15,47 @@ _DECREASE, _CURVATURE = 1e-4, 0.9
 class Point(NamedTuple):
     step: float
     loss: float
-    slope: float  # along the line
+    derivative: float  # directional, along the line
     grad: Array
 
 
 def _interpolated(a: Point, b: Point, least: float, most: float) -> float:
     """The step between the bounds that is nearest to the minimum of the cubic through two points."""
-    mixed = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.step - b.step)
-    discriminant = mixed * mixed - a.slope * b.slope
+    mixed = a.derivative + b.derivative - 3 * (a.loss - b.loss) / (a.step - b.step)
+    discriminant = mixed * mixed - a.derivative * b.derivative
     if 0 <= discriminant < math.inf:
         left, right = (a, b) if a.step < b.step else (b, a)
         root = math.sqrt(discriminant)
-        if spread := right.slope - left.slope + 2 * root:
-            lowest = right.step - (right.step - left.step) * (right.slope + root - mixed) / spread
+        if spread := right.derivative - left.derivative + 2 * root:
+            lowest = right.step - (right.step - left.step) * (right.derivative + root - mixed) / spread
             return min(max(lowest, least), most)
     return (least + most) / 2
 
 
 def strong_wolfe(probe: Callable[[float], Point], start: Point, step: float, tries: int, resolution: float) -> Point:
-    """A point that is low and flat enough, or the best found in `tries` probes after the first, at `step`."""
+    """A point that meets the strong Wolfe conditions, or the best of a first probe at `step` and `tries` more."""
 
-    def is_low(point: Point) -> bool:  # never one whose loss is NaN
-        return point.loss <= start.loss + _DECREASE * point.step * start.slope
+    def is_low(point: Point) -> bool:  # sufficient decrease (Armijo), which NaN never has
+        return point.loss <= start.loss + _DECREASE * point.step * start.derivative
 
-    def is_flat(point: Point) -> bool:
-        return abs(point.slope) <= -_CURVATURE * start.slope
+    def is_flat(point: Point) -> bool:  # the curvature condition
+        return abs(point.derivative) <= -_CURVATURE * start.derivative
 
-    # Go outwards until such a point must lie between the last two.
+    # Bracket: go outwards until such a point must lie between the last two.
     last, point = start, probe(step)
     for used in range(tries):
         if not is_low(point) or (used > 1 and point.loss >= last.loss):
             break
         if is_flat(point):
             return point
-        if point.slope >= 0:
+        if point.derivative >= 0:
             break
         step = _interpolated(last, point, point.step + 0.01 * (point.step - last.step), 10 * point.step)
         last, point = point, probe(step)
     else:
         return point if point.loss < start.loss else start
 
-    # Close in on it.
+    # Zoom: close in on it.
     best, other = (point, last) if point.loss < last.loss else (last, point)
     was_near_an_end = False
     for _ in range(used, tries):
@@ -73,5 +73,5 @@ def strong_wolfe(probe: Callable[[float], Point], start: Point, step: float, tri
         elif is_flat(point):
             return point
         else:
-            best, other = point, best if point.slope * (other.step - best.step) >= 0 else other
+            best, other = point, best if point.derivative * (other.step - best.step) >= 0 else other
     return best

@@ -40,7 +40,7 @@ __all__ = [
 
 
 class _Chainable(LRScheduler):
-    """Works from the current rates, so that the effects of several schedulers multiply."""
+    """A scheduler that works from the current rates, so that the effects of several schedulers multiply."""
 
     _is_relative = True
 
@@ -60,7 +60,7 @@ class _Chainable(LRScheduler):
 
 
 class StepLR(_Chainable):
-    """Multiplies the rate by `gamma` every `step_size` epochs."""
+    """Step decay: multiplies the rate by `gamma` every `step_size` epochs."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self._require(step_size > 0, f"step_size must be positive, not {step_size}")
@@ -205,7 +205,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Half a cosine of `T_0` epochs, again and again, each `T_mult` times as long. `step` takes fractional epochs."""
+    """Cosine annealing that restarts after `T_0` epochs, each period `T_mult` times as long as the last."""
 
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
@@ -282,8 +282,9 @@ class OneCycleLR(LRScheduler):
         # The step at which each phase ends, with the names of the rate and the momentum there.
         rise = pct_start * total_steps - 1
         corners = [(0.0, "initial_lr", "max_momentum"), (rise, "max_lr", "base_momentum")]
-        corners += [(2 * rise, "initial_lr", "max_momentum")] * three_phase
-        corners += [(total_steps - 1, "min_lr", "max_momentum")]
+        if three_phase:
+            corners.append((2 * rise, "initial_lr", "max_momentum"))
+        corners.append((total_steps - 1, "min_lr", "max_momentum"))
         self._schedule_phases: list[dict[str, Any]] = [
             {"end_step": end[0], "start_lr": start[1], "end_lr": end[1]}
             | {"start_momentum": start[2], "end_momentum": end[2]}
@@ -413,7 +414,7 @@ class _Combination(LRScheduler):
             self._found = min((each._found for each in schedulers if each._found), default=None)
 
     def _rates_found(self) -> list[float]:
-        """The rates before the constructors of its schedulers changed them."""
+        """The rates before the constructors of the inner schedulers changed them."""
         return self._found[1] if self._found else self._rates()
 
     def _running(self) -> list[LRScheduler]:
@@ -439,7 +440,7 @@ class _Combination(LRScheduler):
         return rates
 
     def _rewind(self) -> None:
-        """Put its schedulers back at their first epoch, whatever `last_epoch` they were built with."""
+        """Put the inner schedulers back at their first epoch, whatever `last_epoch` they were built with."""
         for each in self._schedulers:
             if isinstance(each, _Combination):
                 each._rewind()
@@ -453,7 +454,7 @@ class _Combination(LRScheduler):
             each._start()
 
     def _restart(self) -> None:
-        """Undo what the constructors of all its schedulers did to the rates, and start those that run first."""
+        """Undo what the constructors of the inner schedulers did to the rates, and start those that run first."""
         self._set_rates(self._initial_rates())
         self._start()
         self._last_lr = self._rates()
@@ -514,7 +515,7 @@ class SequentialLR(_Combination):
         return [self._schedulers[bisect_right(self._milestones, self.last_epoch)]]
 
     def step(self, epoch: float | None = None) -> None:
-        """Step the scheduler whose turn it is."""
+        """Step the scheduler that is active at this epoch."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         position = bisect_right(self._milestones, self.last_epoch)
         own_epoch = self.last_epoch - [0, *self._milestones][position]
@@ -543,7 +544,7 @@ class ChainedScheduler(_Combination):
         self._combine()
 
     def _combine(self) -> None:
-        """Set the first rates. Its schedulers have each set theirs, and one may have wiped out another's."""
+        """Set the first rates. The inner schedulers have each set theirs, and one may have wiped out another's."""
         self._own_lrs = [each._rates_alone() for each in self._schedulers]
         due = self._product(self._own_lrs)
         if not self._reads_rates():
@@ -554,31 +555,33 @@ class ChainedScheduler(_Combination):
     def step(self, epoch: float | None = None) -> None:
         """Step each scheduler on its own rates, and multiply their factors."""
         self._require(not epoch, "a chain cannot jump to an epoch")
-        if epoch == 0:  # its turn has come in a `SequentialLR`
+        if epoch == 0:  # it becomes the active one in a `SequentialLR`
             self._restart()
             return
         self._own_lrs = self._own_lrs or [each._rates_alone() for each in self._schedulers]
         found, before = self._rates(), self._product(self._own_lrs)
         try:
             for each, own in zip(self._schedulers, self._own_lrs):
-                self._show(own)
+                self._write_rates(own)
                 each.step()
                 own[:] = self._rates()[: len(own)]
         finally:
-            self._show(found[: len(before)])
+            self._write_rates(found[: len(before)])
         rates = self._product(self._own_lrs)
         is_plain = all(is_builtin(type(leaf).get_lr) for leaf in self._leaves())
         if (is_plain or not all(map(math.isclose, found, before))) and self._reads_rates():
             # Keep what the user or a scheduler outside the chain has done to the rates.
             rates = [new * (rate / old) if old else new for rate, old, new in zip(found, before, rates)]
-            if is_plain:  # and PyTorch's rounding, where stepping in turn gives the product
+            if is_plain:  # and PyTorch's rounding, where stepping them one by one gives the product
                 for leaf in self._leaves():
                     found = self._rates_from(found, leaf.get_lr)
                 # A cosine's `eta_min` is a floor and no factor, so on its way down the others do not scale it.
                 cosines = [leaf for leaf in self._leaves() if isinstance(leaf, CosineAnnealingLR) and leaf.eta_min]
                 has_floor = bool(cosines) and all(before) and all(each.last_epoch <= each.T_max for each in cosines)
                 rates = [near if has_floor or math.isclose(near, rate) else rate for near, rate in zip(found, rates)]
-        self._set_rates(rates + self._rates()[len(rates) :])  # a group that was added since is stepped in turn
+        self._set_rates(
+            rates + self._rates()[len(rates) :]
+        )  # a group that was added since is stepped by each scheduler
         for leaf in self._leaves():
             leaf._last_lr = self._rates()
 

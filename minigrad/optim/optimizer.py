@@ -110,7 +110,7 @@ class Optimizer:
         return [param for group in self.param_groups for param in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients of all parameters."""
+        """Clear the gradients of all parameters."""
         clear_gradients(self._parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -132,7 +132,7 @@ class Optimizer:
         return snapshot
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict()`, by name if both have names. If anything does not fit, nothing changes."""
+        """Resume from a `state_dict()`, by name if both have names. If anything does not fit, nothing changes."""
         if missing := [key for key in ("state", "param_groups") if key not in state_dict]:
             raise ValueError(f"this is not the state dict of an optimizer: it lacks {missing}")
         saved = plain(state_dict["param_groups"], Tensor)
@@ -155,7 +155,7 @@ class Optimizer:
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
         for number, group in enumerate(self.param_groups):
-            lines += [""] * (number > 0) + [f"Parameter Group {number}"]
+            lines.append(f"\nParameter Group {number}" if number else "Parameter Group 0")
             lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
         return "\n".join([*lines, ")"])
 

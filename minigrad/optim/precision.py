@@ -1,4 +1,4 @@
-"""Keeping updates from being rounded away in 16-bit parameters, and squared gradients from overflowing."""
+"""Float32 master weights for 16-bit parameters, and sums of squared gradients that do not overflow."""
 
 from contextvars import ContextVar
 from functools import cache
@@ -18,9 +18,9 @@ MASTER = "master_param"  # in the state of a 16-bit parameter: its value in floa
 
 # In a copy of this context NumPy notes an overflow, which unlike a search for one takes no pass over the array.
 OVERFLOWED = ContextVar("overflowed", default=False)
-WATCHFUL = QUIET.copy()
-WATCHFUL.run(np.seterrcall, lambda *_: OVERFLOWED.set(True))
-WATCHFUL.run(np.seterr, over="call")
+NOTING_OVERFLOW = QUIET.copy()
+NOTING_OVERFLOW.run(np.seterrcall, lambda *_: OVERFLOWED.set(True))
+NOTING_OVERFLOW.run(np.seterr, over="call")
 
 
 def unrounded(rounded: Array, master: Array) -> Array:
@@ -48,7 +48,7 @@ def add_square(total: Tensor, grad: Tensor, weight: Any = None) -> tuple[Tensor,
     An infinite sum would stop the parameter for good. Clipping the gradient too keeps the size of the step.
     """
     if TRACE.get() is None and not on_device(total._data):
-        context = WATCHFUL.copy()
+        context = NOTING_OVERFLOW.copy()
         plain = context.run(_plus_square, total._data, grad._value(), weight)
         if not context.get(OVERFLOWED):
             return wrap(np.asarray(plain)), grad

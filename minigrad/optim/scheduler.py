@@ -70,7 +70,7 @@ class LRScheduler:
     def _initial_rates(self) -> list[float]:
         return [group["initial_lr"] for group in self.optimizer.param_groups if "initial_lr" in group]
 
-    def _show(self, rates: Iterable[float]) -> None:
+    def _write_rates(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             group["lr"] = rate
 
@@ -78,27 +78,27 @@ class LRScheduler:
         if trace := TRACE.get():
             trace.refuse(f"it steps a scheduler at {user_line()}; do that outside, which costs nothing")
         self._last_lr = self._for_each_group("the list of learning rates", [float(rate) for rate in rates])
-        self._show(self._last_lr)
+        self._write_rates(self._last_lr)
         self.optimizer._has_loaded_rates = False
 
     def _rates_from(self, rates: Iterable[float], compute: Callable[[], list[float]]) -> list[float]:
         """What `compute` gives while the groups have these rates."""
         actual = [group["lr"] for group in self.optimizer.param_groups]
-        self._show(rates)
+        self._write_rates(rates)
         try:
             return [float(rate) for rate in compute()]
         finally:
-            self._show(actual)
+            self._write_rates(actual)
 
     def _reads_rates(self) -> bool:
-        """Whether it works from the current rates. Of a user's `get_lr`, only trying tells."""
+        """Whether this scheduler works from the current rates. Of a user's `get_lr`, only trying tells."""
         if is_builtin(type(self).get_lr):
             return self._is_relative
         whole, half = (self._rates_from([k * base for base in self.base_lrs], copy.copy(self).get_lr) for k in (1, 0.5))
         return whole != half
 
     def _rates_alone(self, ago: int = 0) -> list[float]:
-        """Its rates in an unbroken run with no other scheduler. `ago` looks back, for one that reads the rates."""
+        """The rates of an uninterrupted run with no other scheduler. `ago` looks back, if it reads the rates."""
         if type(self).get_lr is LRScheduler.get_lr:  # a subclass that does it all in `step`
             return list(self.base_lrs if self._found and self._found[1] == self._last_lr else self._last_lr)
         twin, epoch = copy.copy(self), max(self.last_epoch - ago, 0)
@@ -112,7 +112,7 @@ class LRScheduler:
         return rates
 
     def _resume(self, found: Sequence[float], previous: Sequence[float], due: Sequence[float]) -> None:
-        """Go on from the rates `found`, where an unbroken run steps from `previous` to `due`.
+        """Resume from the rates `found`, where an uninterrupted run steps from `previous` to `due`.
 
         A rate is behind if it was never scheduled, or was saved before the scheduler's step. Any other is kept, since
         it may hold changes by the user or by other schedulers.
@@ -123,7 +123,7 @@ class LRScheduler:
         )
 
     def get_lr(self) -> list[float]:
-        """The rate of each group at `last_epoch`. It is for `step` to call; to look, use `get_last_lr`."""
+        """The rate of each group at `last_epoch`. Only `step` should call this; to look, use `get_last_lr`."""
         raise NotImplementedError(f"{type(self).__name__} defines no get_lr method")
 
     def _get_closed_form_lr(self) -> list[float]:
@@ -154,17 +154,17 @@ class LRScheduler:
         return snapshot
 
     def _nested_state(self) -> dict[str, list[Any]]:
-        """Stands in for the attributes that are lists of objects."""
+        """The state dict's entries for the attributes that are lists of objects."""
         return {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict()`, before or after the optimizer does. If it does not fit, nothing changes."""
+        """Resume from a `state_dict()`, before or after the optimizer does. If it does not fit, nothing changes."""
         state = plain(state_dict, Tensor)
         self._check_state(state)
         rates = self._for_each_group("the state dict's list of rates", state.get("_optimizer_lrs", state["_last_lr"]))
         self._take_state(state)
         if not self.optimizer._has_loaded_rates:  # they are still to come, or our constructor has replaced them
-            self._show(rates)
+            self._write_rates(rates)
             self._set_momenta()
 
     def _check_state(self, state: dict[str, Any]) -> None:
@@ -182,4 +182,4 @@ class LRScheduler:
         vars(self).update({name: value for name, value in state.items() if name not in skipped}, _found=None)
 
     def _set_momenta(self) -> None:
-        """For a schedule that sets those too. A load calls it, since the state dict holds only rates."""
+        """Set the momenta, for a schedule that has them. A load calls this, since the state dict holds only rates."""

@@ -16,7 +16,7 @@ from .numerics.calls import Call
 from .numerics.finite_differences import Line
 from .numerics.frameworks import Minigrad
 from .numerics.report import Report
-from .numerics.search import check, obstacle
+from .numerics.search import check, why_uncheckable
 from .numerics.subject import Subject
 
 Function = Callable[..., Any]
@@ -31,7 +31,7 @@ def gradcheck(
     seed: int = 0,
     raises: bool = True,
 ) -> Report:
-    """Check the gradient of `fn` at `inputs` against finite differences. It needs no step and no tolerance.
+    """Check the gradient of `fn` at `inputs` against finite differences. No step or tolerance is needed.
 
     `fn` is a function or module of minigrad, PyTorch or JAX, or a NumPy function whose backward pass is
     `vjp(grad, *inputs)`. Float arrays among the nested inputs are checked, and so are the parameters of a module
@@ -92,20 +92,20 @@ def numeric_gradient(fn: Function, *inputs: Any) -> tuple[NDArray[Any], ...]:
         if subject.outputs.values.size != 1:
             shapes = [array.shape for array in subject.outputs.arrays]
             raise ValueError(f"numeric_gradient needs a function that returns one float, not shapes {shapes}")
-        if reason := obstacle(subject):
+        if reason := why_uncheckable(subject):
             raise ValueError(f"numeric_gradient: {reason}")
         scales = np.transpose(subject.scales(subject.x))
         return tuple(subject.inputs.split(np.array([_partial(subject, *each) for each in enumerate(scales)])))
 
 
 def _partial(subject: Subject, element: int, scales: NDArray[Any]) -> float:
-    """One derivative. A longer step is tried while the error is large, and believed if it agrees with the shorter."""
+    """One partial derivative. While the error is large a longer step is tried, and kept if the two agree."""
     best, least = math.nan, math.inf
     for scale in np.unique(scales[scales > 0]):
         line = Line(subject, subject.x, scale * (np.arange(subject.x.size) == element))
-        slope, error = np.array(line.measure_through_stairs(np.ones(1))) / scale
-        if error < least and not abs(slope - best) > error + least:
-            best, least = slope, error
+        derivative, error = np.array(line.measure_through_stairs(np.ones(1))) / scale
+        if error < least and not abs(derivative - best) > error + least:
+            best, least = derivative, error
         if least < math.sqrt(subject.inputs.eps[element]) * abs(best):
             break
     return best

@@ -43,7 +43,7 @@ class Checked:
 
 
 class _Skip(Exception):
-    """The op does not promise this property."""
+    """Raised for a property that the op does not promise."""
 
 
 @enable_grad()
@@ -184,13 +184,13 @@ class _Contract:
             results, pullback = vjp(function, *inputs)
             return pullback([_weights(y) + y / (1 + y * y) for y in results])
 
-        slopes, pullback = vjp(gradients, *floats)
-        pullback(slopes)  # a rule that has no derivative says so here
+        grads, pullback = vjp(gradients, *floats)
+        pullback(grads)  # a rule that has no derivative says so here
         if not self._is_plainly_right(gradients, floats):
             gradcheck(gradients, *_tensors(floats))
 
     def _is_plainly_right(self, function: Callable[..., Any], floats: Arrays) -> bool:
-        """Whether plain differences along random lines match to seven digits, which spares `gradcheck` its search."""
+        """Whether central differences in random directions match to seven digits, so `gradcheck` is needless."""
         step, rng = 1e-5, np.random.default_rng(0)
 
         def signed(like: Array) -> NDArray[Any]:
@@ -216,7 +216,7 @@ class _Contract:
         return True
 
     def jvp(self) -> None:
-        """It must be the transpose of the backward pass."""
+        """The JVP must be the transpose of the VJP."""
         self._require_gradient()
         function, floats = self._of_floats(self._arrays)
         tangents = [_weights(x) ** 3 for x in floats]
@@ -227,14 +227,14 @@ class _Contract:
         forward, backward = _products(pushed, cotangents), _products(pulled, tangents)
         tolerance = _tolerance(self._coarsest(*results))
         if not abs(forward.sum() - backward.sum()) <= tolerance * (1 + abs(forward).sum() + abs(backward).sum()):
-            raise AssertionError(f"one slope is {forward.sum():.6g} by jvp, but {backward.sum():.6g} by backward")
+            raise AssertionError(f"one derivative is {forward.sum():.6g} by jvp, but {backward.sum():.6g} by backward")
 
     def strided_inputs(self) -> None:
         expected = self._expected(self._arrays)
         self._compare_all(self._outcome(*[wrap(_strided(x)) for x in self._arrays]), expected, "on contiguous inputs")
 
     def vmap(self) -> None:
-        """With each input alone differing by example, and with all."""
+        """`vmap` must match a loop, with each input batched alone, and with all."""
         if self._draws:
             raise _Skip("it draws random numbers, which differ by example")
         everything, first = tuple(range(len(self._arrays))), self._expected(self._arrays)
@@ -247,14 +247,14 @@ class _Contract:
             self._compare_all(vmap(self._outcome, axes)(*batch), looped, "in a loop")
 
     def jit(self) -> None:
-        """At the inputs that it is traced on, and at others."""
+        """`jit` must match eager mode, at the inputs that it is traced on and at others."""
         compiled, first = jit(self._outcome, strict=True), self._expected(self._arrays)
         for arrays, expected in self._examples(range(len(self._arrays)), first):
             self.rewind()
             self._compare_all(compiled(*_tensors(arrays)), expected, "in eager mode")
 
     def graph(self) -> None:
-        """Traced, saved and loaded, it must give the same bits."""
+        """A graph of the op, saved and loaded, must give the same bits."""
         self._weigh = lambda y: 1  # in a graph, the data may decide a result's size
         first, file = self._expected(self._arrays), io.BytesIO()
         graph = Graph.trace(self._outcome, *self._arrays)
@@ -320,7 +320,7 @@ def _products(tensors: Sequence[Tensor], weights: Arrays) -> NDArray[Any]:
 
 
 def _strided(x: NDArray[Any]) -> NDArray[Any]:
-    """The same values, backwards, with gaps, and with the axes in the opposite order."""
+    """A copy of `x` with negative, non-contiguous strides, in Fortran order."""
     view = np.flip(np.zeros((2, *x.shape), x.dtype, order="F"))[0, ...]
     view[...] = x
     return view

@@ -19,8 +19,8 @@ RANK, SIZE = rank(), world_size()
 TRIANGLE = SIZE * (SIZE + 1) // 2
 WORLD = job.current()._mpi.COMM_WORLD
 sums = []  # the size of each buffer that was exchanged
-add_up = job.Job.add_up
-job.Job.add_up = lambda self, array: (sums.append(array.size), add_up(self, array))
+add_up = job.Job.all_reduce
+job.Job.all_reduce = lambda self, array: (sums.append(array.size), add_up(self, array))
 
 
 def counted(function, *args):

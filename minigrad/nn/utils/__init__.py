@@ -1,4 +1,4 @@
-"""Working on all of a model's parameters or gradients at once."""
+"""Gradient clipping, and flattening a model's parameters into one vector."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -46,12 +46,12 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: Any) -> 
 
 
 def _beside(like: Tensor, x: Array) -> Array:
-    """A model may lie on several devices."""
+    """`x` on the device of `like`, since a model may lie on several."""
     return x.to(like.device) if DEVICE_ARRAYS else x
 
 
 def _total_norm(grads: list[Tensor], order: float) -> Array:
-    """In float64, which holds the square of any narrower float."""
+    """The global norm of the gradients, in float64, which holds the square of any narrower float."""
     if order == 2 and TRACE.get() and all(grad.dtype.itemsize < 8 for grad in grads):
         # Compiled, this is one pass over each gradient, where a norm needs another to find a safe scale.
         return sqrt(reduce(add, [_beside(grads[0], square(cast(grad, dtypes.float64)).sum()) for grad in grads]))

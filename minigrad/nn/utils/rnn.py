@@ -60,7 +60,7 @@ def pack_padded_sequence(
 def pad_packed_sequence(
     sequence: Any, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The reverse of `pack_padded_sequence`: the padded batch, in its first order, and the lengths."""
+    """The reverse of `pack_padded_sequence`: the padded batch, in its original order, and the lengths."""
     if not isinstance(sequence, PackedSequence):
         raise TypeError(f"pad_packed_sequence takes a PackedSequence, not a {type(sequence).__name__}")
     data, batch_sizes = asarray(sequence.data), np.asarray(sequence.batch_sizes)

@@ -9,7 +9,7 @@ from ...autograd.custom_rules import OpaqueBackward
 from ...core.op import Primitive
 from ...tensors.tensor import Tensor
 from .calls import Call, argument_names
-from .op_log import Use, Witness, witnessed
+from .op_log import OpLog, Use, logged_ops
 from .report import Report
 from .subject import Subject
 
@@ -17,33 +17,33 @@ _USES_PER_LINE = 4  # a loop repeats the same ops
 
 
 def blame(subject: Subject, report: Report, check: Callable[[Subject], Report]) -> Report:
-    """The report of a failure, with the guilty op added. The user's own ops are the first suspects."""
-    witness = _witness(subject)
+    """The report of a failure, with the faulty op added. The user's own ops are the first suspects."""
+    log = _op_log(subject)
     seen: Counter[object] = Counter()
-    for use in sorted(witness.uses, key=lambda use: isinstance(use.op, Primitive)):
+    for use in sorted(log.uses, key=lambda use: isinstance(use.op, Primitive)):
         seen[kind := (type(use.op), use.line)] += 1
         if isinstance(use.op, Primitive) and seen[kind] > _USES_PER_LINE:
             continue
         if (own := check(_alone(use))).verdict == "fail":
-            if isinstance(use.op, OpaqueBackward):  # it stands for the rule of an op that ran earlier
-                return _naming(report, next((each for each in witness.uses if each.op is use.op.op), use))
+            if isinstance(use.op, OpaqueBackward):  # it wraps the rule of an op that ran earlier
+                return _naming(report, next((each for each in log.uses if each.op is use.op.op), use))
             alone = ". Checked alone, at the inputs that it had:\n  " + own.message.replace("\n", "\n  ")
-            return _naming(report, use, alone if len(witness.uses) > 1 else "")
-    if witness.cuts:
-        cuts = ", ".join(list(dict.fromkeys(witness.cuts))[:3])
+            return _naming(report, use, alone if len(log.uses) > 1 else "")
+    if log.cuts:
+        cuts = ", ".join(list(dict.fromkeys(log.cuts))[:3])
         return replace(report, message=f"{report.message}\nEach op is right by itself, but no gradient passes {cuts}.")
     return report
 
 
 def blame_sole_op(subject: Subject, report: Report) -> Report:
-    """Against a surrogate, an op that fails alone may be meant to; so only a function of one op has a guilty one."""
-    uses = _witness(subject).uses
+    """Against a surrogate, an op that fails alone may be meant to; so only a function of one op has a faulty one."""
+    uses = _op_log(subject).uses
     return _naming(report, uses[0]) if len(uses) == 1 and not isinstance(uses[0].op, Primitive) else report
 
 
-def _witness(subject: Subject) -> Witness:
+def _op_log(subject: Subject) -> OpLog:
     inputs = subject.native(subject.inputs, subject.x)
-    return witnessed(lambda: subject.differentiated(inputs))
+    return logged_ops(lambda: subject.differentiated(inputs))
 
 
 def _naming(report: Report, use: Use, evidence: str = "") -> Report:

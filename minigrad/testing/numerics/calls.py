@@ -17,7 +17,7 @@ from ...nn.module import Module
 from ...tensors.tensor import Tensor, independent
 from ...tensors.transactions import sandbox
 from .frameworks import Framework, Jax, Minigrad, NumPyPair, Torch, foreign_framework
-from .op_log import witnessed
+from .op_log import logged_ops
 from .report import BrokenBackward
 from .subject import Subject
 
@@ -57,7 +57,7 @@ class Call:
         """Vary the parameters too: for minigrad, every outside leaf that requires a gradient and is read."""
         if isinstance(self.framework, Minigrad):
             inputs = [self.framework.from_numpy(array) for array in self._arrays]
-            read = witnessed(lambda: self._fn(*self._arguments(map(independent, inputs)))).parameters
+            read = logged_ops(lambda: self._fn(*self._arguments(map(independent, inputs)))).parameters
             known = dict(_named_tensors(self._fn, self._leaves))
             self._parameters = {p: known.get(p, f"<parameter {at} of shape {p.shape}>") for at, p in enumerate(read)}
         elif _is_torch_module(self._fn):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .finite_differences import Line, Pull, Slope
+from .finite_differences import Derivative, Line, Vjp
 from .kinks import Outlier
 from .mistakes import likely_mistake
 from .report import BrokenBackward, Report
@@ -25,67 +25,67 @@ def broken(subject: Subject, error: BrokenBackward) -> Report:
     return Report("fail", f"for {name}, {error}" if name else str(error), input=name)
 
 
-def not_finite(subject: Subject, x: Vector, pull: Pull) -> Report:
-    """Backward gave NaN or an infinity. That is an error unless the function is itself singular there."""
-    suspects = np.isfinite(x) & np.isnan(pull.gradient)
-    element = int(np.argmax(suspects if suspects.any() else np.isfinite(x) & np.isinf(pull.gradient)))
-    value, scale = pull.gradient[element], subject.scales(x)[1][element]
+def not_finite(subject: Subject, x: Vector, vjp: Vjp) -> Report:
+    """The report on a gradient that is NaN or infinite: a failure, unless the function is itself singular there."""
+    suspects = np.isfinite(x) & np.isnan(vjp.gradient)
+    element = int(np.argmax(suspects if suspects.any() else np.isfinite(x) & np.isinf(vjp.gradient)))
+    value, scale = vjp.gradient[element], subject.scales(x)[1][element]
     line = Line(subject, x, scale * (np.arange(x.size) == element))
-    numeric = line.measure(pull.cotangent)[0] / scale / _unit(pull)
+    numeric = line.measure(vjp.cotangent)[0] / scale / _unit(vjp)
     message = f"backward gives {'NaN' if math.isnan(value) else value} for {_place(subject, x, element)}"
     report = _failure(subject, element, message, value, numeric, math.inf)
-    steepness = np.fmax(abs(line.above @ pull.cotangent), abs(line.below @ pull.cotangent)) / line.steps
+    steepness = np.fmax(abs(line.above @ vjp.cotangent), abs(line.below @ vjp.cotangent)) / line.steps
     if not np.isfinite(subject.outputs.values).all():
         reason = "some outputs are not finite either"
     elif math.isinf(value) and steepness[0] > 2 * steepness[len(steepness) // 2]:
-        reason = "the slope does look infinite"
+        reason = "the derivative does look infinite"
     else:
         hint = "Look for 0 / 0 or 0 * inf: a mask must select, as `where` does, not multiply."
         return _failure(subject, element, f"{message}, where the function is finite.\n{hint}", value, numeric, math.inf)
     return Report("inconclusive", f"{message}, and {reason}; try other inputs", input=report.input, index=report.index)
 
 
-def at_kink(subject: Subject, outlier: Outlier, pull: Pull) -> Report:
+def at_kink(subject: Subject, outlier: Outlier, vjp: Vjp) -> Report:
     involved = np.flatnonzero(abs(outlier.direction) > 0.1)
     element = int(involved[np.argmax(abs(outlier.direction[involved]))])
-    analytic, *ends = np.array([outlier.analytic, outlier.low, outlier.high]) / _unit(pull)
+    analytic, *ends = np.array([outlier.analytic, outlier.low, outlier.high]) / _unit(vjp)
     low, high = sorted(ends)
     close = f"{low:.6g}" if math.isclose(low, high, rel_tol=1e-3) else f"from {low:.6g} to {high:.6g}"
     if len(involved) == 1:
-        what, hint = "backward gives", "At a kink, a gradient must lie between the slopes on either side."
+        what, hint = "backward gives", "At a kink, a gradient must lie between the derivatives on either side."
     else:
         what = f"for it and {len(involved) - 1} more together, backward gives"
         hint = "Tied elements must share the gradient: neither may each get all of it, nor may all get none."
-    if pull.cotangent.size > 1:
-        what += f", for a {'`grad` of ones' if np.all(pull.cotangent == 1) else 'random `grad`'},"
+    if vjp.cotangent.size > 1:
+        what += f", for a {'`grad` of ones' if np.all(vjp.cotangent == 1) else 'random `grad`'},"
     message = f"wrong gradient at exactly {_place(subject, subject.x, element)}: {what} {analytic:.6g}, "
     message += f"but at points close by it gives {close}.\n{hint}"
     numeric = min(max(analytic, low), high)
     return _failure(subject, element, message, analytic, numeric, abs(analytic - numeric) / max(abs(analytic), high))
 
 
-def _unit(pull: Pull) -> float:
+def _unit(vjp: Vjp) -> float:
     """The weight to divide by, so that a scalar function's values are its plain derivatives."""
-    return float(pull.cotangent[0]) if pull.cotangent.size == 1 else 1.0
+    return float(vjp.cotangent[0]) if vjp.cotangent.size == 1 else 1.0
 
 
-def wrong_slope(line: Line, pull: Pull, slope: Slope) -> Report:
+def wrong_derivative(line: Line, vjp: Vjp, derivative: Derivative) -> Report:
     subject, x = line.subject, line.x
-    resolution = slope.tolerance / max(abs(slope.analytic), abs(slope.numeric))
-    whole, count = slope, np.count_nonzero(line.direction)
+    resolution = derivative.tolerance / max(abs(derivative.analytic), abs(derivative.numeric))
+    whole, count = derivative, np.count_nonzero(line.direction)
     if count > 1:
-        line, slope = _narrow_quickly(line, pull, slope) or _narrow_carefully(line, pull, slope)
+        line, derivative = _narrow_quickly(line, vjp, derivative) or _narrow_carefully(line, vjp, derivative)
     element = int(np.argmax(abs(line.direction)))
-    mistake = likely_mistake(line, pull, element, slope.noise)
+    mistake = likely_mistake(line, vjp, element, derivative.noise)
     length = line.direction[element]
-    if not slope.is_wrong:  # no element's error can be measured alone
-        slope, length, what = whole, 1, f"the slope along a line that moves it with {count - 1} others"
-    elif single := _narrow_output(line, pull, slope.noise / max(abs(pull.cotangent)) if slope.coarse else 0.0):
-        output, slope = single
+    if not derivative.is_wrong:  # no element's error can be measured alone
+        derivative, length, what = whole, 1, f"the derivative along a line that moves it with {count - 1} others"
+    elif single := _narrow_output(line, vjp, derivative.noise / max(abs(vjp.cotangent)) if derivative.coarse else 0.0):
+        output, derivative = single
         what = f"the derivative of {subject.outputs.label(output)}"
     else:
-        what = f"the gradient, for a random `grad` of about {np.max(abs(pull.cotangent)):.1g},"
-    analytic, numeric, error = np.array(slope[:3]) / length + 0.0  # never -0
+        what = f"the gradient, for a random `grad` of about {np.max(abs(vjp.cotangent)):.1g},"
+    analytic, numeric, error = np.array(derivative[:3]) / length + 0.0  # never -0
     message = (
         f"wrong gradient for {_place(subject, x, element)}: backward says that {what} is {analytic:.7g}, "
         f"but finite differences give {numeric:.7g} ± {abs(error):.1g}."
@@ -93,8 +93,8 @@ def wrong_slope(line: Line, pull: Pull, slope: Slope) -> Report:
     return _failure(subject, element, "\n".join(filter(None, [message, mistake])), analytic, numeric, resolution)
 
 
-def _severity(slope: Slope) -> float:
-    return float(np.nan_to_num(np.float64(slope.gap) / slope.tolerance))
+def _severity(derivative: Derivative) -> float:
+    return float(np.nan_to_num(np.float64(derivative.gap) / derivative.tolerance))
 
 
 def _only(vector: Vector, elements: Vector) -> Vector:
@@ -103,49 +103,49 @@ def _only(vector: Vector, elements: Vector) -> Vector:
     return result
 
 
-def _narrow_quickly(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope] | None:
-    """Halve the direction until one element moves, keeping the step. `None` if the trail goes cold."""
+def _narrow_quickly(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative] | None:
+    """Bisect the direction until one element moves, keeping the step. `None` if the error no longer shows."""
     subject, x = line.subject, line.x
 
     def gap(elements: Vector) -> float:
-        step = slope.step * _only(line.direction, elements)
-        rise = (subject.forward(x + step) - subject.forward(x - step)) @ pull.cotangent
-        return float(abs(rise - 2 * pull.gradient[elements] @ step[elements]))
+        step = derivative.step * _only(line.direction, elements)
+        rise = (subject.forward(x + step) - subject.forward(x - step)) @ vjp.cotangent
+        return float(abs(rise - 2 * vjp.gradient[elements] @ step[elements]))
 
     moving = np.flatnonzero(line.direction)
     while moving.size > 1:
         moving = max(np.array_split(moving, 2), key=gap)
     line = Line(subject, x, _only(line.direction, moving))
-    return (line, slope) if (slope := line.compare(pull)).is_wrong else None
+    return (line, derivative) if (derivative := line.compare(vjp)).is_wrong else None
 
 
-def _narrow_carefully(line: Line, pull: Pull, slope: Slope) -> tuple[Line, Slope]:
-    """The same, with a whole ladder of steps for each half."""
+def _narrow_carefully(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative]:
+    """Bisect the direction until one element moves, with a whole ladder of steps for each half."""
     while (moving := np.flatnonzero(line.direction)).size > 1:
         tried = []
         for half in np.array_split(moving, 2):
             part = Line(line.subject, line.x, _only(line.direction, half))
-            tried.append((part, part.compare(pull)))
-            if _severity(tried[-1][1]) > max(1, _severity(slope) / 2):
+            tried.append((part, part.compare(vjp)))
+            if _severity(tried[-1][1]) > max(1, _severity(derivative) / 2):
                 break
-        line, slope = max(tried, key=lambda pair: _severity(pair[1]))
-    return line, slope
+        line, derivative = max(tried, key=lambda pair: _severity(pair[1]))
+    return line, derivative
 
 
-def _narrow_output(line: Line, pull: Pull, noise: float) -> tuple[int, Slope] | None:
-    """One output whose derivative along the line is wrong, if halving the cotangent finds one."""
+def _narrow_output(line: Line, vjp: Vjp, noise: float) -> tuple[int, Derivative] | None:
+    """One output whose derivative along the line is wrong, if bisecting the cotangent finds one."""
 
-    def compare(cotangent: Vector) -> Slope:
+    def compare(cotangent: Vector) -> Derivative:
         return line.compare(
-            Pull(line.subject, line.x, cotangent, np.random.default_rng(0)), least_noise=noise * max(abs(cotangent))
+            Vjp(line.subject, line.x, cotangent, np.random.default_rng(0)), least_noise=noise * max(abs(cotangent))
         )
 
-    outputs = np.flatnonzero(pull.cotangent)
+    outputs = np.flatnonzero(vjp.cotangent)
     while outputs.size > 1:
-        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(_only(pull.cotangent, half))))
-    slope = compare(_only(np.ones_like(pull.cotangent), outputs))
-    return (int(outputs[0]), slope) if slope.is_wrong else None
+        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(_only(vjp.cotangent, half))))
+    derivative = compare(_only(np.ones_like(vjp.cotangent), outputs))
+    return (int(outputs[0]), derivative) if derivative.is_wrong else None
 
 
-def _excess(slope: Slope) -> float:
-    return slope.gap if slope.is_wrong else 0.0
+def _excess(derivative: Derivative) -> float:
+    return derivative.gap if derivative.is_wrong else 0.0

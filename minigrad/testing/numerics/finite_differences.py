@@ -1,4 +1,4 @@
-"""The slope of a function along a line, with an error bar, from a ladder of central differences."""
+"""A directional derivative with an error bar, from a ladder of central differences."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -18,8 +18,8 @@ _SOLVER_ERROR = 2e-5  # allowed too, but only relative to the largest term: a so
 _STRETCHES = 2.0 ** np.array([-40, -32, -24, -16, -10, -6, -3])  # over which coarser noise is looked for
 
 
-class Pull:
-    """A cotangent, and the gradient that backward gives for it."""
+class Vjp:
+    """A vector-Jacobian product: a cotangent, the gradient that backward gives for it, and its rounding noise."""
 
     def __init__(self, subject: Subject, x: Vector, cotangent: Vector, rng: np.random.Generator) -> None:
         outputs = subject.outputs
@@ -32,8 +32,8 @@ class Pull:
         )
 
 
-class Slope(NamedTuple):
-    """The slope of the outputs, weighted by a cotangent, as backward gives it and as it was measured."""
+class Derivative(NamedTuple):
+    """A directional derivative of the outputs weighted by a cotangent, as backward gives it and as measured."""
 
     analytic: float
     numeric: float
@@ -41,7 +41,7 @@ class Slope(NamedTuple):
     step: float
     noise: float
     coarse: bool = False  # whether the noise is more than the smallest steps show
-    bent: bool = False  # whether the tolerance allows for a change of slope within the step
+    bent: bool = False  # whether the tolerance allows for a change of derivative within the step
 
     @property
     def gap(self) -> float:
@@ -57,11 +57,11 @@ class Slope(NamedTuple):
         ratio = (self.gap + self.tolerance) / abs(self.analytic) if self.analytic else math.inf
         return math.inf if math.isnan(ratio) else ratio
 
-    def allowing_for_solver(self, largest_term: float) -> "Slope":
-        """A solver's error in one element is relative to the largest in its array."""
+    def allowing_for_solver(self, largest_term: float) -> "Derivative":
+        """Widen the tolerance for a solver's error, which in one element is relative to the largest in its array."""
         return self._replace(tolerance=self.tolerance + _SOLVER_ERROR * largest_term) if self.is_wrong else self
 
-    def differs_from(self, other: "Slope") -> bool:
+    def differs_from(self, other: "Derivative") -> bool:
         return abs(self.numeric - other.numeric) > self.tolerance + other.tolerance
 
 
@@ -82,7 +82,7 @@ class Line:
         self._take([*self._ladder[: _NOISY_STEPS + 1], *self._ladder[np.log2(2 * self._ladder) % _SKIP == 0]])
 
     def _take(self, steps: Iterable[float]) -> bool:
-        """Add these steps. Were any of them new?"""
+        """Evaluate the function at these steps, and say whether any was new."""
         if new := sorted(set(steps).difference(self.steps)):
             places = np.searchsorted(self.steps, new)
             self.steps = np.insert(self.steps, places, new)
@@ -94,66 +94,66 @@ class Line:
         return self.subject.forward(self.x + step * self.direction) - self.center
 
     def measure(self, cotangent: Vector, least_noise: float = 0.0) -> tuple[float, float, float]:
-        """The slope, its error bar and the step that gave it, with no regard to backward."""
+        """The derivative, its error bar and the step that gave it, with no regard to backward."""
         self._take(self._ladder)
         return self._settle(cotangent, max(least_noise, self._noise(cotangent)))
 
     def measure_through_stairs(self, cotangent: Vector) -> tuple[float, float]:
-        """The slope and its error bar, where a part of the function may run in lower precision."""
+        """The derivative and its error bar, where a part of the function may run in lower precision."""
         noise = self._noise(cotangent)
-        slope, error, _ = self.measure(cotangent)
+        derivative, error, _ = self.measure(cotangent)
         for stretch, coarse in self._coarse_noises(cotangent, noise):
             other, bar, _ = self._settle(cotangent, coarse)
-            if abs(other - slope) > error + bar and self._is_staircase(stretch, cotangent, noise, coarse):
-                slope, error, noise = other, bar, coarse
-        return slope, error
+            if abs(other - derivative) > error + bar and self._is_staircase(stretch, cotangent, noise, coarse):
+                derivative, error, noise = other, bar, coarse
+        return derivative, error
 
     def quotients(self, step: float) -> Vector:
-        """The slope of each output at one of the steps."""
+        """The difference quotient of each output at one of the steps."""
         at = np.searchsorted(self.steps, step)
         return np.asarray((self.above[at] - self.below[at]) / (2 * step))
 
-    def compare(self, pull: Pull, wanted: float = math.inf, least_noise: float = 0.0) -> Slope:
-        """Both slopes. Before they are called different, or less exact than `wanted`, other causes are tried."""
-        u = pull.cotangent
+    def compare(self, vjp: Vjp, wanted: float = math.inf, least_noise: float = 0.0) -> Derivative:
+        """Compare backward with finite differences. Before a miss, or a resolution above `wanted`, try other causes."""
+        u = vjp.cotangent
         noise = max(least_noise, self._noise(u))
-        slope = self._compare(pull, noise)
-        if slope.is_wrong and self._take(self._ladder):
-            slope = self._compare(pull, noise)
-        if slope.is_wrong:
-            slope = self._allowing_for_bends(slope, u)
-        if slope.is_wrong or slope.resolution > wanted:
-            slope = self._allowing_for_coarse_noise(slope, pull, noise)
-        if slope.is_wrong and slope.numeric == 0:  # the change may have been lost in a sum such as 1 + exp(x)
-            lost = _SIGMAS * norm(u * self.subject.outputs.eps) / slope.step
-            slope = slope._replace(tolerance=max(slope.tolerance, min(lost, 1e-6 * norm(u))))
-        return slope
+        derivative = self._compare(vjp, noise)
+        if derivative.is_wrong and self._take(self._ladder):
+            derivative = self._compare(vjp, noise)
+        if derivative.is_wrong:
+            derivative = self._allowing_for_bends(derivative, u)
+        if derivative.is_wrong or derivative.resolution > wanted:
+            derivative = self._allowing_for_coarse_noise(derivative, vjp, noise)
+        if derivative.is_wrong and derivative.numeric == 0:  # the change may have been lost in a sum such as 1 + exp(x)
+            lost = _SIGMAS * norm(u * self.subject.outputs.eps) / derivative.step
+            derivative = derivative._replace(tolerance=max(derivative.tolerance, min(lost, 1e-6 * norm(u))))
+        return derivative
 
-    def compare_through_stairs(self, pull: Pull) -> Slope:
-        """The same for one moving element, where backward may have missed a part that looks flat at small steps.
+    def compare_through_stairs(self, vjp: Vjp) -> Derivative:
+        """`compare` for one moving element, where backward may have missed a part that looks flat at small steps.
 
-        Only fine, dense stairs count as rounding. A function such as `floor` really has no slope.
+        Only fine, dense stairs count as rounding. A function such as `floor` really has derivative 0.
         """
-        u, slope = pull.cotangent, self.compare(pull)
-        if slope.is_wrong or np.array_equal(self.center, np.round(self.center)):
-            return slope
-        largest = self._largest_stair(u, 2.0**-7 if slope.analytic else 2.0**-10)
-        for stretch, coarse in self._coarse_noises(u, slope.noise, slope.step):  # shorter ones would have shown
-            other = self._compare(pull, coarse)._replace(coarse=True)
+        u, derivative = vjp.cotangent, self.compare(vjp)
+        if derivative.is_wrong or np.array_equal(self.center, np.round(self.center)):
+            return derivative
+        largest = self._largest_stair(u, 2.0**-7 if derivative.analytic else 2.0**-10)
+        for stretch, coarse in self._coarse_noises(u, derivative.noise, beyond=derivative.step):
+            other, smallest = self._compare(vjp, coarse)._replace(coarse=True), max(8 * derivative.noise, coarse / 4)
             jumps = (self._jump(end / 2, end, u) for end in stretch * np.array([1, -1, 0.5, -0.5]))
-            if other.differs_from(slope) and all(max(8 * slope.noise, coarse / 4) < jump < largest for jump in jumps):
+            if other.differs_from(derivative) and all(smallest < jump < largest for jump in jumps):
                 return self._allowing_for_bends(other, u)
-        return slope
+        return derivative
 
-    def _compare(self, pull: Pull, noise: float) -> Slope:
+    def _compare(self, vjp: Vjp, noise: float) -> Derivative:
         moving = self.direction != 0
-        v, gradient = self.direction[moving], pull.gradient[moving]
+        v, gradient = self.direction[moving], vjp.gradient[moving]
         # Rounding the inputs moves the outputs too.
         noise = max(noise, norm(gradient * self.subject.inputs.spacing(self.x)[moving]) / 3)
-        numeric, error, step = self._settle(pull.cotangent, noise)
-        rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(pull.noise[moving] * v)
+        numeric, error, step = self._settle(vjp.cotangent, noise)
+        rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(vjp.noise[moving] * v)
         rounding += _SOLVER_ERROR * np.max(abs(gradient * v), initial=0)
-        return Slope(float(gradient @ v), numeric, error + rounding, step, noise)
+        return Derivative(float(gradient @ v), numeric, error + rounding, step, noise)
 
     def _noise(self, u: Vector) -> float:
         """The standard deviation of the rounding error in the weighted outputs."""
@@ -163,47 +163,48 @@ class Line:
         return max(_spread(departures, u), norm(u * self.subject.outputs.spacing(self.center)) / 3)
 
     def _settle(self, u: Vector, noise: float) -> tuple[float, float, float]:
-        """Lepski's rule: go up the ladder while the error bar overlaps all before it. Gives slope, error and step."""
-        slopes = (self.above - self.below) @ u / (2 * self.steps)
+        """Lepski's rule: go up the ladder while the error bar overlaps all before it. Gives value, error and step."""
+        estimates = (self.above - self.below) @ u / (2 * self.steps)
         bars = _SIGMAS * noise / (math.sqrt(2) * self.steps)
-        overlap = np.maximum.accumulate(slopes - bars) <= np.minimum.accumulate(slopes + bars)
-        usable = int(np.logical_and.accumulate(overlap & np.isfinite(slopes)).sum())
+        overlap = np.maximum.accumulate(estimates - bars) <= np.minimum.accumulate(estimates + bars)
+        usable = int(np.logical_and.accumulate(overlap & np.isfinite(estimates)).sum())
         too_long = self.steps[usable] if usable < len(self.steps) else math.inf
         if self._take(self._ladder[self._ladder < too_long][-2:]):
             return self._settle(u, noise)
         if usable < 2:
             return math.nan, math.inf, float(self.steps[0])
         at = usable - 2  # the last may be mostly curvature
-        return float(slopes[at]), 1.5 * float(bars[at]), float(self.steps[at])
+        return float(estimates[at]), 1.5 * float(bars[at]), float(self.steps[at])
 
-    def _allowing_for_bends(self, slope: Slope, u: Vector) -> Slope:
-        """A difference is the mean slope over its step, so it may be off by as much as backward varies there.
+    def _allowing_for_bends(self, derivative: Derivative, u: Vector) -> Derivative:
+        """Widen the tolerance by how much backward varies within the step, over which a finite difference averages.
 
         But backward may bend where the function does not, as in a special case. The shortest telling step shows that.
         """
-        if (bent := self._widened_by_bend(slope, u)).is_wrong:
-            return slope
-        errors = 2 * _SIGMAS * slope.noise / self.steps
-        if (telling := np.flatnonzero((errors < slope.gap / 32) & (self.steps < min(slope.step, _CLOSE)))).size:
-            step, tolerance = float(self.steps[telling[0]]), slope.tolerance + errors[telling[0]]
-            close = slope._replace(numeric=float(self.quotients(step) @ u), tolerance=tolerance, step=step)
+        if (bent := self._widened_by_bend(derivative, u)).is_wrong:
+            return derivative
+        errors = 2 * _SIGMAS * derivative.noise / self.steps
+        telling = np.flatnonzero((errors < derivative.gap / 32) & (self.steps < min(derivative.step, _CLOSE)))
+        if telling.size:
+            step, tolerance = float(self.steps[telling[0]]), derivative.tolerance + errors[telling[0]]
+            close = derivative._replace(numeric=float(self.quotients(step) @ u), tolerance=tolerance, step=step)
             if close.is_wrong and (self._is_smooth(close, u) or self._widened_by_bend(close, u).is_wrong):
                 return close
         return bent
 
-    def _is_smooth(self, slope: Slope, u: Vector) -> bool:
+    def _is_smooth(self, derivative: Derivative, u: Vector) -> bool:
         """Whether the function is linear within the step, in all inputs: then moves that cancel have no net effect."""
         rng = np.random.default_rng(0)
-        reach = slope.step * np.maximum(abs(self.direction), self.subject.scales(self.x)[1])
-        share = slope.gap / math.sqrt(np.count_nonzero(self.direction))  # along the gradient, all kinks add up
+        reach = derivative.step * np.maximum(abs(self.direction), self.subject.scales(self.x)[1])
+        share = derivative.gap / math.sqrt(np.count_nonzero(self.direction))  # along the gradient, all kinks add up
         for _ in range(4):
             a, b = reach * signed(rng, reach.size), reach * signed(rng, reach.size)
             net = sum((self.subject.forward(self.x + move) - self.center) @ u for move in (a, b, -a - b))
-            if not abs(net) < share * slope.step / 12:
+            if not abs(net) < share * derivative.step / 12:
                 return False
         return True
 
-    def _widened_by_bend(self, slope: Slope, u: Vector) -> Slope:
+    def _widened_by_bend(self, derivative: Derivative, u: Vector) -> Derivative:
         def analytic(step: float) -> float:
             try:
                 return float(self.subject.backward(self.x + step * self.direction, u)[moving] @ self.direction[moving])
@@ -211,25 +212,25 @@ class Line:
                 return math.nan
 
         moving = self.direction != 0
-        means = [(analytic(step) + analytic(-step)) / 2 for step in slope.step * np.array([1, 0.6, 0.25])]
-        bend = float(np.fmax.reduce(abs(np.array(means) - slope.analytic), initial=0))
-        return slope._replace(tolerance=slope.tolerance + 1.5 * bend, bent=True)
+        means = [(analytic(step) + analytic(-step)) / 2 for step in derivative.step * np.array([1, 0.6, 0.25])]
+        bend = float(np.fmax.reduce(abs(np.array(means) - derivative.analytic), initial=0))
+        return derivative._replace(tolerance=derivative.tolerance + 1.5 * bend, bent=True)
 
-    def _allowing_for_coarse_noise(self, slope: Slope, pull: Pull, noise: float) -> Slope:
-        """A part that runs in lower precision is a staircase, which the smallest steps take for flat."""
-        u, was_wrong = pull.cotangent, slope.is_wrong
+    def _allowing_for_coarse_noise(self, derivative: Derivative, vjp: Vjp, noise: float) -> Derivative:
+        """Compare again with the noise of a lower-precision part: a staircase, which looks flat at small steps."""
+        u, was_wrong = vjp.cotangent, derivative.is_wrong
         for stretch, coarse in self._coarse_noises(u, noise):
-            other = self._compare(pull, coarse)._replace(coarse=True)
-            if slope.is_wrong:
-                is_news = not other.is_wrong or other.differs_from(slope)
-                is_clear = not other.is_wrong and other.tolerance < slope.gap / 2
+            other = self._compare(vjp, coarse)._replace(coarse=True)
+            if derivative.is_wrong:
+                is_news = not other.is_wrong or other.differs_from(derivative)
+                is_clear = not other.is_wrong and other.tolerance < derivative.gap / 2
                 # Kinks are rough too, but excuse nothing; so short of clear agreement, there must be jumps.
-                is_better = is_clear or (is_news and self._is_staircase(stretch, u, slope.noise, coarse))
+                is_better = is_clear or (is_news and self._is_staircase(stretch, u, derivative.noise, coarse))
             else:
-                is_better = other.tolerance < slope.tolerance and (was_wrong or not other.differs_from(slope))
+                is_better = other.tolerance < derivative.tolerance and (was_wrong or not other.differs_from(derivative))
             if is_better:
-                slope = self._allowing_for_bends(other, u) if other.is_wrong else other
-        return slope
+                derivative = self._allowing_for_bends(other, u) if other.is_wrong else other
+        return derivative
 
     def _coarse_noises(self, u: Vector, noise: float, beyond: float = 0.0) -> Iterator[tuple[float, float]]:
         """Longer stretches beside `x` over which there is more noise, and how much: what a cubic fails to fit."""
@@ -247,11 +248,11 @@ class Line:
         return any(smallest < self._jump(end / 16, end, u) < largest for end in (stretch, -stretch))
 
     def _largest_stair(self, u: Vector, share: float) -> float:
-        """That share of an output; or, as a small output may be a difference of larger numbers, the rounding of 1."""
+        """The largest jump that is rounding: `share` of an output, or after cancellation, the rounding of 1."""
         return float(np.max(abs(u) * np.maximum(share * abs(self.center), 8 * self.subject.outputs.eps)))
 
     def _jump(self, start: float, end: float, u: Vector) -> float:
-        """Close in on the largest second difference. That of a curve or a kink fades, and that of a jump stays."""
+        """The size of a discontinuity, by zooming in on the largest second difference. That of a kink fades."""
         places = np.linspace(start, end, 5)
         values = np.array([self._change(place) @ u for place in places])
         while abs(places[1] - places[0]) > self._eps:

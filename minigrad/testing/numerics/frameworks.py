@@ -23,7 +23,7 @@ Flat: TypeAlias = Callable[[Sequence[Array]], list[Array]]  # from a framework's
 
 
 class Framework:
-    """By itself, plain NumPy."""
+    """The adapter for an array library. This base class is that of plain NumPy."""
 
     def is_float(self, leaf: Any) -> bool:
         return isinstance(getattr(leaf, "dtype", None), np.dtype) and dtypes.is_float(leaf.dtype)
@@ -38,11 +38,11 @@ class Framework:
         return lambda arrays: [self.to_numpy(y) for y in f([self.from_numpy(array) for array in arrays])]
 
     def for_many_calls(self, f: Flat, arrays: Sequence[Array]) -> Flat:
-        """The same, for a repeatable `f` near `arrays`."""
+        """Like `on_arrays`, but cheaper for a repeatable `f` near `arrays`."""
         return self.on_arrays(f)
 
     def vjp(self, f: Flat, inputs: Sequence[Array], grads: Sequence[Array], *, nested: bool) -> Sequence[Array]:
-        """A gradient or `None` for each input. If `nested`, these will be differentiated in turn."""
+        """A gradient or `None` for each input. If `nested`, these will be differentiated again."""
         raise NotImplementedError
 
 

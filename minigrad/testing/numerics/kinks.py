@@ -1,6 +1,6 @@
-"""At a kink or a tie, a gradient is right if it is a mixture of the gradients close by.
+"""At a kink or a tie, a gradient is right if it is a Clarke subgradient: a convex combination of those close by.
 
-A mixture lies within their range along every direction. So the test is a hunt for a direction in which it does not.
+That lies within their range along every direction, so the test looks for a direction in which it does not.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .finite_differences import Pull
+from .finite_differences import Vjp
 from .report import BrokenBackward
 from .subject import Subject, Vector, norm, signed
 
@@ -53,37 +53,37 @@ class Neighbourhood:
             x[still] = draw()[still]
         return x
 
-    def is_at_kink(self, pull: Pull) -> bool:
+    def is_at_kink(self, vjp: Vjp) -> bool:
         """Whether the gradient jumps at the very point, and not merely within a step, as in any large ReLU network."""
         lean = 3 * signed(self._rng, self._scale.size)
-        sides = self._gradients(pull, [self.point(0.85, lean), self.point(0.85, -lean)])
-        jumps = abs(sides - pull.gradient) - 4 * pull.noise
+        sides = self._gradients(vjp, [self.point(0.85, lean), self.point(0.85, -lean)])
+        jumps = abs(sides - vjp.gradient) - 4 * vjp.noise
         return len(sides) < 2 or any(
             np.any(jumps[:, part] > 0.01 * np.max(abs(sides[:, part]), initial=0))
             for part in self._subject.inputs.parts
         )
 
-    def outlier(self, pull: Pull) -> Outlier | None:
-        """Evidence that the gradient is no mixture of its neighbours, if there is any."""
-        samples = self._gradients(pull, (self.point(0.6) for _ in range(_SAMPLES)))
+    def outlier(self, vjp: Vjp) -> Outlier | None:
+        """Evidence that the gradient is no convex combination of its neighbours, if there is any."""
+        samples = self._gradients(vjp, (self.point(0.6) for _ in range(_SAMPLES)))
         if len(samples) < _SAMPLES // 2:
             return None
-        rounding = np.maximum(8 * self._subject.inputs.eps, 1e-5) * abs(samples).max(axis=0) + 4 * pull.noise
-        for direction in self._directions(pull.gradient, samples, rounding):
+        rounding = np.maximum(8 * self._subject.inputs.eps, 1e-5) * abs(samples).max(axis=0) + 4 * vjp.noise
+        for direction in self._directions(vjp.gradient, samples, rounding):
             # Of many tied elements, one may never win by chance; so lean its way.
             lean = 4 * direction / abs(direction).max()
-            leaning = self._gradients(pull, [self.point(0.6, lean), self.point(0.6, -lean)])
-            slopes = np.sort(np.concatenate([samples, leaning]) @ direction)
+            leaning = self._gradients(vjp, [self.point(0.6, lean), self.point(0.6, -lean)])
+            along = np.sort(np.concatenate([samples, leaning]) @ direction)
             # An extreme that was seen only a few times may not be the true one.
-            unseen = 3 * max(slopes[8] - slopes[0], slopes[-1] - slopes[-9])
-            margin, analytic = unseen + 2 * norm(rounding * direction), float(pull.gradient @ direction)
-            if analytic < slopes[0] - margin or analytic > slopes[-1] + margin:
-                slopes = np.append(slopes, self._gradients(pull, self._rare_orders(pull, direction)) @ direction)
-                if analytic < slopes.min() - margin or analytic > slopes.max() + margin:
-                    return Outlier(direction, analytic, float(slopes.min()), float(slopes.max()))
+            unseen = 3 * max(along[8] - along[0], along[-1] - along[-9])
+            margin, analytic = unseen + 2 * norm(rounding * direction), float(vjp.gradient @ direction)
+            if analytic < along[0] - margin or analytic > along[-1] + margin:
+                along = np.append(along, self._gradients(vjp, self._rare_orders(vjp, direction)) @ direction)
+                if analytic < along.min() - margin or analytic > along.max() + margin:
+                    return Outlier(direction, analytic, float(along.min()), float(along.max()))
         return None
 
-    def _rare_orders(self, pull: Pull, direction: Vector) -> Iterator[Vector]:
+    def _rare_orders(self, vjp: Vjp, direction: Vector) -> Iterator[Vector]:
         """Points with ties broken as chance seldom does: by position, or with the suspect in a winner's place."""
         x, group = self.point(0.6), self._group
         for sign in (1, -1):
@@ -92,18 +92,18 @@ class Neighbourhood:
             yield ordered
         suspect = np.argmax(abs(direction))
         rivals = np.flatnonzero(group == group[suspect])
-        shares = abs(self._gradients(pull, [x])).sum(axis=0)
+        shares = abs(self._gradients(vjp, [x])).sum(axis=0)
         for rival in rivals[np.argsort(-shares[rivals])[:_RIVALS]]:
             traded = x.copy()
             traded[[suspect, rival]] = x[[rival, suspect]]
             yield traded
 
-    def _gradients(self, pull: Pull, points: Iterable[Vector]) -> Vector:
+    def _gradients(self, vjp: Vjp, points: Iterable[Vector]) -> Vector:
         found = []
         for x in points:
             with suppress(BrokenBackward):
-                found.append(self._subject.backward(x, pull.cotangent))
-        return np.reshape([each for each in found if np.isfinite(each).all()], (-1, pull.gradient.size))
+                found.append(self._subject.backward(x, vjp.cotangent))
+        return np.reshape([each for each in found if np.isfinite(each).all()], (-1, vjp.gradient.size))
 
     def _directions(self, gradient: Vector, samples: Vector, rounding: Vector) -> Iterator[Vector]:
         # The elements that are furthest out of their range.

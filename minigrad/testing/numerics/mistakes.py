@@ -4,29 +4,29 @@ import math
 
 import numpy as np
 
-from .finite_differences import Line, Pull
+from .finite_differences import Line, Vjp
 from .subject import Vector, norm
 
 _SMALL, _SAMPLE = 36, 8  # a small input is measured whole, a larger one at a sample of its elements
 
 
-def likely_mistake(line: Line, pull: Pull, element: int, noise: float) -> str | None:
+def likely_mistake(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
     """A sentence about the input that holds `element`, the one that moves along `line`."""
-    return _misuse_of_grad(line, pull) or _pattern(line, pull, element, noise)
+    return _misuse_of_grad(line, vjp) or _pattern(line, vjp, element, noise)
 
 
-def _misuse_of_grad(line: Line, pull: Pull) -> str | None:
+def _misuse_of_grad(line: Line, vjp: Vjp) -> str | None:
     moving = line.direction != 0
-    gradient, other = pull.gradient[moving], line.subject.backward(line.x, pull.cotangent / -256)[moving]
+    gradient, other = vjp.gradient[moving], line.subject.backward(line.x, vjp.cotangent / -256)[moving]
     if gradient.any() and np.array_equal(gradient, other):
         return "Backward ignores the gradient that it is given: multiply by `grad`."
-    if norm(gradient + 256 * other) > 0.1 * norm(gradient) + 8 * norm(pull.noise[moving]):
+    if norm(gradient + 256 * other) > 0.1 * norm(gradient) + 8 * norm(vjp.noise[moving]):
         return "Backward is not linear in the gradient that it is given: does it clip or mask `grad`?"
     return None
 
 
-def _pattern(line: Line, pull: Pull, element: int, noise: float) -> str | None:
-    subject, x, u = line.subject, line.x, pull.cotangent
+def _pattern(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
+    subject, x, u = line.subject, line.x, vjp.cotangent
     at, _ = subject.inputs.find(element)
     part, shape, scales = subject.inputs.parts[at], subject.inputs.arrays[at].shape, subject.scales(x)[1]
     size = part.stop - part.start
@@ -36,10 +36,10 @@ def _pattern(line: Line, pull: Pull, element: int, noise: float) -> str | None:
     numeric, errors, terms = np.zeros(len(chosen)), np.zeros(len(chosen)), []
     for place, each in enumerate(chosen):
         axis = Line(subject, x, scales * (np.arange(x.size) == each))
-        slope, error, step = axis.measure(u, noise)
-        numeric[place], errors[place] = slope / scales[each], error / scales[each]
+        derivative, error, step = axis.measure(u, noise)
+        numeric[place], errors[place] = derivative / scales[each], error / scales[each]
         terms.append(axis.quotients(step) / scales[each])
-    analytic, jacobian = pull.gradient[chosen], np.transpose(terms)
+    analytic, jacobian = vjp.gradient[chosen], np.transpose(terms)
     errors += 4 * subject.inputs.eps[element] * abs(numeric) + 1e-5 * abs(numeric).max()
     wrong = abs(analytic - numeric) > errors
 
@@ -48,7 +48,7 @@ def _pattern(line: Line, pull: Pull, element: int, noise: float) -> str | None:
 
     if not wrong.any():
         return None
-    if not pull.gradient[part].any():
+    if not vjp.gradient[part].any():
         return "The whole gradient of this input is zero. For a gradient that is meant to differ, pass `surrogate=`."
     if not numeric[wrong].any():
         return (
@@ -63,7 +63,7 @@ def _pattern(line: Line, pull: Pull, element: int, noise: float) -> str | None:
         return "Every element is off by the same amount: a term that they share is wrong or missing."
     if len(shape) > 1 and shape[-1] == shape[-2]:
         mirror = np.arange(size).reshape(shape).swapaxes(-1, -2).ravel()
-        if matches(numeric, pull.gradient[part][mirror][chosen - part.start]):
+        if matches(numeric, vjp.gradient[part][mirror][chosen - part.start]):
             return "The gradient is transposed."
         if len(chosen) == size and matches((numeric + numeric[mirror]) / 2, (analytic + analytic[mirror]) / 2):
             return "It is right for symmetric changes. If the matrix must be symmetric, check f((a + a.T) / 2)."

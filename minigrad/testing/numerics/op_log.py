@@ -1,4 +1,4 @@
-"""Seeing what a minigrad function does, in a run that leaves no mark."""
+"""Logging the ops of a minigrad function, in a run without side effects."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,8 +21,8 @@ class Use(NamedTuple):
     line: str
 
 
-class Witness(Trace):
-    """Notes the ops that gradients flow through, the parameters they reach, and where the tape is cut."""
+class OpLog(Trace):
+    """A trace that logs the ops that gradients flow through, the parameters they reach, and where the tape is cut."""
 
     def __init__(self) -> None:
         super().__init__(TRACE.get())
@@ -51,7 +51,7 @@ class Witness(Trace):
         super().escape(tensor, how)
 
 
-def witnessed(run: Callable[[], object]) -> Witness:
-    with sandbox(), holding(TRACE, witness := Witness()):
+def logged_ops(run: Callable[[], object]) -> OpLog:
+    with sandbox(), holding(TRACE, log := OpLog()):
         run()
-    return witness
+    return log

@@ -8,7 +8,7 @@ from ...core.op import Array, Op
 
 
 class Replay(Trace):
-    """The ops of one run. Its arrays are kept alive, so their `id`s can name the values of later runs."""
+    """A record of the ops of one run. The arrays are kept alive, so their `id`s can name the values of later runs."""
 
     def __init__(self, inputs: Sequence[Array]) -> None:
         super().__init__(TRACE.get())

@@ -29,7 +29,7 @@ class Report:
 
 
 class BrokenBackward(Exception):
-    """The backward pass gave nothing to compare. `position` is that of the input at fault, if one is."""
+    """Raised when the backward pass gives nothing to compare. `position` is that of the input at fault, if any."""
 
     def __init__(self, message: str, position: int | None = None) -> None:
         super().__init__(message)

@@ -29,7 +29,7 @@ def norm(v: Vector) -> float:
 
 
 def signed(rng: np.random.Generator, size: int) -> Vector:
-    """Random numbers from 1/2 to 1 in size, so that no element goes unheard."""
+    """Random numbers from 1/2 to 1 in size, so that every element counts."""
     draws = rng.uniform(-0.5, 0.5, size)
     return draws + np.copysign(0.5, draws)
 
@@ -72,7 +72,7 @@ class Layout:
 
 
 class Subject:
-    """The framework's gradient of `differentiated` should be the slope of `measured`, usually the same function."""
+    """A function under test. The gradient of `differentiated` must be the derivative of `measured`, usually itself."""
 
     def __init__(
         self, framework: Framework, differentiated: Flat, measured: Flat, arrays: Sequence[Array], names: Sequence[str]
@@ -99,7 +99,7 @@ class Subject:
         return self.framework.for_many_calls(self.measured, self.inputs.arrays)
 
     def forward(self, x: Vector) -> Vector:
-        """Outputs that are not finite at the user's point count as 0. Outside the function's domain, all are NaN."""
+        """The outputs at `x`: 0 for those not finite at the user's point, and all NaN outside the function's domain."""
         center = self.outputs.values
         try:
             return np.where(np.isfinite(center), join(self._run_at(self.inputs.split(x))).reshape(center.shape), 0)
@@ -142,6 +142,6 @@ class Subject:
         return Subject(framework, *functions, [*self.inputs.arrays, *grads], names)
 
     def widened(self) -> "Subject":
-        """The same function at the same point, in float64."""
+        """This subject with its inputs in float64."""
         arrays = [array.astype(np.float64) for array in self.inputs.arrays]
         return Subject(self.framework, self.differentiated, self.measured, arrays, self.inputs.names)
