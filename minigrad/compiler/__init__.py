@@ -1,1 +1,1 @@
-"""`jit`: from a traced call, through a plan, to LLVM IR and native code."""
+"""`jit`, the compiler: tracing and guards (`frontend`), lowering and fusion (`schedule`), code (`cpu`, `cuda`)."""

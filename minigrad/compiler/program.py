@@ -1,4 +1,4 @@
-"""From a graph to something that runs it: native code, or failing that, NumPy."""
+"""Compiling a graph: the graph passes, and the choice of a back end (CPU, CUDA, or the NumPy interpreter)."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -22,30 +22,32 @@ from .cuda import program as cuda
 
 
 class Program(Protocol):
-    """Runs on a tuple of its `own_arrays`, the inputs and room for the outputs: all C-contiguous, as in the graph."""
+    """A compiled graph. It runs on one tuple of C-contiguous arrays: `own_arrays`, the inputs, the output buffers."""
 
     own_arrays: tuple[Array, ...]
     in_place: set[int]  # the outputs that may be given the very array that they replace
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
-        """`replaces` has the outputs that succeed an array: one of the inputs, or `None` for another."""
+        """`replaces` maps each output that is new state to the input that it may overwrite (`None`: not an input)."""
 
     @property
     def start(self) -> Callable[[tuple[Array, ...]], tuple[Array, ...] | None] | None:
-        """Any part that needs Python. It overwrites nothing, and gives the arrays for `finish`, or `None` on a fault.
+        """The part that needs Python, if any. It overwrites nothing, and gives the arrays for `finish`.
 
-        A fault is a value that an op refuses.
+        It gives `None` on a fault: a value that an op refuses, such as an index out of range.
         """
 
     @property
     def finish(self) -> Callable[[tuple[Array, ...]], int] | None:
-        """Any rest, as one native call that no signal can interrupt. Gives 1 on a fault."""
+        """The native rest, if any, as one call that no signal can interrupt. Gives 1 on a fault."""
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
 
 
 class NumPyProgram:
+    """The back end without llvmlite: it interprets the graph."""
+
     finish = None
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
@@ -54,8 +56,8 @@ class NumPyProgram:
         self.in_place: set[int] = set()
 
     def start(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        for room, result in zip(arrays[len(self._graph.inputs) :], run(self._graph, arrays)):
-            room[...] = result
+        for buffer, result in zip(arrays[len(self._graph.inputs) :], run(self._graph, arrays)):
+            buffer[...] = result
         return arrays
 
     def describe(self) -> list[str]:
@@ -74,7 +76,7 @@ def _backend(is_checking: bool) -> type[Program]:
 
 
 def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
-    """Nothing has been overwritten yet, so NumPy can meet the fault again and word the error."""
+    """Raise a compiled program's fault, by running its graph in NumPy on the inputs, which are still intact."""
     if any(isinstance(node.op, side_effects.Once) for node in graph.nodes):
         side_effects.rewind()
     with suppress(Overtaken):
@@ -83,6 +85,7 @@ def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
 
 
 def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
+    """Optimize the graph in place, and compile it with the back end for its device."""
     if DEVICE_ARRAYS and cuda.uses_gpu(graph):
         eliminate_common_subexpressions(graph)
         eliminate_dead_code(graph, is_observable)

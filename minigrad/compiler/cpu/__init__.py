@@ -1,1 +1,1 @@
-"""Generating and running native code. Nothing here is imported until something is compiled."""
+"""The CPU back end: generating LLVM IR and running it. Only `cores` is imported before something is compiled."""

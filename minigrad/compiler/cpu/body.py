@@ -1,4 +1,4 @@
-"""What all kernels have: operands, and elementwise work on one vector of elements at a time."""
+"""What all kernels share: the calling convention, and the elementwise body on one SIMD vector at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +30,8 @@ class Frame:
 
 
 class Body:
+    """The elementwise statements of a kernel, and pointers to its operands."""
+
     def __init__(self, kernel: Kernel, frame: Frame) -> None:
         self.kernel, self.code = kernel, frame.code
         self.operands = [x for x in dict.fromkeys([*kernel.loaded, *kernel.results]) if not x.is_immediate]
@@ -45,7 +47,7 @@ class Body:
             elif type(op) in rules.CHECKED:
                 fault, value = rules.CHECKED[type(op)](op, *[known[x] for x in inputs])
                 with self.code.when(fault.any()):
-                    self.code.leave(1)
+                    self.code.ret(1)
             else:
                 value = rules.ELEMENTWISE[type(op)](*[known[x] for x in inputs])
             known[result] = value.astype(result.dtype)
@@ -53,12 +55,12 @@ class Body:
             known.update({x: known[x] for x in fold.inputs})
         for x in self.kernel.stored:
             pointer, stride = known.places[x]
-            pointer.store(known[x].spread(lanes), stride)
+            pointer.store(known[x].splat(lanes), stride)
         return known
 
 
 class Elements(dict[View, Reg]):
-    """The register of each walk, loaded on first use. It is a scalar if all lanes would be the same."""
+    """The register of each view, loaded on first use. It is a scalar if all lanes would be the same."""
 
     def __init__(self, code: Function, places: dict[View, tuple[Pointer, int]], lanes: int) -> None:
         self.code, self.places, self.lanes = code, places, lanes
@@ -79,12 +81,12 @@ class Elements(dict[View, Reg]):
 
 
 def lanes_for(kernel: Kernel, target: Target) -> int:
-    """As many as fill two registers with the kernel's narrowest float, or with 32-bit integers."""
-    sizes = [x.dtype.itemsize for work in kernel.works for x in (*work.inputs, work.result) if x.dtype.kind == "f"]
+    """The SIMD width: two registers of the kernel's narrowest float, or else of 32-bit integers."""
+    sizes = [x.dtype.itemsize for stmt in kernel.statements for x in (*stmt.inputs, stmt.result) if x.dtype.kind == "f"]
     return 2 * target.vector_bytes // min(sizes, default=4)
 
 
 def elementwise_cost(kernel: Kernel) -> float:
-    """Roughly, in cycles."""
-    heavy = sum(isinstance(work.op, Inexact) for work in kernel.body)  # a quotient, a root or a polynomial
-    return kernel.size * (len(kernel.works) + len(kernel.inputs) + len(kernel.results) + 8 * heavy) / 12
+    """The estimated time of a kernel apart from its matmul, in cycles."""
+    heavy = sum(isinstance(stmt.op, Inexact) for stmt in kernel.body)  # a quotient, a root or a polynomial
+    return kernel.size * (len(kernel.statements) + len(kernel.inputs) + len(kernel.results) + 8 * heavy) / 12

@@ -1,4 +1,4 @@
-"""Object code on disk. Whatever goes wrong here costs a compilation, and nothing else."""
+"""The compilation cache: object code on disk. Whatever goes wrong here costs a recompilation, and nothing else."""
 
 import hashlib
 import os
@@ -30,21 +30,20 @@ def fetch(key: str, make: Callable[[], bytes]) -> bytes:
 def _folder() -> Path | None:
     with suppress(OSError, RuntimeError):  # the latter if there is no home
         if (chosen := os.environ.get("MINIGRAD_CACHE_DIR")) != "":
-            folder = Path(chosen).expanduser() if chosen else _users_caches() / "minigrad"
+            folder = Path(chosen).expanduser() if chosen else _user_cache_folder() / "minigrad"
             folder.mkdir(0o700, parents=True, exist_ok=True)
             return folder if _is_private(folder.stat()) else None
     return None
 
 
-def _users_caches() -> Path:
+def _user_cache_folder() -> Path:
     chosen = Path(os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", ""))
-    return (
-        chosen if chosen.is_absolute() else Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    )
+    default = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    return chosen if chosen.is_absolute() else Path.home() / default
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whoever can write there could make this process run anything."""
+    """Whether only this user can write to a file or folder. Anyone who can could make this process run anything."""
     return sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
@@ -73,7 +72,7 @@ def _write(path: Path, code: bytes) -> None:
 
 
 def _trim(folder: Path, digit: str, needed: int) -> None:
-    """Make room for one more file that starts with `digit`, by removing those that were used longest ago."""
+    """Evict the least recently used files that start with `digit`, until one more fits."""
     files = []
     for name in [name for name in os.listdir(folder) if name[0] == digit and _OURS.fullmatch(name)]:
         with suppress(OSError):  # another process may be trimming too

@@ -11,7 +11,7 @@ from ...distributed.launcher import own_cpus, ranks_on_host
 
 
 def _quotas(membership: Path, root: Path) -> Iterator[int]:
-    """The CPUs' worth of time that each of Linux's control groups around this process allows."""
+    """The CPU quota, in cores, of each Linux cgroup around this process."""
     with suppress(OSError, ValueError):
         for line in membership.read_text().splitlines():
             _, controllers, path = line.split(":", 2)

@@ -30,7 +30,7 @@ def _literal(dtype: DType, number: Any) -> str:
 
 def _arithmetic(floating: str, signed: str, unsigned: str = "", *, reflected: bool = False) -> Any:
     def method(self: "Reg", other: Operand) -> "Reg":
-        a, b = self.code.aligned(self, other)
+        a, b = self.code.coerce(self, other)
         a, b = (b, a) if reflected else (a, b)
         name = {"f": floating, "i": signed}.get(a.dtype.kind, unsigned or signed)
         dtype = bool_ if "cmp" in name else a.dtype
@@ -40,7 +40,7 @@ def _arithmetic(floating: str, signed: str, unsigned: str = "", *, reflected: bo
 
 
 class Reg:
-    """A scalar, or a vector of `lanes`. Scalars and Python numbers spread across the lanes as needed."""
+    """An SSA value: a scalar, or a SIMD vector of `lanes`. Scalars and Python numbers are broadcast as needed."""
 
     __slots__ = ("code", "dtype", "lanes", "name")
 
@@ -77,28 +77,28 @@ class Reg:
         raise TypeError("a register has no value while the code is being generated")
 
     def select(self, if_true: Operand, if_false: Operand) -> "Reg":
-        a, b = self.code.aligned(if_true, if_false, lanes=self.lanes)
+        a, b = self.code.coerce(if_true, if_false, lanes=self.lanes)
         return self.code.value(a.dtype, a.lanes, f"select {self}, {a}, {b}")
 
     def intrinsic(self, name: str, *others: Operand) -> "Reg":
-        """One of LLVM's functions whose operands and result all have one type."""
-        operands = self.code.aligned(self, *others)
+        """Call an LLVM intrinsic whose operands and result all have one type."""
+        operands = self.code.coerce(self, *others)
         first = operands[0]
         suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
-        symbol = f"@llvm.{name}.{f'v{first.lanes}' * (first.lanes > 1)}{suffix}"
+        symbol = f"@llvm.{name}.v{first.lanes}{suffix}" if first.lanes > 1 else f"@llvm.{name}.{suffix}"
         self.code.module.declarations[f"declare {first.type} {symbol}({', '.join(x.type for x in operands)})"] = None
         return self.code.value(first.dtype, first.lanes, f"call {first.type} {symbol}({', '.join(map(str, operands))})")
 
-    def from_c(self, name: str, *others: Operand) -> "Reg":
-        """A function of C's math library on doubles, one lane at a time."""
-        operands, kind = self.code.aligned(self, *others), _type_name(self.dtype)
+    def libm(self, name: str, *others: Operand) -> "Reg":
+        """Call a function of C's math library on doubles, one lane at a time."""
+        operands, kind = self.code.coerce(self, *others), _type_name(self.dtype)
         self.code.module.declarations[f"declare {kind} @{name}({', '.join([kind] * len(operands))})"] = None
         lanes = [", ".join(str(x.lane(lane)) for x in operands) for lane in range(operands[0].lanes)]
         results = [self.code.value(self.dtype, 1, f"call {kind} @{name}({arguments})") for arguments in lanes]
         return vector_of(results) if len(results) > 1 else results[0]
 
-    def times_plus(self, factor: Operand, addend: Operand) -> "Reg":
-        """In one rounding, where the CPU can."""
+    def fma(self, factor: Operand, addend: Operand) -> "Reg":
+        """`self * factor + addend`, fused into one rounding where the CPU can."""
         return self.intrinsic("fmuladd", factor, addend)
 
     def _converted(self, instruction: str, dtype: DType) -> "Reg":
@@ -153,7 +153,7 @@ class Reg:
         bits = self.code.define(f"bitcast {self} to i{self.lanes}")
         return self.code.value(bool_, 1, f"icmp ne i{self.lanes} {bits}, 0")
 
-    def spread(self, lanes: int) -> "Reg":
+    def splat(self, lanes: int) -> "Reg":
         return self if self.lanes == lanes else self.shuffle([0] * lanes)
 
     def padded(self, lanes: int, filler: Any) -> "Reg":
@@ -165,7 +165,7 @@ class Reg:
 
 
 class Pointer:
-    """The address of an element. Adding to it counts in elements."""
+    """The address of an element. Pointer arithmetic counts in elements."""
 
     __slots__ = ("code", "dtype", "name")
 
@@ -178,7 +178,7 @@ class Pointer:
     def __add__(self, elements: "Reg | int") -> "Pointer":
         if isinstance(elements, int) and not elements:
             return self
-        (index,) = self.code.aligned(elements)
+        (index,) = self.code.coerce(elements)
         return Pointer(self.code, self.dtype, self.code.define(f"getelementptr {self._stored()}, {self}, {index}"))
 
     def to(self, dtype: DType) -> "Pointer":
@@ -233,7 +233,7 @@ def vector_of(scalars: Sequence[Reg]) -> Reg:
 
 
 class Variable:
-    """A register that can be assigned again, for what a loop carries. LLVM turns it back into registers."""
+    """A mutable local, for what a loop carries. LLVM promotes its stack slot to a register."""
 
     def __init__(self, initial: Reg) -> None:
         self._like, code = initial, initial.code
@@ -248,7 +248,7 @@ class Variable:
 
     @value.setter
     def value(self, new: Reg) -> None:
-        new.code.emit(f"store {new.spread(self._like.lanes)}, ptr {self._slot}")
+        new.code.emit(f"store {new.splat(self._like.lanes)}, ptr {self._slot}")
 
 
 class Function:
@@ -265,7 +265,7 @@ class Function:
         ]
 
     def finish(self, role: str) -> str:
-        """Put it into the module, unless an equal one is there already. Gives the name of that."""
+        """Add the function to the module, unless an equal one is there already. Gives the name to call."""
         head = f"({', '.join(map(str, self.parameters))}) nounwind {{"
         text, names = "\n".join([head, *self.allocations, *self._lines, "ret i64 0", "}"]), self.module.functions
         return names.setdefault(text, f"{role}{len(names)}")
@@ -289,12 +289,12 @@ class Function:
         text = _literal(dtype, number)
         return Reg(self, dtype, lanes, text if lanes == 1 else f"splat ({_type_name(dtype)} {text})")
 
-    def aligned(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
+    def coerce(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
         """Operands as registers of one type and width."""
         registers = [x for x in operands if isinstance(x, Reg)]
         dtype = registers[0].dtype if registers else int64
         lanes = max([lanes, *[x.lanes for x in registers]])
-        return [x.spread(lanes) if isinstance(x, Reg) else self.constant(dtype, x, lanes) for x in operands]
+        return [x.splat(lanes) if isinstance(x, Reg) else self.constant(dtype, x, lanes) for x in operands]
 
     def call(self, callee: "str | Pointer", *arguments: "Pointer | Reg | int") -> Reg:
         target = f"@{callee}" if isinstance(callee, str) else callee.name
@@ -306,8 +306,8 @@ class Function:
         self.allocations.append(f"{name} = alloca [{count} x i64]")
         return Pointer(self, int64, name)
 
-    def leave(self, status: Reg | int) -> None:
-        self.emit(f"ret {self.aligned(status)[0]}")
+    def ret(self, status: Reg | int) -> None:
+        self.emit(f"ret {self.coerce(status)[0]}")
         self.emit(f"{self.fresh('')}:")
 
     @contextmanager
@@ -319,15 +319,15 @@ class Function:
 
     @contextmanager
     def forever(self) -> Iterator[Any]:
-        """Repeat the block. It gets a function that ends the loop unless a condition holds."""
+        """An endless loop. It yields a function that breaks out unless a condition holds."""
         top, after = self.fresh(""), self.fresh("")
 
-        def go_on_if(condition: Reg) -> None:
+        def break_unless(condition: Reg) -> None:
             rest = self.fresh("")
             self.emit(f"br {condition}, label %{rest}, label %{after}\n{rest}:")
 
         self.emit(f"br label %{top}\n{top}:")
-        yield go_on_if
+        yield break_unless
         self.emit(f"br label %{top}\n{after}:")
 
     @contextmanager
@@ -336,8 +336,8 @@ class Function:
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
             yield start
             return
-        # Tested at the bottom, since no pass runs that would turn the loop around.
-        first, limit = self.aligned(start, stop)
+        # Tested at the bottom, since no pass runs that would rotate the loop.
+        first, limit = self.coerce(start, stop)
         counter = Variable(first)
         top, after = self.fresh(""), self.fresh("")
         self.emit(f"br {first < limit}, label %{top}, label %{after}\n{top}:")
@@ -347,13 +347,15 @@ class Function:
         self.emit(f"br {following < limit}, label %{top}, label %{after}\n{after}:")
 
 
-def smaller(a: "Reg | int", b: "Reg | int") -> Any:
+def minimum(a: "Reg | int", b: "Reg | int") -> Any:
     if isinstance(a, Reg):
         return (a < b).select(a, b)
-    return smaller(b, a) if isinstance(b, Reg) else min(a, b)
+    return minimum(b, a) if isinstance(b, Reg) else min(a, b)
 
 
 class Module:
+    """The functions of one program. `str` gives their IR."""
+
     def __init__(self) -> None:
         self.functions: dict[str, str] = {}  # the name of each text
         self.declarations: dict[str, None] = {}  # an ordered set, so that equal modules have equal text

@@ -1,4 +1,4 @@
-"""Kernels without a product: nests of loops around elementwise work and folds."""
+"""Kernels without a matmul: vectorized loop nests around elementwise statements and folds."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from ..schedule.plan import Best
 from ..schedule.views import inner_stride, split
 from . import reductions
 from .body import Body, Frame, lanes_for
-from .ir import Function, Pointer, Reg, smaller
+from .ir import Function, Pointer, Reg, minimum
 from .machine import Target
 
 _UNROLLED = 36  # ops, at most, that a loop within a fold may grow to
@@ -22,8 +22,8 @@ class Axis(NamedTuple):
     is_folded: bool = False
 
 
-def digits(number: Any, sizes: Sequence[int]) -> list[Any]:
-    """The place along each axis of the element with this number."""
+def unravel(number: Any, sizes: Sequence[int]) -> list[Any]:
+    """The index along each axis of the element with this flat index."""
     places = []
     for axis, size in enumerate(sizes):
         inner, is_first = math.prod(sizes[axis + 1 :]), math.prod(sizes[:axis]) == 1
@@ -39,7 +39,7 @@ def vectors(code: Function, start: Any, stop: Any, size: int, lanes: int) -> Ite
     """
     whole = size - size % lanes
     if whole:
-        with code.loop(start, smaller(stop, whole), lanes) as index:
+        with code.loop(start, minimum(stop, whole), lanes) as index:
             yield index, lanes
     if whole < size:
         with ExitStack() as scope:
@@ -53,7 +53,7 @@ def _advanced(at: Sequence[Pointer], axis: Axis, index: Reg | int) -> list[Point
 
 
 def _nested(code: Function, at: list[Pointer], axes: Sequence[Axis], spans: Any = (), unroll: int = 1) -> Iterator[Any]:
-    """Loop over the axes, or over `spans` of them, yielding the pointers. Up to `unroll` turns are written out."""
+    """Loop over the axes, or `spans` of them, yielding the pointers. Up to `unroll` iterations are unrolled."""
     if not axes:
         yield at
     elif math.prod([axis.size for axis in axes]) <= unroll:
@@ -65,7 +65,7 @@ def _nested(code: Function, at: list[Pointer], axes: Sequence[Axis], spans: Any 
 
 
 def _axes(kernel: Kernel, body: Body) -> list[Axis]:
-    """The loops from the outermost to the one whose elements go into the lanes."""
+    """The loop order, from the outermost axis to the vectorized one."""
     shape = kernel.shape
     strides = [map(inner_stride, split(x.runs, shape) or ()) for x in body.operands]
     folded = kernel.folds[0].folded if kernel.folds else ((kernel.size, 1),)
@@ -88,8 +88,8 @@ def _spans(sizes: Sequence[tuple[int, int]], wanted: int, task: Reg) -> tuple[li
     for size, unit in sizes:
         shares.append(math.ceil(size / max(1, wanted // math.prod(counts)) / unit) * unit)
         counts.append(math.ceil(size / shares[-1]))
-    starts = [place * share for place, share in zip(digits(task, counts), shares)]
-    spans = [(start, smaller(start + share, size)) for start, share, (size, _) in zip(starts, shares, sizes)]
+    starts = [place * share for place, share in zip(unravel(task, counts), shares)]
+    spans = [(start, minimum(start + share, size)) for start, share, (size, _) in zip(starts, shares, sizes)]
     return spans, math.prod(counts)
 
 
@@ -99,11 +99,11 @@ def emit_loops(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int
     *outer, last = _axes(kernel, body)
     free, folded = [axis for axis in outer if not axis.is_folded], [axis for axis in outer if axis.is_folded]
     count = math.prod([axis.size for axis in (*outer, last) if axis.is_folded])
-    unroll = _UNROLLED // len(kernel.works) if last.size <= lanes or not last.is_folded else 1
+    unroll = _UNROLLED // len(kernel.statements) if last.size <= lanes or not last.is_folded else 1
 
     def fold(at: list[Pointer], width: int) -> None:
         running = [
-            reductions.begin(work, code, reductions.Extent(width, last.is_folded, count)) for work in kernel.folds
+            reductions.begin(stmt, code, reductions.Extent(width, last.is_folded, count)) for stmt in kernel.folds
         ]
         for part in _nested(code, at, folded, unroll=unroll):
             for index, taken in vectors(code, 0, last.size, last.size, lanes) if last.is_folded else [(0, width)]:
@@ -111,11 +111,11 @@ def emit_loops(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int
                 for each in running:
                     each.add(elements)
         for each in running:
-            position = body.operands.index(each.work.result)
+            position = body.operands.index(each.stmt.result)
             each.finish(at[position], last.strides[position])
 
     # Tasks never divide a fold, so their number changes no result.
-    divisible = [(axis.size, 1) for axis in free] + [(last.size, lanes)] * (not last.is_folded)
+    divisible = [(axis.size, 1) for axis in free] + ([] if last.is_folded else [(last.size, lanes)])
     spans, tasks = _spans(divisible, wanted, frame.task)
     for row in _nested(code, body.start, free, spans):
         if last.is_folded:

@@ -35,13 +35,15 @@ TUNING = Tuning(
 
 
 class Target(NamedTuple):
+    """A CPU, as LLVM names it, with its SIMD width and its tuning constants."""
+
     triple: str
     cpu: str
     features: str
 
     @property
     def tuning(self) -> Tuning:
-        """The same on every CPU, since the thread pool's memory is laid out for it."""
+        """The scheduler's constants. All CPUs share them, and the thread pool's memory is laid out for them."""
         return TUNING
 
     def has(self, feature: str) -> bool:
@@ -72,7 +74,7 @@ def _object_code(text: str, triple: str, machine: Any) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
-        # The kernels come vectorised, so the one pass worth its time is that which puts variables in registers.
+        # The kernels come vectorized, so the one pass worth its time is SROA, which puts variables in registers.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
@@ -96,7 +98,7 @@ class Library:
         return int(self._engine.get_function_address(name))
 
     def function(self, name: str, *parameters: Any) -> Any:
-        """One that lets go of the GIL while it runs."""
+        """A compiled function as a Python callable, which releases the GIL while it runs."""
         return ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(self.address(name))
 
 

@@ -1,7 +1,8 @@
-"""The matrix product, with the kernel's elementwise nodes applied while each block is still in the cache.
+"""GEMM: a blocked matrix product, with the kernel's elementwise body as an epilogue on each cached block.
 
-A task computes one block of the result in its scratch space. It copies a panel of the right operand into
-the order in which it is read, and runs register tiles down that panel.
+A task computes one block of the result in its scratch space. It packs a panel of the right operand into the order
+in which it is read, and runs a microkernel on register tiles down that panel. The left operand may be the windows
+of an image, which makes a convolution an implicit GEMM: im2col is a table of offsets, not a copy.
 """
 
 import math
@@ -11,14 +12,14 @@ from ...core.dtypes import DType, int64
 from ..schedule.fusion import Kernel
 from ..schedule.views import Runs, View, inner_stride, split
 from .body import Body, Frame, lanes_for
-from .ir import Function, Module, Pointer, Reg, Variable, smaller
-from .loops import digits, vectors
+from .ir import Function, Module, Pointer, Reg, Variable, minimum
+from .loops import unravel, vectors
 from .machine import Target
 from .thread_pool import SCRATCH_BYTES
 
 _DEPTH = 256  # of a panel two vectors wide, which then fills half of a 32 kB first-level cache
 _UNROLL = 4
-# How many uneven rows x86 has address registers for. With more, LLVM spills vectors too, and to unaligned places.
+# How many indirect rows x86 has address registers for. With more, LLVM spills vectors too, and to unaligned places.
 _ROW_ADDRESSES = 8
 # By the vectors across a tile, the time for each. A tile of another width may still win by padding the rows less.
 _TILE_COSTS, _ARM_TILE_COSTS = {2: 1.0, 3: 1.03, 1: 1.3}, {4: 1.0, 3: 1.03, 2: 1.1, 1: 1.3}
@@ -29,6 +30,8 @@ _PAGE = 4096
 
 
 class Blocking(NamedTuple):
+    """The sizes of a register tile and of a cache block."""
+
     tile_rows: int
     tile_columns: int
     rows: int
@@ -38,7 +41,7 @@ class Blocking(NamedTuple):
 
 
 class _Strides(NamedTuple):
-    """What a tile is written for."""
+    """The strides that a microkernel is specialized for."""
 
     down: int | None  # in the left operand; `None` if its offsets are looked up
     across: int | None
@@ -76,38 +79,38 @@ def _blocking(left: View, n: int, tasks: int, target: Target) -> Blocking:
     )
 
 
-def product_cost(kernel: Kernel) -> float:
-    """Roughly, in cycles."""
-    return kernel.size * kernel.product.inputs[0].shape[-1] / 14 if kernel.product else 0
+def matmul_cost(kernel: Kernel) -> float:
+    """The estimated time of a kernel's matmul, in cycles."""
+    return kernel.size * kernel.matmul.inputs[0].shape[-1] / 14 if kernel.matmul else 0
 
 
 def _offset(index: Any, runs: Runs) -> Any:
-    """Of the element at `index` along an axis."""
-    places = digits(index, [size for size, _ in runs])
+    """The offset of the element at `index` along an axis."""
+    places = unravel(index, [size for size, _ in runs])
     return sum([place * stride for place, (_, stride) in zip(places, runs) if stride])
 
 
-def emit_product(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int:
+def emit_matmul(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int:
     """Emit one task of the kernel, and give the number of tasks, which is about as `wanted`."""
-    product = _Product(kernel, frame, wanted, target)
-    counts = product.counts
+    matmul = _Matmul(kernel, frame, wanted, target)
+    counts = matmul.counts
     share = max(1, math.prod(counts) // (2 * wanted))  # blocks to a task
-    with frame.code.loop(frame.task * share, smaller(frame.task * share + share, math.prod(counts))) as number:
-        product.emit_block(*digits(number, counts))
+    with frame.code.loop(frame.task * share, minimum(frame.task * share + share, math.prod(counts))) as number:
+        matmul.emit_block(*unravel(number, counts))
     return math.ceil(math.prod(counts) / share)
 
 
-class _Product:
+class _Matmul:
     def __init__(self, kernel: Kernel, frame: Frame, wanted: int, target: Target) -> None:
-        assert kernel.product
+        assert kernel.matmul
         self.kernel, self.code, self.target, self.body = kernel, frame.code, target, Body(kernel, frame)
-        (self.left, self.right), self.result = kernel.product.inputs, kernel.product.result
+        (self.left, self.right), self.result = kernel.matmul.inputs, kernel.matmul.result
         self.starts, dtype = (frame.address(self.left), frame.address(self.right)), self.result.dtype
         (*batch, self.m, self.k), self.n = self.left.shape, self.right.shape[-1]
         self.sizes = sizes = _blocking(self.left, self.n, math.ceil(wanted / math.prod(batch)), target)
         self.counts = math.prod(batch), math.ceil(self.m / sizes.rows), math.ceil(self.n / sizes.columns)
         # For each operand of the body, its runs down all rows and along one.
-        self.walks = [split(x.runs, (kernel.size // self.n, self.n)) or () for x in self.body.operands]
+        self.row_runs = [split(x.runs, (kernel.size // self.n, self.n)) or () for x in self.body.operands]
 
         self.right_strides = down, across = tuple(map(inner_stride, self.right.axes[-2:]))
         is_even = self.n % sizes.tile_columns == 0
@@ -117,7 +120,7 @@ class _Product:
         )
         self.is_direct = is_even and bool(kernel.stored) and not kernel.body  # the tiles go straight into the result
 
-        # Where the left operand is uneven, as the windows of an image are, its offsets are looked up.
+        # Where the left operand has axes of several runs, as image windows do, its offsets are looked up.
         self.row_offsets = frame.scratch.to(int64)
         self.column_offsets = self.row_offsets + 2 * _BLOCK
         self.panel = (self.column_offsets + _DEPTH).to(dtype)
@@ -132,21 +135,21 @@ class _Product:
     def emit_block(self, matrix: Any, row_block: Any, column_block: Any) -> None:
         code, sizes, m, n, (rows, columns) = self.code, self.sizes, self.m, self.n, self.left.axes[-2:]
         top, side = row_block * sizes.rows, column_block * sizes.columns
-        bottom, far_side = smaller(top + sizes.rows, m), smaller(side + sizes.columns, n)
+        bottom, far_side = minimum(top + sizes.rows, m), minimum(side + sizes.columns, n)
         a, b = [start + _offset(matrix, sum(x.axes[:-2], ())) for start, x in zip(self.starts, (self.left, self.right))]
         # Where element (0, 0) of the matrix would be, and the stride of its rows
-        sums, pitch = self.block + (0 - top * sizes.columns - side), sizes.columns
+        sums, row_stride = self.block + (0 - top * sizes.columns - side), sizes.columns
         if self.is_direct:
-            sums, pitch = self.body.start[0] + matrix * (m * n), n
+            sums, row_stride = self.body.start[0] + matrix * (m * n), n
         strides = _Strides(
-            _stride(rows), _stride(columns), sizes.tile_columns if self.packs else self.right_strides[0], pitch
+            _stride(rows), _stride(columns), sizes.tile_columns if self.packs else self.right_strides[0], row_stride
         )
         if self.packs_left:
             strides = strides._replace(across=sizes.tile_rows)
 
         _tabulate(self.row_offsets, rows, top, bottom)
         with code.loop(0, self.k, sizes.depth) as front:
-            depth = smaller(self.k - front, sizes.depth)
+            depth = minimum(self.k - front, sizes.depth)
             if self.packs_left:
                 self._pack_left(a, top, bottom, front, depth)
             else:
@@ -156,17 +159,17 @@ class _Product:
                 for row, height in vectors(code, top, bottom, m, sizes.tile_rows):
                     if not self.is_direct and self.kernel.size >= self.target.tuning.uncached_size:
                         self._prefetch(matrix * m + row, height, column)
-                    tile = code.module.once(_tile, a.dtype, height, sizes.tile_columns, sizes.lanes, strides)
+                    tile = code.module.once(_microkernel, a.dtype, height, sizes.tile_columns, sizes.lanes, strides)
                     corner = a + (row * (strides.down or 0) + front * (strides.across or 0))
                     corner = self.strips + (row - top) * sizes.depth if self.packs_left else corner
                     offsets = self.row_offsets + (row - top), self.column_offsets
-                    code.call(tile, corner, *offsets, panel, sums + (row * pitch + column), depth, front)
+                    code.call(tile, corner, *offsets, panel, sums + (row * row_stride + column), depth, front)
         if not self.is_direct:
             with code.loop(top, bottom) as row:
-                self._finish_row(matrix * m + row, sums + row * pitch, side, far_side)
+                self._emit_epilogue(matrix * m + row, sums + row * row_stride, side, far_side)
 
     def _pack_left(self, source: Pointer, top: Any, bottom: Any, front: Any, depth: Any) -> None:
-        """Into a strip for each tile's rows."""
+        """Pack the left operand into a strip for each tile's rows."""
         with self.code.loop(0, depth) as step:
             column = source + _offset(front + step, self.left.axes[-1])
             strips = self.strips + step * self.sizes.tile_rows
@@ -177,21 +180,21 @@ class _Product:
         if not self.packs:
             return source
         full = self.sizes.tile_columns
-        for _, width in vectors(self.code, column, smaller(column + full, self.n), self.n, full):
+        for _, width in vectors(self.code, column, minimum(column + full, self.n), self.n, full):
             _pack(self.panel, source, self.right_strides, depth, width, full, self.target)
         return self.panel
 
     def _prefetch(self, row: Any, height: int, column: Any) -> None:
-        """What the body will read and write arrives while the tile is being computed."""
-        for start, (down, across) in zip(self.body.start, self.walks):
+        """Prefetch the epilogue's operands, which then arrive while the tile is being computed."""
+        for start, (down, across) in zip(self.body.start, self.row_runs):
             if _stride(down) and _stride(across) == 1:
                 corner = start + (row * inner_stride(down) + column)
                 for below in range(height):
                     (corner + below * inner_stride(down)).prefetch()
 
-    def _finish_row(self, row: Any, sums: Pointer, side: Any, far_side: Any) -> None:
-        starts = [start + _offset(row, down) for start, (down, _) in zip(self.body.start, self.walks)]
-        strides = [inner_stride(across) for _, across in self.walks]
+    def _emit_epilogue(self, row: Any, sums: Pointer, side: Any, far_side: Any) -> None:
+        starts = [start + _offset(row, down) for start, (down, _) in zip(self.body.start, self.row_runs)]
+        strides = [inner_stride(across) for _, across in self.row_runs]
         lanes = math.gcd(lanes_for(self.kernel, self.target), self.sizes.columns if self.counts[2] > 1 else 0)
         for column, width in vectors(self.code, side, far_side, self.n, lanes):
             at = [start + column * stride if stride else start for start, stride in zip(starts, strides)]
@@ -203,18 +206,18 @@ def _stride(axis: Runs) -> int | None:
 
 
 def _tabulate(table: Pointer, axis: Runs, start: Any, stop: Any) -> None:
-    """The offsets of a range along an uneven axis. Only the first of each inner run takes divisions."""
+    """Store the offsets of a range along an axis of several runs. Only each inner run's start takes divisions."""
     if len(axis) <= 1:
         return
     code, (*outer, (size, stride)) = table.code, axis
     with code.loop(start // size, (stop + (size - 1)) // size) as number:
         first, offset = number * size, _offset(number, tuple(outer))
-        with code.loop(first - smaller(0, first - start), smaller(first + size, stop)) as index:
-            (table + (index - start)).store(*code.aligned(offset + (index - first) * stride))
+        with code.loop(first - minimum(0, first - start), minimum(first + size, stop)) as index:
+            (table + (index - start)).store(*code.coerce(offset + (index - first) * stride))
 
 
-def _tile(module: Module, dtype: DType, height: int, width: int, lanes: int, strides: _Strides) -> str:
-    """A function that multiplies `height` rows by a panel. Past the first panel, it adds to the block."""
+def _microkernel(module: Module, dtype: DType, height: int, width: int, lanes: int, strides: _Strides) -> str:
+    """A function that multiplies `height` rows by a panel in registers. Past the first panel, it adds to the block."""
     code = Function(module, Pointer, Pointer, Pointer, Pointer, Pointer, Reg, Reg)
     corner, row_offsets, column_offsets, panel, block = map(
         Pointer.to, code.parameters, (dtype, int64, int64, dtype, dtype)
@@ -230,9 +233,9 @@ def _tile(module: Module, dtype: DType, height: int, width: int, lanes: int, str
         column = (column_offsets + step).load() if across is None else step * across
         first = corner + column
         for row in range(height):
-            element = (rows[row] + column if down is None else first + row * down).load().spread(lanes)
+            element = (rows[row] + column if down is None else first + row * down).load().splat(lanes)
             for part, factor in factors.items():
-                sums[row, part].value = factor.times_plus(element, sums[row, part].value)
+                sums[row, part].value = factor.fma(element, sums[row, part].value)
 
     unrolled = depth & -_UNROLL
     with code.loop(0, unrolled, _UNROLL) as step:
@@ -254,7 +257,7 @@ def _pack(
     """Copy `depth` rows of `width` columns into the panel, whose rows are `full` wide and padded with zeros."""
     code, (down, across) = panel.code, strides
     done: Any = 0
-    if down == 1 and across > 1:  # a transposed operand: read along its memory, and turn squares in registers
+    if down == 1 and across > 1:  # a transposed operand: read along its memory, and transpose squares in registers
         square, lanes = 16 // panel.dtype.itemsize, target.vector_bytes // panel.dtype.itemsize
         done = depth - depth % square
         with code.loop(0, done, square) as row:
@@ -268,7 +271,7 @@ def _pack(
                 for offset, vector in enumerate(_transposed(columns)):
                     (panel + (row + offset) * full + first).store(vector)
     with code.loop(done, depth) as row:
-        (panel + row * full).store((source + row * down).load(width, across).spread(width).padded(full, 0))
+        (panel + row * full).store((source + row * down).load(width, across).splat(width).padded(full, 0))
 
 
 def _transposed(columns: list[Reg]) -> list[Reg]:

@@ -28,10 +28,10 @@ def data_of(arrays: Pointer, slot: Reg | int) -> Pointer:
 
 @cache
 def _adapter() -> tuple[machine.Library, str]:
-    """A function of `self` and an argument. It applies the two functions whose addresses `self` has, in turn."""
+    """A native function of `self` and an argument, which composes the two functions whose addresses `self` holds."""
     code = Function(Module(), Pointer, Pointer)
     functions = data_of(code.parameters[0], 0).to(int64)
-    code.leave(code.call((functions + 1).follow(int64), code.call(functions.follow(int64), code.parameters[1])))
+    code.ret(code.call((functions + 1).follow(int64), code.call(functions.follow(int64), code.parameters[1])))
     name = code.finish("adapter")
     return machine.compiled(str(code.module), machine.host()), name
 

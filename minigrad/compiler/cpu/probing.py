@@ -1,4 +1,4 @@
-"""The native function that goes through a table of probes."""
+"""The native interpreter for a table of probes, the fast path of `jit`'s guards."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -30,8 +30,8 @@ def _run_probes() -> Callable[[Any], int]:
             word.value = code.call((row + 2).follow(int64), address, key)
         (words + number * _FIELDS).store(word.value)
         with code.when(word.value & mask != expected):
-            code.leave(number)
-    code.leave(table.load())
+            code.ret(number)
+    code.ret(table.load())
     name = code.finish("probe")
     return as_builtin(machine.compiled(str(code.module), machine.host()), name)
 

@@ -1,4 +1,4 @@
-"""A graph compiled: regions of native code, with NumPy between them for the ops that have no native form."""
+"""A graph compiled for the CPU: regions of native code, and NumPy between them for ops without a native form."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,14 +16,14 @@ from ..schedule import memory
 from ..schedule.chains import chained
 from ..schedule.fusion import Kernel, Loop, Step, fuse
 from ..schedule.lowering import Lowering
-from ..schedule.plan import InNumPy, Work
+from ..schedule.plan import NumPyCall, Statement
 from ..schedule.views import Buffer, View
 from . import machine, rules, runner, thread_pool
 from .ir import Module
 from .kernels import cost, emit
 from .runner import ARENA, FIRST_FREE_SLOT, SCHEDULE, Call, Place
 
-_SHORT_CALL = 200_000  # cycles. Below this, letting go of the GIL or waking threads could cost more than the call.
+_SHORT_CALL = 200_000  # cycles. Below this, releasing the GIL or waking threads could cost more than the call.
 _LONG_CALL = 1_000_000_000  # cycles, after which Python gets a chance to notice Ctrl-C
 
 
@@ -42,9 +42,9 @@ class NativeProgram:
         kept = set(self._outputs)
         self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten, tuning), kept, tuning)
         self._lifetimes = self._find_lifetimes()
-        self._costs = {step: cost(step) for step in self._steps if not isinstance(step, InNumPy)}
+        self._costs = {step: cost(step) for step in self._steps if not isinstance(step, NumPyCall)}
         module, is_long = Module(), sum(self._costs.values()) > _SHORT_CALL
-        self._code = {step: emit(step, module, self._target, divided=is_long) for step in self._costs}
+        self._code = {step: emit(step, module, self._target, parallel=is_long) for step in self._costs}
         self._groups = self._grouped()
         buffers: dict[Value | None, Buffer] = dict(zip(graph.inputs, self._inputs))
         self.in_place = self._safe_in_place({number: buffers.get(old) for number, old in replaces.items()})
@@ -56,13 +56,14 @@ class NativeProgram:
         return memory.lifetimes(self._steps)
 
     def _grouped(self) -> list[list[Step]]:
-        """The steps of each stage: one in NumPy, or a region of native ones."""
-        costs = [0 if isinstance(step, InNumPy) else self._costs[step] for step in self._steps]
+        """The steps of each stage: one call of NumPy, or a region of native kernels."""
+        costs = [0 if isinstance(step, NumPyCall) else self._costs[step] for step in self._steps]
         periods = {id(step): spent // _LONG_CALL for step, spent in zip(self._steps, accumulate(costs, initial=0))}
-        groups = groupby(self._steps, lambda step: (isinstance(step, InNumPy) and id(step), periods[id(step)]))
+        groups = groupby(self._steps, lambda step: (isinstance(step, NumPyCall) and id(step), periods[id(step)]))
         return [list(steps) for _, steps in groups]
 
     def _safe_in_place(self, replaces: Mapping[int, Buffer | None]) -> set[int]:
+        """The outputs that can overwrite the state that they replace (buffer donation)."""
         # State must not change before the last step that can fail, nor before the last stage.
         risks = [at for at, step in enumerate(self._steps) if _can_fail(step)]
         last_risk = max([*risks, sum(map(len, self._groups[:-1])) - 1])
@@ -79,7 +80,7 @@ class NativeProgram:
     def _place_buffers(self) -> None:
         addressed = dict.fromkeys(x.buffer for code in self._code.values() for x in code.operands)
         constants = [buffer for buffer in addressed if buffer.content is not None]
-        from_numpy = [x.buffer for step in self._steps if isinstance(step, InNumPy) for x in step.results]
+        from_numpy = [x.buffer for step in self._steps if isinstance(step, NumPyCall) for x in step.results]
         self._transient = [buffer for buffer in from_numpy if buffer not in self._outputs]
         slotted = [*constants, *self._transient, *self._inputs, *self._outputs]
         self._places = {buffer: Place(slot) for slot, buffer in enumerate(slotted, FIRST_FREE_SLOT)}
@@ -97,7 +98,7 @@ class NativeProgram:
         return Place(slot, start + x.offset * x.dtype.itemsize)
 
     def _make_stages(self) -> None:
-        """Each stage is a function of the arrays, and comes with the slots that it is the last to need."""
+        """Pair each stage, a function of the arrays, with the slots that are dead after it."""
         self._stages: list[tuple[Callable[[list[Array]], Any], list[int]]] = []
         done, region, ending = 0, None, dict[int, list[int]]()
         for x in self._transient:
@@ -105,7 +106,7 @@ class NativeProgram:
         for steps in self._groups:
             began, done = done, done + len(steps)
             spent = [slot for position in range(began, done) for slot in ending.get(position, ())]
-            if isinstance(steps[0], InNumPy):
+            if isinstance(steps[0], NumPyCall):
                 self._stages.append((partial(self._run_in_numpy, steps[0]), spent))
             elif steps is self._groups[-1]:
                 region = self._region(steps)
@@ -116,15 +117,15 @@ class NativeProgram:
         self.start: Callable[[tuple[Array, ...]], tuple[Array, ...] | None] | None = self._start
         if region and not self._stages:
             self.own_arrays = (region.schedule, *self.own_arrays[1:])
-            self.start = thread_pool.pool.wake if region.is_shared else None
+            self.start = thread_pool.pool.wake if region.is_parallel else None
 
     def _region(self, steps: list[Any]) -> "Region":
         assert self._library
         calls = []
-        for name, tasks, is_shared, operands in map(self._code.__getitem__, steps):
-            calls.append(Call(self._library.address(name), tasks, is_shared, list(map(self._place, operands))))
+        for name, tasks, is_parallel, operands in map(self._code.__getitem__, steps):
+            calls.append(Call(self._library.address(name), tasks, is_parallel, list(map(self._place, operands))))
         run = runner.runner(self._target, release_gil=sum(self._costs[step] for step in steps) > _SHORT_CALL)
-        return Region(run, runner.schedule(calls), any(call.is_shared for call in calls))
+        return Region(run, runner.schedule(calls), any(call.is_parallel for call in calls))
 
     def _array(self, x: View, arrays: list[Array]) -> Array:
         size = x.dtype.itemsize
@@ -138,7 +139,7 @@ class NativeProgram:
         shape, strides = [count for count, _ in runs], [stride * size for _, stride in runs]
         return np.ndarray(shape, x.dtype, source.reshape(-1).view(np.uint8), start, strides).reshape(x.shape)
 
-    def _run_in_numpy(self, step: InNumPy, arrays: list[Array]) -> None:
+    def _run_in_numpy(self, step: NumPyCall, arrays: list[Array]) -> None:
         node, views = step.node, iter(step.inputs)
         inputs = [x.content if x.is_constant else self._array(next(views), arrays) for x in node.inputs]
         if not isinstance(node.op, Primitive | Once):  # a user's op may keep what it is given, and buffers are reused
@@ -160,32 +161,34 @@ class NativeProgram:
         return self._last.prepare(arrays) if self._last else given
 
     def describe(self) -> list[str]:
-        regions = sum(not isinstance(steps[0], InNumPy) for steps in self._groups)
-        lines = [f"{len(self._code)} native kernels in {regions} region{'s' * (regions != 1)}"]
-        if in_numpy := dict.fromkeys([step.node.op._name for step in self._steps if isinstance(step, InNumPy)]):
+        regions = sum(not isinstance(steps[0], NumPyCall) for steps in self._groups)
+        lines = [f"{len(self._code)} native kernels in {regions} region{'' if regions == 1 else 's'}"]
+        if in_numpy := dict.fromkeys([step.node.op._name for step in self._steps if isinstance(step, NumPyCall)]):
             lines[0] += f", with {', '.join(in_numpy)} in NumPy"
         for step in self._steps:
-            if isinstance(step, InNumPy):
+            if isinstance(step, NumPyCall):
                 lines.append(f"  NumPy {step.results[0].shape}: {step.node.op._name}")
             for kernel in _kernels(step):
                 repeated = f"{step.times if step.times > 1 else step.tasks} times " if isinstance(step, Loop) else ""
-                names = " ".join(map(_named, kernel.works))
+                names = " ".join(map(_named, kernel.statements))
                 lines.append(f"  native {repeated}{kernel.shape}: {names}")
         return lines
 
 
-def _named(work: Work) -> str:
-    is_copy = isinstance(work.op, Cast) and work.inputs[0].dtype == work.result.dtype
-    return "copy" if is_copy else work.op._name.lower()
+def _named(stmt: Statement) -> str:
+    is_copy = isinstance(stmt.op, Cast) and stmt.inputs[0].dtype == stmt.result.dtype
+    return "copy" if is_copy else stmt.op._name.lower()
 
 
 class Region(NamedTuple):
+    """Consecutive kernels that one call of the native runner executes."""
+
     run: Callable[[tuple[Array, ...]], int]
     schedule: Array
-    is_shared: bool
+    is_parallel: bool
 
     def prepare(self, arrays: list[Array]) -> tuple[Array, ...]:
-        if self.is_shared:
+        if self.is_parallel:
             thread_pool.pool.wake()
         arrays[SCHEDULE] = self.schedule
         return tuple(arrays)
@@ -199,5 +202,5 @@ def _kernels(step: Step) -> list[Kernel]:
 
 
 def _can_fail(step: Step) -> bool:
-    checks = [work for kernel in _kernels(step) for work in kernel.body if type(work.op) in rules.CHECKED]
-    return isinstance(step, InNumPy) or bool(checks)
+    checks = [stmt for kernel in _kernels(step) for stmt in kernel.body if type(stmt.op) in rules.CHECKED]
+    return isinstance(step, NumPyCall) or bool(checks)

@@ -1,6 +1,6 @@
-"""The work that meets elements in order: reductions, scans, selections and scatters.
+"""Code for folds, the statements with a loop-carried dependence: reductions, scans, top-k and scatters.
 
-Each lane folds elements of its own, unless the lanes themselves lie along the folded axis.
+Each SIMD lane has an accumulator of its own. If the lanes lie along the folded axis, they are combined horizontally.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from ...core.dtypes import float32, float64, int64
 from ...ops.arrays.cumulative import Cumsum, Scan
 from ...ops.arrays.reduce import SHORT_SUM, Sum
-from ..schedule.plan import Best, Scatter, Work
+from ..schedule.plan import Best, Scatter, Statement
 from . import rules
 from .body import Elements
 from .ir import Function, Pointer, Reg, Variable
@@ -23,11 +23,11 @@ class Extent(NamedTuple):
 
 
 class Folding:
-    """Made where a fold starts, and given each vector of elements in turn."""
+    """The emitter of one fold. It is made before the folded loops, and `add` is called for each vector in them."""
 
-    def __init__(self, work: Work, code: Function, extent: Extent) -> None:
-        self.op: Any = work.op
-        self.work, self.code, self.extent = work, code, extent
+    def __init__(self, stmt: Statement, code: Function, extent: Extent) -> None:
+        self.op: Any = stmt.op
+        self.stmt, self.code, self.extent = stmt, code, extent
         self.begin()
 
     def begin(self) -> None:
@@ -42,14 +42,14 @@ class Folding:
 
 class Reducing(Folding):
     def begin(self) -> None:
-        dtype, self.fold = self.work.inputs[0].dtype, rules.FOLDS[type(self.op)]
+        dtype, self.fold = self.stmt.inputs[0].dtype, rules.FOLDS[type(self.op)]
         is_long = isinstance(self.op, Cumsum) or (isinstance(self.op, Sum) and self.extent.terms > SHORT_SUM)
         self.carried = float64 if is_long and dtype == float32 else dtype
         self.identity = self.fold.identity(self.carried)
         self.running = Variable(self.code.constant(self.carried, self.identity, self.extent.lanes))
 
     def terms(self, elements: Elements) -> Reg:
-        terms = elements[self.work.inputs[0]].astype(self.carried).spread(elements.lanes)
+        terms = elements[self.stmt.inputs[0]].astype(self.carried).splat(elements.lanes)
         return terms.padded(self.extent.lanes, self.identity)
 
     def add(self, elements: Elements) -> None:
@@ -79,7 +79,7 @@ class Scanning(Reducing):
             self.running.value, before = after.lane(lanes - 1), delayed(after, 1, before)
         else:
             self.running.value = after = self.fold.combine(before, terms)
-        pointer, stride = elements.places[self.work.result]
+        pointer, stride = elements.places[self.stmt.result]
         result = before if self.op.exclusive else after
         pointer.store(result.shuffle(range(elements.lanes)).astype(pointer.dtype), stride)
 
@@ -88,14 +88,14 @@ class Scanning(Reducing):
 
 
 class Selecting(Folding):
-    """Each lane keeps its best so far in order, with their places. Of equal elements, the first stays ahead."""
+    """Top-k by insertion: each lane keeps its best values in order, with their indices. Ties keep the first."""
 
     def begin(self) -> None:
         whole = np.dtype(np.int32) if self.extent.terms < 2**31 else int64
         self.seen = Variable(self.code.constant(whole, 0))
         self.values, self.places = (
             [Variable(self.code.constant(dtype, 0, self.extent.lanes)) for _ in range(self.op.count)]
-            for dtype in (self.work.inputs[0].dtype, whole)
+            for dtype in (self.stmt.inputs[0].dtype, whole)
         )
 
     def _beats(self, x: Reg, rank: int) -> Any:
@@ -104,7 +104,7 @@ class Selecting(Folding):
         return better & (held == held if self.op.nan_wins else x == x) | (self.seen.value <= rank)
 
     def add(self, elements: Elements) -> None:
-        x, place = elements[self.work.inputs[0]].spread(elements.lanes), self.seen.value
+        x, place = elements[self.stmt.inputs[0]].splat(elements.lanes), self.seen.value
         with self.code.when(self._beats(x, self.op.count - 1).any() | (self.op.count <= 2)):
             beats = [self._beats(x, rank) for rank in range(self.op.count)]
             for held, new in (self.values, x), (self.places, place):
@@ -120,12 +120,10 @@ class Selecting(Folding):
 
 class Scattering(Folding):
     def add(self, elements: Elements) -> None:
-        (values, offsets), (pointer, stride) = (
-            [elements[x] for x in self.work.inputs],
-            elements.places[self.work.result],
-        )
+        values, offsets = [elements[x] for x in self.stmt.inputs]
+        pointer, stride = elements.places[self.stmt.result]
         if offsets.lanes == 1 and stride:
-            writes = [(pointer + offsets, values.spread(elements.lanes))]
+            writes = [(pointer + offsets, values.splat(elements.lanes))]
         else:
             writes = [(pointer + at * stride + offsets.lane(at), values.lane(at)) for at in range(elements.lanes)]
         for place, value in writes:
@@ -134,6 +132,6 @@ class Scattering(Folding):
             place.store(value, stride)
 
 
-def begin(work: Work, code: Function, extent: Extent) -> Folding:
+def begin(stmt: Statement, code: Function, extent: Extent) -> Folding:
     kinds = (Scatter, Scattering), (Best, Selecting), (Scan, Scanning), (object, Reducing)
-    return next(kind for family, kind in kinds if isinstance(work.op, family))(work, code, extent)
+    return next(kind for family, kind in kinds if isinstance(stmt.op, family))(stmt, code, extent)

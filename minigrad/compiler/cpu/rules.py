@@ -24,7 +24,7 @@ def _is_float(x: Reg) -> bool:
     return x.dtype.kind == "f"
 
 
-def _magnitude(x: Reg) -> Any:
+def _abs(x: Reg) -> Any:
     return x.intrinsic("fabs") if _is_float(x) else (x < 0).select(-x, x)
 
 
@@ -48,13 +48,13 @@ def _intrinsic(name: str) -> Callable[..., Reg]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-def _from_c(name: str) -> Callable[..., Reg]:
-    return lambda x, *others: x.astype(float64).from_c(name, *[other.astype(float64) for other in others])
+def _libm(name: str) -> Callable[..., Reg]:
+    return lambda x, *others: x.astype(float64).libm(name, *[other.astype(float64) for other in others])
 
 
 def _divmod(a: Reg, b: Reg) -> tuple[Any, Any]:
-    """Of integers, as in NumPy: toward minus infinity, and zeros for a divisor of zero."""
-    top, bottom = _magnitude(a), (b == 0).select(1, _magnitude(b))  # unsigned division cannot overflow
+    """Integer quotient and remainder, as in NumPy: toward minus infinity, and zeros for a divisor of zero."""
+    top, bottom = _abs(a), (b == 0).select(1, _abs(b))  # unsigned division cannot overflow
     is_negative = (a < 0) ^ (b < 0)
     quotient = is_negative.select(-(top // bottom + (top % bottom != 0).astype(a.dtype)), top // bottom)
     return (b == 0).select(0, quotient), (b == 0).select(0, a - quotient * b)
@@ -71,15 +71,15 @@ def _log1p(x: Reg) -> Any:
 
 def _expm1(x: Reg) -> Any:
     half = polynomials.tanh(x * 0.5)
-    near_zero = (_magnitude(x) < 1e-20).select(x, 2 * half / (1 - half))
-    return (_magnitude(x) < 0.7).select(near_zero, polynomials.exp(x) - 1)
+    near_zero = (_abs(x) < 1e-20).select(x, 2 * half / (1 - half))
+    return (_abs(x) < 0.7).select(near_zero, polynomials.exp(x) - 1)
 
 
 def _logaddexp(a: Reg, b: Reg) -> Any:
-    return _maximum(a, b) + _log1p(polynomials.exp((a == b).select(0, -_magnitude(a - b))))
+    return _maximum(a, b) + _log1p(polynomials.exp((a == b).select(0, -_abs(a - b))))
 
 
-def _tanh_slope(x: Reg) -> Any:
+def _tanh_derivative(x: Reg) -> Any:
     growth = polynomials.exp(x)
     secant = 2 / (growth + 1 / growth)
     return secant * secant
@@ -87,7 +87,7 @@ def _tanh_slope(x: Reg) -> Any:
 
 def _erf(x: Reg) -> Any:
     if x.dtype == float64:
-        return x.from_c("erf")
+        return x.libm("erf")
     limit = approximations.ERF_FIT_LIMIT
     x = (x > limit).select(limit, (x < -limit).select(-limit, x))
     return polynomials.tanh(x * polynomials.polynomial(x * x, approximations.ERF_FIT))
@@ -105,13 +105,13 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Divide: operator.truediv,
     arithmetic.FloorDivide: lambda a, b: _divmod(a, b)[0],
     arithmetic.Remainder: lambda a, b: _divmod(a, b)[1],
-    arithmetic.Hypot: _from_c("hypot"),
+    arithmetic.Hypot: _libm("hypot"),
     arithmetic.Square: lambda x: x * x,
     arithmetic.Sqrt: _intrinsic("sqrt"),
-    arithmetic.Cbrt: _from_c("cbrt"),
+    arithmetic.Cbrt: _libm("cbrt"),
     arithmetic.Power: _intrinsic("pow"),
     arithmetic.Sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
-    arithmetic.Abs: _magnitude,
+    arithmetic.Abs: _abs,
     arithmetic.Copysign: _intrinsic("copysign"),
     arithmetic.Maximum: _maximum,
     arithmetic.Minimum: _minimum,
@@ -126,7 +126,7 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     transcendental.Log10: _intrinsic("log10"),
     transcendental.Logaddexp: _logaddexp,
     transcendental.Tanh: polynomials.tanh,
-    transcendental.TanhSlope: _tanh_slope,
+    transcendental.TanhSlope: _tanh_derivative,
     transcendental.Sigmoid: lambda x: 1 / (1 + polynomials.exp(-x)),
     trigonometry.Sin: _intrinsic("sin"),
     trigonometry.Cos: _intrinsic("cos"),
@@ -137,11 +137,11 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     trigonometry.Arctan2: _intrinsic("atan2"),
     trigonometry.Sinh: _intrinsic("sinh"),
     trigonometry.Cosh: _intrinsic("cosh"),
-    trigonometry.Arcsinh: _from_c("asinh"),
-    trigonometry.Arccosh: _from_c("acosh"),
-    trigonometry.Arctanh: _from_c("atanh"),
+    trigonometry.Arcsinh: _libm("asinh"),
+    trigonometry.Arccosh: _libm("acosh"),
+    trigonometry.Arctanh: _libm("atanh"),
     special.Erf: _erf,
-    special.Erfc: _from_c("erfc"),
+    special.Erfc: _libm("erfc"),
     rounding.Floor: _rounded("floor"),
     rounding.Ceil: _rounded("ceil"),
     rounding.Trunc: _rounded("trunc"),
@@ -153,8 +153,8 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     logic.Greater: operator.gt,
     logic.GreaterEqual: operator.ge,
     logic.Isnan: lambda x: x != x,
-    logic.Isinf: lambda x: _magnitude(x) == math.inf if _is_float(x) else x != x,
-    logic.Isfinite: lambda x: _magnitude(x) < math.inf if _is_float(x) else x == x,
+    logic.Isinf: lambda x: _abs(x) == math.inf if _is_float(x) else x != x,
+    logic.Isfinite: lambda x: _abs(x) < math.inf if _is_float(x) else x == x,
     logic.Signbit: lambda x: x.view(np.dtype(f"i{x.dtype.itemsize}")) < 0,
     logic.LogicalAnd: operator.and_,
     logic.LogicalOr: operator.or_,
@@ -204,7 +204,7 @@ FOLDS |= {
 
 
 def has_rule(op: Op, dtype: DType) -> bool:
-    """For an elementwise op, a reduction or a scan with a result of this type."""
+    """Whether an elementwise op, a reduction or a scan has native code for a result of this type."""
     if isinstance(op, arithmetic.Power):
         return dtype.kind == "f"
     if isinstance(op, arithmetic.FloorDivide | arithmetic.Remainder):

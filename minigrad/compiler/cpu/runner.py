@@ -24,32 +24,32 @@ class Place(NamedTuple):
 class Call(NamedTuple):
     kernel: int  # its address
     tasks: int
-    is_shared: bool  # among threads
+    is_parallel: bool  # among threads
     operands: Sequence[Place]
 
 
 def schedule(calls: Sequence[Call]) -> np.ndarray:
-    """As the words that the runner reads."""
+    """Encode kernel calls as the words that the runner reads."""
     assert all(len(call.operands) <= TUNING.max_addresses for call in calls)
     words = [word for *head, operands in calls for word in (*head, len(operands), *sum(operands, ()))]
     return np.array([len(calls), *words], int64)
 
 
 def _emit_call(arrays: Pointer, call: Pointer, target: Target) -> Reg:
-    """Gives the number of words that the call takes in the schedule."""
+    """Emit the code that makes one call of the schedule. Gives the number of words that the call takes."""
     code, pool = arrays.code, data_of(arrays, POOL).to(int64)
-    kernel, (tasks, is_shared, count) = call.follow(int64), [(call + field).load() for field in (1, 2, 3)]
+    kernel, (tasks, is_parallel, count) = call.follow(int64), [(call + field).load() for field in (1, 2, 3)]
     with code.loop(0, count) as number:
         slot, offset = [(call + (number * 2 + field)).load() for field in (4, 5)]
         (pool + thread_pool.OPERANDS + number).point_to(data_of(arrays, slot) + offset)
     faults = Variable(code.constant(int64, 0))
-    with code.when(is_shared != 0):
-        faults.value = thread_pool.share_out(pool, kernel, tasks, target)
-    with code.when(is_shared == 0), code.loop(0, tasks) as task:
+    with code.when(is_parallel != 0):
+        faults.value = thread_pool.parallel_for(pool, kernel, tasks, target)
+    with code.when(is_parallel == 0), code.loop(0, tasks) as task:
         faults.value += code.call(kernel, pool + thread_pool.OPERANDS, task, thread_pool.caller_scratch(pool))
     with code.when(faults.value != 0):
         thread_pool.mark_running(pool, False)
-        code.leave(1)
+        code.ret(1)
     return count * 2 + 4  # type: ignore[no-any-return]
 
 

@@ -1,4 +1,4 @@
-"""The checking mode, for finding faults in the compiler: a kernel that writes where it should not raises."""
+"""`MINIGRAD_CHECK_BUFFERS`, a sanitizer for the compiler: a kernel that writes out of bounds raises."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -37,7 +37,7 @@ class _Guarded:
 
 
 class CheckedProgram(NativeProgram):
-    """No memory is reused. Each kernel runs on one thread, on guarded copies of its buffers and scratch space."""
+    """A program that reuses no memory, and runs each kernel on one thread, on guarded copies of its buffers."""
 
     def _find_lifetimes(self) -> dict[Buffer, tuple[int, int]]:
         for step in self._steps:
@@ -49,7 +49,7 @@ class CheckedProgram(NativeProgram):
         return set()
 
     def _region(self, steps: list[Any]) -> Region:
-        return Region(lambda arrays: any(map(partial(self._run_checked, arrays), steps)), None, is_shared=False)
+        return Region(lambda arrays: any(map(partial(self._run_checked, arrays), steps)), None, is_parallel=False)
 
     def _run_checked(self, arrays: tuple[Array, ...], step: Kernel | Loop) -> int:
         assert self._library
@@ -58,7 +58,7 @@ class CheckedProgram(NativeProgram):
         copies = [_Guarded(self._bytes(buffer, arrays), buffer.dtype, n) for n, buffer in enumerate(buffers)]
         places = [Place(FIRST_FREE_SLOT + buffers.index(x.buffer), x.offset * x.dtype.itemsize) for x in operands]
         schedule = runner.schedule([Call(self._library.address(name), tasks, False, places)])
-        scratch = _Guarded(thread_pool.new_memory(room=0).view(np.uint8), np.dtype(np.uint8), len(buffers))
+        scratch = _Guarded(thread_pool.new_memory(workspace=0).view(np.uint8), np.dtype(np.uint8), len(buffers))
         for gap in _gaps(step, copies[0].inside):
             gap[:] = 0xA5
         run = runner.runner(self._target, release_gil=True)
@@ -85,12 +85,12 @@ class CheckedProgram(NativeProgram):
 def _space_out(loop: Loop, alignment: int) -> None:
     """Put a guard zone after each of the temporaries, which share one buffer."""
     sizes = [aligned(buffer.nbytes, alignment) + _ZONE for buffer in loop.temporaries]
-    *offsets, loop.room_size = accumulate(sizes, initial=0)
+    *offsets, loop.workspace_size = accumulate(sizes, initial=0)
     loop.temporaries = dict(zip(loop.temporaries, offsets))
-    loop.room = fresh((loop.tasks * loop.room_size,), np.dtype(np.uint8))
+    loop.workspace = fresh((loop.tasks * loop.workspace_size,), np.dtype(np.uint8))
 
 
-def _gaps(step: Kernel | Loop, room: np.ndarray) -> Iterator[np.ndarray]:
+def _gaps(step: Kernel | Loop, workspace: np.ndarray) -> Iterator[np.ndarray]:
     if isinstance(step, Loop):
         for buffer, start in step.temporaries.items():
-            yield room.reshape(step.tasks, -1)[:, start + buffer.nbytes :][:, :_ZONE]
+            yield workspace.reshape(step.tasks, -1)[:, start + buffer.nbytes :][:, :_ZONE]

@@ -1,8 +1,8 @@
-"""The thread pool.
+"""The thread pool, for fork-join parallelism within a kernel.
 
-Workers are Python threads that wait inside native code. A kernel's tasks are claimed one at a time from an
-atomic word, so the caller never waits for a worker that is asleep: it does those tasks itself. A thread that
-waits offers its CPU now and then, since the thread that it waits for may need just that one.
+Workers are Python threads that spin inside native code. A kernel's tasks are claimed one at a time by a
+compare-and-swap, so the caller never waits for a worker that is asleep: it does those tasks itself. A spinning
+thread yields its CPU now and then, since the thread that it waits for may need just that one.
 """
 
 import atexit
@@ -22,20 +22,20 @@ from .cores import get_num_threads, setting
 from .ir import Function, Module, Pointer, Reg, Variable
 from .machine import TUNING, Target
 
-SCRATCH_BYTES = 1 << 19  # for each thread, followed by its room for a loop's temporaries
+SCRATCH_BYTES = 1 << 19  # for each thread, followed by its workspace for a loop's temporaries
 # The words of the pool's memory, on separate cache lines where different threads write them.
-_UNCLAIMED, _KERNEL, _FINISHED, _STOP, _RUNNING, _YIELD, _NAP, OPERANDS = 0, 1, 16, 32, 33, 34, 35, 48
+_UNCLAIMED, _KERNEL, _FINISHED, _STOP, _RUNNING, _YIELD, _SLEEP, OPERANDS = 0, 1, 16, 32, 33, 34, 35, 48
 _HEADER_WORDS = OPERANDS + TUNING.max_addresses
 _SPINS = 20_000  # about half a millisecond, which bridges the Python between two steps
-_PATIENCE = 32  # times as long, while a program is running: nothing could wake a worker until it ends
-_POLITENESS = 512  # spins between two offers of the CPU
-_OVERDUE = 8192  # spins, after which a worker has probably lost its CPU in the middle of a task
-_WORTH_A_TASK = 10_000  # cycles
+_RUNNING_SPIN_FACTOR = 32  # times as long, while a program is running: nothing could wake a worker until it ends
+_SPINS_PER_YIELD = 512
+_SPINS_BEFORE_SLEEP = 8192  # after which a worker has probably lost its CPU in the middle of a task
+_MIN_TASK_CYCLES = 10_000
 
 
 def task_count(cycles: float) -> int:
     """Into how many tasks to divide work: a few for each thread, to even out their speeds."""
-    return 1 if get_num_threads() == 1 else max(1, min(int(cycles // _WORTH_A_TASK), 8 * get_num_threads()))
+    return 1 if get_num_threads() == 1 else max(1, min(int(cycles // _MIN_TASK_CYCLES), 8 * get_num_threads()))
 
 
 def _aligned_scratch(memory: Pointer) -> Pointer:
@@ -62,7 +62,7 @@ def _pause(pool: Pointer, spins: Variable, target: Target) -> None:
         code.module.declarations["declare void @llvm.x86.sse2.pause()"] = None
         code.emit("call void @llvm.x86.sse2.pause()")
     spins.value += 1
-    with code.when(spins.value % _POLITENESS == 0):
+    with code.when(spins.value % _SPINS_PER_YIELD == 0):
         code.call((pool + _YIELD).follow(int64))
 
 
@@ -74,10 +74,10 @@ def _do_tasks(pool: Pointer, scratch: Pointer, *, from_front: bool) -> Reg:
     """
     code = pool.code
     worked = Variable(code.constant(int64, 0))
-    with code.forever() as go_on_if:
+    with code.forever() as break_unless:
         unclaimed = _read(pool + _UNCLAIMED)
         first, end = unclaimed >> 32, unclaimed & 0xFFFFFFFF
-        go_on_if(first < end)
+        break_unless(first < end)
         rest = unclaimed + (1 << 32 if from_front else -1)
         swap = code.define(f"cmpxchg {pool + _UNCLAIMED}, {unclaimed}, {rest} acq_rel monotonic")
         with code.when(code.value(np.dtype(bool), 1, f"extractvalue {{i64, i1}} {swap}, 1")):
@@ -90,19 +90,19 @@ def _do_tasks(pool: Pointer, scratch: Pointer, *, from_front: bool) -> Reg:
     return worked.value != 0  # type: ignore[no-any-return]
 
 
-def share_out(pool: Pointer, kernel: Pointer, tasks: Reg, target: Target) -> Reg:
-    """Emit code that goes on when all tasks of a kernel are done. Gives how many have met a fault."""
+def parallel_for(pool: Pointer, kernel: Pointer, tasks: Reg, target: Target) -> Reg:
+    """Emit code that runs a kernel's tasks on all threads and waits for them. Gives how many met a fault."""
     code = pool.code
     (pool + _KERNEL).point_to(kernel)
     code.emit(f"store atomic i64 0, {pool + _FINISHED} monotonic, align 8")
     code.emit(f"store atomic {tasks}, {pool + _UNCLAIMED} release, align 8")
     _do_tasks(pool, caller_scratch(pool), from_front=True)
     spins = Variable(code.constant(int64, 0))
-    with code.forever() as go_on_if:
-        go_on_if(_read(pool + _FINISHED) & 0xFFFFFFFF < tasks)
+    with code.forever() as break_unless:
+        break_unless(_read(pool + _FINISHED) & 0xFFFFFFFF < tasks)
         _pause(pool, spins, target)
-        with code.when(spins.value > _OVERDUE):  # the system moves a waiting thread only to a CPU that is idle
-            code.call((pool + _NAP).follow(int64), 1)
+        with code.when(spins.value > _SPINS_BEFORE_SLEEP):  # the system moves a waiting thread only to an idle CPU
+            code.call((pool + _SLEEP).follow(int64), 1)
     return _read(pool + _FINISHED) >> 32  # type: ignore[no-any-return]
 
 
@@ -111,28 +111,28 @@ def _emit_worker(module: Module, target: Target) -> str:
     code = Function(module, Pointer, Pointer)
     pool, scratch = code.parameters[0].to(int64), _aligned_scratch(code.parameters[1])
     idle, spins = Variable(code.constant(int64, 0)), Variable(code.constant(int64, 0))
-    with code.forever() as go_on_if:
-        waited = idle.value + (_read(pool + _RUNNING) != 0).select(1, _PATIENCE)
+    with code.forever() as break_unless:
+        waited = idle.value + (_read(pool + _RUNNING) != 0).select(1, _RUNNING_SPIN_FACTOR)
         worked = _do_tasks(pool, scratch, from_front=False)
         idle.value, spins.value = worked.select(0, waited), worked.select(0, spins.value)
-        go_on_if((idle.value < _SPINS * _PATIENCE) & (_read(pool + _STOP) == 0))
+        break_unless((idle.value < _SPINS * _RUNNING_SPIN_FACTOR) & (_read(pool + _STOP) == 0))
         _pause(pool, spins, target)
     return code.finish("worker")
 
 
-def new_memory(room: int = TUNING.workspace_bytes) -> np.ndarray:
+def new_memory(workspace: int = TUNING.workspace_bytes) -> np.ndarray:
     """The pool's words, followed by the caller's scratch space."""
-    memory = np.zeros(_HEADER_WORDS + (SCRATCH_BYTES + room + 64) // 8, np.int64)
+    memory = np.zeros(_HEADER_WORDS + (SCRATCH_BYTES + workspace + 64) // 8, np.int64)
     if sys.platform == "win32":
         waits = [ctypes.windll.kernel32.SwitchToThread] * 2
     else:
         waits = [ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).usleep]
-    memory[[_YIELD, _NAP]] = [ctypes.cast(wait, ctypes.c_void_p).value or 0 for wait in waits]
+    memory[[_YIELD, _SLEEP]] = [ctypes.cast(wait, ctypes.c_void_p).value or 0 for wait in waits]
     return memory
 
 
 class Pool:
-    """One caller at a time may use it. Its workers start when first woken."""
+    """The worker threads and their shared memory, for one caller at a time. Workers start when first woken."""
 
     def __init__(self) -> None:
         self.memory = new_memory()
@@ -143,16 +143,16 @@ class Pool:
             os.register_at_fork(after_in_child=self._forget_workers)
 
     def wake(self, passed: Any = None) -> Any:
-        """Gives back what it is passed, so that it can be a program's `start` with no call around it."""
+        """Wake the workers. Returns its argument, so that it can be a program's `start` with no call around it."""
         if self._threads != setting["threads"] and not self._is_closed:
-            self._dismiss()
-            self._hire(setting["threads"])
-        for alarm in self._workers.values():
-            if alarm.locked():
-                alarm.release()
+            self._stop_workers()
+            self._start_workers(setting["threads"])
+        for wakeup in self._workers.values():
+            if wakeup.locked():
+                wakeup.release()
         return passed
 
-    def _hire(self, threads: int) -> None:
+    def _start_workers(self, threads: int) -> None:
         module, target = Module(), machine.host()
         name = _emit_worker(module, target)
         self._library = machine.compiled(str(module), target)
@@ -160,23 +160,23 @@ class Pool:
         work = self._library.function(name, ctypes.c_void_p, ctypes.c_void_p)
         with suppress(RuntimeError):  # the system has no more threads to give, and fewer will do
             for _ in range(threads - 1):
-                alarm = threading.Lock()
-                worker = threading.Thread(target=self._serve, args=(work, alarm), name="minigrad", daemon=True)
-                self._workers[worker] = alarm
+                wakeup = threading.Lock()
+                worker = threading.Thread(target=self._serve, args=(work, wakeup), name="minigrad", daemon=True)
+                self._workers[worker] = wakeup
                 worker.start()
         self._threads = threads
 
-    def _serve(self, work: Callable[[int, int], int], alarm: threading.Lock) -> None:
+    def _serve(self, work: Callable[[int, int], int], wakeup: threading.Lock) -> None:
         scratch = np.empty(SCRATCH_BYTES + TUNING.workspace_bytes + 64, np.uint8)
         addresses = self.memory.ctypes.data, scratch.ctypes.data
-        while alarm.acquire() and not self.memory[_STOP]:
+        while wakeup.acquire() and not self.memory[_STOP]:
             work(*addresses)
 
-    def _dismiss(self) -> None:
+    def _stop_workers(self) -> None:
         self._threads, self.memory[_STOP] = 0, 1
-        for alarm in self._workers.values():
-            if alarm.locked():
-                alarm.release()
+        for wakeup in self._workers.values():
+            if wakeup.locked():
+                wakeup.release()
         for worker in filter(threading.Thread.is_alive, self._workers):
             worker.join()
         self._forget_workers()
@@ -186,7 +186,7 @@ class Pool:
 
     def _close(self) -> None:
         self._is_closed = True
-        self._dismiss()
+        self._stop_workers()
 
 
 pool = Pool()

@@ -1,4 +1,4 @@
-"""exp, log and tanh as polynomials, since calls into libm handle one lane at a time."""
+"""SIMD exp, log and tanh, by range reduction and polynomials, since calls into libm handle one lane at a time."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LN2_LOW = -2.1219444005469057e-4
 def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     result = x.code.constant(x.dtype, coefficients[-1], x.lanes)
     for coefficient in reversed(coefficients[:-1]):
-        result = result.times_plus(x, coefficient)
+        result = result.fma(x, coefficient)
     return result
 
 
@@ -32,12 +32,12 @@ def _split_exp(x: Reg) -> tuple[Reg, Reg]:
     """`n` and `m` such that `exp(x) = 2**n * (1 + m)`."""
     # Adding this constant rounds to an integer, and leaves that in the low bits.
     rounder = x.code.constant(x.dtype, 1.5 * 2.0 ** np.finfo(x.dtype).nmant, x.lanes)
-    shifted = x.times_plus(1 / math.log(2), rounder)
+    shifted = x.fma(1 / math.log(2), rounder)
     whole = shifted - rounder
-    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
+    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
     degree = 7 if x.dtype.itemsize == 4 else 13
     series = polynomial(rest, [1 / math.factorial(power) for power in range(2, degree + 1)])
-    return shifted.view(_integers(x)) - rounder.view(_integers(x)), series.times_plus(rest * rest, rest)
+    return shifted.view(_integers(x)) - rounder.view(_integers(x)), series.fma(rest * rest, rest)
 
 
 def exp(x: Reg) -> Reg:
@@ -53,7 +53,7 @@ def tanh(x: Reg) -> Reg:
     twice = x.intrinsic("fabs") * 2
     exponent, excess = _split_exp((twice > 40).select(40, twice))
     scale = _power_of_two(exponent, x)
-    expm1 = scale.times_plus(excess, scale - 1)
+    expm1 = scale.fma(excess, scale - 1)
     return (expm1 / (expm1 + 2)).intrinsic("copysign", x)  # type: ignore[no-any-return]
 
 
@@ -69,6 +69,6 @@ def log(x: Reg) -> Reg:
     ratio = (mantissa - 1) / (mantissa + 1)  # log(mantissa) = 2 artanh(ratio)
     terms = 5 if x.dtype.itemsize == 4 else 11
     series = ratio * polynomial(ratio * ratio, [2 / (2 * term + 1) for term in range(terms)])
-    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+    result = whole.fma(_LN2_HIGH, whole.fma(_LN2_LOW, series))
     special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)  # type: ignore[no-any-return]

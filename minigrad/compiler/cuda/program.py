@@ -27,14 +27,14 @@ def empty(value: Value) -> Array:
     return library(value.device).empty(value.shape, value.dtype)
 
 
-def _copy(rooms: Sequence[Array], arrays: Sequence[Array]) -> None:
-    for room, array in zip(rooms, arrays):
-        make_current([room])
-        room[...] = array
+def _copy(buffers: Sequence[Array], arrays: Sequence[Array]) -> None:
+    for buffer, array in zip(buffers, arrays):
+        make_current([buffer])
+        buffer[...] = array
 
 
 class _Recorder:
-    """Captures ops on one GPU. Their memory is its own, and is not given back for as long as it lives."""
+    """Stream capture on one GPU, with a private memory pool that lives as long as the recorder."""
 
     def __init__(self, device: str) -> None:
         self.device, cuda, blocks = device, library(device).cuda, []
@@ -70,7 +70,7 @@ class _Recorder:
 
 
 def _phases(nodes: Sequence[Node], captured: set[Node]) -> Iterator[list[Node]]:
-    """The nodes in as few runs as may be, each either captured or not. Ops with effects wait for all before them."""
+    """Partition nodes into few phases, each captured or not. An op with side effects waits for all before it."""
     ready: dict[Value, int] = {}
     phases: dict[Node, int] = {}
     for node in nodes:
@@ -82,7 +82,7 @@ def _phases(nodes: Sequence[Node], captured: set[Node]) -> Iterator[list[Node]]:
 
 
 class CudaProgram:
-    """Its first run goes op by op, which has CuPy compile the kernels, and shows which ops can be captured."""
+    """A `Program` on a GPU. The first run goes op by op, to compile CuPy's kernels and find what can be captured."""
 
     finish = None
 
@@ -94,20 +94,20 @@ class CudaProgram:
         self._inputs = [empty(x) for x in graph.inputs]
         self._outputs: list[Array] = []
         self._steps: list[Callable[[], object]] | None = None
-        self._obstacle: str | None = None  # why it keeps going op by op
+        self._fallback_reason: str | None = None  # why it runs op by op
         self._captured: set[Node] = set()
         self._launches = 0
 
     def start(self, arrays: tuple[Array, ...]) -> tuple[Array, ...] | None:
-        rooms = arrays[len(self._inputs) :]
+        buffers = arrays[len(self._inputs) :]
         _copy(self._inputs, arrays)
         if self._steps is None:
-            _copy(rooms, self._run_op_by_op())
+            _copy(buffers, self._run_op_by_op())
             try:
-                if not self._obstacle:
+                if not self._fallback_reason:
                     self._steps = self._record()
             except (RuntimeError, MemoryError) as error:
-                self._obstacle = f"{type(error).__name__}: {error}"
+                self._fallback_reason = f"{type(error).__name__}: {error}"
             return arrays
         _copy([self._recorder.fault], [False])
         try:
@@ -116,7 +116,7 @@ class CudaProgram:
             self._stop_at_fault()
         except _Fault:
             return None
-        _copy(rooms, self._outputs)
+        _copy(buffers, self._outputs)
         return arrays
 
     def _stop_at_fault(self) -> None:
@@ -126,7 +126,7 @@ class CudaProgram:
     def _run_op_by_op(self) -> list[Array]:
         def apply(node: Node, inputs: list[Array]) -> Sequence[Array]:
             results = run_node(node, inputs)
-            if not self._obstacle and self._recorder.can_capture(node, inputs):
+            if not self._fallback_reason and self._recorder.can_capture(node, inputs):
                 self._captured.add(node)
             return results
 
@@ -142,10 +142,11 @@ class CudaProgram:
                 steps.append(partial(self._recorder.launch, captured))
                 self._launches += 1
                 return results
-            rooms = [empty(x) for x in node.outputs]
-            steps.extend([self._stop_at_fault] if node.op._effect is Effect.EXTERNAL else [])
-            steps.append(partial(_run_into, rooms, node, inputs))
-            return rooms
+            buffers = [empty(x) for x in node.outputs]
+            if node.op._effect is Effect.EXTERNAL:
+                steps.append(self._stop_at_fault)
+            steps.append(lambda: _copy(buffers, run_node(node, inputs)))
+            return buffers
 
         graph = self._graph
         phases = [(phase[0] in self._captured, phase) for phase in _phases(graph.nodes, self._captured)]
@@ -156,20 +157,18 @@ class CudaProgram:
     def describe(self) -> list[str]:
         nodes, device = self._graph.nodes, self._recorder.device
         if self._steps is None:
-            return [f"{len(nodes)} ops on {device}, one by one: {self._obstacle or 'no call has succeeded yet'}"]
-        lines = [f"{self._launches} CUDA graph{'s' * (self._launches != 1)} of {len(self._captured)} ops on {device}"]
+            return [f"{len(nodes)} ops on {device}, one by one: {self._fallback_reason or 'no call has succeeded yet'}"]
+        graphs = "graph" if self._launches == 1 else "graphs"
+        lines = [f"{self._launches} CUDA {graphs} of {len(self._captured)} ops on {device}"]
         for where, is_there in (("on the host", CPU.__eq__), ("not captured", CPU.__ne__)):
             names = Counter(n.op._name for n in nodes if n not in self._captured and is_there(n.outputs[0].device))
-            lines += [f"{where}: " + ", ".join(f"{count} {name}" for name, count in names.items())] * bool(names)
+            if names:
+                lines.append(f"{where}: " + ", ".join(f"{count} {name}" for name, count in names.items()))
         return lines
 
 
 class _Fault(Exception):
     """A captured op has met a value that it refuses."""
-
-
-def _run_into(rooms: Sequence[Array], node: Node, inputs: Sequence[Array]) -> None:
-    _copy(rooms, run_node(node, inputs))
 
 
 def _values(graph: Graph) -> Iterator[Value]:

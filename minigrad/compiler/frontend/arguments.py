@@ -1,4 +1,4 @@
-"""A jitted function's arguments: which may vary between runs of one trace, and what stands in for them."""
+"""A jitted function's arguments: their signature, which is the cache key, and their proxies during a trace."""
 
 import operator
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from ...core.op import Array
 from ...ops.base.broadcasts import keeping_broadcast
 from ...ops.base.operands import operand
 from ...tensors.tensor import Tensor
-from .floats import FloatArgument, settled
+from .floats import FloatArgument, concrete
 from .guards import PLAIN, same
 from .reachability import hooks_of
 from .tracer import Tracer
 
 
 def is_data(leaf: Any) -> bool:
-    """Whether this is an array that a tensor can stand for."""
+    """Whether this is a numeric NumPy array, which is traced as a tensor."""
     return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUMm"
 
 
@@ -53,12 +53,12 @@ def objects(args: tuple[Any, ...], kwargs: dict[str, Any], names: Sequence[str])
     return found
 
 
-class StandIns:
+class Proxies:
     """The arguments for a trace: tensors in place of arrays, and `FloatArgument`s in place of floats."""
 
     def __init__(self, tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._tracer = tracer
-        self.pinned: set[int] = set()
+        self.guarded: set[int] = set()
         self._position = -1
         self._arrays: list[tuple[Array, Tensor, Array]] = []
         self._given = [*args, *kwargs.values()]
@@ -68,10 +68,10 @@ class StandIns:
 
     def _substituted(self, given: Any) -> Any:
         leaves, structure = pytree.flatten(given)
-        new = [self._stand_in(leaf) for leaf in leaves]
+        new = [self._proxy(leaf) for leaf in leaves]
         return given if all(a is b for a, b in zip(leaves, new)) else pytree.unflatten(structure, new)
 
-    def _stand_in(self, leaf: Any) -> Any:
+    def _proxy(self, leaf: Any) -> Any:
         self._position += 1
         if is_data(leaf) and not leaf.ndim:
             leaf = leaf[()]
@@ -82,16 +82,16 @@ class StandIns:
             return tensor
         if isinstance(leaf, float):
             value = self._tracer.new_input(np.array(leaf))
-            return FloatArgument(leaf, value, self.pinned, frozenset([self._position]))
+            return FloatArgument(leaf, value, self.guarded, frozenset([self._position]))
         return leaf
 
     def check_views(self) -> None:
-        """A write to a view of an array would have reached that array."""
+        """Raise if a write to a view of an array argument was lost; in NumPy it would have reached the array."""
         for _, tensor, _ in self._arrays:
             tensor._read()
 
     def can_be_withdrawn(self) -> bool:
-        """Whether there are any, and the function could start again on the real arguments."""
+        """Whether there are proxies, and the function could start again on the real arguments."""
         return any(map(operator.is_not, self._given, self._passed)) and not self._is_rearranged()
 
     def withdraw(self) -> None:
@@ -102,8 +102,8 @@ class StandIns:
         leaves, structure = pytree.flatten(self._passed)
         return structure != self._before[1] or not all(map(same, leaves, self._before[0]))
 
-    def hand_back_changes(self) -> None:
-        """If the function has changed an array or a container that it was given, do so to the caller's."""
+    def copy_back_mutations(self) -> None:
+        """Repeat on the caller's arrays and containers what the function has done to their proxies."""
         for array, tensor, before in self._arrays:
             if tensor._data is not before:
                 self._tracer.refuse("it writes into a NumPy array that it was given")
@@ -116,7 +116,7 @@ class StandIns:
     def _copy_back(self, given: Any, passed: Any) -> Any:
         if type(given) is not type(passed) or given is passed or not isinstance(given, list | tuple | dict):
             originals = {id(tensor): array for array, tensor, _ in self._arrays}
-            return given if given is passed else pytree.map_leaves(lambda x: originals.get(id(x), settled(x)), passed)
+            return given if given is passed else pytree.map_leaves(lambda x: originals.get(id(x), concrete(x)), passed)
         if isinstance(given, dict):
             items = {key: self._copy_back(given.get(key), value) for key, value in passed.items()}
             given.clear()

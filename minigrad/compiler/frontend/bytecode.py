@@ -1,4 +1,4 @@
-"""What the code of a function mentions, with that of the functions inside it."""
+"""Bytecode analysis: the names, globals and literals that a function and its nested functions mention."""
 
 import dis
 from collections.abc import Iterator
@@ -76,13 +76,13 @@ def _texts(constant: Any) -> Iterator[str]:
 
 
 def _second_is_literal(arguments: list[dis.Instruction]) -> bool:
-    """As in `getattr(self.config, "rate", None)`."""
+    """Whether a call's second argument is a literal, as in `getattr(self.config, "rate", None)`."""
     second = next(dropwhile(_loads_attribute, arguments[1:]), None)
     return all(map(_loads_one_value, arguments)) and second is not None and second.opname == "LOAD_CONST"
 
 
 def _loads_one_value(instruction: dis.Instruction) -> bool:
-    """Not a function that is about to be called, nor two variables at once, as from Python 3.13."""
+    """Whether this loads one value: not a function about to be called, nor two variables, as from Python 3.13."""
     return instruction.opname.count("LOAD") == 1 and not (_loads_method(instruction) or "NULL" in instruction.argrepr)
 
 

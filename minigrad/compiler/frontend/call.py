@@ -1,12 +1,12 @@
-"""The function that stands in for a traced call: it checks, gathers arrays, runs the program and hands out.
+"""The wrapper of a compiled call: it checks the guards, gathers arrays, runs the program and replays side effects.
 
 A small step takes microseconds, and loops over tables would take several times as long as the step itself.
-So the function is written out for each trace, with a few lines for each tensor. In it, `t3` is tensor 3 in
+So the wrapper is generated for each trace, with a few lines for each tensor. In it, `t3` is tensor 3 in
 the numbering of `Effects`, `g3` its gradient, and `a3` is array 3 among the program's inputs and outputs.
-Most tests are first made natively, by `Probes`; `passed` is how many of those have passed.
+Most guards are first checked natively, by `Probes`; `passed` is how many of those have passed.
 
 Python handles a signal such as Ctrl-C only at a call or a loop's end. There is neither from the start of the native
-code to the last assignment of state, so a step is made wholly or not at all.
+code to the last assignment of state, so a step is atomic.
 """
 
 import weakref
@@ -39,15 +39,15 @@ from .source import Source
 NEW_SIGNATURE = "an argument's shape, type or value, the grad mode or autocast was new"
 
 
-class Stale(NamedTuple):
-    """Returned if the compiled code does not fit the call. Nothing has changed."""
+class GuardFailure(NamedTuple):
+    """What a compiled call returns if its code does not fit the arguments or the state. Nothing has changed."""
 
     reason: str
-    is_of_data: bool = False  # whether a size that depends on the data was another
+    is_data_dependent: bool = False  # whether a size that depends on the data was another
 
 
 # The code fits other calls, and only eager mode can do what this one has to.
-EXCEPTIONAL = Stale("a write to a view was at stake, or another thread overtook the call")
+EXCEPTIONAL = GuardFailure("a write to a view was at stake, or another thread overtook the call")
 
 
 class Compiled(NamedTuple):
@@ -61,10 +61,10 @@ def compile_call(
     guards: Guards,
     flips: Sequence[Flip],
     leaves: Sequence[Any],
-    pinned: set[int],
+    guarded: set[int],
     sources: Sequence[Callable[[], tuple[float, ...]]],
 ) -> Compiled:
-    """`pinned` are the float arguments that must keep their value; `sources` give the last inputs."""
+    """Compile a trace and its wrapper. `guarded` float arguments must not change; `sources` give the last inputs."""
     replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
     in_place = {
         number: old
@@ -74,7 +74,7 @@ def compile_call(
     }
     program = without_autocast(build)(graph, in_place)
     writer = _Writer(graph, effects, program)
-    writer.check_arguments(leaves, pinned)
+    writer.check_arguments(leaves, guarded)
     writer.check_python_state(guards)
     writer.find_tensors()
     writer.check_histories()
@@ -85,7 +85,7 @@ def compile_call(
     writer.make_results()
     writer.run()
     writer.update_state(flips)
-    writer.hand_out()
+    writer.return_results()
     writer.code.define({"probe": writer.probes.compiled()})
     return Compiled(writer.code.function("leaves"), program)
 
@@ -95,11 +95,13 @@ def _listed(prefix: str, items: Iterable[Any]) -> str:
 
 
 class _Writer:
+    """Generates the wrapper's source, a section for each method that `compile_call` calls."""
+
     def __init__(self, graph: Graph, effects: Effects, program: Program) -> None:
         self.graph, self.effects, self.program = graph, effects, program
         self.arguments = len(effects.held) - len(effects.state) - len(effects.grads_read)
         self.values = [*graph.inputs, *graph.outputs]
-        helpers: tuple[Any, ...] = (Tensor, Stale, SizeChanged, wrap, same, np.array, np.empty, np.ndarray)
+        helpers: tuple[Any, ...] = (Tensor, GuardFailure, SizeChanged, wrap, same, np.array, np.empty, np.ndarray)
         self.code = Source(**{helper.__name__: helper for helper in helpers})
         self.probes = Probes()
         # The outputs that replace the value of a tensor or its gradient, by the number of that tensor.
@@ -112,11 +114,11 @@ class _Writer:
         self.updates: list[str] = []  # the lines that assign state, once the program has run
 
     def if_a_probe_failed(self) -> str:
-        """One of those so far. What follows is the same test in Python, and what to do about it."""
+        """The head of the slow path, which repeats the probes so far in Python."""
         return f"if passed < {len(self.probes)}:"
 
     def require(self, condition: str, reason: str) -> None:
-        self.code.add(f"if not ({condition}): return {self.code.name(Stale(reason))}")
+        self.code.add(f"if not ({condition}): return {self.code.name(GuardFailure(reason))}")
 
     def take(self, number: int, expression: str, reason: str) -> None:
         """Make `expression` an input array. Native code relies on its shape, type and order."""
@@ -132,13 +134,13 @@ class _Writer:
         if value.device == CPU:
             self.code.add(f"if not a{number}.flags.c_contiguous: a{number} = array(a{number}, order='C')")
 
-    def room_for(self, number: int) -> str:
+    def allocation(self, number: int) -> str:
         value = self.values[number]
         if value.device != CPU:
             return f"{self.code.name(cuda.empty)}({self.code.name(value)})"
         return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
 
-    def check_arguments(self, leaves: Sequence[Any], pinned: set[int]) -> None:
+    def check_arguments(self, leaves: Sequence[Any], guarded: set[int]) -> None:
         name, new = self.code.name, NEW_SIGNATURE
         self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
         self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
@@ -155,22 +157,22 @@ class _Writer:
             elif isinstance(leaf, float):
                 self.require(f"isinstance({given}, float)", new)
                 self.code.add(f"a{next(others)} = array({given})")
-                if position in pinned:
+                if position in guarded:
                     self.require(f"same({given}, {name(leaf)})", "a float that is used as a Python number changed")
             else:
                 self.require(f"same({given}, {name(leaf)})", new)
 
     def check_python_state(self, guards: Guards) -> None:
         probed, others = guards.probe(self.probes)
-        complain = "if change: return Stale(change.path + ' changed')"
+        on_failure = "if change: return GuardFailure(change.path + ' changed')"
         # Taken first, or another thread could put other arrays in the place of those that were probed.
         self.code.add(*[f"a{number} = t{number}._data" for number in self.state], "passed = probe()")
         with self.code.block(self.if_a_probe_failed()):
             guards.write_test(self.code, probed)
-            self.code.add(complain)
+            self.code.add(on_failure)
         if others:
             guards.write_test(self.code, others)
-            self.code.add(complain)
+            self.code.add(on_failure)
 
     def find_tensors(self) -> None:
         effects, name, first_grad = self.effects, self.code.name, self.arguments + len(self.effects.state)
@@ -218,7 +220,7 @@ class _Writer:
                 check(number)
 
     def check_views(self) -> None:
-        """A write that is lost, or that is about to be, is left to eager mode."""
+        """Fall back to eager mode if a write to a view is lost, or is about to be."""
         add, name, leave = self.code.add, self.code.name, f"return {self.code.name(EXCEPTIONAL)}"
         for tensor in self.state.values():
             self.probes.at(tensor).slot(Tensor, "_lost").is_(None)
@@ -240,37 +242,38 @@ class _Writer:
             self.code.add(f"a{number} = {last}[1]")
 
     def gather_state(self) -> None:
-        """The arrays of the state, and room for its new values: where it can be, the same memory."""
+        """Gather the arrays of the state, and buffers for its new values: where possible, the same memory."""
         add, changed = self.code.add, "the shape or type of some state changed"
         kept = {number: out for number, out in self.written.items() if number in self.state and out in self.in_place}
         for number, tensor in self.state.items():
-            value, owners = self.values[number], 2 * (number in kept)  # the tensor and our variable
+            value, owners = self.values[number], 2 if number in kept else 0  # the tensor and our variable
             self.probes.at(tensor).slot(Tensor, "_data").is_array(value.shape, value.dtype, owners=owners)
         with self.code.block(self.if_a_probe_failed()):
             for number in self.state:
                 self.take(number, f"t{number}._data", changed)
             if kept:
-                self.updates += [self.if_a_probe_failed(), *["    " + self.find_room(number) for number in kept]]
+                self.updates += [self.if_a_probe_failed(), *["    " + self.find_buffer(number) for number in kept]]
         with self.code.block("else:"):
             add(*[f"a{out} = a{number}" for number, out in kept.items()])
         for number in range(self.arguments + len(self.state), len(self.effects.held)):
             self.take(number, f"t{number}._data", changed)
-        self.updates += [self.find_room(number) for number in self.written if number not in kept]
+        self.updates += [self.find_buffer(number) for number in self.written if number not in kept]
 
-    def find_room(self, number: int) -> str:
-        """For the new value of a tensor. Gives the line that assigns it."""
+    def find_buffer(self, number: int) -> str:
+        """Choose the buffer for the new value of a tensor. Gives the line that assigns it."""
         out = self.written[number]
         # An array may be overwritten if only its tensor refers to it, besides our variable.
         alone = f"{self.code.name(refcount)}(t{number}._data) == {ALONE + 1} and t{number}._data is a{number}"
         alone += f" and a{number}.base is None"
-        self.code.add(f"a{out} = " + f"a{number} if {alone} else " * (out in self.in_place) + self.room_for(out))
+        new = self.allocation(out)
+        self.code.add(f"a{out} = a{number} if {alone} else {new}" if out in self.in_place else f"a{out} = {new}")
         return f"t{number}._data = a{out}"
 
     def gather_gradients(self) -> None:
-        """Room for the new gradients: the old ones, if the step does not read them and nobody else has them."""
+        """Choose buffers for the new gradients: the old ones, if the step does not read them and nobody has them."""
         add = self.code.add
         for number, out in self.grads.items():
-            make = f"a{out} = {self.room_for(out)}; g{number} = wrap(a{out}); g{number}._is_state = True"
+            make = f"a{out} = {self.allocation(out)}; g{number} = wrap(a{out}); g{number}._is_state = True"
             assign = f"t{number}._grad = g{number}"
             if number in self.state and out in self.in_place and number not in self.effects.grads_read:
                 grad = self.probes.at(self.state[number]).slot(Tensor, "_grad").is_a(Tensor).has_owners(1)
@@ -286,9 +289,9 @@ class _Writer:
             self.updates.append(assign)
 
     def make_results(self) -> None:
-        """Tensors and their history, around arrays that are yet to be filled."""
+        """Make the result tensors and their tape, around arrays that are yet to be filled."""
         effects, add, name = self.effects, self.code.add, self.code.name
-        add(*[f"a{out} = {self.room_for(out)}" for out in range(self.first_fresh, len(self.values))])
+        add(*[f"a{out} = {self.allocation(out)}" for out in range(self.first_fresh, len(self.values))])
         add(f"arrays = ({_listed('', map(name, self.program.own_arrays))}{_listed('a', range(len(self.values)))})")
         for number in range(effects.created):
             add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
@@ -307,14 +310,14 @@ class _Writer:
 
     def run(self) -> None:
         add, name, program = self.code.add, self.code.name, self.program
-        complain = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}(arrays)"
+        on_failure = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}(arrays)"
         if program.start:
-            add(f"try: ready = {name(program.start)}(arrays) or {complain}")
-            add("except SizeChanged as error: return Stale(str(error), is_of_data=True)")
+            add(f"try: ready = {name(program.start)}(arrays) or {on_failure}")
+            add("except SizeChanged as error: return GuardFailure(str(error), is_data_dependent=True)")
             add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
         if program.finish:  # through `map`, so that Python sees no call
             add(f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))")
-            add(f"if fault: {complain}")
+            add(f"if fault: {on_failure}")
 
     def update_state(self, flips: Sequence[Flip]) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
@@ -324,15 +327,15 @@ class _Writer:
             add(f"t{number}._edge = " + (f"edges[{name(edge)}]" if edge in self.renewed else name(edge)))
         add(*[f"{name(holder)}[{name(key)}] = {value}" for holder, key, value in flips])
 
-    def hand_out(self) -> None:
+    def constant(self, leaf: Any) -> str:
+        return f"{self.code.name(leaf)}.copy()" if isinstance(leaf, np.ndarray) else self.code.name(leaf)
+
+    def return_results(self) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
         add(*[f"t{number}.retain_grad()" for number, _, keeps_grad in effects.edges if keeps_grad])
         for route, function, place in effects.lost_writes:
             add(f"{name(views.lose)}({self.sources(route)}, {name(function)}, {name(place)})")
-        results = [
-            f"t{number}" if number is not None else name(constant) + ".copy()" * isinstance(constant, np.ndarray)
-            for number, constant in effects.results
-        ]
+        results = [self.constant(leaf) if number is None else f"t{number}" for number, leaf in effects.results]
         if effects.structure is None:
             add(f"return {results[0]}")
         else:

@@ -1,4 +1,4 @@
-"""`jit`: deciding, for each call, between compiled code, a new trace and the function itself."""
+"""`jit`: for each call, run cached code whose guards hold, recompile, or fall back to eager mode."""
 
 import functools
 import operator
@@ -18,11 +18,11 @@ from ...tensors.tensor import Tensor
 from ...tensors.views import reports_earlier_write
 from ..cpu import cores
 from . import arguments
-from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, Stale, compile_call
+from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, GuardFailure, compile_call
 from .effects import Effects
-from .floats import settled
+from .floats import concrete
 from .guards import ITEM, TYPE, Change
-from .reachability import Reach
+from .reachability import Reachable
 from .tracer import Tracer
 from .wrappers import JittedCallable, as_module
 
@@ -59,7 +59,7 @@ class _Dispatcher:
         # By signature, oldest first: its compiled variants, or why it runs eagerly.
         self._cache: dict[Any, list[Compiled] | str] = {}
         self._latest: Compiled | str = "it has not been called"
-        self._shortcut: Callable[[Any], Any] | None = None  # its code, if the arguments were their own leaves
+        self._fast_path: Callable[[Any], Any] | None = None  # its code, if the arguments were their own leaves
         self._traces, self._why_traced = 0, "it was the first call"
         self._hits = self._misses = 0
         self._seconds_tracing = 0.0
@@ -68,7 +68,7 @@ class _Dispatcher:
         self._has_warned = False
 
     def as_function(self) -> Any:
-        """A plain function, which binds as a method does, and is quicker to call than an object."""
+        """The jitted function: a plain one, which binds as a method does, and is quicker to call than an object."""
         function, call = self._function, self._call
 
         @functools.wraps(function, updated=())
@@ -82,10 +82,10 @@ class _Dispatcher:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = None
-        if (shortcut := self._shortcut) and not kwargs:
+        if (fast_path := self._fast_path) and not kwargs:
             with LOCK:
-                result = shortcut(args)
-            if type(result) is not Stale:
+                result = fast_path(args)
+            if type(result) is not GuardFailure:
                 self._hits += 1
                 return result
         with side_effects.Journal():
@@ -99,23 +99,23 @@ class _Dispatcher:
             return _NOT_RUN
         variants = self._cache.get(signature, [])
         if isinstance(variants, str):
-            self._latest, self._shortcut = variants, None
+            self._latest, self._fast_path = variants, None
             return _NOT_RUN
         reasons, resized = list[str](), None
         for compiled in variants:
             if (result := exclusively(compiled.call, leaves)) is EXCEPTIONAL:
                 return _NOT_RUN
-            if type(result) is not Stale:
+            if type(result) is not GuardFailure:
                 self._use(compiled, args, kwargs, leaves)
                 self._hits += 1
                 return result
             side_effects.rewind()
             reasons.append(result.reason)
-            resized = result.reason if result.is_of_data else resized
-        self._shortcut = None
+            resized = result.reason if result.is_data_dependent else resized
+        self._fast_path = None
         self._new_sizes += bool(resized)
         if resized and self._new_sizes > _SIZES:
-            self._give_up(signature, f"{resized}, and keeps changing; use mg.where to keep one size")
+            self._fall_back(signature, f"{resized}, and keeps changing; use mg.where to keep one size")
             return _NOT_RUN
         if not self._is_worth_tracing():
             return _NOT_RUN
@@ -127,8 +127,8 @@ class _Dispatcher:
 
     def _use(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> None:
         is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
-        shortcut = compiled.call if is_flat and not side_effects.has_acted() else None  # which keeps no journal
-        self._latest, self._shortcut, self._changed_last_time = compiled, shortcut, None
+        fast_path = compiled.call if is_flat and not side_effects.has_acted() else None  # which keeps no journal
+        self._latest, self._fast_path, self._changed_last_time = compiled, fast_path, None
 
     def _is_worth_tracing(self) -> bool:
         self._misses += 1
@@ -151,27 +151,27 @@ class _Dispatcher:
             self._why_traced = reasons[0] if reasons else NEW_SIGNATURE
         self._traces += 1
         names = getattr(getattr(self._function, "__code__", None), "co_varnames", ())
-        reach = Reach(self._function, arguments.objects(args, kwargs, names))
+        reach = Reachable(self._function, arguments.objects(args, kwargs, names))
         if reach.array_test and any(map(arguments.is_data, leaves)):
-            self._give_up(signature, f"an array argument would pass for a tensor at {reach.array_test}; pass tensors")
+            self._fall_back(signature, f"an array argument would pass for a tensor at {reach.array_test}; pass tensors")
             return _NOT_RUN
         reach.guards.add("the number of threads", ITEM, cores.setting, "threads")
         for tensor in reach.tensors if reach.asks_about_history else ():
             tracer.hold(tensor)
         restore = TRACE.set(tracer)
         try:
-            stand_ins = arguments.StandIns(tracer, args, kwargs)
+            proxies = arguments.Proxies(tracer, args, kwargs)
             try:
-                result = self._function(*stand_ins.args, **stand_ins.kwargs)
-                stand_ins.check_views()
+                result = self._function(*proxies.args, **proxies.kwargs)
+                proxies.check_views()
             except (TypeError, AttributeError) as error:  # perhaps it needs a real array or float
                 _undo(tracer, reach)
-                if not stand_ins.can_be_withdrawn() or reach.generators.used() or any(reach.guards.changes()):
+                if not proxies.can_be_withdrawn() or reach.generators.used() or any(reach.guards.changes()):
                     raise
                 if reports_earlier_write(error, tracer.start):
                     raise
                 tracer.refuse(f"it uses an array or float argument as only NumPy or Python can ({error})")
-                stand_ins.withdraw()
+                proxies.withdraw()
                 side_effects.rewind()
                 result = _NOT_RUN
             if result is _NOT_RUN:
@@ -183,13 +183,13 @@ class _Dispatcher:
             raise
         finally:
             TRACE.reset(restore)
-        stand_ins.hand_back_changes()
+        proxies.copy_back_mutations()
 
         changes = list(reach.guards.changes())
         flips = [change.flip for change in changes if change.flip]
-        self._judge(reach, tracer, [change for change in changes if not change.flip])
-        if tracer.obstacle or tracer.postponed:
-            _settle_floats(reach.containers)
+        self._check_side_effects(reach, tracer, [change for change in changes if not change.flip])
+        if tracer.fallback_reason or tracer.postponed:
+            _concretize_floats(reach.containers)
             self._run_eagerly(signature, tracer, reach)
             return _with_plain_floats(result)
 
@@ -206,24 +206,24 @@ class _Dispatcher:
             for tensor, path in reach.convertible.items():
                 if tensor not in tracer.held:  # no op has read it, but the code may have asked for its type
                     reach.guards.add(f"the type or device of {path}", TYPE, tensor)
-            pinned = stand_ins.pinned
-            compiled = compile_call(tracer.graph, effects, reach.guards, flips, leaves, pinned, tracer.sources)
+            guarded = proxies.guarded
+            compiled = compile_call(tracer.graph, effects, reach.guards, flips, leaves, guarded, tracer.sources)
             self._remember(signature, [compiled, *self._cache.get(signature, ())][:_VARIANTS])
             self._use(compiled, args, kwargs, leaves)
         if is_final:
             return _with_plain_floats(result)
-        del result, effects, stand_ins  # they hold the traced arrays, which would take as much room again
+        del result, effects, proxies  # they hold the traced arrays, which would take as much memory again
         result = exclusively(compiled.call, leaves)
-        return _NOT_RUN if type(result) is Stale else result  # only if another thread has changed something
+        return _NOT_RUN if type(result) is GuardFailure else result  # only if another thread has changed something
 
-    def _judge(self, reach: Reach, tracer: Tracer, changes: list[Change]) -> None:
-        """A change to Python state postpones compiling if the next call may not repeat it. Else it is an obstacle."""
+    def _check_side_effects(self, reach: Reachable, tracer: Tracer, changes: list[Change]) -> None:
+        """Postpone compiling for a side effect on Python state that may happen only once. Refuse any other."""
         if generator := reach.generators.used():
             tracer.refuse(f"it draws from {generator}, which compiled code cannot; use mg.random")
         if any(source() != numbers for source, numbers in zip(tracer.sources, tracer.pulled)):
             tracer.refuse("it changes a setting of an optimizer after its step; do that outside")
-        if reach.obstacle:
-            tracer.refuse(reach.obstacle)
+        if reach.fallback_reason:
+            tracer.refuse(reach.fallback_reason)
         for path, may_be_once, _ in changes:
             if not may_be_once or path == self._changed_last_time:
                 advice = "do that outside" if ".param_groups[" in path else "keep it in a tensor and write to that"
@@ -234,19 +234,19 @@ class _Dispatcher:
         elif cached := reach.filled_cache():
             tracer.postpone(f"it added to the cache of {cached}")
 
-    def _run_eagerly(self, signature: Any, tracer: Tracer, reach: Reach) -> None:
-        if tracer.obstacle is None:
+    def _run_eagerly(self, signature: Any, tracer: Tracer, reach: Reachable) -> None:
+        if tracer.fallback_reason is None:
             self._latest = f"{tracer.postponed}; the next call will be compiled"
             return
         if self._strict:
             _undo(tracer, reach)
-        self._give_up(signature, tracer.obstacle)
+        self._fall_back(signature, tracer.fallback_reason)
 
-    def _give_up(self, signature: Any, obstacle: str) -> None:
+    def _fall_back(self, signature: Any, fallback_reason: str) -> None:
         if self._strict:
-            raise JitError(f"{self._name} cannot be compiled: {obstacle}")
-        self._remember(signature, obstacle)
-        self._warn_once(f"{self._name} runs eagerly: {obstacle}")
+            raise JitError(f"{self._name} cannot be compiled: {fallback_reason}")
+        self._remember(signature, fallback_reason)
+        self._warn_once(f"{self._name} runs eagerly: {fallback_reason}")
 
     def _warn_once(self, message: str) -> None:
         if not self._has_warned:
@@ -255,7 +255,7 @@ class _Dispatcher:
 
     def _remember(self, signature: Any, entry: list[Compiled] | str) -> None:
         if isinstance(entry, str):
-            self._latest, self._shortcut = entry, None
+            self._latest, self._fast_path = entry, None
         self._cache.pop(signature, None)
         self._cache[signature] = entry
         if len(self._cache) > _SIGNATURES:
@@ -269,27 +269,28 @@ class _Dispatcher:
             first, *rest = self._latest.program.describe()
             lines = [f"{self._name} runs as {first}", *rest]
         if self._traces:
-            lines.append(f"traced {self._traces} time{'s' * (self._traces > 1)}, last because {self._why_traced}")
+            times = "time" if self._traces == 1 else "times"
+            lines.append(f"traced {self._traces} {times}, last because {self._why_traced}")
         return "\n".join(lines)
 
 
-def _undo(tracer: Tracer, reach: Reach) -> None:
+def _undo(tracer: Tracer, reach: Reachable) -> None:
     tracer.undo()
     reach.forget_new_optimizer_state()
 
 
 def _with_plain_floats(result: Any) -> Any:
-    has_stand_ins = any(settled(leaf) is not leaf for leaf in pytree.flatten(result)[0])
-    return pytree.map_leaves(settled, result) if has_stand_ins else result
+    has_proxies = any(concrete(leaf) is not leaf for leaf in pytree.flatten(result)[0])
+    return pytree.map_leaves(concrete, result) if has_proxies else result
 
 
-def _settle_floats(containers: list[Any]) -> None:
-    """Put plain floats where the call has stored the stand-ins of its float arguments."""
+def _concretize_floats(containers: list[Any]) -> None:
+    """Put plain floats where the call has stored the proxies of its float arguments."""
     for container in containers:
         if isinstance(container, dict | list):
             for key, item in list(container.items() if isinstance(container, dict) else enumerate(container)):
-                if settled(item) is not item:
-                    container[key] = settled(item)
+                if concrete(item) is not item:
+                    container[key] = concrete(item)
 
 
 @overload

@@ -1,4 +1,4 @@
-"""What a traced call read and what it left behind, in terms that hold for later calls too."""
+"""Functionalizing a trace: the tensors that it read become inputs, and its side effects on tensors become outputs."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
@@ -13,50 +13,52 @@ from ...ops.base.broadcasts import repeats
 from ...tensors.snapshot import Snapshot
 from ...tensors.tensor import Tensor
 from ...tensors.views import Source
-from .floats import settled
+from .floats import concrete
 from .guards import PLAIN
-from .reachability import Reach
-from .tape_replay import History
+from .reachability import Reachable
+from .tape_replay import TapeTemplate
 from .tracer import Held, Tracer
 
-_MOST_FILLED = 1 << 30  # bytes
+_MAX_MATERIALIZED = 1 << 30  # bytes
 Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops
 
 
 class Effects:
-    """Tensors are known by number: the arguments, then `state`, then `.grad`s that were read, then `created`.
+    """The inputs, outputs and side effects of a trace.
 
+    Tensors are known by number: the arguments, then `state`, then `.grad`s that were read, then `created`.
     The graph gets an input for each but the created, ahead of those that it has. Its outputs are the new
     values of the `written`, then the `plain_grads`, then the `created`, then what the tape saves.
     """
 
-    def __init__(self, tracer: Tracer, given: Sequence[Any], reach: Reach, result: Any) -> None:
+    def __init__(self, tracer: Tracer, given: Sequence[Any], reach: Reachable, result: Any) -> None:
         self._tracer = tracer
         self._known_text = reach.texts
         arguments = [leaf for leaf in given if isinstance(leaf, Tensor)]
         for node in tracer.graph.nodes:  # a user's op keeps the float arguments among its settings
             if not isinstance(node.op, Primitive):
-                pytree.map_leaves(settled, vars(node.op))
+                pytree.map_leaves(concrete, vars(node.op))
         leaves, self.structure = pytree.flatten(result)
-        for tensor in (*arguments, *[leaf for leaf in leaves if isinstance(leaf, Tensor)]):
+        returned = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        for tensor in (*arguments, *returned):
             tracer.hold(tensor)
         for held in list(tracer.held.values()):
             if held.grad_written and held.tensor._grad is not None:
                 tracer.hold(held.tensor._grad)
         self._find_inputs(arguments, reach.tensors)
-        self._find_outputs([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+        self._find_outputs(returned)
         self.results = [self._result(leaf) for leaf in leaves]
         for x in (*given, *self.numbers):
             array = x._data if isinstance(x, Tensor) else x
-            if type(array) is np.ndarray and array.nbytes > _MOST_FILLED and repeats(array):
+            if type(array) is np.ndarray and array.nbytes > _MAX_MATERIALIZED and repeats(array):
                 tracer.refuse(f"it takes or gives a broadcast of shape {array.shape}, which compiled code would fill")
 
     def _find_inputs(self, arguments: Sequence[Tensor], named: Collection[Tensor]) -> None:
-        tracer, everyone = self._tracer, self._tracer.held.values()
+        tracer, outside = self._tracer, self._tracer.held.values()
         given = set(arguments)
         # What the function can reach by name is state, however else it came by it.
-        self.state = [h.tensor for h in everyone if h.tensor in named or not (h.tensor in given or h.grad_of)]
-        readers = [h for h in everyone if h.grad_read]
+        self.state = [h.tensor for h in outside if h.tensor in named or not (h.tensor in given or h.grad_of)]
+        readers = [h for h in outside if h.grad_read]
         routes = [*arguments, *self.state, *[h.grad for h in readers if h.grad is not None]]
         self.numbers = {tensor: number for number, tensor in reversed(list(enumerate(routes)))}
         self.numbers |= {tensor: number for number, tensor in enumerate(self.state, len(arguments))}
@@ -70,8 +72,8 @@ class Effects:
         ] + tracer.graph.inputs
 
     def _find_outputs(self, returned: list[Tensor]) -> None:
-        tracer, everyone = self._tracer, list(self._tracer.held.values())
-        grads = {held.tensor: held.tensor._grad for held in everyone if held.grad_written}
+        tracer, outside = self._tracer, list(self._tracer.held.values())
+        grads = {held.tensor: held.tensor._grad for held in outside if held.grad_written}
         mentions = [*returned, *[grad for grad in grads.values() if grad is not None]]
         for tensor in mentions:  # grows as it goes
             if tensor not in tracer.held and tensor not in grads and tensor._grad is not None:
@@ -92,7 +94,7 @@ class Effects:
         for kind in {type(tensor) for tensor in created} - {Tensor, Snapshot}:
             tracer.refuse(f"it returns a new {kind.__name__}; return a plain tensor")
         self.numbers |= {tensor: number for number, tensor in enumerate(created, len(self.held))}
-        written = [held.tensor for held in everyone if held.written]
+        written = [held.tensor for held in outside if held.written]
         self.written = [self.numbers[tensor] for tensor in written]
         self.plain_grads = [self.numbers[owner] for owner in plain]
         self.created = len(created)
@@ -108,7 +110,7 @@ class Effects:
         ]
         tracer.graph.outputs = [tracer.value_of(tracer.read(t)) for t in (*written, *plain.values(), *created)]
 
-        with_new_history = [held.tensor for held in everyone if _history_changed(held)]
+        with_new_history = [held.tensor for held in outside if _history_changed(held)]
         with_new_history += [tensor for tensor in created if tensor._edge]
         self.edges = [(self.numbers[t], t._edge, _keeps_grad(t)) for t in with_new_history]
         self.old_edges: list[tuple[int, Edge | None]] = [
@@ -116,13 +118,14 @@ class Effects:
         ]
         # A leaf that was frozen and thawed again has a new node, which stands for the same leaf.
         self.old_edges += [
-            (self.numbers[h.tensor], h.tensor._edge) for h in everyone if h.edge and not _history_changed(h)
+            (self.numbers[h.tensor], h.tensor._edge) for h in outside if h.edge and not _history_changed(h)
         ]
         ends = [edge for _, edge, _ in self.edges if edge]
-        self.history = History(ends, tracer.start, self._saved_slot, {edge[0] for _, edge in self.old_edges if edge})
+        old_nodes = {edge[0] for _, edge in self.old_edges if edge}
+        self.history = TapeTemplate(ends, tracer.start, self._saved_slot, old_nodes)
         if self.history.has_hooks:
             tracer.refuse("its results carry a hook that was registered inside the call")
-        if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in everyone):
+        if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in outside):
             tracer.refuse("it changes the hooks of an outside tensor")
 
     def _route(self, sources: Sequence[Source]) -> Route:
@@ -153,7 +156,7 @@ class Effects:
             self._tracer.refuse(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
         if isinstance(leaf, str) and leaf not in self._known_text:
             self._tracer.refuse(f"it returns the text {leaf!r}, which may show a tensor's value; format it outside")
-        return None, leaf.copy() if isinstance(leaf, np.ndarray) else settled(leaf)
+        return None, leaf.copy() if isinstance(leaf, np.ndarray) else concrete(leaf)
 
 
 def _history_changed(held: Held) -> bool:

@@ -1,4 +1,4 @@
-"""Float arguments of a jitted function, which stay inputs of the graph for as long as they can."""
+"""Float arguments of a jitted function: inputs of the graph, until a use in Python specializes it on their value."""
 
 import operator
 from collections.abc import Callable
@@ -20,43 +20,43 @@ def _traced(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> 
             return NotImplemented
         pair = (other, self) if reflected else (self, other)
         if not (self._is_live() and isinstance(other, int | float)):
-            return function(*map(settled, pair))
+            return function(*map(concrete, pair))
         late = [x for x in pair if type(x) is FloatArgument]
         value = function(*[x._value if type(x) is FloatArgument else x for x in pair])
         operand = function(*[x.operand if type(x) is FloatArgument else x for x in pair])
-        return FloatArgument(value, operand, self._pinned, frozenset().union(*[x._origins for x in late]))
+        return FloatArgument(value, operand, self._guarded, frozenset().union(*[x._origins for x in late]))
 
     return method
 
 
-def _pinning(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
-    """Any other use, which makes the compiled code good for this one value."""
+def _guarding(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    """A method that needs the concrete value, and so guards the compiled code on it."""
 
     def method(self: "FloatArgument", *others: Any) -> Any:
         if any(isinstance(other, Operand) for other in others):
             return NotImplemented
-        return function(*map(settled, (*others, self) if reflected else (self, *others)))
+        return function(*map(concrete, (*others, self) if reflected else (self, *others)))
 
     return method
 
 
-def settled(x: Any) -> Any:
-    """A plain float for a `FloatArgument`; anything else as it is."""
+def concrete(x: Any) -> Any:
+    """The plain float of a `FloatArgument`, whose value is guarded from then on; anything else as it is."""
     if type(x) is not FloatArgument:
         return x
     if x._is_live():
-        x._pinned.update(x._origins)
+        x._guarded.update(x._origins)
     return x._value
 
 
 class FloatArgument(LateFloat):
-    """Behaves as a float. It cannot be a subclass, which C code would read without telling us."""
+    """A proxy for a float argument. It cannot subclass `float`, which C code would read without telling us."""
 
-    __slots__ = ("_value", "_pinned", "_origins")
+    __slots__ = ("_value", "_guarded", "_origins")
 
-    def __init__(self, value: float, operand: Array, pinned: set[int], origins: frozenset[int]) -> None:
+    def __init__(self, value: float, operand: Array, guarded: set[int], origins: frozenset[int]) -> None:
         self._value, self.operand = value, operand
-        self._pinned, self._origins = pinned, origins  # both hold positions among the arguments
+        self._guarded, self._origins = guarded, origins  # both hold positions among the arguments
 
     def _is_live(self) -> bool:
         trace = TRACE.get()
@@ -69,15 +69,15 @@ class FloatArgument(LateFloat):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(float, name):
             raise AttributeError(f"'float' object has no attribute {name!r}")
-        return getattr(settled(self), name)
+        return getattr(concrete(self), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(settled(self), dtype)
+        return np.array(concrete(self), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(x, Tensor) for x in inputs):
             return NotImplemented
-        return getattr(ufunc, method)(*map(settled, inputs), **options)
+        return getattr(ufunc, method)(*map(concrete, inputs), **options)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -86,13 +86,13 @@ class FloatArgument(LateFloat):
     __sub__, __rsub__ = _traced(operator.sub), _traced(operator.sub, reflected=True)
     __mul__, __rmul__ = _traced(operator.mul), _traced(operator.mul, reflected=True)
     __truediv__, __rtruediv__ = _traced(operator.truediv), _traced(operator.truediv, reflected=True)
-    __pow__, __rpow__ = _pinning(pow), _pinning(pow, reflected=True)
-    __mod__, __rmod__ = _pinning(operator.mod), _pinning(operator.mod, reflected=True)
-    __floordiv__, __rfloordiv__ = _pinning(operator.floordiv), _pinning(operator.floordiv, reflected=True)
-    __divmod__, __rdivmod__ = _pinning(divmod), _pinning(divmod, reflected=True)
-    __lt__, __le__, __eq__ = _pinning(operator.lt), _pinning(operator.le), _pinning(operator.eq)
-    __gt__, __ge__, __ne__ = _pinning(operator.gt), _pinning(operator.ge), _pinning(operator.ne)
-    __float__, __int__, __trunc__, __round__ = _pinning(float), _pinning(int), _pinning(int), _pinning(round)
-    __bool__, __hash__, __abs__, __pos__ = _pinning(bool), _pinning(hash), _pinning(abs), _pinning(float)
-    __repr__, __format__ = _pinning(repr), _pinning(format)
-    __reduce_ex__ = _pinning(lambda value, protocol: (float, (value,)))
+    __pow__, __rpow__ = _guarding(pow), _guarding(pow, reflected=True)
+    __mod__, __rmod__ = _guarding(operator.mod), _guarding(operator.mod, reflected=True)
+    __floordiv__, __rfloordiv__ = _guarding(operator.floordiv), _guarding(operator.floordiv, reflected=True)
+    __divmod__, __rdivmod__ = _guarding(divmod), _guarding(divmod, reflected=True)
+    __lt__, __le__, __eq__ = _guarding(operator.lt), _guarding(operator.le), _guarding(operator.eq)
+    __gt__, __ge__, __ne__ = _guarding(operator.gt), _guarding(operator.ge), _guarding(operator.ne)
+    __float__, __int__, __trunc__, __round__ = (_guarding(float), _guarding(int), _guarding(int), _guarding(round))
+    __bool__, __hash__, __abs__, __pos__ = (_guarding(bool), _guarding(hash), _guarding(abs), _guarding(float))
+    __repr__, __format__ = _guarding(repr), _guarding(format)
+    __reduce_ex__ = _guarding(lambda value, protocol: (float, (value,)))

@@ -1,4 +1,4 @@
-"""`jit` for an `mg.Graph`: stretches of native code, around what only a run can tell the size or the effect of."""
+"""`jit` for an `mg.Graph`: compiled segments, with graph breaks at side effects and data-dependent sizes."""
 
 import operator
 from collections.abc import Sequence
@@ -27,15 +27,15 @@ from ...tensors.tensor import Tensor
 from ..cpu.cores import get_num_threads
 from ..program import Program, build, raise_fault
 
-_SIZES = 32  # for which each stretch stays compiled
+_SIZES = 32  # for which each segment stays compiled
 
 
 def _names(nodes: Sequence[Node]) -> set[str]:
     return {name for node in nodes for name in (*node.size_names, *names_in_shapes(node.inputs + node.outputs))}
 
 
-class _Stretch:
-    """A graph that is compiled once for each combination of its sizes."""
+class _Segment:
+    """A subgraph that is specialized and compiled once for each combination of its dynamic sizes."""
 
     def __init__(self, body: Graph) -> None:
         self._names = sorted(_names(body.nodes))
@@ -52,9 +52,6 @@ class _Stretch:
         return graph, without_autocast(build)(graph, {})
 
     def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
-        return exclusively(self._run, inputs, sizes)
-
-    def _run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
         inputs = [np.asarray(x, order="C") for x in inputs]
         shapes = [(sizes[name],) for name in self._names] + [x.shape for x in inputs]
         graph, program = self._compiled(get_num_threads(), *shapes)
@@ -69,20 +66,20 @@ class _Stretch:
         return self._latest.describe() if self._latest else ["  not compiled until it is called"]
 
 
-def _partitioned(graph: Graph) -> tuple[Graph, dict[Op, _Stretch]]:
+def _partitioned(graph: Graph) -> tuple[Graph, dict[Op, _Segment]]:
     """The graph with one `Call` for each run of nodes that is worth compiling, and what compiles each.
 
     A size that depends on the data may be new on every run, so the ops that have it are not worth it.
     """
-    steady = set(names_in_shapes(graph.inputs))
+    static = set(names_in_shapes(graph.inputs))
 
     def can_compile(node: Node) -> bool:
-        if isinstance(node.op, Source):  # its sizes are as steady as an input's
-            steady.update(_names([node]))
-        return (isinstance(node.op, Primitive) or node.op.inline) and _names([node]) <= steady
+        if isinstance(node.op, Source):  # its sizes are as static as an input's
+            static.update(_names([node]))
+        return (isinstance(node.op, Primitive) or node.op.inline) and _names([node]) <= static
 
     outlined, calls = outline(graph, [(key, list(nodes)) for key, nodes in groupby(graph.nodes, can_compile)])
-    return outlined, {call: _Stretch(call.graph) for call in calls}
+    return outlined, {call: _Segment(call.graph) for call in calls}
 
 
 def _state(item: Any) -> list[Any]:
@@ -99,7 +96,7 @@ class JittedGraph:
         self._graph = graph
         self._made: tuple[list[Any], Any] = [], None  # from which parts, and their partition
 
-    def _current(self) -> tuple[Graph, dict[Op, _Stretch]]:
+    def _current(self) -> tuple[Graph, dict[Op, _Segment]]:
         form, (known, partition) = self._graph._form, self._made
         parts = [*form.inputs, None, *form.nodes, None, *form.outputs]
         parts += [part for node in form.nodes if node.op.inline for part in _state(node.op)]
@@ -108,19 +105,19 @@ class JittedGraph:
         return partition  # type: ignore[no-any-return]
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, NDArray[Any]]:
-        (graph, stretches), arrays = self._current(), as_inputs(self._graph._form, inputs, named)
+        (graph, segments), arrays = self._current(), as_inputs(self._graph._form, inputs, named)
         sizes = bound_sizes(graph, [x.shape for x in arrays])
 
         def apply(node: Node, operands: list[Array]) -> Sequence[Array]:
-            stretch = stretches.get(node.op) if isinstance(node.op, Call) else None
-            return stretch.run(operands, sizes) if stretch else run_node(node, operands, sizes)
+            segment = segments.get(node.op) if isinstance(node.op, Call) else None
+            return exclusively(segment.run, operands, sizes) if segment else run_node(node, operands, sizes)
 
         return as_results(self._graph._form.output_names, interpret(graph, arrays, apply))
 
     def explain(self) -> str:
         """The kernels of the latest call, and any ops that are not native."""
-        (graph, stretches), lines = self._current(), ["the graph runs as"]
+        (graph, segments), lines = self._current(), ["the graph runs as"]
         for op, _, outputs in graph.nodes:
-            stretch = stretches.get(op) if isinstance(op, Call) else None
-            lines += stretch.describe() if stretch else [f"  NumPy {outputs[0].shape}: {op._name}"]
+            segment = segments.get(op) if isinstance(op, Call) else None
+            lines += segment.describe() if segment else [f"  NumPy {outputs[0].shape}: {op._name}"]
         return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""A snapshot of Python state, and the code that tells whether it still holds."""
+"""Guards: a snapshot of the Python state that a trace depends on, and the code that checks it on each call."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -42,11 +42,9 @@ def _contents(holder: Any, _: None) -> tuple[Any, ...]:
 
 def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
     now = _contents(holder, None)
-    return (
-        now == contents
-        if isinstance(holder, np.ndarray)
-        else len(now) == len(contents) and all(map(is_, now, contents))
-    )
+    if isinstance(holder, np.ndarray):
+        return now == contents
+    return len(now) == len(contents) and all(map(is_, now, contents))
 
 
 ITEM = Access(getitem, "{holder}[{key}] is {value}")
@@ -75,6 +73,8 @@ class Guard(NamedTuple):
 
 
 class Change(NamedTuple):
+    """A guard that no longer holds."""
+
     path: str
     # Whether this looks like making state or setting a flag, which the next call may not do again.
     may_be_once: bool
@@ -142,7 +142,7 @@ class Guards:
 
 
 def _probe(guard: Guard, probes: Probes) -> bool:
-    """Only on the built-in containers, whose items are what they seem, and with keys whose hash runs no Python."""
+    """Add a native probe for a guard, if it is on a built-in container with a key whose hash runs no Python."""
     _, access, holder, key, value = guard
     found, is_dict = probes.at(holder), type(holder) in (dict, defaultdict)
     if access is LENGTH and (is_dict or type(holder) is list):

@@ -1,8 +1,8 @@
-"""Tests on Python objects that native code makes, several times as fast as Python would.
+"""The fast path of guards: checks on Python objects that native code makes, several times as fast as Python would.
 
 A probe reads one word, from memory or by a function of Python's C API, and compares some of its bits. Later probes
-may take that word for an address. The first to fail ends the run, so a probe is safe if those before it have settled
-the type of its object. Probes are only a shortcut: where one fails, the same is tested again in Python.
+may take that word for an address. The first to fail ends the run, so a probe is safe if those before it have checked
+the type of its object. Where one fails, the guard is checked again in Python.
 """
 
 from collections.abc import Callable
@@ -56,7 +56,7 @@ class Probes:
 
 
 class Found(NamedTuple):
-    """An object, or a number, that the probes will come to."""
+    """An object or a number that the probes will reach at run time. Its methods add probes on it."""
 
     probes: Probes
     source: int
@@ -69,11 +69,11 @@ class Found(NamedTuple):
         return self._field(cpython.slot_offset(kind, name))
 
     def first_item(self) -> "Found":
-        """Of a tuple."""
+        """The first item of a tuple."""
         return self._field(cpython.ITEMS)
 
     def call(self, function: str, key: int = 0) -> "Found":
-        """The function must not give a new reference."""
+        """The result of a function of the C API, which must not give a new reference."""
         return self.probes.add(Probe(self.source, self.address, cpython.c_address(function), key))
 
     def equals(self, number: int, mask: int = _ALL_BITS) -> None:
@@ -87,7 +87,7 @@ class Found(NamedTuple):
         return self
 
     def has_length(self, length: int) -> None:
-        """Of a list or a dict."""
+        """Check the length of a list or a dict."""
         self._field(cpython.LENGTH).equals(length)
 
     def has_owners(self, count: int) -> "Found":
@@ -95,11 +95,11 @@ class Found(NamedTuple):
         return self
 
     def holds(self, dtype: DType) -> None:
-        """Is an array of this type."""
+        """Check for an array of this dtype."""
         self.is_a(np.ndarray)._field(cpython.DTYPE).is_(dtype)
 
     def is_array(self, shape: Shape, dtype: DType, *, owners: int = 0) -> None:
-        """A C-contiguous one. If a number of `owners` is given, nothing but those can see its memory."""
+        """Check for a C-contiguous array. With `owners`, also that only so many references can see its memory."""
         self.holds(dtype)
         self._field(cpython.FLAGS).equals(_C_CONTIGUOUS, _C_CONTIGUOUS)
         self._field(cpython.NDIM).equals(len(shape), _INT_BITS)

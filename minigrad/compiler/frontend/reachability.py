@@ -1,4 +1,4 @@
-"""Finding the Python state that a function can reach, and so may depend on.
+"""Finding the Python state that a function can reach, and so must be guarded.
 
 From the function and its arguments, the walk follows the globals that the code loads, closures, the items
 of containers, and those attributes whose names occur in any user code that it has come across.
@@ -67,7 +67,7 @@ def _slots(kind: type) -> set[str]:
     return {name for name, value in members.items() if isinstance(value, MemberDescriptorType) and name[:2] != "__"}
 
 
-class Reach:
+class Reachable:
     """The `guards` on all that a function can reach, the `tensors` among it, and the random `generators`."""
 
     def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
@@ -78,7 +78,7 @@ class Reach:
         self._caches: list[tuple[str, Any, int]] = []  # each with its misses so far
         self.containers: list[Any] = []
         self.texts: set[str] = set()
-        self.obstacle: str | None = None
+        self.fallback_reason: str | None = None
         self.array_test: str | None = None  # where the code asks whether an argument is an array or a tensor
         self.generators = Generators()
         self._names, self._values, self._strings = set(_ALWAYS_NAMED), set[str](), set[str]()
@@ -107,7 +107,7 @@ class Reach:
         return next((path for path, cached, misses in self._caches if cached.cache_info().misses != misses), None)
 
     def forget_new_optimizer_state(self) -> None:
-        """For a call that is undone: a trace cannot put back state that was not there before it."""
+        """Drop the optimizer state that an undone call created. A trace restores only what existed before it."""
         for optimizer, state in self._optimizers:
             optimizer.state.clear()
             for param, (own, contents) in state.items():
@@ -138,7 +138,7 @@ class Reach:
             self.guards.add(path, CONTENTS, item)
             self._queue += [(f"an item of {path}", each) for each in (item.flat if item.dtype == object else ())]
         elif on_device(item):
-            self.obstacle = f"it cannot see changes to the CuPy array {path}; make that a tensor"
+            self.fallback_reason = f"it cannot see changes to the CuPy array {path}; make that a tensor"
         elif isinstance(item, FunctionType):
             self._function(path, item)
         elif isinstance(item, MethodType):
@@ -159,7 +159,7 @@ class Reach:
         elif (read := state_reader(item)) is not None:
             self.generators.add(path, read)
         elif isinstance(item, Iterator) and not isinstance(item, io.IOBase):
-            self.obstacle = f"it can advance the iterator {path}"
+            self.fallback_reason = f"it can advance the iterator {path}"
         elif isinstance(item, ModuleType):
             if self._is_users(item.__name__, vars(item).get("__file__")):
                 self._holders.append((path, item, vars(item)))
@@ -240,7 +240,7 @@ class Reach:
         for (name, *attributes), line in code.globals.items():
             self._follow(name, ENTRY, namespace, name)
             if makes_generator(namespace.get(name), attributes):
-                self.obstacle = f"it draws from np.random at {line}; use mg.random"
+                self.fallback_reason = f"it draws from np.random at {line}; use mg.random"
 
     def _attributes(self, path: str, holder: Any, own: Mapping[str, Any]) -> None:
         if isinstance(holder, type):
@@ -273,7 +273,7 @@ class Reach:
         return is_named if name in _CONSTRUCTORS else name not in ("__repr__", "__str__", "__annotate_func__")
 
     def _may_compute(self, name: str, value: Any) -> bool:
-        """In a class or a module: the name of a constant, or one whose start or end is among the texts."""
+        """Whether a computed name may reach this member of a class or module: a constant, or part of a literal."""
         parts = (part for size in range(2, len(name) + 1) for part in (name[:size], name[-size:]))
         return self._computes_names and (isinstance(value, PLAIN) or not self.texts.isdisjoint(parts))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 
 class Generators:
-    """The global generators and those that are added, each with the state that it had then."""
+    """Random generators to watch, the global ones among them, each with its state before the trace."""
 
     def __init__(self) -> None:
         self._watched: dict[str, tuple[Callable[[], Any], Any]] = {}
@@ -22,12 +22,12 @@ class Generators:
         self._watched[path] = read, _comparable(read())
 
     def used(self) -> str | None:
-        """The path of one that has been drawn from since."""
+        """The path of a generator that has been drawn from since it was added."""
         return next((path for path, (read, state) in self._watched.items() if _comparable(read()) != state), None)
 
 
 def state_reader(item: Any) -> Callable[[], Any] | None:
-    """For such a generator, a function that gives its state."""
+    """For a random generator of Python or NumPy, a function that gives its state."""
     if isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
         return item.getstate
     if type(item).__module__.startswith("numpy.random"):

@@ -1,4 +1,4 @@
-"""Writing a Python function at run time."""
+"""Generating the source of a Python function at run time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

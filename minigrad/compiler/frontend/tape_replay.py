@@ -1,4 +1,4 @@
-"""Giving the results of a compiled call the tape that an eager call would have left."""
+"""Giving the results of a compiled call the autograd tape that an eager call would have left."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,17 +8,17 @@ from ...core.op import Array
 
 
 class Saved(NamedTuple):
-    """In a saved node, the place of an array among those of the call."""
+    """A placeholder for an array that a tape node saves: its position among the arrays of the call."""
 
     slot: int
 
 
 def _mapped(function: Callable[[Any], Any], saved: Any) -> Any:
-    """Not a closure that calls itself: that is a cycle, and would keep arrays until the next collection."""
+    """Map over nested tuples. As a recursive closure, this would be a reference cycle that keeps arrays alive."""
     return tuple([_mapped(function, part) for part in saved]) if type(saved) in (tuple, list) else function(saved)
 
 
-class History:
+class TapeTemplate:
     """The part of a trace's tape that is still alive after it, to be copied with each call's arrays."""
 
     def __init__(
@@ -42,7 +42,7 @@ class History:
         return {(node, position) for node, _, _ in self.nodes for position in range(node.n_results)}
 
     def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> dict[Any, Any]:
-        """Extend `edges`, which maps those of the trace to those of this call."""
+        """Copy the nodes for one call, and extend `edges`, which maps the trace's edges to that call's."""
 
         def fill(blank: Any) -> Any:
             return arrays[blank.slot] if type(blank) is Saved else blank

@@ -19,7 +19,7 @@ from ...transforms.staging import Recorder
 
 
 class Held(transactions.Held):
-    """An outside tensor, which is an input of the graph."""
+    """A tensor from outside the traced function, which is an input of the graph."""
 
     def __init__(self, tensor: Tensor, graph: Graph) -> None:
         super().__init__(tensor)
@@ -39,12 +39,12 @@ class Tracer(Recorder):
         super().__init__(Graph())
         self.sources: list[Callable[[], tuple[float, ...]]] = []  # of the graph's last inputs
         self.pulled: list[tuple[float, ...]] = []  # what each of them gave
-        self.obstacle: str | None = None  # the first reason why the graph cannot stand for the call
+        self.fallback_reason: str | None = None  # the first reason why the graph cannot stand for the call
         self.has_array_arguments = False
         self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
 
     def refuse(self, reason: str) -> None:
-        self.obstacle = self.obstacle or reason
+        self.fallback_reason = self.fallback_reason or reason
 
     def wraps_numpy_arrays(self) -> bool:
         return self.has_array_arguments
@@ -70,7 +70,7 @@ class Tracer(Recorder):
         return held
 
     def _follow(self, held: transactions.Held) -> None:
-        """The call goes on with the other thread's array, as the same value of the graph."""
+        """Go on with the array that another thread has written, as the same value of the graph."""
         super()._follow(held)
         before, held.placeholder = held.placeholder, held.array.view()
         self._name(held.placeholder, self.value_of(before))

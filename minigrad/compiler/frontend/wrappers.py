@@ -26,7 +26,7 @@ def _rebuilt_as_callable(rebuild: Callable[[Any], Any], module: Module) -> Any:
 
 
 class JittedCallable(partial[Any]):
-    """For a bound method, say. A copy of a plain function would go on calling the original object."""
+    """A jitted bound method or callable object. Unlike a plain function, it is copied along with that object."""
 
     __wrapped__: Callable[..., Any]
 

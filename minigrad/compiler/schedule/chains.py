@@ -1,6 +1,6 @@
-"""Taking a few examples at a time through a chain of kernels, so that what passes between them stays in the cache.
+"""Tiling across kernels: a chain runs on a few examples at a time, so that its intermediates stay in the cache.
 
-A chain is a loop with one turn. Its groups depend on the shapes alone, so the number of threads changes no bit.
+A chain is a `Loop` with one time step. Its groups depend on the shapes alone, so the number of threads changes no bit.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...ops.linalg.product import Matmul
 from .bounds import check_bounds
 from .fusion import Kernel, Loop, Step
-from .plan import Best, Gather, InNumPy, Repeat, Scatter, Work
+from .plan import Best, Gather, NumPyCall, Repeat, Scatter, Statement
 from .tuning import Tuning
 from .views import Buffer, Runs, View, common_shape, inner_stride, length, merged, split
 
@@ -21,7 +21,7 @@ _MAX_GROUPS = 1024
 _LOOKAHEAD = 48  # steps in a row that stay outside, after which a chain ends
 
 
-class _Uneven(Exception):
+class _NotTileable(Exception):
     """A kernel cannot be divided into that many groups."""
 
 
@@ -29,20 +29,20 @@ def _divided(runs: Runs, groups: int) -> tuple[int, Runs]:
     """The stride from one group to the next, and the runs of one."""
     parts = None if length(runs) % groups else split(runs, (groups, length(runs) // groups))
     if parts is None or len(parts[0]) > 1:
-        raise _Uneven
+        raise _NotTileable
     return inner_stride(parts[0]), parts[1]
 
 
 def _part(x: View, groups: int, leading: int = 1) -> View:
-    """One group's part of a view, whose `leading` axes become one."""
-    pace, runs = _divided(merged(x.axes[:leading]), groups)
-    return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (0, pace))
+    """One group's tile of a view, whose `leading` axes become one."""
+    loop_strides, runs = _divided(merged(x.axes[:leading]), groups)
+    return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (0, loop_strides))
 
 
-def _part_of_work(work: Work, groups: int, tuning: Tuning) -> Work:
-    op, inputs, result, folded = work
+def _tiled_statement(stmt: Statement, groups: int, tuning: Tuning) -> Statement:
+    op, inputs, result, folded = stmt
     if isinstance(op, Scatter | Best):  # they write beyond their views
-        raise _Uneven
+        raise _NotTileable
     if isinstance(op, Matmul):
         left, right = inputs
         if math.prod(left.shape[:-2]) > 1:
@@ -50,35 +50,35 @@ def _part_of_work(work: Work, groups: int, tuning: Tuning) -> Work:
         elif left.shape[-2] >= groups * tuning.min_group_rows:
             inputs = _part(left, groups, left.ndim - 1), right.with_axes(right.axes[-2:])
         else:
-            raise _Uneven
-        return Work(op, inputs, _part(result, groups))
+            raise _NotTileable
+        return Statement(op, inputs, _part(result, groups))
     if folded is not None:
-        pace, folded = _divided(folded, groups)
-        if not pace:
-            raise _Uneven
-    return Work(op, tuple([_part(x, groups) for x in inputs]), _part(result, groups), folded)
+        loop_strides, folded = _divided(folded, groups)
+        if not loop_strides:
+            raise _NotTileable
+    return Statement(op, tuple([_part(x, groups) for x in inputs]), _part(result, groups), folded)
 
 
-def _part_of_kernel(kernel: Kernel, groups: int, tuning: Tuning) -> Kernel | None:
+def _tiled_kernel(kernel: Kernel, groups: int, tuning: Tuning) -> Kernel | None:
     size = kernel.size // groups
     if kernel.size % groups or common_shape(kernel.cuts | {size}) is None:
         return None
     try:
-        part = kernel.mapped(lambda work: _part_of_work(work, groups, tuning))
-    except _Uneven:
+        part = kernel.mapped(lambda stmt: _tiled_statement(stmt, groups, tuning))
+    except _NotTileable:
         return None
     return replace(part, size=size, cuts={cut for cut in kernel.cuts if cut < size} | {size})
 
 
-def _slab(x: View) -> int | None:
-    """If each group keeps to a slab of the buffer, its size."""
+def _footprint(x: View) -> int | None:
+    """The size of each group's region of the buffer, if the groups stay within disjoint regions."""
     lowest, highest = x.extent()
-    return x.pace[1] if x.pace and 0 <= lowest <= highest < x.pace[1] else None
+    return x.loop_strides[1] if x.loop_strides and 0 <= lowest <= highest < x.loop_strides[1] else None
 
 
-def _slabs(part: Kernel) -> Iterator[tuple[Buffer, int | None]]:
-    yield from [(x.buffer, _slab(x)) for x in (*part.inputs, *part.results)]
-    yield from [(work.inputs[0].buffer, None) for work in part.body if isinstance(work.op, Gather)]
+def _footprints(part: Kernel) -> Iterator[tuple[Buffer, int | None]]:
+    yield from [(x.buffer, _footprint(x)) for x in (*part.inputs, *part.results)]
+    yield from [(stmt.inputs[0].buffer, None) for stmt in part.body if isinstance(stmt.op, Gather)]
 
 
 class _Use(NamedTuple):
@@ -106,25 +106,25 @@ class _Steps:
         self.written |= use.written
 
     def conflicts(self, use: _Use) -> set[Buffer]:
-        """The buffers that forbid the step to change places with these."""
+        """The buffers through which the step has a data dependence on these steps."""
         return (use.touched & self.written) | (use.written & self.touched)
 
 
 class _Chain(_Steps):
-    """The first of some steps, with all that can follow it group by group."""
+    """The first of some steps, with all later ones that can be tiled into the same groups."""
 
     def __init__(self, uses: Iterable[_Use], groups: int, kept: Set[Buffer], tuning: Tuning) -> None:
         super().__init__()
         self.groups, self.tuning = groups, tuning
         self.parts, self.independents = deque[Kernel](), list[_Use]()
-        self.slabs: dict[Buffer, int | None] = {}
-        self.passed = self.uncached = 0  # bytes between its kernels, and those of them whose slabs are too large
+        self.footprints: dict[Buffer, int | None] = {}
+        self.passed = self.uncached = 0  # bytes between its kernels, and those of them whose tiles are too large
         later, outside = _Steps(), 0
         for use in uses:
             # An output may overwrite some state, so it must not get ahead of a step that reads that.
             if later.conflicts(use) or use.written & kept:
                 later.add(use)
-            elif self.uses and not self.conflicts(use) and not isinstance(use.step, InNumPy):
+            elif self.uses and not self.conflicts(use) and not isinstance(use.step, NumPyCall):
                 self.independents.append(use)
             elif part := self._admit(use):
                 self.parts.append(part)
@@ -135,21 +135,21 @@ class _Chain(_Steps):
                 break
 
     def _admit(self, use: _Use) -> Kernel | None:
-        if not (isinstance(use.step, Kernel) and (part := _part_of_kernel(use.step, self.groups, self.tuning))):
+        if not (isinstance(use.step, Kernel) and (part := _tiled_kernel(use.step, self.groups, self.tuning))):
             return None
-        slabs, shared = self.slabs.copy(), self.conflicts(use)
-        for buffer, slab in _slabs(part):
-            slabs[buffer] = slab if slabs.get(buffer, slab) == slab else None
-        if len(slabs) >= self.tuning.max_addresses or not all(slabs[buffer] for buffer in shared):
+        footprints, shared = self.footprints.copy(), self.conflicts(use)
+        for buffer, footprint in _footprints(part):
+            footprints[buffer] = footprint if footprints.get(buffer, footprint) == footprint else None
+        if len(footprints) >= self.tuning.max_addresses or not all(footprints[buffer] for buffer in shared):
             return None
         self.passed += sum(x.nbytes for x in shared)
         self.uncached += sum(x.nbytes for x in shared if x.nbytes > self.groups * self.tuning.cached_bytes)
-        self.slabs = slabs
+        self.footprints = footprints
         self.add(use)
         return part
 
-    def take_in_sources(self) -> list[_Use]:
-        """The steps that it needs, such as for the border of a padded image. Gives those that must run before it."""
+    def absorb_producers(self) -> list[_Use]:
+        """Take in earlier steps that the chain needs, such as for padding. Gives those that must run before it."""
         before = _Steps()
         for use in reversed(self.independents):
             if not before.conflicts(use) and self.conflicts(use) and (part := self._admit(use)):
@@ -159,18 +159,22 @@ class _Chain(_Steps):
         return before.uses[::-1]
 
     def as_loop(self, users: Counter[Buffer]) -> Loop:
-        """A buffer that no other step uses shrinks to one group's slab."""
+        """The chain as a loop. A buffer that no other step uses shrinks to one group's footprint."""
         inside = _users(self.uses)
-        own = {x: Buffer(slab, x.dtype) for x in self.written if (slab := self.slabs[x]) and inside[x] == users[x]}
+        own = {
+            x: Buffer(footprint, x.dtype)
+            for x in self.written
+            if (footprint := self.footprints[x]) and inside[x] == users[x]
+        }
 
         def moved(x: View) -> View:
             return View(own[x.buffer], x.axes, x.offset) if x.buffer in own else x
 
-        def with_moves(work: Work) -> Work:
-            return work._replace(inputs=tuple(map(moved, work.inputs)), result=moved(work.result))
+        def with_moves(stmt: Statement) -> Statement:
+            return stmt._replace(inputs=tuple(map(moved, stmt.inputs)), result=moved(stmt.result))
 
         kernels = [part.mapped(with_moves) for part in self.parts]
-        repeat = Repeat(1, self.groups, 1, [work for kernel in kernels for work in kernel.works])
+        repeat = Repeat(1, self.groups, 1, [stmt for kernel in kernels for stmt in kernel.statements])
         check_bounds([repeat])
         return Loop(repeat, kernels, self.tuning)
 
@@ -190,12 +194,12 @@ def _best_chain(uses: deque[_Use], kept: Set[Buffer], tuning: Tuning) -> _Chain 
 
 
 def chained(steps: list[Step], kept: Set[Buffer], tuning: Tuning) -> list[Step]:
-    """The same steps, with chains where they pay. Those that cannot join a chain go ahead of it or behind it."""
+    """Reorder and tile steps into chains where that pays. A step that cannot join one goes before or after it."""
     done, left = list[Step](), deque(map(_use, steps))
     users = _users(left)
     while left:
         if chain := _best_chain(left, kept, tuning):
-            before = chain.take_in_sources()
+            before = chain.absorb_producers()
             done += [*[use.step for use in before], chain.as_loop(users)]
             taken = set(map(id, [*before, *chain.uses]))
             left = deque([use for use in left if id(use) not in taken])

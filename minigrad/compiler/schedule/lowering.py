@@ -1,4 +1,4 @@
-"""From a graph to a plan: each op becomes a view, work for kernels, or a call of NumPy."""
+"""Lowering a graph to a `Plan`: each op becomes a view, statements for kernels, or a call of NumPy."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,7 @@ from ...ops.neural.loop import Loop
 from ...passes.decomposition import decompose, expand
 from ...transforms.staging import stage
 from .bounds import check_bounds
-from .plan import InNumPy, Plan, constant, fresh, order_like
+from .plan import NumPyCall, Plan, constant, fresh, order_like
 from .tuning import Tuning
 from .views import Buffer, View, run
 
@@ -37,25 +37,27 @@ _VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
 
 
 class Lowering:
+    """A graph's `plan`, with the buffers of its `inputs` and `outputs`. `has_rule` says which ops are native."""
+
     def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool], tuning: Tuning) -> None:
         self.plan, self._has_rule = Plan(tuning), has_rule
         self._constants: dict[Value, View] = {}
         self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # `None` for the caller
-        # The values in each buffer that kernels write. When none has a user left, the buffer is free.
-        self._tenants: dict[Buffer, list[Value]] = {}
+        # The values in each buffer that kernels write. When none has a user left, the buffer is dead.
+        self._aliases: dict[Buffer, list[Value]] = {}
         self._done: set[int] = set()
-        expand(graph, self._formula)
+        expand(graph, self._decomposition)
         given = [fresh(x.shape, x.dtype) for x in graph.inputs]
         self.inputs = [x.buffer for x in given]
         results = self._lower(graph, given)
-        made = {x.buffer for item in self.plan.items for x in getattr(item, "results", ())} | self._tenants.keys()
+        made = {x.buffer for item in self.plan.items for x in getattr(item, "results", ())} | self._aliases.keys()
         self.outputs: list[Buffer] = []
         for x in results:
-            self.outputs.append((x if x.buffer in made and x.is_whole else self._copy_of(x)).buffer)
+            self.outputs.append((x if x.buffer in made and x.covers_buffer else self._copy_of(x)).buffer)
             made.discard(x.buffer)
         check_bounds(self.plan.items)
 
-    def _formula(self, node: Node) -> Graph | None:
+    def _decomposition(self, node: Node) -> Graph | None:
         """The decomposition of an elementwise op that lacks only a rule to be native."""
         op, inputs, outputs = node
         if not isinstance(op, Elementwise) or not op.decompose or self._has_rule(op, outputs[0].dtype):
@@ -88,9 +90,9 @@ class Lowering:
         else:
             results = [self._result(node, *map(self._view, inputs))]
             if not isinstance(node.op, _VIEWS):
-                self._tenants.setdefault(results[0].buffer, [])
+                self._aliases.setdefault(results[0].buffer, [])
         for value, view in zip(node.outputs, results):
-            self._tenants.get(view.buffer, []).append(value)
+            self._aliases.get(view.buffer, []).append(value)
         return results
 
     def _view(self, x: View | Value) -> View:
@@ -101,7 +103,7 @@ class Lowering:
 
     def _in_numpy(self, node: Node, inputs: Sequence[View]) -> list[View]:
         results = [fresh(x.shape, x.dtype) for x in node.outputs]
-        self.plan.items.append(InNumPy(node, tuple(inputs), tuple(results)))
+        self.plan.items.append(NumPyCall(node, tuple(inputs), tuple(results)))
         return results
 
     def _is_native(self, node: Node) -> bool:
@@ -114,7 +116,7 @@ class Lowering:
             return len(batches) == 1 and all(map(self._is_native, _step_of(node, op).nodes))
         if isinstance(op, Assign):  # its values may broadcast to nothing
             return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
-        if isinstance(op, Argsort):  # each row takes a lane
+        if isinstance(op, Argsort):  # top-k
             length, tuning = inputs[0].shape[op.axis], self.plan.tuning
             fills_lanes = inputs[0].size >= tuning.min_top_k_rows * length
             return op.count <= tuning.max_top_k and (fills_lanes or length <= tuning.short_top_k_row)
@@ -135,13 +137,13 @@ class Lowering:
             case Reshape():
                 return plan.reshape(x, shape)
             case Slice():
-                return plan.plain(x).at(op.key)
+                return plan.strided(x).at(op.key)
             case Unfold():
-                return _windows(op, plan.plain(x))
+                return _windows(op, plan.strided(x))
             case Elementwise() | Cast():
                 return plan.compute(op, dtype, x, *others)
             case Matmul():
-                return plan.multiply(x, others[0], turned=self._is_only_turned(node.outputs[0]))
+                return plan.matmul(x, others[0], transposed=self._is_only_transposed(node.outputs[0]))
             case ArgReduction():
                 places = plan.best(x, op.axes[0], 1, largest=isinstance(op, Argmax), nan_wins=True)
                 return places if op.keepdims else places.along(op.axes[0], 0)
@@ -152,13 +154,13 @@ class Lowering:
             case Argsort():
                 return plan.best(x, op.axis, op.count, largest=op.descending, nan_wins=op.descending)
             case Pick():
-                return plan.gather(*self._along(plan.plain(x), op.axis, others[0]))
+                return plan.gather(*self._along(plan.strided(x), op.axis, others[0]))
             case Place():
                 result = plan.mark_rewritten(plan.write(fresh(shape, dtype), _filled(0, dtype)))
                 plan.scatter(*self._along(result, op.axis, others[0]), x)
                 return result
             case Index():
-                return plan.gather(*self._picked(plan.plain(x), op.key, others))
+                return plan.gather(*self._picked(plan.strided(x), op.key, others))
             case Concatenate() | Stack():
                 return self._joined(op, (x, *others), shape)
             case Pad():
@@ -172,9 +174,9 @@ class Lowering:
         assert isinstance(op, AddAt)
         return self._updated(x, list(op.patches(others)), Sum)
 
-    def _is_only_turned(self, matrix: Value) -> bool:
-        turned = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
-        return all(user and isinstance(user.op, Transpose) and user.op.axes == turned for user in self._users[matrix])
+    def _is_only_transposed(self, matrix: Value) -> bool:
+        swap = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
+        return all(user and isinstance(user.op, Transpose) and user.op.axes == swap for user in self._users[matrix])
 
     # Indexing
 
@@ -204,8 +206,8 @@ class Lowering:
         terms = sum(values.size for _, values, _ in patches)
         carried = float64 if adds and has_arrays and needs_float64(x, terms) else dtype
         read = [part.buffer for _, values, arrays in patches for part in (values, *arrays)]
-        is_free = carried == dtype and self._is_free(x) and x.buffer not in read
-        result = plan.mark_rewritten(x if is_free else plan.write(fresh(x.shape, carried, order_like(x)), x))
+        is_dead = carried == dtype and self._is_dead(x) and x.buffer not in read
+        result = plan.mark_rewritten(x if is_dead else plan.write(fresh(x.shape, carried, order_like(x)), x))
         for key, values, arrays in patches:
             values = values if carried == dtype else plan.compute(Cast(carried), carried, values)
             if arrays:
@@ -214,15 +216,15 @@ class Lowering:
                 plan.write(result.at(key), values, adds=adds)
         return result if carried == dtype else plan.compute(Cast(dtype), dtype, result)
 
-    def _is_free(self, x: View) -> bool:
-        """Whether nothing reads it again, so that it can be changed in place. That keeps a loop over rows linear."""
-        users = [user for value in self._tenants.get(x.buffer, ()) for user in self._users[value]]
-        is_unread = x.buffer in self._tenants and all(id(user) in self._done for user in users)
+    def _is_dead(self, x: View) -> bool:
+        """Whether nothing reads the view again, so that it can be updated in place. That keeps row loops linear."""
+        users = [user for value in self._aliases.get(x.buffer, ()) for user in self._users[value]]
+        is_unread = x.buffer in self._aliases and all(id(user) in self._done for user in users)
         if is_unread:
-            self._tenants[x.buffer].clear()
-        return is_unread and x.is_whole and x.is_plain
+            self._aliases[x.buffer].clear()
+        return is_unread and x.covers_buffer and x.is_strided
 
-    # Putting pieces together
+    # Concatenation, padding and col2im
 
     def _joined(self, op: Concatenate | Stack, parts: Sequence[View], shape: Shape) -> View:
         if isinstance(op, Stack):
@@ -244,7 +246,8 @@ class Lowering:
         return result
 
     def _folded(self, op: Fold, x: View, shape: Shape) -> View:
-        plan, x = self.plan, self.plan.plain(x)
+        """Lower `Fold` (col2im). Where windows overlap, it adds one tap at a time."""
+        plan, x = self.plan, self.plan.strided(x)
         result = fresh(shape, x.dtype, order_like(x.at((keys.REST, *[0] * op.rank))))
         windows = _windows(op, result)
         overlaps = [span > stride for span, stride in zip(op.span, op.stride)]
@@ -258,21 +261,21 @@ class Lowering:
     # Loops over time
 
     def _loop(self, node: Node, op: Loop, inputs: Sequence[View]) -> list[View]:
-        """Each result has a place more for the first state, so that every turn reads the place before its own."""
+        """Lower a recurrence. Each result has an extra entry for the initial state, so step `t` reads entry `t - 1`."""
         plan, times, way = self.plan, node.outputs[0].shape[0], -1 if op.reverse else 1
         states, sequences, fixed = op.split(inputs)
         stacks = [fresh((times + 1, *x.shape[1:]), x.dtype).along(0, (None, None, way)) for x in node.outputs]
         for stack, state in zip(stacks, states):
             plan.write(stack.along(0, 0), state)
-        given = [*stacks[: len(states)], *[plan.plain(x).along(0, (None, None, way)) for x in sequences]]
+        given = [*stacks[: len(states)], *[plan.strided(x).along(0, (None, None, way)) for x in sequences]]
         stacks = [stack.along(0, (1, None, 1)) for stack in stacks]
 
-        def turn(group: int) -> None:
-            entries = self._lower(_step_of(node, op, group), [*[x.in_turn(group) for x in given], *fixed])
+        def time_step(group: int) -> None:
+            entries = self._lower(_step_of(node, op, group), [*[x.per_step(group) for x in given], *fixed])
             for stack, entry in zip(stacks, entries):
-                plan.write(stack.in_turn(group), entry)
+                plan.write(stack.per_step(group), entry)
 
-        plan.repeat(times, states[0].shape[0], turn)
+        plan.repeat(times, states[0].shape[0], time_step)
         return [stack.along(0, (None, None, way)) for stack in stacks]
 
 
@@ -299,6 +302,7 @@ def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) 
 
 
 def _step_of(node: Node, op: Loop, examples: int = 1) -> Graph:
+    """The graph of one time step of a recurrence, for that many examples."""
     states, sequences, fixed = op.split(node.inputs)
     shapes = [(examples, *x.shape[1:]) for x in states] + [(examples, *x.shape[2:]) for x in sequences]
     shapes += [x.shape for x in fixed]

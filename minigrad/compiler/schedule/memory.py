@@ -1,4 +1,4 @@
-"""Which scratch values can share memory."""
+"""Memory planning: buffers whose lifetimes do not overlap share one arena."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ def aligned(size: int, alignment: int) -> int:
 
 
 def lifetimes(steps: Iterable[Any]) -> dict[Buffer, tuple[int, int]]:
-    """For each buffer, in order of first use, the first and the last step that touches it."""
+    """Liveness: for each buffer, in order of first use, the first and the last step that touches it."""
     spans: dict[Buffer, tuple[int, int]] = {}
     for position, step in enumerate(steps):
         for x in (*step.inputs, *step.results):
@@ -20,7 +20,7 @@ def lifetimes(steps: Iterable[Any]) -> dict[Buffer, tuple[int, int]]:
 
 
 def pack(spans: Mapping[Buffer, tuple[int, int]], alignment: int) -> tuple[dict[Buffer, int], int]:
-    """Offsets for buffers with these lifetimes, and the bytes needed in all."""
+    """First-fit offsets for buffers with these lifetimes, and the bytes needed in all."""
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # begin, end, last step
     total = 0

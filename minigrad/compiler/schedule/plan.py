@@ -1,4 +1,4 @@
-"""A computation as work on views of buffers, and the choice of how each result lies in memory."""
+"""The scheduler's IR: statements on views of buffers. Its builder, `Plan`, chooses layouts and splits reductions."""
 
 import math
 from collections import Counter
@@ -21,24 +21,24 @@ from .views import Buffer, Runs, View, common_shape, cuts, inner_stride, length,
 
 
 class Offset(Op):
-    """Where an index leads along an axis. It is a fault if that is outside."""
+    """The offset in memory of an index along an axis, with a bounds check."""
 
     size: int
     stride: int
 
 
 class Gather(Op):
-    """Reads its first operand that much further on as its second says."""
+    """Loads from its first operand, at the offsets in its second."""
 
 
 class Scatter(Op):
-    """Writes its first operand that much further on in the result as its second says, or folds it in there."""
+    """Stores its first operand at the offsets in its second. With a `fold`, it accumulates there."""
 
     fold: type[Reduction] | None
 
 
 class Best(Op):
-    """The places of the `count` largest or smallest elements, the best first, `stride` apart in the result."""
+    """Top-k: the indices of the `count` largest or smallest elements, the best first, `stride` apart in the result."""
 
     count: int
     largest: bool
@@ -46,11 +46,11 @@ class Best(Op):
     stride: int
 
 
-class Work(NamedTuple):
-    """An op over walks of one length; only the operands of a product keep their axes.
+class Statement(NamedTuple):
+    """An op on flattened views of one length; only the operands of a matmul keep their axes.
 
-    It is elementwise, or a fold: a reduction, scan, selection or scatter. That must meet some elements in order,
-    those along which `folded` has a stride of 0.
+    Any other is elementwise, or a fold: a reduction, scan, top-k or scatter. A fold carries a dependence along the
+    runs where `folded` has a stride of 0, and so must visit those elements in order.
     """
 
     op: Op
@@ -59,26 +59,28 @@ class Work(NamedTuple):
     folded: Runs | None = None
 
 
-class InNumPy(NamedTuple):
+class NumPyCall(NamedTuple):
+    """A node without a native form, which falls back to NumPy."""
+
     node: Node
     inputs: tuple[View, ...]
     results: tuple[View, ...]
 
 
 class Repeat(NamedTuple):
-    """A loop over time. Its body is the work for a `group` of the `batch` examples."""
+    """A loop over time. Its body has the statements for one time step of a `group` of the `batch` examples."""
 
     times: int
     batch: int
     group: int
-    body: list[Work]
+    body: list[Statement]
 
 
-Item: TypeAlias = Work | InNumPy | Repeat
+Item: TypeAlias = Statement | NumPyCall | Repeat
 
 
 def constant(content: np.ndarray) -> View:
-    """One that is the same everywhere, such as the zeros that a gradient starts from, takes no memory."""
+    """A view of a constant. A uniform one, such as the zeros that a gradient starts from, is a broadcast scalar."""
     shape, content = content.shape, collapsed(content)
     if content.size > 1 and content.dtype.kind in "biuf" and content.itemsize <= 8:
         bits = content.view(f"u{content.itemsize}")
@@ -87,6 +89,7 @@ def constant(content: np.ndarray) -> View:
 
 
 def fresh(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
+    """A view of a new buffer."""
     return Buffer(math.prod(shape), dtype).view(shape, order)
 
 
@@ -105,6 +108,8 @@ def _fits(*all_runs: Runs) -> bool:
 
 
 class Plan:
+    """A list of statements, with a method to add each kind."""
+
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.items: list[Item] = []
@@ -112,24 +117,25 @@ class Plan:
         self._offsets: dict[tuple[View, int, int, int], View] = {}
 
     def copy(self, x: View, order: Sequence[int] | None = None) -> View:
-        """By default, in C order."""
+        """A contiguous copy, by default in C order."""
         return self.write(fresh(x.shape, x.dtype, order), x)
 
-    def plain(self, x: View) -> View:
-        return x if x.is_plain else self.copy(x, order_like(x))
+    def strided(self, x: View) -> View:
+        return x if x.is_strided else self.copy(x, order_like(x))
 
     def reshape(self, x: View, shape: Shape) -> View:
         return x.reshape(shape) or self.copy(x).buffer.view(shape)
 
     def _add(self, op: Op, inputs: Sequence[View], result: View, order: Sequence[int]) -> View:
-        if not _fits(*[x.walk(order).runs for x in (*inputs, result)]):
-            inputs = [self.plain(x) for x in inputs]
-        target, is_fold = result.walk(order), isinstance(op, Scatter | Best)
-        self.items.append(Work(op, tuple([x.walk(order) for x in inputs]), target, target.runs if is_fold else None))
+        if not _fits(*[x.flatten(order).runs for x in (*inputs, result)]):
+            inputs = [self.strided(x) for x in inputs]
+        target = result.flatten(order)
+        folded = target.runs if isinstance(op, Scatter | Best) else None
+        self.items.append(Statement(op, tuple([x.flatten(order) for x in inputs]), target, folded))
         return result
 
     def compute(self, op: Op, dtype: DType, *inputs: View) -> View:
-        """An elementwise op. What all operands only repeat is computed once."""
+        """An elementwise op. Along an axis where all operands are broadcast, it is computed once."""
         shape = np.broadcast_shapes(*[x.shape for x in inputs])
         needed = np.broadcast_shapes(*[x.collapse().shape for x in inputs])
         operands = [x.collapse().broadcast(needed) for x in inputs]
@@ -138,7 +144,7 @@ class Plan:
 
     def write(self, target: View, x: View, *, adds: bool = False) -> View:
         x = x.broadcast(target.shape)
-        # In the order of `x`, the work that computes it can write it too.
+        # In the order of `x`, the kernel that computes it can write it too.
         order = order_like(x if x.order[-1:] == target.order[-1:] else target)
         return self._add(Add() if adds else Cast(target.dtype), (target, x) if adds else (x,), target, order)
 
@@ -147,7 +153,7 @@ class Plan:
         return x
 
     def offsets(self, indices: View, axis: Runs) -> View:
-        """Kept, so that the backward pass need not check them again: a step that can fail pins the state."""
+        """Indices as checked offsets. They are cached, since a second check would delay in-place updates of state."""
         key = indices, self.rewritten[indices.buffer], length(axis), inner_stride(axis)
         if key not in self._offsets:
             self._offsets[key] = self.compute(Offset(*key[2:]), int64, indices)
@@ -165,16 +171,16 @@ class Plan:
         """Into how many equal parts to split a sum: about as many as wanted, and if possible between the examples."""
         wanted = min(wanted, self.tuning.max_splits)
 
-        def flaws(parts: int) -> tuple[bool, float]:
+        def penalty(parts: int) -> tuple[bool, float]:
             return examples >= self.tuning.min_groups and examples % parts != 0, abs(math.log(parts / wanted))
 
-        return min(filter(is_possible, range(2, 2 * wanted + 1)), key=flaws, default=1) if wanted > 1 else 1
+        return min(filter(is_possible, range(2, 2 * wanted + 1)), key=penalty, default=1) if wanted > 1 else 1
 
     def reduce(self, op: Reduction, x: View) -> View:
         order = order_like(x)
         result = fresh(op.kept_shape(x), x.dtype, order)  # type: ignore[arg-type]
-        target = result.broadcast(x.shape).walk(order)
-        source = (x if _fits(x.walk(order).runs, target.runs) else self.copy(x, order)).walk(order)
+        target = result.broadcast(x.shape).flatten(order)
+        source = (x if _fits(x.flatten(order).runs, target.runs) else self.copy(x, order)).flatten(order)
         (outer, moves), *rest = target.runs or [(1, 1)]
 
         def in_parts(parts: int) -> Runs:
@@ -186,18 +192,18 @@ class Plan:
         wanted = min(x.size // result.size // self.tuning.sum_split_terms, x.size // self.tuning.split_size)
         if not moves and wanted > 1 and (parts := self._splits(wanted, x.shape[order[0]], can_divide)) > 1:
             partial = Buffer(parts * result.size, float64 if type(op) is Sum and x.dtype == float32 else x.dtype)
-            self.items.append(Work(op, (source,), View(partial, (in_parts(parts),)), in_parts(parts)))
+            self.items.append(Statement(op, (source,), View(partial, (in_parts(parts),)), in_parts(parts)))
             source = partial.view((partial.size,))
             target = target.with_axes([merged([run(parts, 0), run(result.size, 1)])])
-        self.items.append(Work(op, (source,), target, target.runs))
+        self.items.append(Statement(op, (source,), target, target.runs))
         return result.with_axes([runs for axis, runs in enumerate(result.axes) if op.keepdims or axis not in op.axes])
 
     def scan(self, op: Op, x: View, axis: int, reverse: bool) -> View:
-        x, order = self.plain(x), order_like(x)
+        x, order = self.strided(x), order_like(x)
         result = fresh(x.shape, x.dtype, order)
-        source, target = (view.along(axis, (None, None, -1 if reverse else 1)).walk(order) for view in (x, result))
-        folded = result.along(axis, (0, 1, 1)).broadcast(x.shape).walk(order).runs
-        self.items.append(Work(op, (source,), target, folded))
+        source, target = (view.along(axis, (None, None, -1 if reverse else 1)).flatten(order) for view in (x, result))
+        folded = result.along(axis, (0, 1, 1)).broadcast(x.shape).flatten(order).runs
+        self.items.append(Statement(op, (source,), target, folded))
         return result
 
     def best(self, x: View, axis: int, count: int, *, largest: bool, nan_wins: bool) -> View:
@@ -207,25 +213,26 @@ class Plan:
         self._add(op, (x,), result.along(axis, (0, 1, 1)).broadcast(x.shape), order)
         return result
 
-    def multiply(self, left: View, right: View, *, turned: bool = False) -> View:
-        """A matrix product. Only its left operand may have uneven axes; `turned` asks for a result by columns."""
+    def matmul(self, left: View, right: View, *, transposed: bool = False) -> View:
+        """A matrix product. `transposed` asks for a column-major result."""
         rows, columns = left.axes[-2], right.axes[-1]
         if not (rows and columns) and inner_stride(left.axes[-1]) == 1 == inner_stride(right.axes[-2]):
-            # With a vector, tiles would be mostly padding. Dot products read both operands as they lie.
+            # With a vector, tiles would be mostly padding. Dot products read both operands contiguously.
             left = left.with_axes([*left.axes[:-1], (), left.axes[-1]])
             right = right.with_axes([*right.axes[:-2], (), columns, right.axes[-2]])
             terms = self.compute(Multiply(), left.dtype, left, right)
             return self.reduce(Sum((terms.ndim - 1,), False), terms)
-        left_is_plain, right_is_plain = (all(len(axis) <= 1 for axis in x.axes[-2:]) for x in (left, right))
-        if left_is_plain and (turned or not right_is_plain):
-            return self._product(right.mT, left.mT).mT
-        return self._product(left, right if right_is_plain else self.copy(right))
+        left_is_strided, right_is_strided = (x.with_axes(x.axes[-2:]).is_strided for x in (left, right))
+        if left_is_strided and (transposed or not right_is_strided):
+            return self._gemm(right.mT, left.mT).mT
+        return self._gemm(left, right if right_is_strided else self.copy(right))
 
-    def _product(self, left: View, right: View) -> View:
+    def _gemm(self, left: View, right: View) -> View:
+        """A matmul statement. Only its left operand may have axes of several runs."""
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         (m, k), n = left.shape[-2:], right.shape[-1]
         left, right = left.broadcast((*batch, m, k)), right.broadcast((*batch, k, n))
-        # A small result of long sums, as a weight's gradient is, is a sum of several products.
+        # Split-K: a small result of long sums, such as a weight's gradient, is a sum of partial products.
         is_small, terms = math.prod(batch) * m * n <= 32 * k, left.axes[-1]
         wanted = min(k // self.tuning.matmul_split_terms, max(32, k // (4 * m))) if is_small else 1
         examples = terms[0][0] if terms else 1
@@ -236,22 +243,22 @@ class Plan:
             across, depth = split(right.axes[-2], (parts, k // parts)) or ()
             right = right.with_axes([across, *right.axes[:-2], depth, right.axes[-1]])
         result = fresh((*left.shape[:-1], n), left.dtype)
-        self.items.append(Work(Matmul(), (left, right), result.walk(range(result.ndim))))
+        self.items.append(Statement(Matmul(), (left, right), result.flatten(range(result.ndim))))
         return self.reduce(Sum((0,), False), result) if parts > 1 else result
 
     def repeat(self, times: int, batch: int, fill: Callable[[int], object]) -> None:
-        """Make a loop of the work that `fill` adds for a group of that many examples."""
+        """Make a loop over time of the statements that `fill` adds for a group of that many examples."""
         outer, self.items, offsets = self.items, [], self._offsets.copy()
         most = self.tuning.max_group_examples
         group = math.ceil(batch / max(math.ceil(batch / most), 2 if batch >= most // 2 else 1))
         fill(group)
-        body, self.items, self._offsets = [item for item in self.items if isinstance(item, Work)], outer, offsets
-        made = {work.result.buffer for work in body}
-        for position, work in enumerate(body):
-            right = work.inputs[-1]
-            if isinstance(work.op, Matmul) and right.buffer not in made and not right.pace:
-                # Copied once into rows that a product can read as they are. The gap spreads them over the cache.
+        body, self.items, self._offsets = [item for item in self.items if isinstance(item, Statement)], outer, offsets
+        made = {stmt.result.buffer for stmt in body}
+        for position, stmt in enumerate(body):
+            right = stmt.inputs[-1]
+            if isinstance(stmt.op, Matmul) and right.buffer not in made and not right.loop_strides:
+                # Pack the weights once, outside the loop. Padding the rows avoids cache conflicts.
                 *others, width = right.shape
                 rows = fresh((*others, width + self.tuning.row_padding), right.dtype).along(len(others), (0, width, 1))
-                body[position] = work._replace(inputs=(work.inputs[0], self.write(rows, right)))
+                body[position] = stmt._replace(inputs=(stmt.inputs[0], self.write(rows, right)))
         self.items.append(Repeat(times, batch, group, body))

@@ -1,4 +1,4 @@
-"""Where a value lies: which elements of which buffer."""
+"""Buffers, and strided views of them: the memory layout of each value."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,13 @@ from ...core.dtypes import DType
 from ...core.op import Array, Shape
 from ...ops.arrays import keys
 
-# Nested counters, outermost first, each a size above 1 and a stride. An axis is usually one run. Where a
-# reshape has joined axes that do not lie evenly in memory it is several, so that nothing need be copied.
+# A nested layout: (size, stride) pairs, outermost first, each size above 1. An axis is usually one run. Where a
+# reshape has joined axes that are not contiguous it is several, so that nothing need be copied.
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Buffer:
-    """Memory for `size` elements. That of a constant has its `content`."""
+    """Memory for `size` elements. A constant's buffer has its `content`."""
 
     __slots__ = ("size", "dtype", "content")
 
@@ -28,7 +28,7 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
     def view(self, shape: Shape, order: Sequence[int] | None = None) -> "View":
-        """All of it, with the axes in `order` from the outermost in memory to the innermost."""
+        """The whole buffer, with the axes in `order` from the outermost in memory to the innermost."""
         axes, stride = {}, 1
         for axis in reversed(order or range(len(shape))):
             axes[axis] = run(shape[axis], stride)
@@ -49,7 +49,7 @@ def inner_stride(runs: Runs) -> int:
 
 
 def merged(axes: Iterable[Runs]) -> Runs:
-    """The fewest runs that count through all these axes."""
+    """Coalesce axes: the fewest runs that count through all of them."""
     runs: list[tuple[int, int]] = []
     for axis in axes:
         for size, stride in axis:
@@ -59,7 +59,7 @@ def merged(axes: Iterable[Runs]) -> Runs:
 
 
 def split(runs: Runs, shape: Shape) -> tuple[Runs, ...] | None:
-    """The runs dealt out to axes of these sizes, unless one would have to be cut unevenly."""
+    """Distribute runs over the axes of a shape; `None` if a run would have to be cut unevenly."""
     left, axes = list(runs), []
     for wanted in reversed(shape):
         axis: Runs = ()
@@ -75,23 +75,23 @@ def split(runs: Runs, shape: Shape) -> tuple[Runs, ...] | None:
 
 
 def cuts(runs: Runs) -> set[int]:
-    """After how many elements each counter starts again."""
+    """The loop boundaries that runs need: after how many elements each counter wraps around."""
     return set(accumulate([size for size, _ in reversed(runs)], mul))
 
 
 def common_shape(all_cuts: set[int]) -> Shape | None:
-    """The one nest of loops that has all these cuts, if there is any."""
+    """The one loop nest that has all these cuts, if there is any."""
     steps = list(pairwise(sorted(all_cuts | {1})))[::-1]
     return None if any(outer % inner for inner, outer in steps) else tuple([outer // inner for inner, outer in steps])
 
 
 class View(NamedTuple):
-    """Elements of a buffer. Inside a loop over time, `pace` says how far they move with each turn and example."""
+    """A strided view of a buffer. In a loop, `loop_strides` move it with each time step and each example."""
 
     buffer: Buffer
     axes: tuple[Runs, ...]
     offset: int = 0
-    pace: tuple[int, ...] = ()
+    loop_strides: tuple[int, ...] = ()
 
     @property
     def dtype(self) -> DType:
@@ -114,18 +114,18 @@ class View(NamedTuple):
         return length(self.runs)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether each axis has one stride."""
+    def is_strided(self) -> bool:
+        """Whether each axis has a single stride, as in a NumPy array."""
         return all(len(axis) <= 1 for axis in self.axes)
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it is all of the buffer, in order."""
-        return self.runs == run(self.buffer.size, 1) and not self.pace
+    def covers_buffer(self) -> bool:
+        """Whether the view is its whole buffer, contiguous and in order."""
+        return self.runs == run(self.buffer.size, 1) and not self.loop_strides
 
     @property
     def is_immediate(self) -> bool:
-        """Whether it is one constant number, which is written into the code."""
+        """Whether the view is one constant number, which is written into the code."""
         return self.buffer.content is not None and self.buffer.size == 1
 
     @property
@@ -135,15 +135,15 @@ class View(NamedTuple):
         return sorted(moving, key=lambda axis: -abs(inner_stride(self.axes[axis])))
 
     def extent(self, steps: Sequence[int] = ()) -> tuple[int, int]:
-        """Its lowest and its highest offset. Inside a loop, over that many `steps` of each pace."""
-        moves = [(size - 1) * stride for size, stride in self.runs] + list(map(mul, steps, self.pace))
+        """The lowest and the highest offset. In a loop, over that many `steps` of each loop stride."""
+        moves = [(size - 1) * stride for size, stride in self.runs] + list(map(mul, steps, self.loop_strides))
         return self.offset + sum([min(move, 0) for move in moves]), self.offset + sum([max(move, 0) for move in moves])
 
     def with_axes(self, axes: Iterable[Runs]) -> "View":
-        return View(self.buffer, tuple(axes), self.offset, self.pace)
+        return View(self.buffer, tuple(axes), self.offset, self.loop_strides)
 
-    def walk(self, order: Iterable[int]) -> "View":
-        """One axis, through all elements in this order of axes. Equal walks meet the same elements in turn."""
+    def flatten(self, order: Iterable[int]) -> "View":
+        """One axis through all elements, in this order of axes. Equal results visit the same elements in order."""
         return self.with_axes([merged([self.axes[axis] for axis in order])])
 
     def transpose(self, axes: Iterable[int]) -> "View":
@@ -158,7 +158,7 @@ class View(NamedTuple):
         return self.with_axes([runs or run(size, 0) for runs, size in zip(axes, shape)])
 
     def collapse(self) -> "View":
-        """With size 1 along the axes that only repeat."""
+        """Undo broadcasting: size 1 along the axes with a stride of 0."""
         return self.with_axes([runs if any(stride for _, stride in runs) else () for runs in self.axes])
 
     def reshape(self, shape: Shape) -> "View | None":
@@ -166,7 +166,7 @@ class View(NamedTuple):
         return None if axes is None else self.with_axes(axes)
 
     def at(self, key: keys.Key) -> "View":
-        """A plain view at a key without arrays."""
+        """Basic indexing of a strided view: the key has no arrays."""
         old, offset, axes = iter(self.axes), self.offset, list[Runs]()
         for entry in keys.expand_ellipsis(key, self.ndim):
             runs = () if entry is keys.NEW_AXIS else next(old)
@@ -176,18 +176,18 @@ class View(NamedTuple):
                 taken = range(length(runs))[slice(*entry or keys.WHOLE)]
                 offset += taken.start * inner_stride(runs)
                 axes.append(run(len(taken), taken.step * inner_stride(runs)))
-        return View(self.buffer, tuple(axes), offset, self.pace)
+        return View(self.buffer, tuple(axes), offset, self.loop_strides)
 
     def along(self, axis: int, entry: int | tuple[int | None, ...]) -> "View":
         return self.at((*[keys.WHOLE] * axis, entry))
 
-    def in_turn(self, examples: int) -> "View":
-        """Of a plain view `(time, batch, ...)`, the part that a loop is working on."""
-        turn, example = map(inner_stride, self.axes[:2])
-        return View(self.buffer, (run(examples, example), *self.axes[2:]), self.offset, (turn, example))
+    def per_step(self, examples: int) -> "View":
+        """Of a strided view `(time, batch, ...)`, the slice for one time step and one group of examples."""
+        time_step, example = map(inner_stride, self.axes[:2])
+        return View(self.buffer, (run(examples, example), *self.axes[2:]), self.offset, (time_step, example))
 
     def windows(self, size: Shape, stride: Shape, dilation: Shape, counts: Shape) -> "View":
-        """The last axes of a plain view as the places of windows, and then the places within one."""
+        """Sliding windows (im2col without a copy) over the last axes of a strided view: positions, then taps."""
         steps = [inner_stride(runs) for runs in self.axes[self.ndim - len(size) :]]
         places = map(run, counts, map(mul, steps, stride))
         within = map(run, size, map(mul, steps, dilation))
