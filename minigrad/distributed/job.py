@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+import time
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -55,6 +56,7 @@ class Job:
         self._report(*exception)
         if self._is_running():
             _flush()
+            time.sleep(0.5)  # on an abort, the launcher drops the output that it has not yet forwarded
             self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
