@@ -54,7 +54,11 @@ class Node:
 
 
 class Backpropagation:
-    """One backward pass. It finds the gradients at `targets`, or by default wherever a tensor retains its `.grad`."""
+    """One backward pass. It finds the gradients at `targets`, or by default wherever a tensor retains its `.grad`.
+
+    `retain` is `retain_graph`: nodes keep their saved values. It is unrelated to `Node.retained`, which `retain_grad`
+    fills. With `lift`, rules run on tensors, and so are recorded or traced; without it, on bare arrays.
+    """
 
     def __init__(self, targets: Collection[Edge] | None, *, retain: bool, lift: Lift | None) -> None:
         self._targets, self._retain, self._lift = targets, retain, lift
@@ -101,7 +105,7 @@ class Backpropagation:
                 grads[position] = grad
 
     def _accumulate(self, edge: Edge, like: Spec, gradient: Array) -> None:
-        """Add a gradient to what is pending at an edge, and queue its node."""
+        """Add a gradient to what is pending at an edge, and queue its node. `like` has the total's shape and type."""
         node, position = edge
         grads = self._pending.get(node)
         if grads is None:
@@ -118,7 +122,7 @@ class Backpropagation:
 
     def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:
         """Run a node's backward rule (its VJP), and accumulate each needed gradient in its input's shape and type."""
-        if callable(node.inputs):
+        if callable(node.inputs):  # a checkpoint: the call puts the saved values back in the node
             node.inputs()
         op, inputs, out, lift = node.op, node.inputs, node.out, self._lift
         assert op is not None

@@ -70,6 +70,7 @@ class Operand:
         return False
 
     def _apply(self, op: "Op", inputs: tuple[Array, ...]) -> Any:
+        """The result of `op(*inputs)`. This operand is among the `inputs`."""
         raise NotImplementedError
 
 
@@ -80,7 +81,7 @@ class Symbol(Operand):
     name: str
 
     def _export(self, how: str) -> Array:
-        """The value's array, if that is known before the graph runs."""
+        """The value's array, if that is known before the graph runs. `how` names what asks, for the error."""
         raise NotImplementedError
 
     def _rename(self, name: str) -> None:
@@ -113,11 +114,12 @@ class Op:
 
     inline: ClassVar[bool] = False
 
+    # The underscores keep these names clear of a user's settings. The rest of the package reads them freely.
     _name: ClassVar[str]
     _file_name: ClassVar[str | None] = None  # its key in `BUILT_IN_OPS`
     _fields: ClassVar[tuple[str, ...]] = ()  # the names of the settings
     # What `backward` reads, so that the tape saves no more. Otherwise it gets `Spec`s, or `None` for `out`.
-    # Integer and boolean inputs are always saved.
+    # Integer and boolean inputs are always saved. A `Primitive` reads no output unless it says so.
     _reads_inputs: ClassVar[bool] = True
     _reads_output: ClassVar[bool] = True
     _differentiable: ClassVar[bool] = True
@@ -219,7 +221,8 @@ class Primitive(Op):
     that gradient is needed, and those of trailing integer inputs may be left out.
     """
 
-    _is_custom = _reads_output = False
+    _is_custom = False
+    _reads_output = False  # `backward` gets `None` for `out`
     # The batching rule: `batch(inputs, mapped)` is the result with a leading batch axis, which the inputs that
     # are `mapped` have too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None
@@ -249,7 +252,10 @@ class Primitive(Op):
             require(inexact(dtype) == dtype if self._takes == "floats" else dtype != bool_, self._takes, TypeError)
 
     def __init_subclass__(cls, *, file_name: str | None = None, family: bool = False, internal: bool = False) -> None:
-        """Register the op for graph files, by default in snake case, unless it is a mere `family` or `internal`."""
+        """Register the op for graph files, as `file_name` or by default in snake case.
+
+        A `family`, which is a base class of ops, is left out, and so is an `internal` op, which no file may hold.
+        """
         name = file_name or _snake_case(cls.__name__)
         super().__init_subclass__(file_name=None if family or internal else name)
         cls._name = name

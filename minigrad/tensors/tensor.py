@@ -1,7 +1,10 @@
 """`Tensor`: an array, and its edge to the tape.
 
 The forward pass is `Tensor._apply`, and the backward pass starts in `differentiate`. The rest of the class is in its
-bases: `Attributes`, `Methods`, `Conversions` and `Writes`.
+bases, each in the module of its name: `Attributes`, `Methods`, `Conversions` and `Writes`.
+
+`Conversions` has the ways to get at `_data`: `_value` gives the array, `_read` also tells the current trace, and
+`_export` is for data that leaves the library.
 """
 
 import weakref
@@ -56,7 +59,9 @@ class Tensor(Writes["Tensor"]):
 
     __slots__ = ("_data", "_edge", "_grad", "_sources", "_lost", "_is_state", "_born_in", "__weakref__")
 
-    _data: Array  # copy-on-write: never changed while anything else refers to it
+    # An array, copy-on-write: never changed while anything else refers to it.
+    # Or an `Operand` in its place: a `Symbol` in a symbolic tensor, or a batch under `vmap`.
+    _data: Array
     _edge: Edge | None  # where its gradient goes; None if it requires none
     _grad: "Tensor | None"
     _sources: tuple[views.Source, ...]  # the tensors that it would be a view of in NumPy, nearest first
@@ -142,6 +147,7 @@ class Tensor(Writes["Tensor"]):
             trace.before_change(self, what)
 
     def _take_history(self, value: "Tensor") -> None:
+        """After a write, send this tensor's gradient to the edge of its new `value`. A `retain_grad` carries over."""
         self._note_change("the history")
         old, self._edge = self._edge, value._edge
         if old and old[1] in old[0].retained and self._edge:
@@ -373,7 +379,10 @@ def differentiate(
     retain_graph: bool | None,
     create_graph: bool,
 ) -> dict[Edge, Tensor]:
-    """Run the backward pass: on bare arrays, for speed, unless it must itself be recorded or traced."""
+    """Run the backward pass: on bare arrays, for speed, unless it must itself be recorded or traced.
+
+    Gives the gradients at `targets`, or without those, at each edge whose tensor gets a `.grad`. It sets no `.grad`.
+    """
     trace = TRACE.get()
     on_tensors = create_graph or trace is not None
     backward_class = backpropagation(on_tensors) if trace is None else trace.backward_class(backpropagation(True))

@@ -93,6 +93,7 @@ def _erf(x: Reg) -> Any:
     return polynomials.tanh(x * polynomials.polynomial(x * x, approximations.ERF_FIT))
 
 
+# From a `Reg` for each operand, the result. Python's operators on those emit IR; `select` is their `where`.
 ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     operands.Cast: lambda x: x,  # every result is converted to its type
     family.Where: Reg.select,

@@ -67,6 +67,8 @@ def _same(kind: str) -> Callable[..., Wire]:
     return lambda op, x, *others: x(kind, *others)
 
 
+# By the op's name in graph files: the result, from the op and a `Wire` for each operand.
+# Without a rule, or if it gives `None`, the op goes by `FORMULAS`, and failing that by its `decompose`.
 RULES: dict[str, Callable[..., Any]] = {
     **{name: _same(kind) for name, kind in _SAME.items()},
     **{name: lambda op, x: x(_ROUNDINGS[op._name]) if x.is_float else x for name in _ROUNDINGS},

@@ -21,11 +21,16 @@ from ..base.operands import cast, operand, promote
 
 
 class Elementwise(Broadcasting, family=True):
-    """The base of elementwise ops. By default, the result has the type of the last operand."""
+    """The base of elementwise ops. By default, the result has the type of the last operand.
 
-    compute: ClassVar[Any]  # a ufunc, or a method that acts like one
+    A subclass gives `compute` and `backward`; `unary` or `binary` makes its function, with the class's docstring.
+    Derive from `Inexact` if integers give floats, and mix in `Kinked` if the derivative is missing at some points.
+    """
+
+    # A ufunc, or a method that acts like one. A plain function, as `np.where` is, needs `staticmethod`.
+    compute: ClassVar[Any]
     decompose: ClassVar[Any] = None  # optionally, a decomposition, for a back end that has no rule for this op
-    kinds: ClassVar[str] = "buifc"  # of the common type; others are refused
+    kinds: ClassVar[str] = "buifc"  # the `dtype.kind`s that the common type may have; others are refused
     _singular = True
 
     def forward(self, *inputs: Array) -> Array:
@@ -77,7 +82,10 @@ class Predicate(NonDifferentiable, family=True):
 
 
 def unary(op: Elementwise) -> Callable[[Array], Array]:
-    """The function of an op with one operand, which takes the place of its ufunc on tensors."""
+    """The function of an op with one operand, which takes the place of its ufunc on tensors.
+
+    If NumPy's function is no ufunc, register the result yourself: `implements(np.name)(unary(op))`.
+    """
     ready = _ready_types(op)
 
     def function(x: Array, /) -> Array:
@@ -89,7 +97,7 @@ def unary(op: Elementwise) -> Callable[[Array], Array]:
 
 
 def binary(op: Elementwise) -> Callable[[Array, Array], Array]:
-    """The function of an op with two operands, which takes the place of its ufunc on tensors."""
+    """As `unary`, for an op with two operands."""
     ready = _ready_types(op)
 
     def function(a: Array, b: Array, /) -> Array:
