@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
@@ -96,9 +97,9 @@ def checkpoint(f: Callable[..., R], *args: Any) -> R:
     kept = pytree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
     segment = _Segment(TRACE.get())
     result: R
-    result, nodes = in_turn(segment.run, f, args)
-    recompute = _Recompute(f, kept, segment, nodes)
-    segment.close()
+    with closing(segment):
+        result, nodes = in_turn(segment.run, f, args)
+        recompute = _Recompute(f, kept, segment, nodes)
     for node in nodes:
         node.inputs, node.out = recompute, None
     return result

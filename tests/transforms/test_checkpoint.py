@@ -108,3 +108,28 @@ def test_it_saves_its_memory_under_an_observer(observer):
         assert inner[0]() is None
         y.sum().backward()
     np.testing.assert_allclose(x.grad.numpy(), np.cos(np.sin(0.5)) * np.cos(0.5), rtol=1e-6)
+
+
+def test_a_tensor_left_by_a_failed_call_does_not_keep_the_arguments_alive():
+    x, left = mg.ones(3), []
+
+    def f(x):
+        left.append(x * 2)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        mg.checkpoint(f, x)
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
+def test_a_backward_pass_inside_the_function_counts_once():
+    x, w = mg.ones(3, requires_grad=True), mg.ones(3, requires_grad=True)
+
+    def f(x):
+        (w * 2).sum().backward()
+        return mg.sin(x)
+
+    mg.checkpoint(f, x).sum().backward()
+    assert_array_equal(w.grad.numpy(), 2)
