@@ -35,14 +35,6 @@ from .tensors.functions import *  # noqa: F403
 from .tensors.gradients import gradients as gradients
 from .tensors.non_finite import check_non_finite as check_non_finite
 from .tensors.tensor import Tensor as Tensor
-from .transforms.checkpoint import checkpoint as checkpoint
-from .transforms.derivatives import grad as grad
-from .transforms.derivatives import hessian as hessian
-from .transforms.derivatives import jacobian as jacobian
-from .transforms.derivatives import jvp as jvp
-from .transforms.derivatives import value_and_grad as value_and_grad
-from .transforms.derivatives import vjp as vjp
-from .transforms.vmap import vmap as vmap
 
 __version__ = _VERSION
 
@@ -73,6 +65,14 @@ if _typing.TYPE_CHECKING:
     from .nn.substitution import functional_call as functional_call
     from .testing.checker import gradcheck as gradcheck
     from .testing.checker import numeric_gradient as numeric_gradient
+    from .transforms.checkpoint import checkpoint as checkpoint
+    from .transforms.derivatives import grad as grad
+    from .transforms.derivatives import hessian as hessian
+    from .transforms.derivatives import jacobian as jacobian
+    from .transforms.derivatives import jvp as jvp
+    from .transforms.derivatives import value_and_grad as value_and_grad
+    from .transforms.derivatives import vjp as vjp
+    from .transforms.vmap import vmap as vmap
 
     bfloat16: _np.dtype[_np.generic]
 else:
@@ -90,6 +90,9 @@ else:
         "functional_call": "nn.substitution",
         "gradcheck": "testing.checker",
         "numeric_gradient": "testing.checker",
+        "checkpoint": "transforms.checkpoint",
+        "vmap": "transforms.vmap",
+        **dict.fromkeys(["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"], "transforms.derivatives"),
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.
     __all__ = [name for name, item in globals().items() if name[0] != "_" and not isinstance(item, _ModuleType)]
@@ -99,7 +102,9 @@ else:
         if name in _SUBMODULES:
             return _import_module(f".{name}", __name__)
         if name in _HOMES:
-            return globals().setdefault(name, getattr(_import_module(f".{_HOMES[name]}", __name__), name))
+            globals()[name] = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+            _claim_names(globals())
+            return globals()[name]
         if name == "bfloat16":
             return globals().setdefault(name, _bfloat16())
         raise _no_such_name(__name__, name)

@@ -17,7 +17,6 @@ from .ops.linalg.solvers import SlogdetResult
 from .tensors.creation import asarray, ones_like
 from .tensors.public import public, public_any, public_as
 from .tensors.tensor import Tensor
-from .transforms.derivatives import vjp
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
 __all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals", "matrix_function"]
@@ -52,6 +51,8 @@ def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     Tensor([[0., 1.],
             [1., 0.]])
     """
+    from .transforms.derivatives import vjp  # only now, to keep `import minigrad` quick
+
     a = solvers.matrices("matrix_function", asarray(a))
     if a.dtype.kind == "c":
         raise TypeError(f"matrix_function takes real matrices, not {a.dtype}")

@@ -28,6 +28,11 @@ def test_importing_loads_no_library_but_numpy():
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names - {"numpy"} == {"minigrad"}
 
 
+def test_importing_leaves_the_transforms_for_their_first_use():
+    loaded = run(sys.executable, "-c", "import sys, minigrad; print(*sys.modules)").split()
+    assert not {f"minigrad.transforms.{name}" for name in ("checkpoint", "derivatives", "vmap")} & set(loaded)
+
+
 def test_all_but_three_dependencies_are_extras():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     assert {Requirement(each).name for each in required} == {"numpy", "ml_dtypes", "llvmlite"}

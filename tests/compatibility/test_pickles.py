@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import pytest
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
@@ -43,3 +44,10 @@ def test_a_model_its_optimizer_and_tensors_of_the_release():
     for name, tensor in new[0].state_dict().items():
         assert mg.allclose(old[0].state_dict()[name], tensor, atol=1e-6), name
     assert_array_equal(old[0][1].num_batches_tracked.numpy(), 2)
+
+
+@pytest.mark.parametrize("name", ["grad", "checkpoint", "jit", "functional_call", "get_num_threads"])
+def test_a_function_that_loads_on_first_use_is_pickled_by_its_public_path(name):
+    pickled = pickle.dumps(getattr(mg, name))
+    assert b"minigrad." not in pickled
+    assert pickle.loads(pickled) is getattr(mg, name)
