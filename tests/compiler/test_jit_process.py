@@ -99,7 +99,7 @@ def test_an_interrupted_step_is_made_wholly_or_not_at_all(in_numpy, monkeypatch)
     try:
         for attempt in range(200):
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 2e-6)
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 2e-6 + attempt**3 * 5e-10)  # up to 4 ms
                 while True:
                     seen = small.numpy()  # so this one cannot be written in place
                     step()

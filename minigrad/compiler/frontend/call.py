@@ -312,7 +312,7 @@ class _Writer:
         add, name, program = self.code.add, self.code.name, self.program
         on_failure = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}(arrays)"
         if program.start:
-            add(f"try: ready = {name(program.start)}(arrays) or {on_failure}")
+            add("try:", f"    if (ready := {name(program.start)}(arrays)) is None: {on_failure}")
             add("except SizeChanged as error: return GuardFailure(str(error), is_data_dependent=True)")
             add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
         if program.finish:  # through `map`, so that Python sees no call
