@@ -9,6 +9,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CellType, CodeType, FrameType, SimpleNamespace
 from typing import Any
 
@@ -84,6 +85,7 @@ def c_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
 # Stack frames
 
 frame_at = sys._getframe  # so many calls up from its caller
+_PAUSES, _ATTEMPTS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR, 100
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -98,7 +100,11 @@ def running_code(thread: int) -> list[CodeType]:
     was_collecting = gc.isenabled()
     gc.disable()  # in Python 3.11 a collection lets that thread run on, and free the frame that is being read
     try:
-        return [frame.f_code for frame in stack(sys._current_frames().get(thread))]
+        for _ in range(_ATTEMPTS):
+            codes = [frame.f_code for frame in stack(sys._current_frames().get(thread))]
+            if not (codes and codes[-1].co_flags & _PAUSES):  # a generator that paused meanwhile has lost its callers
+                break
+        return codes
     finally:
         if was_collecting:
             gc.enable()

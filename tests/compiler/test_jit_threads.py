@@ -14,6 +14,7 @@ from jit_checks import python, strict
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.core.cpython import running_code
 
 LARGE = 300_000  # enough for native code to let go of the GIL
 
@@ -117,6 +118,21 @@ def test_a_write_to_a_row_does_not_alarm_another_thread():
         for _ in range(300):
             x[0] += 1
     assert x.tolist() == [[300] * 8, [0] * 8]
+
+
+def test_the_stack_of_another_thread_is_whole_though_its_generators_pause():
+    @contextmanager
+    def block():
+        yield (lambda: 0)()
+
+    def enter():
+        with block():
+            return threading.get_ident()
+
+    with meanwhile(enter) as threads:
+        while not threads:
+            time.sleep(0.001)
+        assert all(running_code(threads[0])[-1].co_name == "_bootstrap" for _ in range(20_000))
 
 
 def test_a_write_that_a_worker_has_lost_raises():
