@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler.frontend.guards import CELL, CODE, ENTRY, Guards
-from minigrad.compiler.frontend.probes import Probes
+from minigrad.compiler.frontend.whole.guards import CELL, CODE, ENTRY, Guards
+from minigrad.compiler.frontend.whole.probes import Probes
 
 pytestmark = pytest.mark.native
 

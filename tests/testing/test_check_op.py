@@ -12,7 +12,7 @@ from scipy import special
 
 import minigrad as mg
 from minigrad.autograd.trace import TRACE
-from minigrad.compiler.frontend.tracer import Tracer
+from minigrad.compiler.frontend.whole.tracer import Tracer
 from minigrad.core.op import Primitive
 from minigrad.testing import check_op, strategies
 

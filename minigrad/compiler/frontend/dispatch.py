@@ -17,13 +17,13 @@ from ...nn import Module
 from ...tensors.tensor import Tensor
 from ...tensors.views import reports_earlier_write
 from ..cpu import cores
-from . import arguments
-from .call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, GuardFailure, compile_call
-from .effects import Effects
-from .floats import concrete
-from .guards import ITEM, TYPE, Change
-from .reachability import Reachable
-from .tracer import Tracer
+from .whole import arguments
+from .whole.call import EXCEPTIONAL, NEW_SIGNATURE, Compiled, GuardFailure, compile_call
+from .whole.effects import Effects
+from .whole.floats import concrete
+from .whole.guards import ITEM, TYPE, Change
+from .whole.reachability import Reachable
+from .whole.tracer import Tracer
 from .wrappers import JittedCallable, as_module
 
 if TYPE_CHECKING:

@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...autograd.tape import Edge
-from ...core import pytree
-from ...core.graph import Value
-from ...core.op import Array, Op, Primitive
-from ...ops.base.broadcasts import repeats
-from ...tensors.snapshot import Snapshot
-from ...tensors.tensor import Tensor
-from ...tensors.views import Source
+from ....autograd.tape import Edge
+from ....core import pytree
+from ....core.graph import Value
+from ....core.op import Array, Op, Primitive
+from ....ops.base.broadcasts import repeats
+from ....tensors.snapshot import Snapshot
+from ....tensors.tensor import Tensor
+from ....tensors.views import Source
 from .floats import concrete
 from .guards import PLAIN
 from .reachability import Reachable

@@ -21,17 +21,17 @@ from typing import Any
 
 import numpy as np
 
-from ... import nn
-from ...core.devices import on_device
-from ...core.op import Op
-from ...data import DataLoader, Subset, TensorDataset
-from ...optim.builtin import Builtin
-from ...optim.grad_scaler import GradScaler
-from ...optim.lbfgs import LBFGS
-from ...optim.lr_scheduler import LRScheduler
-from ...optim.optimizer import Optimizer
-from ...random import Generator
-from ...tensors.tensor import Tensor
+from .... import nn
+from ....core.devices import on_device
+from ....core.op import Op
+from ....data import DataLoader, Subset, TensorDataset
+from ....optim.builtin import Builtin
+from ....optim.grad_scaler import GradScaler
+from ....optim.lbfgs import LBFGS
+from ....optim.lr_scheduler import LRScheduler
+from ....optim.optimizer import Optimizer
+from ....random import Generator
+from ....tensors.tensor import Tensor
 from .bytecode import Mentions, mentions
 from .guards import ATTRIBUTE, CELL, CODE, CONTENTS, ENTRY, LENGTH, MISSING, PLAIN, Access, Guards, describe_key
 from .rngs import Generators, makes_generator, state_reader

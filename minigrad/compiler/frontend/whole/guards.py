@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ops.base.broadcasts import collapsed
-from ...tensors.tensor import Tensor
+from ....ops.base.broadcasts import collapsed
+from ....tensors.tensor import Tensor
 from .probes import Probes
 from .source import Source
 

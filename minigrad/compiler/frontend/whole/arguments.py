@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.modes import AUTOCAST, RECORDING
-from ...core import pytree
-from ...core.op import Array
-from ...ops.base.broadcasts import keeping_broadcast
-from ...ops.base.operands import operand
-from ...tensors.tensor import Tensor
+from ....autograd.modes import AUTOCAST, RECORDING
+from ....core import pytree
+from ....core.op import Array
+from ....ops.base.broadcasts import keeping_broadcast
+from ....ops.base.operands import operand
+from ....tensors.tensor import Tensor
 from .floats import FloatArgument, concrete
 from .guards import PLAIN, same
 from .reachability import hooks_of

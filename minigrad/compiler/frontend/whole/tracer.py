@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.custom_rules import NotTraceable
-from ...core.devices import device_of, is_array
-from ...core.errors import user_line
-from ...core.graph import Graph, Value, as_tuple
-from ...core.op import Array, Op, Primitive
-from ...ops.base.broadcasts import keeping_broadcast
-from ...tensors import transactions, views
-from ...tensors.tensor import Tensor, wrap
-from ...transforms import inline
-from ...transforms.staging import Recorder
+from ....autograd.custom_rules import NotTraceable
+from ....core.devices import device_of, is_array
+from ....core.errors import user_line
+from ....core.graph import Graph, Value, as_tuple
+from ....core.op import Array, Op, Primitive
+from ....ops.base.broadcasts import keeping_broadcast
+from ....tensors import transactions, views
+from ....tensors.tensor import Tensor, wrap
+from ....transforms import inline
+from ....transforms.staging import Recorder
 
 
 class Held(transactions.Held):

@@ -17,19 +17,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd.modes import AUTOCAST, RECORDING, without_autocast
-from ...autograd.tape import Node
-from ...core import pytree
-from ...core.cpython import ALONE, refcount
-from ...core.devices import CPU, device_of
-from ...core.graph import Graph
-from ...core.interpreter import SizeChanged
-from ...core.threads import Overtaken
-from ...tensors import views
-from ...tensors.snapshot import Snapshot
-from ...tensors.tensor import Tensor, wrap
-from ..cuda import program as cuda
-from ..program import Program, build, raise_fault
+from ....autograd.modes import AUTOCAST, RECORDING, without_autocast
+from ....autograd.tape import Node
+from ....core import pytree
+from ....core.cpython import ALONE, refcount
+from ....core.devices import CPU, device_of
+from ....core.graph import Graph
+from ....core.interpreter import SizeChanged
+from ....core.threads import Overtaken
+from ....tensors import views
+from ....tensors.snapshot import Snapshot
+from ....tensors.tensor import Tensor, wrap
+from ...cuda import program as cuda
+from ...program import Program, build, raise_fault
 from .arguments import is_data
 from .effects import Effects, Route
 from .guards import Flip, Guards, same

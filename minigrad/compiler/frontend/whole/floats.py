@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.trace import TRACE
-from ...core.op import Array, Operand
-from ...ops.base.operands import LateFloat
-from ...tensors.tensor import Tensor
+from ....autograd.trace import TRACE
+from ....core.op import Array, Operand
+from ....ops.base.operands import LateFloat
+from ....tensors.tensor import Tensor
 
 
 def _traced(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[..., Any]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ...autograd.tape import Edge, Node, ancestors
-from ...core.op import Array
+from ....autograd.tape import Edge, Node, ancestors
+from ....core.op import Array
 
 
 class Saved(NamedTuple):

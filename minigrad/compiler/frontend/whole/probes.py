@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import cpython
-from ...core.dtypes import DType
-from ...core.op import Shape
+from ....core import cpython
+from ....core.dtypes import DType
+from ....core.op import Shape
 
 _ALL_BITS, _INT_BITS, _C_CONTIGUOUS = -1, 0xFFFFFFFF, 1
 
@@ -49,7 +49,7 @@ class Probes:
     def compiled(self) -> Callable[[], int]:
         """A function that gives how many probes have passed; none, if there is no native code."""
         try:
-            from ..cpu.probing import prober
+            from ...cpu.probing import prober
         except (ImportError, OSError):
             return int
         return prober(self.rows, self._kept) if cpython.CAN_READ_OBJECTS else int
