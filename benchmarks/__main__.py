@@ -11,7 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import derivatives, gpu, growth, memory, operators, startup, steps
+from . import cliffs, derivatives, gpu, growth, memory, operators, startup, steps
 from .chart import chart
 from .contenders import CONTENDERS
 from .report import Report
@@ -20,6 +20,7 @@ from .workloads import WORKLOADS
 
 SECTIONS = {
     "steps": ("A training step", steps.section),
+    "cliffs": ("No cliffs", cliffs.section),
     "operators": ("topk, sort and cumsum", operators.section),
     "startup": ("Starting up", startup.section),
     "memory": ("Memory", memory.section),

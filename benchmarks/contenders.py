@@ -16,7 +16,7 @@ class Trainer(NamedTuple):
     calls_to_compile: int = 1
 
 
-def _module_step(optimizer: Any, loss_of: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def module_step(optimizer: Any, loss_of: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def step(x: Any, y: Any) -> Any:
         optimizer.zero_grad()
         loss = loss_of(x, y)
@@ -27,19 +27,20 @@ def _module_step(optimizer: Any, loss_of: Callable[[Any, Any], Any]) -> Callable
     return step
 
 
-def _module_parts(
-    lib: Any, workload: Workload, weights: Arrays, device: str = "cpu", **options: bool
+def module_parts(
+    lib: Any, workload: Workload, weights: Arrays, device: str = "cpu", wrap: Any = None, **options: bool
 ) -> tuple[Any, Callable[..., Any]]:
-    """The optimizer and the loss function, in minigrad or PyTorch."""
+    """The optimizer and the loss function, in minigrad or PyTorch. `wrap` is applied to the model."""
     model, cross_entropy = workload.module(lib).to(device), lib.nn.functional.cross_entropy
     model.load_state_dict({key: lib.tensor(value) for key, value in weights.items()})
+    model = wrap(model) if wrap else model
     return lib.optim.Adam(model.parameters(), LEARNING_RATE, **options), lambda x, y: cross_entropy(model(x), y)
 
 
 def minigrad_eager(workload: Workload, weights: Arrays) -> Trainer:
     import minigrad as mg
 
-    return Trainer(_module_step(*_module_parts(mg, workload, weights)), mg.tensor)
+    return Trainer(module_step(*module_parts(mg, workload, weights)), mg.tensor)
 
 
 def minigrad_jit(workload: Workload, weights: Arrays) -> Trainer:
@@ -48,8 +49,8 @@ def minigrad_jit(workload: Workload, weights: Arrays) -> Trainer:
     step = mg.jit(minigrad_eager(workload, weights).step, strict=True)
 
     def check_native() -> None:
-        if "NumPy" in (explanation := step.explain()):
-            raise RuntimeError(f"part of the step runs in NumPy:\n{explanation}")
+        if "NumPy" in (explanation := step.explain()) or "a whole call" not in explanation:
+            raise RuntimeError(f"part of the step runs in Python or NumPy:\n{explanation}")
 
     # The call that creates the optimizer's state runs eagerly, and the next one compiles.
     return Trainer(step, mg.tensor, check_native, calls_to_compile=2)
@@ -58,8 +59,8 @@ def minigrad_jit(workload: Workload, weights: Arrays) -> Trainer:
 def pytorch(workload: Workload, weights: Arrays, *, compiled: bool = False) -> Trainer:
     import torch
 
-    optimizer, loss_of = _module_parts(torch, workload, weights, fused=True)
-    return Trainer(_module_step(optimizer, torch.compile(loss_of) if compiled else loss_of), torch.tensor)
+    optimizer, loss_of = module_parts(torch, workload, weights, fused=True)
+    return Trainer(module_step(optimizer, torch.compile(loss_of) if compiled else loss_of), torch.tensor)
 
 
 def jax_jit(workload: Workload, weights: Arrays) -> Trainer:
@@ -95,7 +96,7 @@ def minigrad_on_gpu(workload: Workload, weights: Arrays, device: str, *, jitted:
 
     import minigrad as mg
 
-    step = _module_step(*_module_parts(mg, workload, weights, device))
+    step = module_step(*module_parts(mg, workload, weights, device))
     wait = cupy.cuda.Device(int(device.partition(":")[2] or 0)).synchronize
     return Trainer(mg.jit(step, strict=True) if jitted else step, partial(mg.tensor, device=device), wait, 1 + jitted)
 
@@ -104,7 +105,7 @@ def pytorch_on_gpu(workload: Workload, weights: Arrays, device: str) -> Trainer:
     import torch
 
     torch.backends.cudnn.allow_tf32 = False  # full float32, as ours is
-    step = _module_step(*_module_parts(torch, workload, weights, device, fused=True))
+    step = module_step(*module_parts(torch, workload, weights, device, fused=True))
     return Trainer(step, partial(torch.tensor, device=device), partial(torch.cuda.synchronize, device))
 
 

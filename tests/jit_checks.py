@@ -1,6 +1,7 @@
 """Comparing a program under `jit` with the same program run eagerly."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -60,8 +61,13 @@ def as_eager(program):
     return test
 
 
-def traces(jitted):
-    return int(jitted.explain().rpartition("\ntraced ")[2].split()[0])
+def compilations(jitted):
+    return int(re.search(r"compiled (\d+) times$", jitted.explain())[1])
+
+
+def way(jitted):
+    """How the latest call ran: "whole", "deferred" or "eagerly"."""
+    return re.search(r" runs (?:as a )?(whole|deferred|eagerly)", jitted.explain())[1]
 
 
 def batch(seed, size=6):

@@ -5,10 +5,12 @@ import numpy as np
 from ..core import dtypes
 from ..core.cpython import is_only_reference
 from ..core.devices import DEVICE_ARRAYS, make_current
+from ..core.lazy import Lazy
 from ..core.op import Array, Operand, Shape, Spec
 from ..core.sizes import likely
 from ..ops.arrays.index import AddAt, Assign, Erased, Patch
 from ..ops.arrays.reduce import sum_to
+from ..ops.arrays.shape import BroadcastTo
 from ..ops.base.broadcasts import is_huge
 from ..ops.base.operands import cast
 from ..ops.elementwise.arithmetic import add
@@ -20,9 +22,18 @@ def is_sole_owner(holder: object, attribute: str) -> bool:
     if not is_only_reference(holder, attribute):
         return False
     array = getattr(holder, attribute)
+    if isinstance(array, Lazy):
+        return False
     if isinstance(array, Operand):  # a tensor, which a trace may know by its array
         return TRACE.get() is None and is_sole_owner(array, "_data")
     return type(array) is np.ndarray and array.base is None and array.flags.writeable
+
+
+def _zeros_beside(x: Array, like: Spec) -> Array:
+    """Zeros of the kind and on the device of `x`. A trace gets a broadcast, which is one number in its graph."""
+    if TRACE.get() is None or not isinstance(x, Operand):
+        return np.zeros_like(x, like.dtype, shape=like.shape)
+    return BroadcastTo(like.shape)(np.zeros_like(x, like.dtype, shape=()))
 
 
 class Accumulator:
@@ -72,7 +83,7 @@ class Accumulator:
         patches, wide = self.patches, dtypes.widened(self.like.dtype)
         if self.dense is None:
             make_current([patches[0].values])
-            self.dense = np.zeros_like(patches[0].values, wide, shape=self.like.shape)
+            self.dense = _zeros_beside(patches[0].values, Spec(self.like.shape, wide))
         self.dense = cast(self.dense, wide)
         inputs = [part for patch in patches for part in (cast(patch.values, wide), *patch.arrays)]
         add_at = AddAt(is_sole_owner(self, "dense"), tuple([patch.key for patch in patches]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.devices import DEVICE_ARRAYS
+from ..core.lazy import Lazy
 from ..core.op import Array, Op, Spec
 from ..ops.base.broadcasts import LARGE, keeping_broadcast
 
@@ -21,7 +22,7 @@ def to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: 
     """The inputs as the tape saves them: a `Spec` if the rule reads no data, and a copy of a user's own array."""
     saved = []
     for given, array in zip(inputs, arrays):
-        if isinstance(array, np.ndarray) or type(array) in DEVICE_ARRAYS:
+        if isinstance(array, (np.ndarray, Lazy)) or type(array) in DEVICE_ARRAYS:
             if not op._reads_inputs and dtypes.is_float(array.dtype):
                 array = Spec(array.shape, array.dtype)
             elif given is array or (may_copy_views and pins_large_base(array)):  # the user may change theirs

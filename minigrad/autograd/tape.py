@@ -37,7 +37,10 @@ _NONE_RETAINED: Mapping[int, Callable[[], Any]] = MappingProxyType({})
 class Node:
     """One call of an op, with the values saved for its backward rule. A node without an op is a leaf."""
 
-    __slots__ = ("time", "op", "settings", "parents", "inputs", "out", "n_results", "hooks", "retained", "__weakref__")
+    __slots__ = (
+        "time", "op", "settings", "parents", "inputs", "out", "n_results", "hooks", "retained", "compiled",
+        "__weakref__",
+    )  # fmt: skip
 
     def __init__(
         self, op: Op | None = None, parents: Sequence[Edge | None] = (), inputs: Any = (), out: Any = None
@@ -51,6 +54,8 @@ class Node:
         self.n_results = len(out) if type(out) is tuple else 1
         self.hooks: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
         self.retained: Mapping[int, Callable[[], Any]] = _NONE_RETAINED  # weakly, the tensors that get a `.grad`
+        # For a node from a jitted call, what tries to take a pass through all nodes of that call, in native code.
+        self.compiled: Callable[[Backpropagation], bool] | None = None
 
 
 class Backpropagation:
@@ -73,10 +78,14 @@ class Backpropagation:
     def run(self, seeds: Sequence[tuple[Edge, Array]]) -> dict[Edge, Array]:
         """Propagate the `seeds`, the gradients of the outputs, and return the gradients that were asked for."""
         targets, queue, pending = self._targets, self._queue, self._pending
-        needed = self._needed = None if targets is None else _leading_to(targets, [edge[0] for edge, _ in seeds])
+        if targets is not None and self._needed is None:
+            self._needed = leading_to(targets, [edge[0] for edge, _ in seeds])
+        needed = self._needed
         for edge, gradient in seeds:
             self._accumulate(edge, gradient, gradient)
         while queue:
+            if (compiled := queue[0][1].compiled) and not self._lift and compiled(self):
+                continue
             node = heappop(queue)[1]
             grads = pending.pop(node)
             if targets or node.retained or node.hooks or node in self._summing:
@@ -90,6 +99,26 @@ class Backpropagation:
             elif leaf.retained:  # the usual case, which needs no finalizing
                 self._found[leaf, 0] = grads[0]
         return self._found
+
+    def seeds_since(self, since: int) -> list[tuple[Edge, Array]]:
+        """The gradients that wait at the queued nodes from this time on."""
+        seeds, ahead = [], [0]
+        for at in ahead:  # grows as it goes, over just the top of the heap
+            if at < len(self._queue) and (node := self._queue[at][1]).time >= since:
+                ahead += 2 * at + 1, 2 * at + 2
+                seeds += [((node, position), grad) for position, grad in enumerate(self._pending[node])]
+        seeds.sort(key=lambda seed: seed[0][0].time)
+        return [(edge, grad.total() if type(grad) is Accumulator else grad) for edge, grad in seeds if grad is not None]
+
+    def skip_since(self, since: int, found: Mapping[Edge, Array]) -> None:
+        """Go on before this time, given what another pass from `seeds_since` has found and has sent further back."""
+        while self._queue and self._queue[0][1].time >= since:
+            del self._pending[heappop(self._queue)[1]]
+        for edge, gradient in found.items():
+            if edge[0].op and edge[0].time >= since:
+                self._found[edge] = gradient
+            else:
+                self._accumulate(edge, gradient, gradient)
 
     def _finalize(self, node: Node, grads: list[Any]) -> None:
         """Total a node's accumulated gradients, call its hooks, and keep those that were asked for."""
@@ -207,7 +236,7 @@ def ancestors(nodes: Iterable[Node], since: int = 0) -> list[Node]:
     return sorted(seen, key=lambda node: node.time)
 
 
-def _leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None]:
+def leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None]:
     """The edges from which a target can be reached."""
     needed: set[Edge | None] = set(targets)
     for node in ancestors(roots, min((node.time for node, _ in targets), default=0)):

@@ -1,6 +1,6 @@
 """`Trace`: how `jit`, `vmap` and the other transforms watch what a function does to tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ class Trace:
     """What tensors report to while `jit`, `vmap` or the like watches a call. By default, events go to the `outer`."""
 
     is_observer: ClassVar[bool] = False  # whether it only looks, as a profiler does, and changes no op
-    postponed: str | None = None
+    gives_values: ClassVar[bool] = False  # whether code may convert tensors to arrays as freely as without it
 
     def __init__(self, outer: "Trace | None") -> None:
         self.outer = outer
@@ -40,6 +40,22 @@ class Trace:
     def pull(self, source: Callable[[], tuple[float, ...]]) -> Array:
         """A float64 vector whose numbers come from calling `source`, now and on every run of the trace."""
         return self.outer.pull(source) if self.outer else np.array(source(), np.float64)
+
+    def memoized(self, key: Hashable, tensors: Sequence[Any], action: Callable[[], None]) -> None:
+        """Call `action`, which uses only these tensors, in a way that depends only on `key` and their shapes and types.
+
+        A trace may replay the ops of an earlier call instead. It is not handed outward: this trace would miss them.
+        """
+        action()
+
+    def backpropagate(self, backward: Any, seeds: Sequence[tuple[Any, Array]]) -> Any:
+        """Run a backward pass. As with `memoized`, a trace may replay an earlier one instead."""
+        return backward.run(seeds)
+
+    def note_tensor(self, tensor: Any) -> None:
+        """Called for each new tensor."""
+        if self.outer:
+            self.outer.note_tensor(tensor)
 
     def before_write(self, tensor: Any) -> None:
         """Called before a tensor gets a new value."""
@@ -72,13 +88,22 @@ class Trace:
             self.outer.escape(tensor, how)
 
     def refuse(self, reason: str) -> None:
-        """Report a graph break: something that cannot be compiled."""
+        """Report something that a graph cannot do."""
         if self.outer:
             self.outer.refuse(reason)
 
+    def note_effect(self, reason: str) -> None:
+        """Report a side effect that a graph may leave out and `jit` may not, such as printing a tensor."""
+        if self.outer:
+            self.outer.note_effect(reason)
+
+    def suspend(self, reason: str) -> None:
+        """Ask that ops be no longer deferred in this call, since what follows needs each one's array."""
+        if self.outer:
+            self.outer.suspend(reason)
+
     def postpone(self, reason: str) -> None:
-        """Report that this call skips something that later ones do, so its trace cannot be reused."""
-        self.postponed = reason
+        """Report that this call makes state that later ones only update, so it is not worth compiling."""
         if self.outer:
             self.outer.postpone(reason)
 
@@ -92,6 +117,12 @@ class Trace:
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def is_staged() -> bool:
+    """Whether a trace is active that needs the ops to stay ops. A jitted call can always compute a value."""
+    trace = TRACE.get()
+    return trace is not None and not trace.gives_values
 
 
 def is_transformed() -> bool:

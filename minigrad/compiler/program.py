@@ -6,34 +6,43 @@ from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
-from ..core import side_effects
+import numpy as np
+
 from ..core.devices import DEVICE_ARRAYS
 from ..core.errors import JitWarning, warn
 from ..core.graph import Graph, Value
 from ..core.interpreter import run
 from ..core.op import Array
 from ..core.threads import Overtaken, unlocked
-from ..ops.base.broadcasts import is_huge
+from ..ops.arrays.index import Index
+from ..ops.base.broadcasts import LARGE, is_huge
 from ..ops.base.operands import Cast
 from ..passes.common_subexpressions import eliminate_common_subexpressions
 from ..passes.dead_code import eliminate_dead_code, is_observable
 from ..passes.decomposition import decompose
+from ..passes.sparse_gradients import add_sparsely
 from .cuda import program as cuda
+from .schedule.patches import UndoLog, undo
 
 
 class Program(Protocol):
-    """A compiled graph. It runs on one tuple of C-contiguous arrays: `own_arrays`, the inputs, the output buffers."""
+    """A compiled graph. It runs on one tuple of arrays: `own_arrays`, the inputs, the output buffers.
 
-    own_arrays: tuple[Array, ...]
+    They are C-contiguous, but for inputs whose values have `strides`.
+    """
+
+    own_arrays: list[Array]  # which may be replaced between runs
     in_place: set[int]  # the outputs that may be given the very array that they replace
+    patched: set[int]  # those of them that need that array or a copy, since only a part is written
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         """`replaces` maps each output that is new state to the input that it may overwrite (`None`: not an input)."""
 
     @property
-    def start(self) -> Callable[[tuple[Array, ...]], tuple[Array, ...] | None] | None:
-        """The part that needs Python, if any. It overwrites nothing, and gives the arrays for `finish`.
+    def start(self) -> Callable[..., tuple[Array, ...] | None] | None:
+        """The part that needs Python, if any. It gives the arrays for `finish`, and overwrites only the `patched`.
 
+        With such, it also takes an `UndoLog`, which the caller has to undo unless `finish` succeeds.
         It gives `None` on a fault: a value that an op refuses, such as an index out of range.
         """
 
@@ -52,8 +61,8 @@ class NumPyProgram:
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         self._graph = graph
-        self.own_arrays: tuple[Array, ...] = ()
-        self.in_place: set[int] = set()
+        self.own_arrays: list[Array] = []
+        self.in_place = self.patched = set[int]()
 
     def start(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
         for buffer, result in zip(arrays[len(self._graph.inputs) :], run(self._graph, arrays)):
@@ -75,10 +84,23 @@ def _backend(is_checking: bool) -> type[Program]:
     return CheckedProgram if is_checking else NativeProgram
 
 
-def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...]) -> None:
+def keep_strides(graph: Graph, arrays: Mapping[Value, Array]) -> None:
+    """Have a program take those large inputs as they lie of which it only indexes a part. Others must be contiguous."""
+    read_whole = {x for node in graph.nodes for x in node.inputs[isinstance(node.op, Index) :]} | {*graph.outputs}
+    for value, x in arrays.items():
+        is_large_view = type(x) is np.ndarray and x.size > LARGE and not x.flags.c_contiguous
+        if is_large_view and value not in read_whole and all(s >= 0 and not s % x.itemsize for s in x.strides):
+            value.strides = x.strides
+
+
+def is_too_large_to_fill(x: Array) -> bool:
+    """Whether a broadcast of this size had better stay one. Compiled code gives it memory of its own."""
+    return bool(x.size * x.dtype.itemsize > 1 << 30)
+
+
+def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...], log: UndoLog | None = None) -> None:
     """Raise a compiled program's fault, by running its graph in NumPy on the inputs, which are still intact."""
-    if any(isinstance(node.op, side_effects.Once) for node in graph.nodes):
-        side_effects.rewind()
+    undo(log or [])
     with suppress(Overtaken):
         unlocked(run, graph, arrays[skipped:])
     raise IndexError("an index is out of range")  # one that NumPy trusts, as only a forged graph file can have
@@ -97,4 +119,6 @@ def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     casts = {node.outputs[0] for node in graph.nodes if type(node.op) is Cast and is_huge(node.outputs[0])}
     eliminate_common_subexpressions(graph, apart=casts)
     eliminate_dead_code(graph, is_observable)
+    if add_sparsely(graph):
+        eliminate_dead_code(graph, is_observable)
     return backend(graph, replaces)

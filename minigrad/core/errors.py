@@ -54,10 +54,14 @@ def check_allocation(name: str, shape: tuple[int, ...], dtype: Any) -> None:
             raise out_of_memory(name, shape, dtype) from None
 
 
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_OURS)
+
+
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside this package, and its distance from our caller."""
     frame, depth = frame_at(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+    while frame.f_back and is_ours(frame.f_code):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -18,7 +18,7 @@ class Value(Symbol):
     In an `mg.Graph`, its shape may hold `Size`s. A name gets its number from the first shape that has it as a size.
     """
 
-    __slots__ = ("graph", "shape", "dtype", "device", "is_constant", "content", "name")
+    __slots__ = ("graph", "shape", "dtype", "device", "is_constant", "content", "name", "strides")
     shape: Shape
     dtype: DType
 
@@ -28,6 +28,7 @@ class Value(Symbol):
         self.is_constant = False
         self.content: Any = None
         self.name = ""
+        self.strides: tuple[int, ...] | None = None  # in bytes, for an input of compiled code that is not C-contiguous
 
     @property
     def ndim(self) -> int:

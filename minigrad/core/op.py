@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
 import numpy as np
@@ -118,6 +119,7 @@ class Op:
     _name: ClassVar[str]
     _file_name: ClassVar[str | None] = None  # its key in `BUILT_IN_OPS`
     _fields: ClassVar[tuple[str, ...]] = ()  # the names of the settings
+    _key_of: ClassVar[Any]  # gives an op's class and settings, which tell it from other built-in ops, in one call of C
     # What `backward` reads, so that the tape saves no more. Otherwise it gets `Spec`s, or `None` for `out`.
     # Integer and boolean inputs are always saved. A `Primitive` reads no output unless it says so.
     _reads_inputs: ClassVar[bool] = True
@@ -152,7 +154,7 @@ class Op:
             if ClassVar not in (hint, get_origin(hint)) and not (type(hint) is str and "ClassVar" in hint)
         ]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
-        cls._name = cls.__name__
+        cls._name, cls._key_of = cls.__name__, attrgetter("__class__", *cls._fields)
         cls._file_name = file_name if cls.__module__.startswith("minigrad.") else None
         if cls._file_name and BUILT_IN_OPS.setdefault(cls._file_name, cls) is not cls:
             raise TypeError(f"two built-in ops are named {file_name}")
@@ -232,6 +234,9 @@ class Primitive(Op):
     _operand_types: ClassVar[Any] = None
     _takes: ClassVar[str] = "anything"  # as its first operand; or only "numbers", or only "floats"
 
+    # For an op that may fail on indices or labels, which operands those are. `_check_values` needs no others' elements.
+    _checked: ClassVar[slice | None] = None
+
     if TYPE_CHECKING:
         # Shape inference: the `Spec` of the result (or a tuple of them) from those of the inputs, or a clear error.
         infer: ClassVar[Callable[..., Any]]
@@ -240,6 +245,10 @@ class Primitive(Op):
 
         def _check_sizes(self, *inputs):
             """Raise unless the sizes of the operands fit each other and the settings."""
+
+    def _check_values(self, *inputs: Array) -> None:
+        """Raise if `forward` would, for the values of the `_checked` operands."""
+        self._run(*inputs)
 
     def _check_form(self, *inputs: Spec) -> None:
         """Raise a `TypeError` unless the ranks of the operands fit the settings."""

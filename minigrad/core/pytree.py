@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, into: list[Any] | None = None) -> tuple[list[Any], Structure]:
     """The leaves of `tree`, in order, and the structure that `unflatten` rebuilds it from."""
-    leaves: list[Any] = []
+    leaves = [] if into is None else into
     return leaves, _take_apart(tree, leaves)
 
 

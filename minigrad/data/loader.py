@@ -81,7 +81,7 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         if trace := TRACE.get():
-            trace.refuse(f"it iterates over a DataLoader at {user_line()}; pass each batch as an argument")
+            trace.refuse(f"it iterates over a DataLoader at {user_line()}")
         if not (self._is_resuming and self._epoch):
             self._epoch = self._new_epoch()
         self._is_resuming = False

@@ -12,6 +12,7 @@ from ..core import pytree
 from ..core.devices import to_host
 from ..core.dtypes import is_float, uint64
 from ..core.graph import Value, as_tuple
+from ..core.lazy import forced
 from ..core.op import Array, Effect, Op, Primitive, Spec
 from ..core.sizes import DynamicSizeError, names_in
 from ..nn.module import RUNNING
@@ -67,7 +68,7 @@ class _Capture(Staging):
             raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
         if tensor is random._default._position:
             return self.graph.apply(RandomState(), ())  # type: ignore[no-any-return]
-        value = self.graph.constant(to_host(tensor._data))
+        value = self.graph.constant(to_host(forced(tensor._data)))
         value.name = self.graph.new_name(self.graph.path_of(tensor) or "constant")
         return value
 

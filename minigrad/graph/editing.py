@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..core.dtypes import DTypeLike
 from ..core.graph import Node, Value
 from ..core.interpreter import run
+from ..core.lazy import forced
 from ..core.op import Op
 from ..core.quantized import coded_type
 from ..core.threads import in_turn
@@ -139,7 +140,7 @@ class Graph:
 
     def _own(self, x: Any) -> Value:
         x = operand(x)
-        return self._form.value_of(x._data if isinstance(x, Tensor) else x)
+        return self._form.value_of(forced(x._data) if isinstance(x, Tensor) else x)
 
     @contextmanager
     def _rewriting(self) -> Iterator[None]:

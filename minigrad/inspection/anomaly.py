@@ -42,7 +42,9 @@ def detect_anomaly() -> Iterator[None]:
     Traceback (most recent call last):
     FloatingPointError: inf in the gradient from sqrt, called at ...
     """
-    with holding(TRACE, _Detector(TRACE.get())):
+    detector = _Detector(TRACE.get())
+    detector.suspend("it calls mg.detect_anomaly")
+    with holding(TRACE, detector):
         yield
 
 

@@ -58,6 +58,7 @@ def profile() -> Iterator[Profile]:
     """
     profiler = _Profiler(TRACE.get(), result := Profile())
     profiler.refuse("it calls mg.profile")
+    profiler.suspend("it calls mg.profile")
     restore, start = TRACE.set(profiler), perf_counter()
     try:
         yield result

@@ -150,8 +150,11 @@ class Adam(Builtin):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_packed": {}}
 
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE
+
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
-        step, mean, square, *peak = self._state_of(param, (*_STATE, "max_exp_avg_sq") if group["amsgrad"] else _STATE)
+        step, mean, square, *peak = self._state_of(param, self._state_names(group))
         step += 1
         decoupled = group["decoupled_weight_decay"]
         factors = _factors(numbers, step.item() if type(numbers) is tuple else step, decoupled, weights.dtype)

@@ -33,9 +33,12 @@ class Adagrad(Builtin):
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         return float(group["lr"]), float(group["lr_decay"]), float(group["weight_decay"]), float(group["eps"])
 
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return "step", "sum"
+
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         is_new = "sum" not in self.state[param]
-        step, total = self._state_of(param, ("step", "sum"))
+        step, total = self._state_of(param, self._state_names(group))
         if is_new:
             total += group["initial_accumulator_value"]
         lr, lr_decay, decay, eps = numbers
@@ -78,6 +81,10 @@ class RMSprop(Builtin):
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         lr, alpha, eps, decay, momentum = (float(group[name]) for name in self._numbers)
         return lr, alpha, 1 - alpha, eps, decay, *([momentum] if momentum else [])  # its length varies as SGD's does
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        optional = {"grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
+        return "step", "square_avg", *filter(optional.get, optional)
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, alpha, rest, eps, decay, *momentum = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)

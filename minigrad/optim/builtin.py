@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..autograd.modes import enable_grad, no_grad
-from ..autograd.trace import TRACE
+from ..autograd.trace import TRACE, Trace
 from ..core import dtypes
 from ..core.op import Array
 from ..core.threads import in_turn
 from ..ops.base.operands import cast, widen
 from ..ops.elementwise.arithmetic import minimum
-from ..tensors.creation import zeros_like
+from ..tensors.creation import asarray, zeros_like
 from ..tensors.snapshot import copy_beside
 from ..tensors.tensor import Tensor, wrap
 from .optimizer import Group, Optimizer, Params
 from .precision import MASTER, unrounded
+
+_grad_of = attrgetter("_grad")
 
 
 class Builtin(Optimizer):
@@ -38,6 +42,10 @@ class Builtin(Optimizer):
         """The hyperparameters of a group, which `_update` gets as they are, or under a trace as a float64 vector."""
         raise NotImplementedError
 
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        """The state that `_update` keeps for each parameter of a group."""
+        raise NotImplementedError
+
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         """Update the state of `param`, and give its next value. `weights` is the current one, in at least float32."""
         raise NotImplementedError
@@ -56,12 +64,38 @@ class Builtin(Optimizer):
         return loss
 
     def _update_groups(self) -> None:
-        trace = TRACE.get()
         for group in self.param_groups:
-            numbers = self._numbers_of(group) if trace is None else trace.pull(partial(self._numbers_of, group))
-            params = [param for param in group["params"] if (param._grad if trace is None else param.grad) is not None]
-            if params:
-                self._update_group(params, group, numbers)
+            if trace := TRACE.get():
+                self._update_traced(group, trace)
+            elif params := [param for param in group["params"] if param._grad is not None]:
+                self._update_group(params, group, self._numbers_of(group))
+
+    def _update_traced(self, group: Group, trace: Trace) -> None:
+        params = [param for param in group["params"] if param.grad is not None]
+        if (state := self._existing_state(params, group)) is None and not all(map(trace.made, params)):
+            trace.postpone("it made the state of an optimizer")
+            if TRACE.get() is None:  # the rest of the call runs eagerly
+                return self._update_group(params, group, self._numbers_of(group))
+        numbers = asarray(trace.pull(partial(self._numbers_of, group)))  # NumPy's scalars would count as float32
+        if not params:
+            return None
+        update = partial(self._update_group, params, group, numbers)
+        if state is None:
+            return update()
+        flags = [bool(group[name]) for name in self.defaults if name not in self._numbers]
+        return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
+
+    def _existing_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:
+        """The state that a step of these parameters would update; `None` if it would have to make some."""
+        names, found = self._state_names(group), list[Any]()
+        for param in params:
+            found += map(self.state.get(param, {}).get, names if param._data.dtype.itemsize > 2 else (*names, MASTER))
+        return None if any(map(is_, found, repeat(None))) else found
+
+    def _has_state(self) -> bool:
+        """Whether a step would now do nothing but write to tensors."""
+        stepped = [([p for p in group["params"] if p._grad is not None], group) for group in self.param_groups]
+        return all(self._existing_state(*each) is not None for each in stepped)
 
     @no_grad()
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:

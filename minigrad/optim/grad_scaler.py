@@ -14,6 +14,7 @@ from ..ops.elementwise.logic import isfinite
 from ..tensors.non_finite import check_non_finite
 from ..tensors.tensor import Tensor, wrap
 from ..tensors.transactions import Transaction
+from .builtin import Builtin
 from .optimizer import Optimizer
 
 T = TypeVar("T")
@@ -113,13 +114,9 @@ class GradScaler:
             self.unscale_(optimizer)
         self._stepped.append(optimizer)
         overflow, trace = self._overflows[optimizer], TRACE.get()
-        if overflow._data:
-            if trace:
-                trace.postpone("GradScaler skipped the optimizer's step")
-            return None
-        if trace is None:
-            return optimizer.step(*args, **kwargs)
-        return _undone_if(overflow, lambda: optimizer.step(*args, **kwargs), trace)
+        if trace and type(optimizer).step is Builtin.step and isinstance(optimizer, Builtin) and optimizer._has_state():
+            return _undone_if(overflow, optimizer.step, trace)
+        return None if overflow else optimizer.step(*args, **kwargs)
 
     @no_grad()
     def update(self, new_scale: float | Tensor | None = None) -> None:

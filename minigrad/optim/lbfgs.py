@@ -150,7 +150,7 @@ class LBFGS(Optimizer):
         `closure` clears the gradients, computes the loss and its gradients, and returns the loss.
         """
         if trace := TRACE.get():
-            trace.refuse(f"it steps LBFGS at {user_line()}, which branches on the loss; compile the closure instead")
+            trace.refuse(f"it steps LBFGS at {user_line()}, which branches on the loss")
         [group] = self.param_groups
         state = self.state[group["params"][0]]
         state |= {name: state.get(name, 0) for name in ("func_evals", "n_iter")}

@@ -76,7 +76,7 @@ class LRScheduler:
 
     def _set_rates(self, rates: Iterable[float]) -> None:
         if trace := TRACE.get():
-            trace.refuse(f"it steps a scheduler at {user_line()}; do that outside, which costs nothing")
+            trace.refuse(f"it steps a scheduler at {user_line()}")
         self._last_lr = self._for_each_group("the list of learning rates", [float(rate) for rate in rates])
         self._write_rates(self._last_lr)
         self.optimizer._has_loaded_rates = False

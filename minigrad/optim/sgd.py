@@ -33,12 +33,17 @@ class SGD(Builtin):
             raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
 
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
-        # Shorter without momentum, which is how a compiled step notices that it needs other code.
+        # Shorter where there is less to do, which is how a compiled step notices that it needs other code.
         momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
-        return float(group["lr"]), float(group["weight_decay"]), *momentum
+        decay = (float(group["weight_decay"]),) if momentum or group["weight_decay"] else ()
+        return float(group["lr"]), *decay, *momentum
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return ("momentum_buffer",) if group["momentum"] else ()
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
-        lr, decay, *with_momentum = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
+        lr, *others = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
+        decay, *with_momentum = others or [0]
         direction = decayed_gradient(weights, grad, group, decay)
         if with_momentum:
             momentum, share = with_momentum

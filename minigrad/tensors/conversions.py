@@ -6,12 +6,13 @@ import numpy as np
 
 from ..autograd.modes import RECORDING, STRICT_EXPORTS
 from ..autograd.tape import Edge
-from ..autograd.trace import TRACE
+from ..autograd.trace import TRACE, is_staged
 from ..core import dtypes
 from ..core.cpython import frame_at
 from ..core.devices import CPU, device_of, is_array, make_current, on_device, to_host
 from ..core.dtypes import DTypeLike
-from ..core.errors import warn
+from ..core.errors import user_line, warn
+from ..core.lazy import Lazy, has_elements
 from ..core.op import Array, Symbol
 from ..core.quantized import codes_of, no_arithmetic
 from ..core.safeguards import read_only
@@ -36,24 +37,36 @@ class Conversions(Methods[TensorT]):
     _lost: dict[int, views.LostWrite] | None
     _is_state: bool
 
-    def _value(self) -> Array:
-        """The tensor's array, which nothing changes while the caller holds it."""
+    def _content(self) -> Array:
+        """What the tensor holds, which nothing changes while the caller has it."""
         if self._lost:
             views.report(self)
         array = self._data  # taken first: a step that begins later sees the reference, and leaves the array alone
         return exclusively(getattr, self, "_data") if self._is_state and QUEUE else array
 
+    def _value(self) -> Array:
+        """The tensor's array, computed now if it was lazy."""
+        array = self._content()
+        return array.force() if isinstance(array, Lazy) else array
+
     def _read(self) -> Array:
         """What an op computes with: the tensor's array, or the current trace's placeholder for it."""
-        array, trace = self._value(), TRACE.get()
-        return array if trace is None else trace.read(self)
+        if (trace := TRACE.get()) is None:
+            return self._value()
+        self._content()
+        return trace.read(self)
+
+    def _shown(self) -> Array:
+        if trace := TRACE.get():
+            trace.note_effect(f"it formats a tensor at {user_line()}")
+        return self._value()
 
     def __repr__(self) -> str:
-        if isinstance(data := self._value(), Symbol):
+        if isinstance(data := self._shown(), Symbol):
             return f"{type(self).__name__}({data})"
-        notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and self._data.size else f", dtype={self.dtype}"
-        notes = (f", shape={self.shape}" if not self._data.size and self._data.ndim > 1 else "") + notes
-        notes += "" if (device := device_of(self._data)) == CPU else f", device={device!r}"
+        notes = "" if self.dtype in dtypes.PYTHON_DEFAULTS.values() and data.size else f", dtype={self.dtype}"
+        notes = (f", shape={self.shape}" if not data.size and data.ndim > 1 else "") + notes
+        notes += "" if (device := device_of(data)) == CPU else f", device={device!r}"
         notes += ", requires_grad=True" if self._edge else ""
         name = type(self).__name__
         data = codes_of(to_host(data)) if is_array(data) else data
@@ -62,12 +75,13 @@ class Conversions(Methods[TensorT]):
 
     def __format__(self, spec: str) -> str:
         is_number = not self.shape or (spec and self._data.size == 1)
-        return format(codes_of(self._value()).item() if is_number and is_array(self._data) else str(self), spec)
+        return format(codes_of(self._shown()).item() if is_number and has_elements(self._data) else str(self), spec)
 
     def _export(self, how: str) -> Array:
-        data = self._value()
         if trace := TRACE.get():
+            self._content()
             trace.escape(self, how)
+        data = self._value()
         return data._export(how) if isinstance(data, Symbol) else data
 
     def _is_recorded(self) -> bool:
@@ -111,7 +125,7 @@ class Conversions(Methods[TensorT]):
 
     def _is_plain(self) -> bool:
         """Whether converting this tensor to an array would lose nothing."""
-        return isinstance(self._data, np.ndarray) and not self._is_recorded() and TRACE.get() is None
+        return isinstance(self._data, np.ndarray | Lazy) and not self._is_recorded() and not is_staged()
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None

@@ -34,6 +34,7 @@ from ..core.devices import (
 )
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.errors import warn
+from ..core.lazy import has_elements
 from ..core.op import Array, Fused, Op, Operand, Symbol
 from ..core.sizes import lenient, same_shape
 from ..core.threads import QUEUE
@@ -60,7 +61,7 @@ class Tensor(Writes["Tensor"]):
     __slots__ = ("_data", "_edge", "_grad", "_sources", "_lost", "_is_state", "_born_in", "__weakref__")
 
     # An array, copy-on-write: never changed while anything else refers to it.
-    # Or an `Operand` in its place: a `Symbol` in a symbolic tensor, or a batch under `vmap`.
+    # Or an `Operand` in its place: a `Symbol` in a symbolic tensor, a batch under `vmap`, or a `Lazy` under `jit`.
     _data: Array
     _edge: Edge | None  # where its gradient goes; None if it requires none
     _grad: "Tensor | None"
@@ -75,7 +76,7 @@ class Tensor(Writes["Tensor"]):
         value = operand(data, None if dtype is None else as_dtype(dtype, coded=True))
         if isinstance(value, Tensor):
             value = value if device is None else value.to(device)
-            array = (value if is_array(value._data) else value.detach())._read()
+            array = (value if has_elements(value._data) else value.detach())._read()
         elif isinstance(value, Symbol):
             array = value
         elif device is not None and (target := as_device(device)) != device_of(value):
@@ -84,7 +85,9 @@ class Tensor(Writes["Tensor"]):
             make_current([value])
             array = keeping_broadcast(lambda part: part.copy(order="C"), value)
         self._data, self._edge, self._grad, self._sources = array, None, None, ()
-        self._lost, self._is_state, self._born_in = None, False, TRACE.get()
+        self._lost, self._is_state, self._born_in = None, False, (trace := TRACE.get())
+        if trace:
+            trace.note_tensor(self)
         if requires_grad:
             self.requires_grad = True
 
@@ -169,7 +172,7 @@ class Tensor(Writes["Tensor"]):
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
-        if bool(flag) == self.requires_grad and is_array(self._data):
+        if bool(flag) == self.requires_grad and has_elements(self._data):
             return
         if not self.is_leaf:
             raise RuntimeError("requires_grad can be changed only on a leaf; use .detach() to make one")
@@ -232,9 +235,11 @@ class Tensor(Writes["Tensor"]):
         unless `retain_graph`. With `create_graph`, the backward pass is itself recorded, and the tape is kept.
         """
         found = differentiate([self], [grad], None, retain_graph, create_graph)
+        trace, sums = TRACE.get(), []
         if self._edge is None:
             warn("backward() did nothing: this result depends on no leaf that requires a gradient")
-        trace, sums = TRACE.get(), []
+            if trace:
+                trace.note_effect("it warns that backward() did nothing")
         for edge, gradient in found.items():
             tensor = edge[0].retained[edge[1]]()
             if tensor is not None and tensor._edge == edge:
@@ -301,7 +306,9 @@ def wrap(array: Array, edge: Edge | None = None) -> Tensor:
     tensor._sources = ()
     tensor._lost = None
     tensor._is_state = False
-    tensor._born_in = TRACE.get()
+    tensor._born_in = trace = TRACE.get()
+    if trace is not None:
+        trace.note_tensor(tensor)
     return tensor
 
 
@@ -351,8 +358,9 @@ class HookHandle:
             node.hooks = tuple(entry for entry in node.hooks if entry is not self._entry)
 
 
-def _lift(saved: Any, edge: Edge | None) -> Any:
-    return wrap(saved, edge) if is_array(saved) or isinstance(saved, Symbol) else saved
+def lift(saved: Any, edge: Edge | None) -> Any:
+    """A value that the tape has saved, as a tensor with this edge."""
+    return wrap(saved, edge) if is_array(saved) or isinstance(saved, Operand) else saved
 
 
 def _seed(output: Tensor, grad: Any) -> Array:
@@ -394,12 +402,13 @@ def differentiate(
             if isinstance(output._data, Symbol):
                 if trace is None:
                     raise TypeError("gradients of a graph come from graph.bind, or from inside the traced function")
-            elif not is_array(output._data):
+            elif not has_elements(output._data):
                 raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
             seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
             if output._edge:
                 seeds.append((output._edge, seed if on_tensors else seed._value()))
-        found: dict[Edge, Any] = backward_class(targets, retain=retain, lift=_lift if on_tensors else None).run(seeds)
+        backward = backward_class(targets, retain=retain, lift=lift if on_tensors else None)
+        found: dict[Edge, Any] = backward.run(seeds) if trace is None else trace.backpropagate(backward, seeds)
     finally:
         RECORDING.reset(restore)
     for edge, gradient in found.items():

@@ -131,6 +131,7 @@ class Transaction(Trace):
 def sandbox(replacements: Mapping[Tensor, Tensor] = {}) -> Iterator[None]:
     """A block in grad mode whose writes to tensors are rolled back. `replacements` substitutes tensors in it."""
     transaction = Transaction(TRACE.get())
+    transaction.suspend("it checks or summarizes a function")
     with transaction.undone(), holding(RECORDING, True):
         for tensor, new in replacements.items():
             transaction.replace(tensor, new._data, new._edge)

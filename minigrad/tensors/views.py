@@ -21,6 +21,7 @@ from ..autograd.tape import clock
 from ..core.cpython import is_only_reference
 from ..core.devices import is_array, on_device
 from ..core.errors import Place, user_place
+from ..core.lazy import Lazy
 from ..core.op import Array, Op, Operand, Shape
 from ..core.sizes import sizes_in, written
 from ..core.threads import is_running
@@ -99,6 +100,8 @@ def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
 
 def _is_copy(op: Op, x: Any, result: Any) -> bool:
     """Whether this reshape of a view had to copy, as NumPy's would. Only a contiguous root is laid out as there."""
+    if isinstance(result._data, Lazy):
+        return result._data.is_copy
     if type(op) is not Reshape or type(x._data) is not np.ndarray or x._data.flags.c_contiguous:
         return False
     roots = [getattr(root, "_data", root) for root in _alive(x._sources)]

@@ -258,8 +258,8 @@ def test_jit_notices_a_changed_setting_of_an_inline_op(x):
 def test_an_inline_op_that_cannot_be_traced(x, method):
     op = custom(**{method: lambda *arguments: special.cbrt(arguments[0])}, inline=True)
     slope, message = mg.grad(lambda x: op(x).sum()), f"Mine has inline = True, but its {method} cannot be traced"
-    with pytest.warns(mg.JitWarning, match=message):
-        assert mg.jit(slope)(x).tolist() == slope(x).tolist()
+    jitted = mg.jit(slope)
+    assert jitted(x).tolist() == slope(x).tolist() and "deferred" in jitted.explain()
     with pytest.raises(TypeError, match=message):
         mg.vmap(slope)(x)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from jit_checks import as_eager, assert_identical, assert_same, batch, eager, run, strict, traces, training
+from jit_checks import as_eager, assert_identical, assert_same, batch, compilations, eager, run, strict, training
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -39,7 +39,7 @@ def test_writes_take_effect_once_a_call():
         return count * 1
 
     assert [tick().item() for _ in range(4)] == [1, 2, 3, 4]
-    assert traces(tick) == 1
+    assert compilations(tick) == 1
 
 
 def test_results_are_kept():
@@ -291,12 +291,13 @@ def test_numbers_that_are_equal_but_differ(jit):
 @pytest.mark.parametrize(
     ("use", "expected_traces"),
     [
-        (lambda x, s: x * s - (1 - s) / (2 * s), 1),
+        (lambda x, s: x * s - (1 - s) / 2 * s, 1),
+        (lambda x, s: x * s - (1 - s) / (2 * s), 2),
         (lambda x, s: mg.where(x > s, -s, x) ** s, 1),
         (lambda x, s: x.astype("float64") + s, 1),
-        (lambda x, s: x * math.exp(s), 3),
-        (lambda x, s: x * np.sqrt(s), 3),
-        (lambda x, s: x if s > 1 else -x, 3),
+        (lambda x, s: x * math.exp(s), 2),
+        (lambda x, s: x * np.sqrt(s), 2),
+        (lambda x, s: x if s > 1 else -x, 1),
         (lambda x, s: (x[: int(s)], s + 1), 3),
         (lambda x, s: mg.tensor([s, 2 * s]) + mg.full(2, s) + mg.tensor(s), None),
         (lambda x, s: mg.clip(x, -s, s) + mg.linspace(0, s, 3) + mg.random.normal(s, 0 * s), None),
@@ -306,7 +307,7 @@ def test_float_arguments(use, expected_traces):
     jitted = strict(use)
     for s in (0.1, 1.5, 2.25, 0.1):
         assert_same(jitted(mg.arange(3.0), s), use(mg.arange(3.0), s), 1e-6, 0)
-    assert expected_traces in (None, traces(jitted))
+    assert expected_traces in (None, compilations(jitted))
 
 
 @as_eager
@@ -458,7 +459,7 @@ def test_a_custom_op_is_called_back_and_may_keep_its_arguments():
     f(mg.zeros(2))
     SEEN.clear()
     assert [f(mg.full(2, value)).tolist() for value in (1.0, 2.0)] == [[20, 20], [80, 80]]
-    assert [x.tolist() for x in SEEN] == [[1, 1], [2, 2]] and traces(f) == 1
+    assert [x.tolist() for x in SEEN] == [[1, 1], [2, 2]] and compilations(f) == 1
 
 
 @as_eager

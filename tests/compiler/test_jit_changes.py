@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from jit_checks import as_eager, assert_same, batch, eager, run, strict, traces, training
+from jit_checks import as_eager, assert_same, batch, compilations, eager, run, strict, training
 
 import minigrad as mg
 from minigrad import nn
@@ -328,7 +328,7 @@ ROUTES = {
 def test_a_plain_value_that_the_function_reaches(route, monkeypatch):
     read, write = ROUTES[route](monkeypatch)
     f = strict(lambda x: x * read())
-    assert [f(mg.ones(())).item() for _ in range(2)] == [1, 1] and traces(f) == 1
+    assert [f(mg.ones(())).item() for _ in range(2)] == [1, 1] and compilations(f) == 1
     for value in (2, 5):
         write(value)
         assert f(mg.ones(())).item() == value
@@ -344,7 +344,7 @@ def test_optimizer_settings_and_loaded_weights_need_no_new_trace(optimizer, sett
             if seed == 4:
                 t.model.load_state_dict(weights)
             yield step(*batch(seed)), t.state()
-        assert jit is eager or traces(step) == 2  # the first made the optimizer's state
+        assert jit is eager or compilations(step) == 1
 
     assert_same(run(program, strict), run(program, eager))
 
@@ -374,7 +374,7 @@ def test_what_a_trainer_keeps_beside_its_step_needs_no_new_trace():
         trainer.history.append(trainer.fit())
         trainer.opt.param_groups[0]["lr"] /= 2
         trainer.progress.epoch += 1
-    assert traces(Trainer.fit) == 1 and mg.allclose(trainer.w, expected)
+    assert compilations(Trainer.fit) == 1 and mg.allclose(trainer.w, expected)
 
 
 def test_the_closure_of_lbfgs_is_compiled_once():
@@ -387,7 +387,7 @@ def test_the_closure_of_lbfgs_is_compiled_once():
         return loss
 
     opt.step(closure)
-    assert traces(closure) == 1 and w.tolist() == pytest.approx([2, 2])
+    assert compilations(closure) == 1 and w.tolist() == pytest.approx([2, 2])
 
 
 @as_eager
@@ -399,24 +399,16 @@ def test_momentum_switched_on_and_off(jit):
         yield step(*batch(seed)), t.state()
 
 
-def test_the_cache_keeps_recent_shapes_and_is_bounded():
-    f = strict(lambda x: x)
-    for size in [*range(50), 49, 40, 30]:
-        f(mg.ones(size))
-    assert traces(f) == 50
-    f(mg.ones(0))
-    assert traces(f) == 51
-
-
 @pytest.mark.native
 def test_explain():
     settings = {"k": 2}
     f = strict(lambda x: mg.cumprod(mg.exp(x) * settings["k"]) + 1)
     assert "not been called" in f.explain()
     f(mg.ones(3))
-    assert all(part in f.explain() for part in ("2 regions", "exp multiply", "NumPy (3,): ", "first call"))
+    assert all(part in f.explain() for part in ("whole", "2 regions", "exp multiply", "NumPy (3,): "))
     settings["k"] = 3
     f(mg.ones(3))
-    assert "traced 2 times, last because settings['k'] changed" in f.explain()
-    f(mg.ones(4))
-    assert "shape" in f.explain().splitlines()[-1]
+    first, *_, last = f.explain().splitlines()
+    assert "deferred" in first and "settings['k'] changed" in first and last == "compiled 2 times"
+    f(mg.ones(4)), f(mg.ones(5)), f(mg.ones(6))
+    assert "runs eagerly" in f.explain() and "would not pay" in f.explain()

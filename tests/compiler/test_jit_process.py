@@ -89,18 +89,19 @@ def test_an_interrupted_step_is_made_wholly_or_not_at_all(in_numpy, monkeypatch)
 
     @strict
     def step():
-        large[...] += mg.unique(small).size if in_numpy else 1
+        large[...] += mg.cumprod(small[None] * 0 + 1)[0] if in_numpy else 1
         small[...] += 1
         w.grad = None
         (w * small).backward()
 
     step()
+    gc.collect()  # Python ignores an interrupt that comes in a finalizer
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for attempt in range(200):
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 2e-6 + attempt**3 * 5e-10)  # up to 4 ms
-                while True:
+                for _ in range(1_000_000):
                     seen = small.numpy()  # so this one cannot be written in place
                     step()
             assert large[0].item() == large[-1].item() == small.item() == w.grad.item()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from jit_checks import as_eager, assert_identical, assert_same, batch, eager, run, strict, traces, training
+from jit_checks import as_eager, assert_identical, assert_same, batch, compilations, eager, run, strict, training
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -64,7 +64,7 @@ def test_a_run_that_is_resumed_from_a_file(optimizer, mixed):
         getattr(second, name).load_state_dict(state)
     mg.random.set_state(position)
     assert_identical(([second.step(seed) for seed in range(3, 7)], second.state()), unbroken)
-    assert traces(second.compiled) == 1
+    assert compilations(second.compiled) == 1
 
 
 def test_a_scaler_whose_first_steps_overflow():
@@ -123,18 +123,17 @@ def test_flags_that_the_function_sets_are_compiled():
         total[...] += 1 if own.is_odd else 10
 
     assert [(f(), total.item(), own.is_odd)[1:] for _ in range(5)][-2:] == [(122, False), (123, True)]
-    assert traces(f) == 3
+    assert compilations(f) == 1
 
 
-def test_a_scheduler_inside_the_step_runs_eagerly():
+def test_a_scheduler_inside_the_step():
     def program(jit):
         t = trainer(eager)
         step = jit(lambda: t.step(0))
         for _ in range(4):
             yield step(), t.opt.param_groups[0]["lr"]
 
-    with pytest.warns(mg.JitWarning):
-        assert_same(run(program, mg.jit), run(program, eager))
+    assert_same(run(program, strict), run(program, eager))
 
 
 def test_a_size_that_keeps_changing_with_the_data():
@@ -145,7 +144,6 @@ def test_a_size_that_keeps_changing_with_the_data():
         return mg.cond_take(x > 0, x)[0].size
 
     f, inputs = mg.jit(count), [mg.tensor(np.arange(20) < n) for n in range(20)]
-    assert [f(inputs[n]) for n in (3, 5, 3, 0, 5)] == [3, 5, 3, 0, 5] and traces(f) == 3
-    with pytest.warns(mg.JitWarning, match="depends on the data") as warnings:
-        assert [f(x) for x in inputs] == list(range(20))
-    assert len(warnings) == 1 and calls.item() == 25
+    assert [f(inputs[n]) for n in (3, 5, 3, 0, 5)] == [3, 5, 3, 0, 5]
+    assert [f(x) for x in inputs] == list(range(20))
+    assert compilations(f) == 3 and calls.item() == 25

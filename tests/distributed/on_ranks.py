@@ -118,9 +118,7 @@ def check_jit_exchanges_once_a_call():
         function(mg.ones(1), mg.tensor(9))
     assert sums == [3, 1, 1]
 
-    # One that is traced in vain, and then runs eagerly
-    with pytest.warns(mg.JitWarning):
-        result, exchanges = counted(mg.jit(lambda x: all_reduce(1) + len(x.tobytes())), np.zeros(1))
+    result, exchanges = counted(mg.jit(lambda x: all_reduce(1) + len(x.tobytes())), np.zeros(1))
     assert (result.item(), exchanges) == (SIZE + 8, 1)
 
 

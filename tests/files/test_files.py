@@ -201,8 +201,7 @@ def test_loaded_tensors_are_separate_writable_leaves():
 def test_a_jitted_function_saves_and_loads_on_every_call(tmp_path):
     path = str(tmp_path / "x")
     write, read = mg.jit(lambda x: mg.save(x, path)), mg.jit(lambda: mg.load(path) + 1)
-    with pytest.warns(mg.JitWarning, match="a file"):
-        assert [(write(mg.tensor(i)), read().item())[1] for i in range(3)] == [1, 2, 3]
+    assert [(write(mg.tensor(i)), read().item())[1] for i in range(3)] == [1, 2, 3]
 
 
 class Unique(str):

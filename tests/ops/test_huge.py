@@ -267,8 +267,7 @@ def test_jit_does_not_fill_a_huge_broadcast():
     constant = np.broadcast_to(np.float32([3, 4]), (VAST, 2))
     assert mg.jit(lambda w: (w * constant)[-1], strict=True)(w.detach()).tolist() == [3, 8]
     for function, given in (mg.square, constant), (lambda x: mg.broadcast_to(x * x, (VAST, 2)), constant[0]):
-        with pytest.warns(mg.JitWarning, match="broadcast of shape"):
-            assert mg.jit(function)(given)[-1].tolist() == [9, 16]
+        assert mg.jit(function)(given)[-1].tolist() == [9, 16]
 
 
 # Work in blocks

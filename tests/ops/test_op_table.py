@@ -254,17 +254,26 @@ def some_types(at, case):
     return types(case) if at == 0 and case.name.split()[0] in OPS else [types(case)[at % len(types(case))]]
 
 
+def one_type(at, case):
+    return types(case)[:1] if at < 2 else []
+
+
 def all_types(at, case):
     return types(case)
 
 
 @each_function(lambda case: case.inputs)
-@pytest.mark.parametrize("chosen", [some_types, pytest.param(all_types, marks=pytest.mark.large)])
-def test_jit_equals_eager(cases, chosen):
+@pytest.mark.parametrize(
+    ("chosen", "is_open"),
+    [(some_types, False), (one_type, True), *[pytest.param(all_types, way, marks=pytest.mark.large) for way in (0, 1)]],
+)
+def test_jit_equals_eager(cases, chosen, is_open):
     runs = {f"{at}: {case.name}, {dtype}": (case, dtype) for at, case in enumerate(cases) for dtype in chosen(at, case)}
     functions = {key: case.function for key, (case, _) in runs.items()}
 
     def run(inputs):
+        if is_open:  # so that the call is deferred
+            print(end="")
         return {key: with_gradients(parts(functions[key](*tensors)), tensors) for key, tensors in inputs.items()}
 
     compiled = mg.jit(run, strict=True)

@@ -338,13 +338,12 @@ def test_the_line_search_backs_away_from_nan():
     assert p.item() == pytest.approx(1, abs=1e-2)
 
 
-def test_lbfgs_takes_a_compiled_closure_and_is_itself_eager():
+def test_lbfgs_takes_a_compiled_closure_or_is_itself_deferred():
     eager, inner, outer = (make(mg, "LBFGS", WOLFE | {"max_iter": 3}) for _ in range(3))
     expected = minimize(eager, 3)
     assert_allclose(minimize(inner, 3, mg.jit(valley(inner), strict=True)), expected, atol=1e-9)
     step = mg.jit(lambda: outer.step(valley(outer)))
-    with pytest.warns(mg.JitWarning, match="compile the closure"):
-        losses = [step().item() for _ in range(3)]
+    losses = [step().item() for _ in range(3)]
     assert_allclose(losses, expected[:, 0], atol=1e-9)
 
 

@@ -216,15 +216,13 @@ def test_a_schedule_does_not_recompile_the_step(kind):
         step(), scheduler.step(), eager(), twin.step()
     assert_allclose(p.numpy(), q.numpy(), rtol=1e-5)
     assert "runs as" in step.explain()
-    assert "traced 2 times" in step.explain()
+    assert "compiled 1 times" in step.explain()
 
 
-def test_stepping_inside_jit_runs_eagerly_and_says_so():
+def test_stepping_inside_jit():
     (p, scheduler, step), (q, twin, eager) = fitting(), fitting()
     both = mg.jit(lambda: (step(), scheduler.step()))
-    with pytest.warns(mg.JitWarning, match="steps a scheduler at .*test_schedulers.py"):
-        both()
-    for _ in range(5):
+    for _ in range(6):
         both()
     for _ in range(6):
         eager(), twin.step()

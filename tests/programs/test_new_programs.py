@@ -1,16 +1,14 @@
 """Programs written from the manual alone: each learns, compiles whole, and has the right gradients."""
 
-import itertools
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from jit_checks import assert_same, eager, strict, traces
+from jit_checks import assert_same, compilations, eager, strict
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.compiler.frontend import dispatch
 
 
 class VAE(nn.Module):
@@ -106,7 +104,7 @@ def test_it_learns_in_native_code_as_it_does_eagerly(kind):
     losses = [fast.next().item() for _ in range(150)]
     np.testing.assert_allclose(losses[:5], expected, rtol=1e-4)
     assert has_learnt(fast.model, losses)
-    assert "NumPy" not in fast.step.explain() and traces(fast.step) == 2  # the first makes the optimizer's state
+    assert "NumPy" not in fast.step.explain() and compilations(fast.step) == 1
 
 
 @pytest.mark.parametrize(
@@ -154,29 +152,6 @@ def test_scatter_max_is_native(dtype):
     result = f(x, indices, values)
     np.maximum.at(x, (indices, np.arange(19)), values)
     assert result.tolist() == x.tolist() and "NumPy" not in f.explain()
-
-
-def test_shapes_that_recur_now_and_then_are_not_compiled_for_ever(monkeypatch):
-    monkeypatch.setattr(dispatch, "_SIGNATURES", 2)
-    monkeypatch.setattr(dispatch, "_FREE_TRACES", 4)
-    f = mg.jit(lambda x: x)
-    for size in [1, 1, 2, 2, 3, 3] * 5:
-        assert f(mg.ones(size)).size == size
-    assert traces(f) == 4
-    for size in [1] * 100 + [2]:
-        f(mg.ones(size))
-    assert traces(f) == 5
-
-
-def test_much_time_spent_on_compiling_is_reported_once(monkeypatch):
-    monkeypatch.setattr(dispatch, "time", SimpleNamespace(thread_time=itertools.count(0, 2).__next__))
-    well_used, f = mg.jit(lambda x: x), mg.jit(lambda x: x)
-    for size in np.repeat(range(10), 20):
-        well_used(mg.ones(size))
-    with pytest.warns(mg.JitWarning, match="16 s on compiling 8 times.*pad its arguments") as warnings:
-        for size in range(12):
-            f(mg.ones(size))
-    assert len(warnings) == 1
 
 
 @pytest.mark.native

@@ -121,7 +121,7 @@ def test_atleast_gives_an_array_only_where_nothing_is_lost(function):
         x, expected = mg.tensor(data), function(data)
         assert type(function(x)) is np.ndarray
         assert_allclose(function(x), expected, strict=True)
-        assert_allclose(mg.jit(lambda x: function(x), strict=True)(x).numpy(), expected, strict=True)
+        assert_allclose(mg.jit(lambda x: function(x), strict=True)(x), expected, strict=True)
         assert_allclose(mg.vmap(function)(x[None])[0].numpy(), expected, strict=True)
         assert_allclose(mg.grad(lambda x: (function(x, 1.0)[0] * x).sum())(x).numpy(), 2 * data, strict=True)
 

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from jit_checks import compilations, way
 from numpy.testing import assert_allclose, assert_array_equal
 from stand_in import StandIn
 
@@ -167,7 +168,7 @@ def test_jit_and_checkpoint_notice_it():
         assert [y.dtype for y in results] == [dtype] * 3
         expected, *others = (mg.gradients(y.sum(), x)[0].numpy() for y in results)
         assert_allclose(others, [expected] * 2, rtol=1e-4)
-    assert "traced 3 times" in jitted.explain()
+    assert "compiled 6 times" in jitted.explain()
 
 
 class Counting(mg.optim.Optimizer):
@@ -225,11 +226,9 @@ def test_a_scaled_step_compiles(name):
     p, scaler, step = scaled_training(mg, name)
     step = mg.jit(step, strict=True)
     got = history(mg, p, scaler, step, WEIGHTS[:7])
-    compiled = step.explain()
     got += history(mg, p, scaler, step, WEIGHTS[7:])
     assert_allclose(got, history(mg, *scaled_training(mg, name)), rtol=1e-5, atol=1e-6)
-    assert "runs as" in compiled
-    assert step.explain() == compiled
+    assert way(step) == "whole" and compilations(step) <= 3
 
 
 def test_jit_notices_a_loaded_scaler_and_a_failed_load_changes_nothing():
@@ -262,8 +261,7 @@ def test_an_update_outside_the_jitted_step_is_right():
         scaler.scale(p.sum() * weight).backward()
         scaler.step(optimizer)
 
-    with pytest.warns(mg.JitWarning, match="scaler"):
-        [(step(weight), scaler.update()) for weight in (1.0, 1.0, np.inf, 1.0)]
+    [(step(weight), scaler.update()) for weight in (1.0, 1.0, np.inf, 1.0)]
     assert (p.item(), scaler.get_scale()) == (0.25, 2**15)
 
 

@@ -172,7 +172,7 @@ def test_a_step_without_matrix_products_is_one_launch_and_one_wait(stand_in_cupy
     stand_in_cupy.waits = 0
     step(tokens)
     assert (stand_in_cupy.launches, stand_in_cupy.waits) == (1, 1)
-    assert "runs as 1 CUDA graph of" in step.explain()
+    assert ": 1 CUDA graph of" in step.explain()
 
 
 def test_explain_names_what_is_not_captured():
@@ -193,8 +193,10 @@ def test_if_capturing_fails_the_ops_run_one_by_one(monkeypatch):
 
 def test_jit_does_not_trust_a_bare_cupy_array():
     array = StandIn([1.0])
-    with pytest.raises(mg.JitError, match="CuPy array"):
-        mg.jit(lambda x: x + array, strict=True)(mg.ones(1, device="cuda"))
+    f = mg.jit(lambda x: x + array, strict=True)
+    assert f(mg.ones(1, device="cuda")).item() == 2
+    array[0] = 5
+    assert f(mg.ones(1, device="cuda")).item() == 6
 
 
 def test_an_overflow_is_found_on_any_gpu():

@@ -12,7 +12,7 @@ from scipy import special
 
 import minigrad as mg
 from minigrad.autograd.trace import TRACE
-from minigrad.compiler.frontend.whole.tracer import Tracer
+from minigrad.compiler.frontend.deferred.trace import Deferring
 from minigrad.core.op import Primitive
 from minigrad.testing import check_op, strategies
 
@@ -98,7 +98,7 @@ MISTAKES = [
     ("second derivative", RightOnce(), None),
     ("strided inputs", custom(in_memory_order, lambda grad, x: grad), None),
     ("vmap", BadlyBatched(), None),
-    ("jit", lambda x: x + isinstance(TRACE.get(), Tracer), None),
+    ("jit", lambda x: x + isinstance(TRACE.get(), Deferring), None),
 ]
 
 

@@ -6,19 +6,20 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ...core.graph import Graph, Value
 from ...core.interpreter import run_node
-from ...core.op import Array, Primitive
-from ...core.side_effects import Once
+from ...core.op import Array, Effect, Primitive
 from ...ops.base.operands import Cast
 from ..schedule import memory
 from ..schedule.chains import chained
 from ..schedule.fusion import Kernel, Loop, Step, fuse
 from ..schedule.lowering import Lowering
+from ..schedule.patches import UndoLog, patch
 from ..schedule.plan import NumPyCall, Statement
 from ..schedule.views import Buffer, View
-from . import machine, rules, runner, thread_pool
+from . import arena, machine, rules, runner, thread_pool
 from .ir import Module
 from .kernels import cost, emit
 from .runner import ARENA, FIRST_FREE_SLOT, SCHEDULE, Call, Place
@@ -37,8 +38,8 @@ class NativeProgram:
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         self._target = machine.host()
         tuning = self._target.tuning
-        lowered = Lowering(graph, rules.has_rule, tuning)
-        self._inputs, self._outputs = lowered.inputs, lowered.outputs
+        lowered = Lowering(graph, rules.has_rule, tuning, replaces)
+        self._inputs, self._outputs, self.patched = lowered.inputs, lowered.outputs, lowered.patched
         kept = set(self._outputs)
         self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten, tuning), kept, tuning)
         self._lifetimes = self._find_lifetimes()
@@ -47,7 +48,9 @@ class NativeProgram:
         self._code = {step: emit(step, module, self._target, parallel=is_long) for step in self._costs}
         self._groups = self._grouped()
         buffers: dict[Value | None, Buffer] = dict(zip(graph.inputs, self._inputs))
-        self.in_place = self._safe_in_place({number: buffers.get(old) for number, old in replaces.items()})
+        others = {number: buffers.get(old) for number, old in replaces.items() if number not in self.patched}
+        self.in_place = self._safe_in_place(others) | self.patched
+        self._calls_back = any(node.op._effect is Effect.EXTERNAL for node in graph.nodes)
         self._library = machine.compiled(str(module), self._target) if self._code else None
         self._place_buffers()
         self._make_stages()
@@ -88,10 +91,9 @@ class NativeProgram:
         alignment = self._target.tuning.alignment
         offsets, size = memory.pack(spans, alignment)
         self._places |= {buffer: Place(ARENA, offset) for buffer, offset in offsets.items()}
-        raw = np.zeros(size + alignment, np.uint8)
-        arena = raw[-raw.ctypes.data % alignment :][:size]
         contents = [buffer.content for buffer in constants]
-        self.own_arrays = (None, thread_pool.pool.memory, arena, *contents, *[None] * len(self._transient))
+        self.own_arrays: list[Array] = [None, thread_pool.pool.memory, None, *contents, *[None] * len(self._transient)]
+        (arena.Arena() if self._calls_back else arena.SHARED).lend(self, size, alignment)
 
     def _place(self, x: View) -> Place:
         slot, start = self._places[x.buffer]
@@ -99,7 +101,7 @@ class NativeProgram:
 
     def _make_stages(self) -> None:
         """Pair each stage, a function of the arrays, with the slots that are dead after it."""
-        self._stages: list[tuple[Callable[[list[Array]], Any], list[int]]] = []
+        self._stages: list[tuple[Callable[[list[Array], UndoLog], Any], list[int]]] = []
         done, region, ending = 0, None, dict[int, list[int]]()
         for x in self._transient:
             ending.setdefault(self._lifetimes[x][1], []).append(self._places[x].slot)
@@ -107,16 +109,18 @@ class NativeProgram:
             began, done = done, done + len(steps)
             spent = [slot for position in range(began, done) for slot in ending.get(position, ())]
             if isinstance(steps[0], NumPyCall):
-                self._stages.append((partial(self._run_in_numpy, steps[0]), spent))
+                self._stages.append(
+                    (partial(self._patch if steps[0].is_patch else self._run_in_numpy, steps[0]), spent)
+                )
             elif steps is self._groups[-1]:
                 region = self._region(steps)
             else:
                 self._stages.append((self._region(steps).call, spent))
         self._last = region
         self.finish = region.run if region else None
-        self.start: Callable[[tuple[Array, ...]], tuple[Array, ...] | None] | None = self._start
+        self.start: Callable[..., tuple[Array, ...] | None] | None = self._start
         if region and not self._stages:
-            self.own_arrays = (region.schedule, *self.own_arrays[1:])
+            self.own_arrays[SCHEDULE] = region.schedule
             self.start = thread_pool.pool.wake if region.is_parallel else None
 
     def _region(self, steps: list[Any]) -> "Region":
@@ -137,12 +141,19 @@ class NativeProgram:
             return np.empty(x.shape, x.dtype)
         runs = sum(x.axes, ())
         shape, strides = [count for count, _ in runs], [stride * size for _, stride in runs]
-        return np.ndarray(shape, x.dtype, source.reshape(-1).view(np.uint8), start, strides).reshape(x.shape)
+        return np.ndarray(shape, x.dtype, as_bytes(source, x.buffer), start, strides).reshape(x.shape)
 
-    def _run_in_numpy(self, step: NumPyCall, arrays: list[Array]) -> None:
-        node, views = step.node, iter(step.inputs)
-        inputs = [x.content if x.is_constant else self._array(next(views), arrays) for x in node.inputs]
-        if not isinstance(node.op, Primitive | Once):  # a user's op may keep what it is given, and buffers are reused
+    def _operands(self, step: NumPyCall, arrays: list[Array]) -> list[Array]:
+        views = iter(step.inputs)
+        return [x.content if x.is_constant else self._array(next(views), arrays) for x in step.node.inputs]
+
+    def _patch(self, step: Any, arrays: list[Array], log: UndoLog) -> None:
+        target, *operands = self._operands(step, arrays)
+        patch(step.node.op, target, operands, log)
+
+    def _run_in_numpy(self, step: NumPyCall, arrays: list[Array], log: UndoLog) -> None:
+        node, inputs = step.node, self._operands(step, arrays)
+        if not isinstance(node.op, Primitive):  # a user's op may keep what it is given, and buffers are reused
             inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
         for x, result in zip(step.results, run_node(node, inputs)):
             slot = self._places[x.buffer].slot
@@ -151,10 +162,10 @@ class NativeProgram:
             else:
                 arrays[slot] = np.asarray(result, order="C", copy=None if result.base is None else True)
 
-    def _start(self, given: tuple[Array, ...]) -> tuple[Array, ...] | None:
+    def _start(self, given: tuple[Array, ...], log: Any = None) -> tuple[Array, ...] | None:
         arrays = list(given)
         for stage, spent in self._stages:
-            if stage(arrays):
+            if stage(arrays, log):
                 return None
             for slot in spent:
                 arrays[slot] = None
@@ -163,16 +174,25 @@ class NativeProgram:
     def describe(self) -> list[str]:
         regions = sum(not isinstance(steps[0], NumPyCall) for steps in self._groups)
         lines = [f"{len(self._code)} native kernels in {regions} region{'' if regions == 1 else 's'}"]
-        if in_numpy := dict.fromkeys([step.node.op._name for step in self._steps if isinstance(step, NumPyCall)]):
+        calls = [step for step in self._steps if isinstance(step, NumPyCall)]
+        if in_numpy := dict.fromkeys([step.node.op._name for step in calls if not step.is_patch]):
             lines[0] += f", with {', '.join(in_numpy)} in NumPy"
         for step in self._steps:
             if isinstance(step, NumPyCall):
-                lines.append(f"  NumPy {step.results[0].shape}: {step.node.op._name}")
+                lines.append(
+                    f"  {'in place' if step.is_patch else 'NumPy'} {step.results[0].shape}: {step.node.op._name}"
+                )
             for kernel in _kernels(step):
                 repeated = f"{step.times if step.times > 1 else step.tasks} times " if isinstance(step, Loop) else ""
                 names = " ".join(map(_named, kernel.statements))
                 lines.append(f"  native {repeated}{kernel.shape}: {names}")
         return lines
+
+
+def as_bytes(array: Array, buffer: Buffer) -> Array:
+    """The memory of an array that holds a buffer. For a strided input, that includes the gaps."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else as_strided(array, (buffer.size,), (array.itemsize,))
+    return flat.view(np.uint8)
 
 
 def _named(stmt: Statement) -> str:
@@ -193,7 +213,7 @@ class Region(NamedTuple):
         arrays[SCHEDULE] = self.schedule
         return tuple(arrays)
 
-    def call(self, arrays: list[Array]) -> int:
+    def call(self, arrays: list[Array], log: UndoLog) -> int:
         return self.run(self.prepare(arrays))
 
 

@@ -15,7 +15,7 @@ from ..schedule.memory import aligned
 from ..schedule.plan import fresh
 from ..schedule.views import Buffer
 from . import runner, thread_pool
-from .program import NativeProgram, Region
+from .program import NativeProgram, Region, as_bytes
 from .runner import FIRST_FREE_SLOT, Call, Place
 
 _ZONE = 4096  # bytes on each side of a buffer
@@ -79,7 +79,7 @@ class CheckedProgram(NativeProgram):
 
     def _bytes(self, buffer: Buffer, arrays: tuple[Array, ...]) -> Any:
         slot, start = self._places[buffer]
-        return arrays[slot].reshape(-1).view(np.uint8)[start : start + buffer.nbytes]
+        return as_bytes(arrays[slot], buffer)[start : start + buffer.nbytes]
 
 
 def _space_out(loop: Loop, alignment: int) -> None:

@@ -88,8 +88,8 @@ class CudaProgram:
 
     def __init__(self, graph: Graph, replaces: Mapping[int, Value | None]) -> None:
         self._graph = graph
-        self.own_arrays: tuple[Array, ...] = ()
-        self.in_place: set[int] = set()
+        self.own_arrays: list[Array] = []
+        self.in_place = self.patched = set[int]()
         self._recorder = _Recorder(next(x.device for x in _values(graph) if x.device != CPU))
         self._inputs = [empty(x) for x in graph.inputs]
         self._outputs: list[Array] = []

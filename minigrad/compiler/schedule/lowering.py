@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -29,6 +29,7 @@ from ...ops.neural.loop import Loop
 from ...passes.decomposition import decompose, expand
 from ...transforms.staging import stage
 from .bounds import check_bounds
+from .patches import patch_chains
 from .plan import NumPyCall, Plan, constant, fresh, order_like
 from .tuning import Tuning
 from .views import Buffer, View, run
@@ -39,7 +40,9 @@ _VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
 class Lowering:
     """A graph's `plan`, with the buffers of its `inputs` and `outputs`. `has_rule` says which ops are native."""
 
-    def __init__(self, graph: Graph, has_rule: Callable[[Op, DType], bool], tuning: Tuning) -> None:
+    def __init__(
+        self, graph: Graph, has_rule: Callable[[Op, DType], bool], tuning: Tuning, replaces: Mapping[int, Value | None]
+    ) -> None:
         self.plan, self._has_rule = Plan(tuning), has_rule
         self._constants: dict[Value, View] = {}
         self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # `None` for the caller
@@ -47,13 +50,22 @@ class Lowering:
         self._aliases: dict[Buffer, list[Value]] = {}
         self._done: set[int] = set()
         expand(graph, self._decomposition)
-        given = [fresh(x.shape, x.dtype) for x in graph.inputs]
+        given = list(map(_input, graph.inputs))
         self.inputs = [x.buffer for x in given]
-        results = self._lower(graph, given)
+        chains = patch_chains(graph, [x for x in replaces.values() if x])
+        # The outputs that are inputs with patches. Each starts as its input, and is read in place of that.
+        self.patched = {
+            at for at, x in replaces.items() if x in chains and chains[x][-1].outputs[0] is graph.outputs[at]
+        }
+        self._patches = {node.outputs[0] for at in self.patched for node in chains[replaces[at]]}  # type: ignore[index]
+        patched = {replaces[at]: fresh(graph.outputs[at].shape, graph.outputs[at].dtype) for at in self.patched}
+        results = self._lower(graph, list(map(patched.get, graph.inputs, given)))
         made = {x.buffer for item in self.plan.items for x in getattr(item, "results", ())} | self._aliases.keys()
         self.outputs: list[Buffer] = []
-        for x in results:
-            self.outputs.append((x if x.buffer in made and x.covers_buffer else self._copy_of(x)).buffer)
+        made -= {x.buffer for x in patched.values()}
+        for at, x in enumerate(results):
+            is_own = at in self.patched or (x.buffer in made and x.covers_buffer)
+            self.outputs.append((x if is_own else self._copy_of(x)).buffer)
             made.discard(x.buffer)
         check_bounds(self.plan.items)
 
@@ -83,7 +95,11 @@ class Lowering:
 
     def _lower_node(self, node: Node, inputs: list[Any]) -> list[View]:
         self._done.add(id(node))
-        if not self._is_native(node):
+        if node.outputs[0] in self._patches:
+            results = [self.plan.mark_rewritten(inputs[0])]
+            operands = tuple([x for x in inputs if isinstance(x, View)])
+            self.plan.items.append(NumPyCall(node, operands, tuple(results), is_patch=True))
+        elif not self._is_native(node):
             results = self._in_numpy(node, [x for x in inputs if isinstance(x, View)])
         elif isinstance(node.op, Loop):
             results = self._loop(node, node.op, list(map(self._view, inputs)))
@@ -277,6 +293,14 @@ class Lowering:
 
         plan.repeat(times, states[0].shape[0], time_step)
         return [stack.along(0, (None, None, way)) for stack in stacks]
+
+
+def _input(x: Value) -> View:
+    if x.strides is None:
+        return fresh(x.shape, x.dtype)
+    steps = [stride // x.dtype.itemsize for stride in x.strides]
+    span = 1 + sum([(size - 1) * step for size, step in zip(x.shape, steps)])
+    return View(Buffer(span, x.dtype), tuple(map(run, x.shape, steps)))
 
 
 def _fits_kernels(x: Any) -> bool:

@@ -65,6 +65,7 @@ class NumPyCall(NamedTuple):
     node: Node
     inputs: tuple[View, ...]
     results: tuple[View, ...]
+    is_patch: bool = False  # whether it updates its first input in place; see `patches.py`
 
 
 class Repeat(NamedTuple):

@@ -26,6 +26,7 @@ from .reduce import SHORT_SUM, sum_to
 from .shape import BroadcastTo, Reshape, axis_or_flat, broadcast_to, moveaxis
 
 _WIDE_ROW = 512
+_LARGE_TARGET = 1 << 19  # bytes
 
 
 class Patch(NamedTuple):
@@ -75,11 +76,14 @@ class BatchedKey:
 
 class Index(Primitive):
     key: Key
-    _reads_inputs = False
+    _reads_inputs, _checked = False, slice(1, None)
 
     @property
     def _effect(self) -> Effect:
         return Effect.MAY_FAIL if ARRAY in self.key else Effect.NONE
+
+    def _check_values(self, *inputs: Array) -> None:
+        keys.check_range(self.key, inputs[0].shape, inputs[1:])
 
     def forward(self, x: Array, *arrays: Array) -> Array:
         if arrays and on_device(x):
@@ -157,6 +161,10 @@ class Update(Primitive, family=True):
     def write(self, out: Array, *inputs: Array) -> None:
         raise NotImplementedError
 
+    def patches(self, inputs: tuple[Array, ...]) -> Iterator[Patch]:
+        """Where it writes what, given the inputs after the first."""
+        raise NotImplementedError
+
     def infer(self, x: Spec, *inputs: Spec) -> Spec:
         return Spec(x.shape, x.dtype)
 
@@ -165,6 +173,9 @@ class UpdateAt(Update, family=True):
     """An update at one index. After `x` come the values, and the arrays of the key."""
 
     key: Key
+
+    def patches(self, inputs: tuple[Array, ...]) -> Iterator[Patch]:
+        yield Patch(self.key, inputs[0], inputs[1:])
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         x = all_mapped(inputs, mapped)[0]
@@ -180,10 +191,14 @@ class UpdateAt(Update, family=True):
 
 class Assign(UpdateAt):
     _takes_wide_gradient = True  # narrowing it at each assignment of a loop would be quadratic
+    _checked = slice(2, None)
 
     @property
     def _effect(self) -> Effect:
         return Effect.MAY_FAIL if ARRAY in self.key else Effect.NONE
+
+    def _check_values(self, *inputs: Array) -> None:
+        keys.check_range(self.key, inputs[0].shape, inputs[2:])
 
     def write(self, out: Array, *inputs: Array) -> None:
         values, *arrays = inputs
@@ -336,6 +351,14 @@ class AddAt(Update):
             _check_patch(key, x.shape, values, arrays)
 
 
+def is_small_update(op: Update, x: Any, *inputs: Any) -> bool:
+    """Whether an update is of so small a part of so large an array that a pass over all of that would dwarf it."""
+    if x.size * x.dtype.itemsize < _LARGE_TARGET:
+        return False
+    shapes = [keys.selected_shape(key, x.shape, arrays) for key, _, arrays in op.patches(inputs)]
+    return bool(16 * sum(map(math.prod, shapes)) <= x.size)
+
+
 def _has_wide_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
     """Whether the key takes along one axis, and so much at each index that a loop beats `np.add.at`."""
     is_take = len(arrays) == 1 and _takes_whole(tuple([entry for entry in key if entry != ARRAY]))
@@ -370,13 +393,14 @@ def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Seq
 class CheckRange(NonDifferentiable):
     """The indices as int64, or an `IndexError` in the name of a function."""
 
-    _effect = Effect.MAY_FAIL
+    _effect, _checked = Effect.MAY_FAIL, slice(None)
     function: str
     start: int
     stop: int
 
     def compute(self, indices: Array) -> Array:
-        if any_fault(wrong := (indices < self.start) | (indices >= self.stop)):
+        is_usual = self.start <= 0 and keys.is_below(indices, self.stop)
+        if not is_usual and any_fault(wrong := (indices < self.start) | (indices >= self.stop)):
             raise IndexError(f"{self.function}: index {indices[wrong][0]} is out of range for size {self.stop}")
         return indices.astype(np.int64)
 

@@ -101,11 +101,17 @@ def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
     return tuple(index) if REST in key else (*index, ...)
 
 
+def is_below(indices: Array, stop: int) -> bool:
+    """A quick test, in one pass, that int64 indices on the host are from 0 to below `stop`. If false, they may be."""
+    is_usual = type(indices) is np.ndarray and indices.dtype == dtypes.int64
+    return is_usual and bool(np.maximum.reduce(indices.view(np.uint64), None, initial=0) < stop)
+
+
 def check_range(key: Key, shape: Shape, arrays: Sequence[Array]) -> None:
     """Refuse an index array that is out of range, as NumPy does. A device would wrap around."""
     entries = [entry for entry in expand_ellipsis(key, len(shape)) if entry is not NEW_AXIS]
     for axis, array in zip([axis for axis, entry in enumerate(entries) if entry == ARRAY], arrays):
-        if any_fault(wrong := (array < -shape[axis]) | (array >= shape[axis])):
+        if not is_below(array, shape[axis]) and any_fault(wrong := (array < -shape[axis]) | (array >= shape[axis])):
             raise IndexError(f"index {array[wrong][0]} is out of range for axis {axis} of shape {shape}")
 
 

@@ -24,6 +24,10 @@ def as_integer(name: str, what: str, value: Any) -> int:
 
 def as_integers(name: str, what: str, values: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
+    if type(values) is tuple and {int} >= {*map(type, values)}:
+        return values
     several = isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0
     return tuple([as_integer(name, what, value) for value in (values if several else (values,))])
 

@@ -28,6 +28,13 @@ class LateFloat:
     operand: Array  # 0-d float64
 
 
+class LateArray:
+    """A placeholder for a NumPy array that is an input of compiled code."""
+
+    __slots__ = ()
+    operand: Array
+
+
 class Cast(Broadcasting):
     """A copy in another type. The tape casts gradients back, so the rule has nothing to do."""
 
@@ -110,13 +117,15 @@ def operand(data: Any, dtype: DType | None = None) -> Array:
     """`data` as something that ops take. An array's memory may be shared."""
     if isinstance(data, Operand) or type(data) in DEVICE_ARRAYS:
         return data if dtype is None else cast(data, dtype)
+    if isinstance(data, LateArray):
+        return operand(data.operand, dtype)
     if isinstance(data, LateFloat):
         return cast(data.operand, dtype or dtypes.float32)
     if type(data) is Size:
         return apply_nullary(Number(data, dtype or _DEFAULT_BY_RANK[_rank(data)]))
     if isinstance(data, (list, tuple)):
         held = _types_inside(data)
-        if any(issubclass(kind, (Operand, LateFloat, Size, *DEVICE_ARRAYS)) for kind in held):
+        if any(issubclass(kind, (Operand, LateArray, LateFloat, Size, *DEVICE_ARRAYS)) for kind in held):
             return stack(data if dtype is None else [operand(item, dtype) for item in data])
         if dtype is None and held - {list, tuple} == {int}:
             dtype = dtypes.int64  # NumPy would turn to floats for one that is too large

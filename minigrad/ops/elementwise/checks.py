@@ -13,7 +13,7 @@ _ERRORS = {error.__name__: error for error in (ValueError, RuntimeError)}
 class Refuse(Predicate):
     """Raises if any element is `wrong`, with the first such of `values`, of equal shape, for the message's `{}`."""
 
-    _effect = Effect.CHECK
+    _effect, _checked = Effect.CHECK, slice(None)
     message: str
     error: str = "ValueError"
 

@@ -11,6 +11,7 @@ from ...core.dtypes import DType, DTypeLike, as_dtype
 from ...core.op import Array, Effect, Fused, Spec
 from ...core.sizes import lenient
 from ...core.verification import require
+from ..arrays.keys import is_below
 from ..arrays.reduce import SHORT_SUM, Max, Sum
 from ..base.axes import one_axis, with_size
 from ..base.batching import AlongAxis
@@ -119,7 +120,7 @@ def softmax(input: Array, axis: int = -1, *, dtype: DTypeLike = None) -> Array:
 class CheckLabels(NonDifferentiable):
     """The labels as they are, or an `IndexError`."""
 
-    _effect = Effect.MAY_FAIL
+    _effect, _checked = Effect.MAY_FAIL, slice(None)
     classes: int
     ignored: int
     function: str = "cross_entropy"
@@ -148,11 +149,17 @@ class CrossEntropy(Fused):
     _reads_output = True
     _takes = "floats"
     _is_decomposition_verified = False
+    _effect, _checked = Effect.MAY_FAIL, slice(1, None)
+
+    def _check_values(self, *inputs: Array) -> None:
+        logits, labels = inputs
+        if not is_below(labels, logits.shape[1]):
+            CheckLabels(logits.shape[1], self.ignored)(labels)
 
     def forward(self, logits: Array, labels: Array) -> tuple[Array, Array]:
         rows, classes = logits.shape
         is_usual = type(logits) is np.ndarray and rows and not 0 <= self.ignored < classes
-        if is_usual and np.maximum.reduce(labels.view(np.uint64)) < classes:
+        if is_usual and is_below(labels, classes):
             # NumPy reduces short rows one call at a time, but columns all at once.
             work, at = (
                 np.array(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F"),

@@ -24,70 +24,75 @@ from ....core.cpython import ALONE, refcount
 from ....core.devices import CPU, device_of
 from ....core.graph import Graph
 from ....core.interpreter import SizeChanged
+from ....core.lazy import forced
+from ....core.op import Spec
 from ....core.threads import Overtaken
+from ....nn import Module
+from ....passes.sparse_gradients import Scattered
 from ....tensors import views
 from ....tensors.snapshot import Snapshot
 from ....tensors.tensor import Tensor, wrap
 from ...cuda import program as cuda
-from ...program import Program, build, raise_fault
-from .arguments import is_data
+from ...program import Program, build, keep_strides, raise_fault
+from ...schedule.patches import undo
+from ..arguments import Arguments
+from .arrays import is_data
 from .effects import Effects, Route
-from .guards import Flip, Guards, same
+from .guards import Guards, same
 from .probes import Probes
 from .source import Source
-
-NEW_SIGNATURE = "an argument's shape, type or value, the grad mode or autocast was new"
+from .tracer import Tracer
 
 
 class GuardFailure(NamedTuple):
     """What a compiled call returns if its code does not fit the arguments or the state. Nothing has changed."""
 
     reason: str
-    is_data_dependent: bool = False  # whether a size that depends on the data was another
+    varies: bool = False  # whether what has changed is likely to take many more values
 
 
+NEW_SIGNATURE = GuardFailure("an argument, the grad mode or autocast was another")
+NEW_NUMBER = GuardFailure("a number among its arguments varies, and it uses that in Python", varies=True)
+NEW_OBJECT = GuardFailure("a text or an object among its arguments varies", varies=True)
 # The code fits other calls, and only eager mode can do what this one has to.
 EXCEPTIONAL = GuardFailure("a write to a view was at stake, or another thread overtook the call")
 
 
 class Compiled(NamedTuple):
     call: Callable[[Sequence[Any]], Any]  # on the leaves of the arguments
+    structure: pytree.Structure  # of the arguments
     program: Program
 
 
 def compile_call(
-    graph: Graph,
-    effects: Effects,
-    guards: Guards,
-    flips: Sequence[Flip],
-    leaves: Sequence[Any],
-    guarded: set[int],
-    sources: Sequence[Callable[[], tuple[float, ...]]],
+    tracer: Tracer, effects: Effects, guards: Guards, arguments: Arguments, guarded: set[int], backward: Any
 ) -> Compiled:
-    """Compile a trace and its wrapper. `guarded` float arguments must not change; `sources` give the last inputs."""
+    """Compile a trace and its wrapper. `guarded` float arguments must not change. `backward` is for the tape."""
+    graph = tracer.graph
     replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
     in_place = {
         number: old
         for number, (old, new) in enumerate(zip(replaced, graph.outputs))
         # A tape keeps old values. And a write may change the type, as after a model's `astype`.
-        if not effects.history.nodes and (old is None or (old.shape, old.dtype) == (new.shape, new.dtype))
+        if old is None or (old not in effects.saved_inputs and (old.shape, old.dtype) == (new.shape, new.dtype))
     }
+    keep_strides(graph, {x: held.array for x, held in zip(graph.inputs, effects.held) if x not in replaced})
     program = without_autocast(build)(graph, in_place)
     writer = _Writer(graph, effects, program)
-    writer.check_arguments(leaves, guarded)
+    writer.check_arguments(arguments.leaves, guarded)
     writer.check_python_state(guards)
     writer.find_tensors()
     writer.check_histories()
     writer.check_views()
-    writer.pull(sources)
+    writer.pull(tracer.sources)
     writer.gather_state()
     writer.gather_gradients()
-    writer.make_results()
+    writer.make_results(backward)
     writer.run()
-    writer.update_state(flips)
+    writer.update_state()
     writer.return_results()
     writer.code.define({"probe": writer.probes.compiled()})
-    return Compiled(writer.code.function("leaves"), program)
+    return Compiled(writer.code.function("leaves"), arguments.structure, program)
 
 
 def _listed(prefix: str, items: Iterable[Any]) -> str:
@@ -117,21 +122,24 @@ class _Writer:
         """The head of the slow path, which repeats the probes so far in Python."""
         return f"if passed < {len(self.probes)}:"
 
-    def require(self, condition: str, reason: str) -> None:
-        self.code.add(f"if not ({condition}): return {self.code.name(GuardFailure(reason))}")
+    def require(self, condition: str, reason: str | GuardFailure) -> None:
+        failure = GuardFailure(reason) if isinstance(reason, str) else reason
+        self.code.add(f"if not ({condition}): return {self.code.name(failure)}")
 
-    def take(self, number: int, expression: str, reason: str) -> None:
+    def take(self, number: int, expression: str, reason: str | GuardFailure) -> None:
         """Make `expression` an input array. Native code relies on its shape, type and order."""
         value, name = self.values[number], self.code.name
         self.code.add(f"a{number} = {expression}")
         is_here = (
-            f"isinstance(a{number}, ndarray)"
+            f"isinstance(a{number}, ndarray) or isinstance(a{number} := {name(forced)}(a{number}), ndarray)"
             if value.device == CPU
             else f"{name(device_of)}(a{number}) == {value.device!r}"
         )
         self.require(is_here, "a tensor was on another device")
         self.require(f"a{number}.shape == {name(value.shape)} and a{number}.dtype == {name(value.dtype)}", reason)
-        if value.device == CPU:
+        if value.strides:
+            self.require(f"a{number}.strides == {value.strides}", "the layout of a large tensor was another")
+        elif value.device == CPU:
             self.code.add(f"if not a{number}.flags.c_contiguous: a{number} = array(a{number}, order='C')")
 
     def allocation(self, number: int) -> str:
@@ -145,6 +153,7 @@ class _Writer:
         self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
         self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
         tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
+        arrays: list[str] = []
         for position, leaf in enumerate(leaves):
             given = f"leaves[{position}]"
             if isinstance(leaf, Tensor):
@@ -154,17 +163,22 @@ class _Writer:
             elif is_data(leaf):
                 self.require(f"type({given}) is ndarray", new)
                 self.take(next(others), given, new)
-            elif isinstance(leaf, float):
-                self.require(f"isinstance({given}, float)", new)
+                self.require(" and ".join(["True", *[f"{given} is not {other}" for other in arrays]]), new)
+                arrays.append(given)
+            elif type(leaf) is float:
+                self.require(f"type({given}) is float", NEW_NUMBER)
                 self.code.add(f"a{next(others)} = array({given})")
                 if position in guarded:
-                    self.require(f"same({given}, {name(leaf)})", "a float that is used as a Python number changed")
+                    self.require(f"same({given}, {name(leaf)})", NEW_NUMBER)
             else:
-                self.require(f"same({given}, {name(leaf)})", new)
+                is_mode, is_number = isinstance(leaf, bool | None | Module), isinstance(leaf, int | np.number)
+                self.require(
+                    f"same({given}, {name(leaf)})", new if is_mode else NEW_NUMBER if is_number else NEW_OBJECT
+                )
 
     def check_python_state(self, guards: Guards) -> None:
         probed, others = guards.probe(self.probes)
-        on_failure = "if change: return GuardFailure(change.path + ' changed')"
+        on_failure = "if change: return GuardFailure(change.path + ' changed between calls', change.is_on_data)"
         # Taken first, or another thread could put other arrays in the place of those that were probed.
         self.code.add(*[f"a{number} = t{number}._data" for number in self.state], "passed = probe()")
         with self.code.block(self.if_a_probe_failed()):
@@ -245,7 +259,8 @@ class _Writer:
         """Gather the arrays of the state, and buffers for its new values: where possible, the same memory."""
         add, changed = self.code.add, "the shape or type of some state changed"
         kept = {number: out for number, out in self.written.items() if number in self.state and out in self.in_place}
-        for number, tensor in self.state.items():
+        strided = [number for number in self.state if self.values[number].strides]
+        for number, tensor in [each for each in self.state.items() if each[0] not in strided]:
             value, owners = self.values[number], 2 if number in kept else 0  # the tensor and our variable
             self.probes.at(tensor).slot(Tensor, "_data").is_array(value.shape, value.dtype, owners=owners)
         with self.code.block(self.if_a_probe_failed()):
@@ -255,7 +270,7 @@ class _Writer:
                 self.updates += [self.if_a_probe_failed(), *["    " + self.find_buffer(number) for number in kept]]
         with self.code.block("else:"):
             add(*[f"a{out} = a{number}" for number, out in kept.items()])
-        for number in range(self.arguments + len(self.state), len(self.effects.held)):
+        for number in (*strided, *range(self.arguments + len(self.state), len(self.effects.held))):
             self.take(number, f"t{number}._data", changed)
         self.updates += [self.find_buffer(number) for number in self.written if number not in kept]
 
@@ -265,7 +280,7 @@ class _Writer:
         # An array may be overwritten if only its tensor refers to it, besides our variable.
         alone = f"{self.code.name(refcount)}(t{number}._data) == {ALONE + 1} and t{number}._data is a{number}"
         alone += f" and a{number}.base is None"
-        new = self.allocation(out)
+        new = f"a{number}.copy()" if out - len(self.graph.inputs) in self.program.patched else self.allocation(out)
         self.code.add(f"a{out} = a{number} if {alone} else {new}" if out in self.in_place else f"a{out} = {new}")
         return f"t{number}._data = a{out}"
 
@@ -288,18 +303,23 @@ class _Writer:
                 add(make)
             self.updates.append(assign)
 
-    def make_results(self) -> None:
+    def make_results(self, backward: Any) -> None:
         """Make the result tensors and their tape, around arrays that are yet to be filled."""
         effects, add, name = self.effects, self.code.add, self.code.name
         add(*[f"a{out} = {self.allocation(out)}" for out in range(self.first_fresh, len(self.values))])
-        add(f"arrays = ({_listed('', map(name, self.program.own_arrays))}{_listed('a', range(len(self.values)))})")
+        add(f"arrays = (*{name(self.program.own_arrays)}, {_listed('a', range(len(self.values)))})")
+        for number, (op, _, (like,)), parts in effects.sparse_grads:
+            make = partial(Scattered, op, Spec(like.shape, like.dtype))
+            add(f"g{number} = wrap({name(make)}(({_listed('a', parts)})))")
+            self.updates.append(f"t{number}._grad = g{number}")
         for number in range(effects.created):
             add(f"t{len(effects.held) + number} = wrap(a{self.first_fresh + number})")
         add(*[f"t{number}.__class__ = {name(Snapshot)}" for number in effects.snapshots])
         add(*[f"t{number}._sources = {self.sources(route)}" for number, route in effects.views.items()])
         if any(edge in self.renewed for _, edge, _ in effects.edges):
             old = ", ".join(f"{name(edge)}: t{number}._edge" for number, edge in effects.old_edges)
-            add(f"edges = {name(effects.history.replay)}({{{old}}}, arrays[{len(self.program.own_arrays)}:])")
+            saved = f"arrays[{len(self.program.own_arrays)}:]"
+            add(f"edges = {name(effects.history.replay)}({{{old}}}, {saved}, {name(backward)})")
 
     def sources(self, route: Route) -> str:
         name, last = self.code.name, route[-1][0]
@@ -310,32 +330,33 @@ class _Writer:
 
     def run(self) -> None:
         add, name, program = self.code.add, self.code.name, self.program
-        on_failure = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}(arrays)"
-        if program.start:
-            add("try:", f"    if (ready := {name(program.start)}(arrays)) is None: {on_failure}")
-            add("except SizeChanged as error: return GuardFailure(str(error), is_data_dependent=True)")
-            add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
-        if program.finish:  # through `map`, so that Python sees no call
-            add(f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))")
-            add(f"if fault: {on_failure}")
+        given = "arrays, log" if program.patched else "arrays"
+        on_failure = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}({given})"
+        # Through `map`, so that Python sees no call.
+        finish = [f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))"]
+        finish = [*finish, f"if fault: {on_failure}"] if program.finish else []
+        if not program.start:
+            return add(*finish)
+        add("log = []")
+        with self.code.block("try:"):
+            add(f"if (ready := {name(program.start)}({given})) is None: {on_failure}", *finish)
+        add("except SizeChanged as error: return GuardFailure(str(error), varies=True)")
+        add(f"except {name(Overtaken)}: return {name(EXCEPTIONAL)}")
+        return add(f"except BaseException: {name(undo)}(log); raise")
 
-    def update_state(self, flips: Sequence[Flip]) -> None:
+    def update_state(self) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
         add(*self.updates)
         add(*[f"t{number}._grad = {None if grad is None else f't{grad}'}" for number, grad in effects.other_grads])
         for number, edge, _ in effects.edges:
             add(f"t{number}._edge = " + (f"edges[{name(edge)}]" if edge in self.renewed else name(edge)))
-        add(*[f"{name(holder)}[{name(key)}] = {value}" for holder, key, value in flips])
-
-    def constant(self, leaf: Any) -> str:
-        return f"{self.code.name(leaf)}.copy()" if isinstance(leaf, np.ndarray) else self.code.name(leaf)
 
     def return_results(self) -> None:
         effects, add, name = self.effects, self.code.add, self.code.name
         add(*[f"t{number}.retain_grad()" for number, _, keeps_grad in effects.edges if keeps_grad])
         for route, function, place in effects.lost_writes:
             add(f"{name(views.lose)}({self.sources(route)}, {name(function)}, {name(place)})")
-        results = [self.constant(leaf) if number is None else f"t{number}" for number, leaf in effects.results]
+        results = [name(leaf) if number is None else f"t{number}" for number, leaf in effects.results]
         if effects.structure is None:
             add(f"return {results[0]}")
         else:

@@ -7,19 +7,21 @@ import numpy as np
 
 from ....autograd.tape import Edge
 from ....core import pytree
+from ....core.devices import CPU
 from ....core.graph import Value
 from ....core.op import Array, Op, Primitive
 from ....ops.base.broadcasts import repeats
+from ....passes.sparse_gradients import scatters
 from ....tensors.snapshot import Snapshot
 from ....tensors.tensor import Tensor
 from ....tensors.views import Source
+from ...program import is_too_large_to_fill
+from .arrays import ArrayArgument
 from .floats import concrete
 from .guards import PLAIN
-from .reachability import Reachable
 from .tape_replay import TapeTemplate
 from .tracer import Held, Tracer
 
-_MAX_MATERIALIZED = 1 << 30  # bytes
 Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops
 
 
@@ -28,12 +30,12 @@ class Effects:
 
     Tensors are known by number: the arguments, then `state`, then `.grad`s that were read, then `created`.
     The graph gets an input for each but the created, ahead of those that it has. Its outputs are the new
-    values of the `written`, then the `plain_grads`, then the `created`, then what the tape saves.
+    values of the `written`, then the `plain_grads`, then the `created`, then the parts of the `sparse_grads`
+    and what the tape saves.
     """
 
-    def __init__(self, tracer: Tracer, given: Sequence[Any], reach: Reachable, result: Any) -> None:
+    def __init__(self, tracer: Tracer, given: Sequence[Any], named: Collection[Tensor], result: Any) -> None:
         self._tracer = tracer
-        self._known_text = reach.texts
         arguments = [leaf for leaf in given if isinstance(leaf, Tensor)]
         for node in tracer.graph.nodes:  # a user's op keeps the float arguments among its settings
             if not isinstance(node.op, Primitive):
@@ -45,12 +47,14 @@ class Effects:
         for held in list(tracer.held.values()):
             if held.grad_written and held.tensor._grad is not None:
                 tracer.hold(held.tensor._grad)
-        self._find_inputs(arguments, reach.tensors)
+        self._find_inputs(arguments, named)
         self._find_outputs(returned)
         self.results = [self._result(leaf) for leaf in leaves]
+        if any(source() != numbers for source, numbers in zip(tracer.sources, tracer.pulled)):
+            tracer.refuse("it changes a setting of an optimizer after its step")
         for x in (*given, *self.numbers):
             array = x._data if isinstance(x, Tensor) else x
-            if type(array) is np.ndarray and array.nbytes > _MAX_MATERIALIZED and repeats(array):
+            if type(array) is np.ndarray and is_too_large_to_fill(array) and repeats(array):
                 tracer.refuse(f"it takes or gives a broadcast of shape {array.shape}, which compiled code would fill")
 
     def _find_inputs(self, arguments: Sequence[Tensor], named: Collection[Tensor]) -> None:
@@ -87,12 +91,15 @@ class Effects:
             and not (grad is None or grad in tracer.held or grad in grads or grad._edge)
             and sum(each is grad for each in mentions) == 1
         }
-        taken = {*plain.values(), *self.numbers}
+        taken, known = {*plain.values(), *self.numbers}, scatters(tracer.graph)
+        sparse = {owner: known[x] for owner, grad in plain.items() if (x := tracer.known(grad._data)) in known}
+        sparse = {owner: node for owner, node in sparse.items() if node.outputs[0].device == CPU}
+        plain = {owner: grad for owner, grad in plain.items() if owner not in sparse}
         created = [tensor for tensor in dict.fromkeys(mentions) if tensor not in taken]
         if any(not tracer.made(tensor) for tensor in created):
             tracer.refuse("it gives a new tensor a .grad from before the call")
         for kind in {type(tensor) for tensor in created} - {Tensor, Snapshot}:
-            tracer.refuse(f"it returns a new {kind.__name__}; return a plain tensor")
+            tracer.refuse(f"it returns a new {kind.__name__}")
         self.numbers |= {tensor: number for number, tensor in enumerate(created, len(self.held))}
         written = [held.tensor for held in outside if held.written]
         self.written = [self.numbers[tensor] for tensor in written]
@@ -106,9 +113,13 @@ class Effects:
         self.other_grads = [
             (self.numbers[owner], None if grad is None else self.numbers[grad])
             for owner, grad in grads.items()
-            if owner not in plain
+            if owner not in plain and owner not in sparse
         ]
         tracer.graph.outputs = [tracer.value_of(tracer.read(t)) for t in (*written, *plain.values(), *created)]
+        self.saved_inputs: set[Value] = set()  # those that outlive the call, and so must not be overwritten
+        self.sparse_grads = [
+            (self.numbers[t], node, list(map(self._slot, node.inputs[1:]))) for t, node in sparse.items()
+        ]
 
         with_new_history = [held.tensor for held in outside if _history_changed(held)]
         with_new_history += [tensor for tensor in created if tensor._edge]
@@ -139,10 +150,13 @@ class Effects:
         return route
 
     def _saved_slot(self, array: Array) -> int | None:
+        return None if (value := self._tracer.known(array)) is None else self._slot(value)
+
+    def _slot(self, value: Value) -> int:
+        """The place, among the program's inputs and outputs, of an array with this value that outlives the call."""
         graph = self._tracer.graph
-        if (value := self._tracer.known(array)) is None:
-            return None
         if value in graph.inputs[: len(self.held)]:
+            self.saved_inputs.add(value)
             return graph.inputs.index(value)
         if value not in graph.outputs:
             graph.outputs.append(value)
@@ -152,11 +166,9 @@ class Effects:
         """The number of a tensor, or else a constant."""
         if isinstance(leaf, Tensor):
             return self.numbers[leaf], None
-        if not isinstance(leaf, (*PLAIN, np.ndarray)):
-            self._tracer.refuse(f"it returns a {type(leaf).__name__}; return tensors in tuples, lists or dicts")
-        if isinstance(leaf, str) and leaf not in self._known_text:
-            self._tracer.refuse(f"it returns the text {leaf!r}, which may show a tensor's value; format it outside")
-        return None, leaf.copy() if isinstance(leaf, np.ndarray) else concrete(leaf)
+        if isinstance(leaf, ArrayArgument) or not isinstance(leaf, PLAIN):
+            self._tracer.refuse(f"it returns a {leaf.__class__.__name__}")
+        return None, concrete(leaf)
 
 
 def _history_changed(held: Held) -> bool:

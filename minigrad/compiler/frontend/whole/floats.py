@@ -79,13 +79,16 @@ class FloatArgument(LateFloat):
             return NotImplemented
         return getattr(ufunc, method)(*map(concrete, inputs), **options)
 
+    def __truediv__(self, other: Any) -> Any:
+        return _traced(operator.truediv)(self, concrete(other))
+
     def __neg__(self) -> Any:
         return self * -1
 
     __add__, __radd__ = _traced(operator.add), _traced(operator.add, reflected=True)
     __sub__, __rsub__ = _traced(operator.sub), _traced(operator.sub, reflected=True)
     __mul__, __rmul__ = _traced(operator.mul), _traced(operator.mul, reflected=True)
-    __truediv__, __rtruediv__ = _traced(operator.truediv), _traced(operator.truediv, reflected=True)
+    __rtruediv__ = _guarding(operator.truediv, reflected=True)  # which raises for 0, as the graph would not
     __pow__, __rpow__ = _guarding(pow), _guarding(pow, reflected=True)
     __mod__, __rmod__ = _guarding(operator.mod), _guarding(operator.mod, reflected=True)
     __floordiv__, __rfloordiv__ = _guarding(operator.floordiv), _guarding(operator.floordiv, reflected=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....core.errors import Place
 from ....ops.base.broadcasts import collapsed
 from ....tensors.tensor import Tensor
 from .probes import Probes
@@ -47,11 +48,18 @@ def _identical(holder: Any, contents: tuple[Any, ...]) -> bool:
     return len(now) == len(contents) and all(map(is_, now, contents))
 
 
+def _same_keys(holder: Any, keys: tuple[Any, ...]) -> bool:
+    return all(map(is_, holder, keys))
+
+
 ITEM = Access(getitem, "{holder}[{key}] is {value}")
 ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, {MISSING}) is {value}")
 ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, {MISSING}) is {value}")
 CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
 CODE = Access(lambda function, _: function.__code__, "{holder}.__code__ is {value}")
+DEFAULTS = Access(lambda function, _: function.__defaults__, "{holder}.__defaults__ is {value}")
+CLASS = Access(lambda item, _: type(item), "type({holder}) is {value}")
+ORDER = Access(lambda holder, _: tuple(holder), "{same_keys}({holder}, {value})")
 LENGTH = Access(lambda holder, _: len(holder), "len({holder}) == {value}")
 TYPE = Access(lambda tensor, _: (tensor.dtype, tensor.device), "({holder}.dtype, {holder}.device) == {value}")
 CONTENTS = Access(_contents, "{identical}({holder}, {value})")
@@ -70,28 +78,22 @@ class Guard(NamedTuple):
     holder: Any
     key: Any
     value: Any
+    place: Place | None  # the line that first reached it
 
-
-class Change(NamedTuple):
-    """A guard that no longer holds."""
-
-    path: str
-    # Whether this looks like making state or setting a flag, which the next call may not do again.
-    may_be_once: bool
-    flip: "Flip | None"
-
-
-class Flip(NamedTuple):
-    """A flag that a call sets, as `model.train()` does. With only two values, it can be compiled."""
-
-    holder: dict[Any, Any]
-    key: Any
-    value: bool
+    @property
+    def is_on_data(self) -> bool:
+        """Whether it is on a number, a text or an array, which may take many values, and not on a mode or a part."""
+        is_plain = isinstance(self.value, PLAIN) and not isinstance(self.value, bool | None)
+        return isinstance(self.holder, np.ndarray) or (self.access is not LENGTH and is_plain)
 
 
 class Guards:
     def __init__(self) -> None:
         self._guards: dict[Any, Guard] = {}
+        self.place: Place | None = None  # for those that are added next
+
+    def __len__(self) -> int:
+        return len(self._guards)
 
     def add(self, path: str, access: Access, holder: Any, key: Any = None) -> Any:
         """Guard a piece of state, and give its value."""
@@ -99,7 +101,7 @@ class Guards:
             access = ITEM  # faster, and safe on a plain dict, which makes nothing up
         identity = access, id(holder), key
         if identity not in self._guards:
-            self._guards[identity] = Guard(path, access, holder, key, _read(access, holder, key))
+            self._guards[identity] = Guard(path, access, holder, key, _read(access, holder, key), self.place)
         return self._guards[identity].value
 
     def add_items(self, path: str, container: Collection[Any]) -> None:
@@ -113,14 +115,14 @@ class Guards:
             for position in range(len(container)):
                 self.add(f"{path}[{position}]", ITEM, container, position)
 
-    def changes(self) -> Iterator[Change]:
-        for path, access, holder, key, old in self._guards.values():
-            new = _read(access, holder, key)
-            if not (_identical(holder, old) if isinstance(holder, np.ndarray) else same(old, new)):
-                resized = access is LENGTH or (access is CONTENTS and len(old) != len(new))
-                is_flag = type(old) is bool is type(new) and type(holder) is dict
-                may_be_once = resized or old is MISSING or old is None or type(old) is bool
-                yield Change(path, may_be_once, Flip(holder, key, new) if is_flag else None)
+    def changes(self) -> Iterator[Guard]:
+        """The guards that no longer hold."""
+        for guard in self._guards.values():
+            _, access, holder, key, old, _ = guard
+            if not (
+                _identical(holder, old) if isinstance(holder, np.ndarray) else same(old, _read(access, holder, key))
+            ):
+                yield guard
 
     def probe(self, probes: Probes) -> tuple[list[Guard], list[Guard]]:
         """Add probes, and give the guards that have got one and those that have not."""
@@ -131,10 +133,11 @@ class Guards:
 
     def write_test(self, source: Source, some: Sequence[Guard]) -> None:
         """Code that sets `change` if there is one. It tests `some` guards by identity, which settles the usual case."""
-        names = {"MISSING": source.name(MISSING), "identical": source.name(_identical)}
+        helpers = {"MISSING": MISSING, "identical": _identical, "same_keys": _same_keys}
+        names = {name: source.name(helper) for name, helper in helpers.items()}
         tests = [
             access.test.format(holder=source.name(holder), key=source.name(key), value=source.name(value), **names)
-            for _, access, holder, key, value in some
+            for _, access, holder, key, value, _ in some
         ]
         source.add(f"try: unchanged = {' and '.join(['True', *tests])}")
         source.add("except (LookupError, ValueError): unchanged = False")
@@ -143,7 +146,7 @@ class Guards:
 
 def _probe(guard: Guard, probes: Probes) -> bool:
     """Add a native probe for a guard, if it is on a built-in container with a key whose hash runs no Python."""
-    _, access, holder, key, value = guard
+    _, access, holder, key, value, _ = guard
     found, is_dict = probes.at(holder), type(holder) in (dict, defaultdict)
     if access is LENGTH and (is_dict or type(holder) is list):
         found.has_length(value)
@@ -155,6 +158,10 @@ def _probe(guard: Guard, probes: Probes) -> bool:
         found.slot(CellType, "cell_contents").is_(value)
     elif access is CODE:
         found.call("PyFunction_GetCode").is_(value)
+    elif access is DEFAULTS:
+        found.call("PyFunction_GetDefaults").equals(0 if value is None else probes.address(value))
+    elif access is CLASS:
+        found.is_a(value)
     elif access is TYPE and type(holder._data) is np.ndarray:
         found.slot(Tensor, "_data").holds(value[0])
     else:

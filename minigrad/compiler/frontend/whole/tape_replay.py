@@ -1,9 +1,10 @@
 """Giving the results of a compiled call the autograd tape that an eager call would have left."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from ....autograd.tape import Edge, Node, ancestors
+from ....autograd.tape import Edge, Node, ancestors, clock
 from ....core.op import Array
 
 
@@ -41,15 +42,17 @@ class TapeTemplate:
     def edges(self) -> set[Edge]:
         return {(node, position) for node, _, _ in self.nodes for position in range(node.n_results)}
 
-    def replay(self, edges: dict[Any, Any], arrays: Sequence[Array]) -> dict[Any, Any]:
+    def replay(self, edges: dict[Any, Any], arrays: Sequence[Array], backward: Any) -> dict[Any, Any]:
         """Copy the nodes for one call, and extend `edges`, which maps the trace's edges to that call's."""
 
         def fill(blank: Any) -> Any:
             return arrays[blank.slot] if type(blank) is Saved else blank
 
+        compiled = partial(backward, next(clock))
         for node, inputs, out in self.nodes:
             parents = tuple([edges.get(edge, edge) for edge in node.parents])
             copy = Node(node.op, parents, _mapped(fill, inputs), _mapped(fill, out))
+            copy.compiled = compiled if node.op else None
             for position in range(node.n_results):
                 edges[node, position] = copy, position
         return edges

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from ....autograd.custom_rules import NotTraceable
 from ....core.devices import device_of, is_array
 from ....core.errors import user_line
 from ....core.graph import Graph, Value, as_tuple
+from ....core.lazy import forced
 from ....core.op import Array, Op, Primitive
 from ....ops.base.broadcasts import keeping_broadcast
-from ....tensors import transactions, views
+from ....tensors import transactions
 from ....tensors.tensor import Tensor, wrap
 from ....transforms import inline
-from ....transforms.staging import Recorder
+from .watch import Witness
 
 
 class Held(transactions.Held):
@@ -30,21 +32,17 @@ class Held(transactions.Held):
         self.grad_of: Held | None = None  # set if the trace came by it as that tensor's `.grad`
 
 
-class Tracer(Recorder):
+class Tracer(Witness):
     """Builds a graph while the ops run on real data. What depends on no input is left out, and enters as a constant."""
 
     held: dict[Tensor, Held]  # type: ignore[assignment]
 
-    def __init__(self) -> None:
-        super().__init__(Graph())
+    def __init__(self, caller: FrameType) -> None:
+        super().__init__(caller)
         self.sources: list[Callable[[], tuple[float, ...]]] = []  # of the graph's last inputs
         self.pulled: list[tuple[float, ...]] = []  # what each of them gave
-        self.fallback_reason: str | None = None  # the first reason why the graph cannot stand for the call
         self.has_array_arguments = False
         self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
-
-    def refuse(self, reason: str) -> None:
-        self.fallback_reason = self.fallback_reason or reason
 
     def wraps_numpy_arrays(self) -> bool:
         return self.has_array_arguments
@@ -65,6 +63,7 @@ class Tracer(Recorder):
     def _record(self, tensor: Tensor) -> Held:
         if isinstance(tensor._data, Value):
             raise TypeError(f"{tensor._data} belongs to a graph, so neither jit nor another graph can take it")
+        tensor._data = forced(tensor._data)
         held = Held(tensor, self.graph)
         self._name(held.placeholder, held.value)
         return held
@@ -75,9 +74,10 @@ class Tracer(Recorder):
         before, held.placeholder = held.placeholder, held.array.view()
         self._name(held.placeholder, self.value_of(before))
         if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
-            self.postpone("another thread converted a tensor")
+            self.refuse("another thread converted a tensor")
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        super().intercept(op, inputs)
         try:
             return inline.traced(op, inputs) if op.inline else None
         except NotTraceable as error:
@@ -91,16 +91,13 @@ class Tracer(Recorder):
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if isinstance(op, Primitive) and not any(map(self.known, inputs)):
             return out
+        if isinstance(op, Primitive) and any(None in spec.shape for spec in as_tuple(op.infer(*inputs))):
+            self.refuse(f"the size of a result at {user_line()} depends on the data")
         # Views, so that each result has an identity of its own even if the op handed back an input.
         arrays = tuple([part.view() for part in as_tuple(out)])
         for array, value in zip(arrays, self.graph.add(op, [self.value_of(x) for x in inputs], arrays)):
             self._name(array, value)
         return arrays if type(out) is tuple else arrays[0]
-
-    def before_write(self, tensor: Tensor) -> None:
-        super().before_write(tensor)
-        if not self.made(tensor) and views.would_lose(tensor):
-            self.postpone("it wrote to a view of a tensor from outside")
 
     def after_write(self, tensor: Tensor) -> None:
         super().after_write(tensor)
@@ -116,7 +113,7 @@ class Tracer(Recorder):
 
     def escape(self, tensor: Tensor, how: str) -> None:
         if self.known(self.read(tensor)):
-            self.refuse(f"{how} at {user_line()} needs a value that is not known until the compiled code runs")
+            self.refuse(f"it needs a value for {how} at {user_line()}")
 
     def new_input(self, array: Array) -> Tensor:
         """A tensor of the trace's own that holds `array` now, and something else on each run."""

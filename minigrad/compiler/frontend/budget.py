@@ -1,0 +1,147 @@
+"""When to compile, and when deferring is worth it. All is judged by counts and sizes, so that runs repeat.
+
+Costs are rough microseconds. Past the first few compilations, each is earned by eager calls that cost several times as
+much, as in ski rental. So a function that compiling cannot help stays within 1.5 times eager mode's time.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+from .deferred.varying import History
+
+_FREE = 3  # signatures, and also compilations, that need not be earned
+_MOST_FREE = 10  # compilations, with those for new branches of a function whose other calls have been served
+_ACCOUNTS = 1024
+_WATCHED_CALLS = {1, 2, 3, *[10**power for power in range(1, 10)]}
+_MARKUP = 2.5  # the eager time that earns a compilation, over its own
+_LONGEST_PAUSE = 255  # eager calls between attempts at deferring that fail
+_PATIENCE = 5000  # what deferring may lose before it is given up
+
+_COMPILATION, _COMPILED_OP = 50_000, 4000
+_EAGER_OP, _EAGER_INNER_OP, _ELEMENT = 2.5, 1.0, 1 / 2000  # an inner op is one of a backward rule or an optimizer
+_CALL, _SEGMENT, _RECORDED_OP, _LIFTED_OP, _OP_AT_ONCE = 20, 15, 4.0, 5.0, 10.0
+
+
+class Tally:
+    """What one deferred call has done."""
+
+    explored = is_postponed = False  # whether it recorded or compiled something new; whether it made state
+    eager_reason: str | None = None  # why some of its ops ran in NumPy instead
+    obstacle: str | None = None  # set if that will always be so
+    recorded = lifted = 0  # the ops that Python went through, and those of backward rules among them
+    peeked = 0  # the ops that NumPy ran ahead of their segments
+    ops = elements = 0  # of its segments
+
+    def __init__(self) -> None:
+        self.programs: list[Any] = []
+        self.at_once: list[str] = []  # the ops that could not wait
+
+    def add_segment(self, ops: int, elements: int, program: Any) -> None:
+        self.ops, self.elements = self.ops + ops, self.elements + elements
+        if program:
+            self.programs.append(program)
+
+    def eager_cost(self) -> float:
+        outer = self.recorded - self.lifted
+        inner = max(self.ops - outer, 0)
+        return _EAGER_OP * (outer + len(self.at_once)) + _EAGER_INNER_OP * inner + _ELEMENT * self.elements
+
+    def deferred_cost(self) -> float:
+        python = _RECORDED_OP * self.recorded + _LIFTED_OP * self.lifted + _OP_AT_ONCE * len(self.at_once)
+        return _CALL + _SEGMENT * len(self.programs) + python + _EAGER_OP * self.peeked + _ELEMENT * self.elements / 2
+
+
+class _Backoff:
+    """Pauses that grow with each failure in a row."""
+
+    _pause = _left = 0
+
+    def is_due(self) -> bool:
+        self._left -= 1
+        return self._left < 0
+
+    def note(self, *, has_failed: bool) -> None:
+        self._left = self._pause // 2 if has_failed else 0
+        self._pause = min(2 * self._pause + 1, 2 * _LONGEST_PAUSE) if has_failed else 0
+
+
+class Budget:
+    """The accounts of one function."""
+
+    def __init__(self, *, is_patient: bool) -> None:
+        self.is_patient = is_patient  # whether it goes on deferring at a loss
+        self.accounts: dict[Hashable, Account] = {}
+        self.compilations = self.hits = self.misses = 0
+        self.signatures = 0
+        self.strangers = _Backoff()  # shared by the signatures that have not compiled
+        self.eager_cost, self.price, self.size = 0.0, float(_COMPILATION), 0  # of the last call that was recorded whole
+
+    def open(self, signature: Hashable, size: int) -> "Account":
+        """An account for a new signature, whose arguments have this many elements."""
+        if len(self.accounts) >= _ACCOUNTS:
+            kept = [each for each in self.accounts.items() if each[1].has_compiled or each[1].earned > self.price / 8]
+            self.accounts = dict(kept[: _ACCOUNTS // 2])
+        self.signatures += 1
+        account = self.accounts[signature] = Account(self, size, is_free=self.signatures <= _FREE)
+        return account
+
+
+class Account:
+    """What a function has compiled, earned and lost for one signature."""
+
+    has_compiled = has_given_up = was_postponed = False
+    earned = _loss = 0.0
+    _purchases = 0
+
+    def __init__(self, budget: Budget, size: int, *, is_free: bool) -> None:
+        self._budget, self.size = budget, size
+        self._is_early = self.is_free = is_free  # whether it is among the first; whether its next compilation is free
+        self._backoff = budget.strangers
+        self.history = History()
+        self.variants: list[Any] = []  # its whole calls
+        self.calls_not_whole = 0  # since the last of those was compiled
+
+    def _is_free(self, is_new_branch: bool) -> bool:
+        budget = self._budget
+        is_served = self.has_compiled and budget.hits > budget.misses and budget.compilations < _MOST_FREE
+        return self.is_free or (self._is_early and budget.compilations < _FREE) or (is_new_branch and is_served)
+
+    def may_compile(self, is_new_branch: bool) -> bool:
+        return self._is_free(is_new_branch) or self.earned >= _MARKUP * self._budget.price * 2**self._purchases
+
+    def should_defer(self) -> bool:
+        return not self.has_given_up and (self._backoff.is_due() or self.may_compile(False))
+
+    def is_due_for_watch(self) -> bool:
+        """Whether to see if this call is closed. The first may only be setting things up; later, it is seldom tried."""
+        self.calls_not_whole += 1
+        return self.calls_not_whole in _WATCHED_CALLS
+
+    def note_eager_call(self) -> None:
+        budget = self._budget
+        budget.misses += 1
+        self.earned += budget.eager_cost * (min(self.size / budget.size, 1) if budget.size else 1)
+
+    def note(self, tally: Tally) -> None:
+        """Book a call that was deferred, at least in part."""
+        budget, self.was_postponed = self._budget, tally.is_postponed
+        if tally.is_postponed:
+            return
+        if tally.explored:
+            if not self._is_free(True):
+                self._purchases += 1
+            if not self.has_compiled:
+                self._backoff = _Backoff()
+            self.has_compiled, self.is_free, self.earned = True, False, 0.0
+            budget.compilations += 1
+            budget.misses += 1
+        self._backoff.note(has_failed=bool(tally.eager_reason))
+        if tally.eager_reason:
+            self.note_eager_call()
+            return
+        eager = tally.eager_cost()
+        budget.eager_cost, budget.price, budget.size = eager, _COMPILATION + _COMPILED_OP * tally.ops, self.size
+        if not tally.explored:
+            budget.hits += 1
+            self._loss = max(self._loss + tally.deferred_cost() - 1.3 * eager, 0)
+            self.has_given_up = self._loss > _PATIENCE and not budget.is_patient
