@@ -17,7 +17,7 @@ _MARKUP = 2.5  # the eager time that earns a compilation, over its own
 _LONGEST_PAUSE = 255  # eager calls between attempts at deferring that fail
 _PATIENCE = 5000  # what deferring may lose before it is given up
 
-_COMPILATION, _COMPILED_OP = 50_000, 4000
+_COMPILATION, _COMPILED_OP = 50_000, 3000
 _EAGER_OP, _EAGER_INNER_OP, _ELEMENT = 2.5, 1.0, 1 / 2000  # an inner op is one of a backward rule or an optimizer
 _CALL, _SEGMENT, _RECORDED_OP, _LIFTED_OP, _OP_AT_ONCE = 20, 15, 4.0, 5.0, 10.0
 

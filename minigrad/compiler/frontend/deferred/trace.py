@@ -230,9 +230,12 @@ class Deferring(Trace):
             return list(map(_data_of, compress(tensors, is_written))), is_written
 
         is_plain = not (any(map(any, map(_views_of, tensors))) or (DEVICE_ARRAYS and any(map(on_device, arrays))))
+        before = self._segment.step.elements if self._can_memoize() else 0
         if not (is_plain and self._can_memoize() and (answer := self.memoize((key,), arrays, compute))):
             action()
-        elif not has_run:
+            return
+        self.tally.elements -= (self._segment.step.elements - before) * 3 // 4  # an eager optimizer stays in the cache
+        if not has_run:
             self._write_all(list(compress(tensors, answer[1])), answer[0])
 
     def _record_again(self, tensor: Tensor) -> None:
