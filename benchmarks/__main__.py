@@ -11,15 +11,18 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import cliffs, derivatives, gpu, growth, memory, operators, startup, steps
+from . import breadth, cliffs, derivatives, gpu, growth, loops, memory, operators, startup, steps
 from .chart import chart
 from .contenders import CONTENDERS
+from .programs import PROGRAMS
 from .report import Report
 from .runner import ResultsDiffer
 from .workloads import WORKLOADS
 
 SECTIONS = {
     "steps": ("A training step", steps.section),
+    "breadth": ("Many kinds of work", breadth.section),
+    "loops": ("Loops", loops.section),
     "cliffs": ("No cliffs", cliffs.section),
     "operators": ("topk, sort and cumsum", operators.section),
     "startup": ("Starting up", startup.section),
@@ -31,11 +34,11 @@ SECTIONS = {
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    for name, choices in {"sections": SECTIONS, "workloads": WORKLOADS, "contenders": CONTENDERS}.items():
+    for name, choices in {"sections": SECTIONS, "workloads": WORKLOADS | PROGRAMS, "contenders": CONTENDERS}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices), help="default: all")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets (default: 5)")
     parser.add_argument("--burst", type=float, default=0.1, metavar="SECONDS", help="length of a burst (default: 0.1)")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups of steps and operators, in SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups, in SVG")
     parser.add_argument("--device", default="cpu", help="with cuda or cuda:1, only steps are timed, against PyTorch")
     options = parser.parse_args()
     if options.device != "cpu":
@@ -47,8 +50,10 @@ def parse_options() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"--chart: there is no folder {options.chart.parent}")
-    if options.chart and not {"steps", "operators"} & set(options.sections):
-        parser.error("--chart needs the section steps or operators")
+    if options.chart and not {"steps", "breadth", "loops", "operators"} & set(options.sections):
+        parser.error("--chart needs the section steps, breadth, loops or operators")
+    options.programs = [name for name in options.workloads if name in PROGRAMS]
+    options.workloads = [name for name in options.workloads if name in WORKLOADS]
     return options
 
 
@@ -62,6 +67,8 @@ def machine() -> str:
 
 def main() -> None:
     options, report = parse_options(), Report()
+    for setting in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # so that each contender's BLAS fits itself to the machine
+        os.environ.pop(setting, None)
     for folder in find_spec("minigrad").submodule_search_locations:
         compileall.compile_dir(folder, quiet=1)  # pip did this for the peers, but does not for an editable install
 

@@ -4,12 +4,11 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
-from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .report import VERDICT, Report, milliseconds, ratio, table
+from .report import VERDICT, Report, mean, milliseconds, ratio, table
 from .runner import bursts, race
 
 CONTENDERS = "mg.eager", "mg.jit", "torch"
@@ -84,10 +83,8 @@ def section(report: Report, options: Namespace) -> Iterator[str]:
             eager, jitted = speed_ups["mg.eager"][-1], speed_ups["mg.jit"][-1]
             cells = [milliseconds(times.get(each)) for each in CONTENDERS]
             rows.append([str(operator), *cells, f"{eager:.2f}x" if eager else "-", *report.judge(jitted, 1)])
-            if jitted:
-                report.speed_ups.setdefault("A gradient: mg.jit over PyTorch", {})[str(operator)] = jitted, 1
+            report.plot("A gradient: mg.jit over PyTorch", str(operator), jitted, 1)
         for ours, own in speed_ups.items():
-            mean = geometric_mean(own) if all(own) else None
-            means.append([f"{ours}, {group}", *report.judge(mean, MEAN_TARGETS[ours])])
+            means.append([f"{ours}, {group}", *report.judge(mean(own), MEAN_TARGETS[ours])])
     yield table(rows)
     yield table(means)

@@ -1,6 +1,7 @@
 """The results as Markdown, with a verdict on each target."""
 
 from collections.abc import Iterable, Sequence
+from statistics import geometric_mean
 
 from .contenders import OURS
 from .runner import Figures
@@ -34,12 +35,21 @@ class Report:
         self.met += 1
         return [f"{ratio:.2f}x", bound, f"met, without {' and '.join(absent)}" if absent else "met"]
 
+    def plot(self, panel: str, name: str, speed_up: float | None, target: float) -> None:
+        if speed_up:
+            self.speed_ups.setdefault(panel, {})[name] = speed_up, target
+
     def summary(self) -> str:
         return "\n\n".join([*self.failures, f"Targets met: {self.met} of the {self.met + self.missed} measured."])
 
 
 def ratio(above: object, below: object) -> float | None:
     return above / below if isinstance(above, float) and isinstance(below, float) else None
+
+
+def mean(ratios: Iterable[float | None]) -> float | None:
+    """The geometric mean, if all were measured."""
+    return geometric_mean(ratios) if all(ratios := list(ratios)) else None
 
 
 def fastest(times: Figures, names: Iterable[str]) -> str | None:

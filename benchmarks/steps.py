@@ -62,6 +62,8 @@ def _products(library: str, burst: float) -> Iterator[Any]:
 
 
 def section(report: Report, options: Namespace) -> Iterator[str]:
+    if not options.workloads:
+        return
     times = {}
     for name in options.workloads:
         contenders = {each: partial(stages, WORKLOADS[name], each, options.burst) for each in options.contenders}
@@ -81,9 +83,7 @@ def comparisons(report: Report, times: dict[str, Figures]) -> Iterator[str]:
         jitted, eager = ratio(own.get(best), own.get("mg.jit")), ratio(own.get("torch"), own.get("mg.eager"))
         verdicts = report.judge(jitted, workload.jit_target, absent=absent) + report.judge(eager, workload.eager_target)
         rows.append([f"`{name}`", best or "-", *verdicts])
-        if jitted:
-            panel = report.speed_ups.setdefault("A training step: mg.jit over the fastest peer", {})
-            panel[name] = jitted, workload.jit_target
+        report.plot("A training step: mg.jit over the fastest peer", name, jitted, workload.jit_target)
     yield table(rows)
 
 

@@ -1,6 +1,7 @@
 """The benchmark runs and judges rightly. No time that it measures is looked at."""
 
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,14 +15,28 @@ from numpy.testing import assert_allclose
 from torch.utils.flop_counter import FlopCounterMode
 
 import minigrad as mg
-from benchmarks import operators, steps
+from benchmarks import breadth, loops, operators, plain_c, steps
 from benchmarks.chart import MET, MISSED, chart
+from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.programs import PROGRAMS
 from benchmarks.report import Report
 from benchmarks.runner import ResultsDiffer, check_agreement, in_turns
+from benchmarks.trial import Trial, unusual
 from benchmarks.worker import CannotRun
 from benchmarks.workloads import WORKLOADS
 
 ODD = ["mlp-tiny-odd", "cnn-odd", "gpt-odd", "lstm-odd"]
+TINY = {
+    "resnet": {"batch": 2, "side": 8, "widths": (16, 16, 16)},
+    "llama": {"batch": 2, "context": 5, "vocabulary": 11, "width": 16, "hidden": 7},
+    "custom-op": {"batch": 3, "widths": (4, 5, 3)},
+    "gp": {"points": 7},
+    "hmm": {"batch": 2, "states": 3, "symbols": 5, "steps": 6},
+    "kalman": {"size": 5, "observed": 3, "steps": 4},
+    "decode": {"count": 3, "vocabulary": 11, "width": 8},
+    "springs": {"masses": 3, "steps": 5},
+    "garch": {"steps": 5},
+}
 
 
 def run(options):
@@ -107,3 +122,57 @@ def test_the_chart_has_a_bar_to_scale_for_each_speed_up():
     _, fast, slow = ElementTree.fromstring(chart({"a & b": {"fast": (3, 2), "slow": (1.5, 2)}})).findall("{*}rect")
     assert float(fast.get("width")) == pytest.approx(2 * float(slow.get("width")))
     assert (fast.get("fill"), slow.get("fill")) == (MET, MISSED)
+
+
+def results(contender, name, sizes):
+    framework = FRAMEWORKS[contender]()
+    return Trial(framework, PROGRAMS[name](framework, **sizes), batches=2).results(3)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_tiny_program_gives_pytorchs_results(name):
+    assert_allclose(*[results(each, name, TINY[name]) for each in ("mg.eager", "torch")], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_all_frameworks_agree_on_a_program(name):
+    pytest.importorskip("optax")
+    text = run(f"--sections breadth loops --workloads {name} --contenders mg.eager mg.jit torch jax.jit")
+    assert f"`{name}`" in text and "could not run" not in text
+
+
+def test_every_program_has_a_target():
+    assert list(PROGRAMS) == [*breadth.TARGETS, *loops.TARGETS, *loops.FURTHER_TARGETS]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize("name", plain_c.LOOPS)
+def test_a_loop_in_c_gives_the_same_losses(name):
+    assert_allclose(*[trial(name, **TINY[name]).results(3) for trial in plain_c.FORWARD.values()], rtol=1e-5)
+
+
+def test_a_mean_is_judged_only_over_all_of_its_workloads():
+    def text(names):
+        times = {name: {"mg.eager": 8.0, "mg.jit": 1.0, "torch": 4.0, "jax.jit": 2.5} for name in names}
+        return " ".join("".join(breadth.comparisons(Report(), times, {"gp": "solve in NumPy"})).split())
+
+    assert "| `gp` | jax.jit | 2.50x | ≥ 1.2x | met, without torch.compile | solve in NumPy |" in text(["gp"])
+    assert text(["gp"]).count("not measured") == 2
+    assert "| 2.50x | ≥ 2.3x | met |" in text(PROGRAMS) and "| 0.50x | ≥ 0.75x | **missed** |" in text(PROGRAMS)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("function", "note"),
+    [
+        (lambda x: x + 1, "^$"),
+        (lambda x: mg.linalg.eigh(x)[0] + 1, "(?i)^eigh.* in NumPy$"),
+        (lambda x: x + np.random.rand(), "^runs (as a deferred call|eagerly)"),
+    ],
+)
+def test_a_note_tells_what_is_not_a_whole_native_call(function, note):
+    jitted = mg.jit(function)
+    for _ in range(3):
+        jitted(mg.eye(3))
+    assert re.search(note, unusual(jitted.explain()))
