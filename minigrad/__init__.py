@@ -16,6 +16,7 @@ from . import random as random
 from .autograd.modes import enable_grad as enable_grad
 from .autograd.modes import is_grad_enabled as is_grad_enabled
 from .autograd.modes import no_grad as no_grad
+from .autograd.trace import Trace as _Trace
 from .core.dtypes import bfloat16 as _bfloat16
 from .core.errors import AxisError as AxisError
 from .core.errors import FileFormatError as FileFormatError
@@ -41,6 +42,9 @@ __version__ = _VERSION
 newaxis = None
 
 Tensor._array_api = staticmethod(lambda: _import_module(".array_api", __name__))
+_Trace.run_if_closed = staticmethod(
+    lambda *arguments: _import_module(".compiler.frontend.whole.lines", __name__).run_if_closed(*arguments)
+)
 
 if "MPI_LOCALNRANKS" in _os.environ:  # under MPICH's launcher, an error from here on must end the other ranks
     _import_module(".distributed", __name__)

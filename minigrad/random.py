@@ -22,7 +22,7 @@ from .core.sizes import Size, lenient
 from .core.threads import exclusively
 from .ops.arrays.random_bits import GAMMA, WORD, Draws, mix
 from .ops.base.axes import ShapeLike, as_integer, as_shape, broadcast_shapes, broadcasts_to
-from .ops.base.operands import LateFloat, cast, detach, is_weak, operand, result_type, weak_or_operands
+from .ops.base.operands import cast, detach, is_weak, operand, result_type, weak_or_operands
 from .ops.elementwise.arithmetic import multiply, nextafter, sign, subtract
 from .ops.elementwise.checks import Refuse
 from .ops.elementwise.family import where
@@ -75,7 +75,7 @@ def _device_for(device: str | None, *settings: Any) -> str:
 
 def _is_known(x: Any) -> bool:
     """Whether `x` can be checked without branching on a tensor, which `jit` could not compile."""
-    return not isinstance(x, Operand | LateFloat | Size)
+    return not isinstance(x, Operand | Size)
 
 
 class Generator:

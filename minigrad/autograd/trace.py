@@ -1,6 +1,6 @@
 """`Trace`: how `jit`, `vmap` and the other transforms watch what a function does to tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -9,11 +9,18 @@ import numpy as np
 from ..core.op import Array, Op
 
 
+class NotClosed(TypeError):
+    """A function has a side effect in Python, or depends on something that cannot be checked."""
+
+
 class Trace:
     """What tensors report to while `jit`, `vmap` or the like watches a call. By default, events go to the `outer`."""
 
     is_observer: ClassVar[bool] = False  # whether it only looks, as a profiler does, and changes no op
     gives_values: ClassVar[bool] = False  # whether code may convert tensors to arrays as freely as without it
+
+    # `run_if_closed` of `compiler/frontend/whole/lines.py`, which has to know modules and optimizers; the root sets it.
+    run_if_closed: ClassVar["staticmethod[[Mapping[str, Any], Callable[[], Any]], tuple[Any, Any]]"]
 
     def __init__(self, outer: "Trace | None") -> None:
         self.outer = outer
@@ -97,15 +104,19 @@ class Trace:
         if self.outer:
             self.outer.note_effect(reason)
 
-    def suspend(self, reason: str) -> None:
-        """Ask that ops be no longer deferred in this call, since what follows needs each one's array."""
+    def suspend(self, reason: str, *, is_obstacle: bool = True) -> None:
+        """Ask that ops be no longer deferred in this call. An obstacle is what needs each one's array at once."""
         if self.outer:
-            self.outer.suspend(reason)
+            self.outer.suspend(reason, is_obstacle=is_obstacle)
 
-    def postpone(self, reason: str) -> None:
-        """Report that this call makes state that later ones only update, so it is not worth compiling."""
+    def after_new_state(self, optimizer: Any) -> None:
+        """Called when a built-in optimizer has made its state, as tensors from outside any trace."""
         if self.outer:
-            self.outer.postpone(reason)
+            self.outer.after_new_state(optimizer)
+
+    def builds_graph(self) -> bool:
+        """Whether ops are becoming a graph, for which a loop had better be one op."""
+        return bool(self.outer and self.outer.builds_graph())
 
     def wraps_numpy_arrays(self) -> bool:
         """Whether some tensors on the host are proxies for NumPy arrays, and so may move to any device."""

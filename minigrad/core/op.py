@@ -154,7 +154,7 @@ class Op:
             if ClassVar not in (hint, get_origin(hint)) and not (type(hint) is str and "ClassVar" in hint)
         ]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
-        cls._name, cls._key_of = cls.__name__, attrgetter("__class__", *cls._fields)
+        cls._name, cls._key_of = cls.__name__, vars(cls).get("_key_of") or attrgetter("__class__", *cls._fields)
         cls._file_name = file_name if cls.__module__.startswith("minigrad.") else None
         if cls._file_name and BUILT_IN_OPS.setdefault(cls._file_name, cls) is not cls:
             raise TypeError(f"two built-in ops are named {file_name}")

@@ -36,11 +36,15 @@ class Adagrad(Builtin):
     def _state_names(self, group: Group) -> tuple[str, ...]:
         return "step", "sum"
 
+    def _make_state(self, params: list[Tensor], group: Group) -> None:
+        fresh = [param for param in params if "sum" not in self.state[param]]
+        super()._make_state(params, group)
+        for param in fresh:
+            self.state[param]["sum"] += group["initial_accumulator_value"]
+
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
-        is_new = "sum" not in self.state[param]
+        self._make_state([param], group)
         step, total = self._state_of(param, self._state_names(group))
-        if is_new:
-            total += group["initial_accumulator_value"]
         lr, lr_decay, decay, eps = numbers
         lr = lr / (1 + lr_decay * (step.item() if type(numbers) is tuple else step))
         lr, decay, eps = (as_type(number, weights.dtype) for number in (lr, decay, eps))

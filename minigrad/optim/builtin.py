@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..autograd.modes import enable_grad, no_grad
+from ..autograd.modes import enable_grad, holding, no_grad
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes
 from ..core.op import Array
@@ -72,10 +72,11 @@ class Builtin(Optimizer):
 
     def _update_traced(self, group: Group, trace: Trace) -> None:
         params = [param for param in group["params"] if param.grad is not None]
-        if (state := self._existing_state(params, group)) is None and not all(map(trace.made, params)):
-            trace.postpone("it made the state of an optimizer")
-            if TRACE.get() is None:  # the rest of the call runs eagerly
-                return self._update_group(params, group, self._numbers_of(group))
+        if (state := self._existing_state(params, group)) is None and not any(map(trace.made, params)):
+            with holding(TRACE, None):
+                self._make_state(params, group)
+            trace.after_new_state(self)
+            state = self._existing_state(params, group)
         numbers = asarray(trace.pull(partial(self._numbers_of, group)))  # NumPy's scalars would count as float32
         if not params:
             return None
@@ -84,6 +85,11 @@ class Builtin(Optimizer):
             return update()
         flags = [bool(group[name]) for name in self.defaults if name not in self._numbers]
         return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
+
+    def _make_state(self, params: list[Tensor], group: Group) -> None:
+        """Make the state that a first step would, so that this step can be compiled like all later ones."""
+        for param in params:
+            self._state_of(param, (*self._state_names(group), *[MASTER] * (param.dtype.itemsize <= 2)))
 
     def _existing_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:
         """The state that a step of these parameters would update; `None` if it would have to make some."""

@@ -41,6 +41,10 @@ class SGD(Builtin):
     def _state_names(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
 
+    def _make_state(self, params: list[Tensor], group: Group) -> None:
+        if not group["dampening"]:  # which the first step leaves out
+            super()._make_state(params, group)
+
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, *others = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
         decay, *with_momentum = others or [0]

@@ -53,6 +53,9 @@ class Staging(Recorder):
         super().__init__(graph)
         self.captured: dict[Tensor, Array] = {}
 
+    def builds_graph(self) -> bool:
+        return True
+
     def capture(self, tensor: Tensor) -> Array:
         """The placeholder for an outside tensor: one more input of the graph."""
         self.graph.inputs.append(value := Value(self.graph, tensor._data))

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import enum
 import functools
 import logging
 import os
@@ -106,6 +107,52 @@ def a_patched_layer(patch):
     return lambda: layer(1.0), lambda n: setattr(layer, "forward", lambda x: x * n)
 
 
+def a_patched_layer_class(patch):
+    layer = nn.Identity()
+    return lambda: layer(1.0), lambda n: patch.setattr(nn.Identity, "forward", lambda self, x: x * n)
+
+
+def a_member_in_the_place_of_none(patch):
+    model = nn.Module()
+    model.head = None
+    return lambda: len(list(model.parameters())), lambda n: setattr(model, "head", nn.Linear(1, 1, bias=n % 2))
+
+
+class Settings:
+    gain = 1
+
+
+class Block(nn.Module):
+    gain = 1
+
+
+def new_attributes(kind):
+    def route(patch):
+        item = kind()
+        return lambda: item.gain, lambda n: setattr(item, "__dict__", vars(item) | {"gain": n})
+
+    return route
+
+
+def a_shadowed_class_attribute(patch):
+    item = Settings()
+    item.other = 0
+    return lambda: item.gain, lambda n: (vars(item).clear(), setattr(item, "gain", n))
+
+
+def the_value_of_an_enum(patch):
+    kind = enum.Enum("Kind", {"A": {"gain": 1}})
+    return lambda: kind.A.value["gain"], lambda n: kind.A.value.update(gain=n)
+
+
+def namespace(read):
+    def route(patch):
+        own = SimpleNamespace(gain=1)
+        return lambda: read(own), lambda n: setattr(own, "gain", 10**n)
+
+    return route
+
+
 def draws(make):
     def route(patch):
         return make(), lambda n: None
@@ -123,9 +170,15 @@ ROUTES = {
     for f in (
         *(a_pandas_column, a_refitted_scaler, the_environment, a_context_variable, a_queue, a_loader_that_grows),
         *(a_cache_that_is_cleared, a_new_class, new_defaults, the_order_of_a_dict, a_registered_function),
-        *(a_name_in_globals, a_patched_layer),
+        *(a_name_in_globals, a_patched_layer, a_patched_layer_class, a_member_in_the_place_of_none),
+        *(a_shadowed_class_attribute, the_value_of_an_enum),
     )
 } | {
+    "a new __dict__": new_attributes(Settings),
+    "a module's new __dict__": new_attributes(Block),
+    "a shown namespace": namespace(lambda own: len(f"{own}")),
+    "a formatted namespace": namespace(lambda own: len("{0.gain}".format(own))),  # noqa: UP030, UP032
+    "a compared namespace": namespace(lambda own: own == SimpleNamespace(gain=1)),
     "qmc": draws(lambda: qmc.Halton(1, rng=0).random),
     "torch": draws(seeded_torch),
     "spawn": draws(lambda: lambda rng=np.random.default_rng(0): rng.spawn(1)[0].random()),  # noqa: B008
@@ -283,6 +336,68 @@ def test_pythons_own_checks_on_a_float():
     assert f(mg.ones(()), 2.0).item() == 0.5
     with pytest.raises(ZeroDivisionError):
         f(mg.ones(()), 0.0)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda s: nn.utils.clip_grad_norm_([], s), lambda s: mg.random.bernoulli(s, size=2)], ids=["clip", "draw"]
+)
+def test_a_float_argument_is_checked_and_may_vary(use):
+    f = strict(use)
+    f(0.25), f(0.5)
+    assert way(f) == "whole" and compilations(f) == 1
+    with pytest.raises(ValueError, match="-2"):
+        f(-2.0)
+
+
+def test_numpys_error_state_holds():
+    f = strict(lambda a: mg.tensor(1 / a))
+    f(np.ones(2))
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        f(np.zeros(2))
+
+
+@as_eager
+def test_an_argument_is_stored_where_its_first_value_was(jit):
+    own = SimpleNamespace(beta=0.0)
+
+    @jit
+    def g(x, beta):
+        own.beta = beta
+        return x * own.beta
+
+    for beta in 0.0, 0.25, 0.5:
+        yield g(mg.ones(1), beta), own.beta
+
+
+@as_eager
+def test_attributes_of_functions_and_tensors(jit):
+    p, q = nn.Parameter([1.0]), nn.Parameter([1.0])
+
+    @jit
+    def counted(x):
+        counted.calls += 1
+        return x
+
+    @jit
+    def saving(x):
+        p.saved = x * 2
+
+    @jit
+    def saving_on_an_argument(x, q):
+        q.saved = x * 3
+
+    counted.calls = 0
+    for x in mg.arange(3.0):
+        yield counted(x), saving(x), saving_on_an_argument(x, q), counted.calls, p.saved, q.saved
+
+
+@as_eager
+def test_what_is_equal_and_not_the_same(jit):
+    f, g = jit(lambda x: x * isinstance(x, nn.Parameter)), jit(lambda x, n: (print(end=""), x**n)[1])
+    yield f(nn.Parameter([1.0])), f(mg.ones(1, requires_grad=True))
+    yield [g(mg.tensor(-np.inf), n) for n in (3.0, 1.5, 2.5, 0.5)]
+    h = jit(lambda x, fill: (print(end=""), 1 / mg.pad(x, 1, constant_values=fill))[1])
+    yield h(mg.ones(1), 0.0), h(mg.ones(1), -0.0)
 
 
 # Errors
@@ -497,6 +612,33 @@ def test_a_position_that_varies_is_compiled_once(name, as_position):
         assert jit is eager or (compilations(f) <= 2 and way(f) != "eagerly")
 
     assert_same(run(program, strict), run(program, eager))
+
+
+def test_a_branch_that_indexes_ahead_of_a_position_that_varies():
+    data, ways = mg.arange(100.0), []
+    f = strict(lambda i: (data[:4].sum() if i % 2 else 0) + data[i : i + 8].sum())
+    for i in range(20):
+        assert f(i).item() == 6 * (i % 2) + 8 * i + 28
+        ways.append(way(f))
+    assert set(ways[10:]) == {"deferred"}
+
+
+def test_accumulation_and_a_tiny_step_are_never_eager():
+    t = training(mg.optim.SGD)
+
+    @mg.jit
+    def accumulate(x, y, i):
+        F.cross_entropy(t.model(x), y).backward()
+        if i % 4 == 3:
+            t.opt.step(), t.opt.zero_grad()
+
+    logged = mg.jit(lambda x, y: t.step(x, y).item())
+    for i in range(12):
+        accumulate(*batch(i), i)
+        assert way(accumulate) != "eagerly"
+    for _ in range(700):
+        logged(*batch(0))
+    assert way(logged) == "deferred"
 
 
 def test_an_exponent_that_varies_is_compiled_once():

@@ -129,7 +129,8 @@ def test_a_dataset_that_is_only_counted(kind, is_argument, tmp_path):
 @pytest.mark.native
 def test_signatures_share_their_working_memory():
     model = nn.Sequential(nn.Linear(8, 1024), nn.GELU(), nn.Linear(1024, 1))
-    f = strict(lambda x: model(x).sum().backward())
+    f = strict(lambda x: (model.zero_grad(), model(x).sum().backward()))
+    strict(lambda x: x @ x)(mg.ones((512, 512)))  # so that the threads have their own
     tracemalloc.start()
     try:
         held = []
@@ -152,3 +153,26 @@ def test_old_arguments_are_freed(wrapped):
     del data
     gc.collect()
     assert [each() is None for each in alive] == [True] * 5
+
+
+def test_the_tape_behind_an_argument_is_not_kept():
+    w = nn.Parameter(mg.ones(3))
+    f, h = strict(lambda h: (h * w).sum()), mg.tanh(w)
+    node = weakref.ref(h._edge[0])
+    assert mg.gradients(f(h), w)[0].tolist() == pytest.approx([np.tanh(1) + 1 - np.tanh(1) ** 2] * 3)
+    del h
+    gc.collect()
+    assert node() is None
+
+
+@pytest.mark.native
+def test_a_strided_array_argument_is_not_copied():
+    features = np.ones((1 << 16, 9), np.float32)[:, :-1]
+    f = strict(lambda table, rows: mg.tensor(table[rows]).sum())
+    f(features, np.array([0, 1]))
+    tracemalloc.start()
+    try:
+        assert f(features, np.array([5, 7])).item() == 16
+        assert tracemalloc.get_traced_memory()[1] < features.nbytes / 10
+    finally:
+        tracemalloc.stop()

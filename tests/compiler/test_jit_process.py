@@ -124,7 +124,7 @@ def test_a_long_step_can_be_interrupted_on_the_way(monkeypatch):
 
     monkeypatch.setattr(program.Region, "call", interrupted)
     step, limit = strict(t.step), None
-    step(*batch(0)), step(*batch(0))
+    step(*batch(0))
     before, limit = t.state(), 2 * len(calls)
     with pytest.raises(KeyboardInterrupt):
         step(*batch(0))

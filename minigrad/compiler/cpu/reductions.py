@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import float32, float64, int64
-from ...ops.arrays.cumulative import Cumsum, Scan
+from ...ops.arrays.cumulative import Cumsum, Cumulative
 from ...ops.arrays.reduce import SHORT_SUM, Sum
 from ..schedule.plan import Best, Scatter, Statement
 from . import rules
@@ -133,5 +133,5 @@ class Scattering(Folding):
 
 
 def begin(stmt: Statement, code: Function, extent: Extent) -> Folding:
-    kinds = (Scatter, Scattering), (Best, Selecting), (Scan, Scanning), (object, Reducing)
+    kinds = (Scatter, Scattering), (Best, Selecting), (Cumulative, Scanning), (object, Reducing)
     return next(kind for family, kind in kinds if isinstance(stmt.op, family))(stmt, code, extent)

@@ -19,16 +19,18 @@ _PATIENCE = 5000  # what deferring may lose before it is given up
 
 _COMPILATION, _COMPILED_OP = 50_000, 3000
 _EAGER_OP, _EAGER_INNER_OP, _ELEMENT = 2.5, 1.0, 1 / 2000  # an inner op is one of a backward rule or an optimizer
+_EAGER_STRETCH = 15
 _CALL, _SEGMENT, _RECORDED_OP, _LIFTED_OP, _OP_AT_ONCE = 20, 15, 4.0, 5.0, 10.0
 
 
 class Tally:
     """What one deferred call has done."""
 
-    explored = is_postponed = False  # whether it recorded or compiled something new; whether it made state
+    explored = False  # whether it recorded or compiled something new
     eager_reason: str | None = None  # why some of its ops ran in NumPy instead
     obstacle: str | None = None  # set if that will always be so
     recorded = lifted = 0  # the ops that Python went through, and those of backward rules among them
+    stretches = 0  # its backward passes and steps of optimizers
     peeked = 0  # the ops that NumPy ran ahead of their segments
     ops = elements = 0  # of its segments
 
@@ -44,7 +46,8 @@ class Tally:
     def eager_cost(self) -> float:
         outer = self.recorded - self.lifted
         inner = max(self.ops - outer, 0)
-        return _EAGER_OP * (outer + len(self.at_once)) + _EAGER_INNER_OP * inner + _ELEMENT * self.elements
+        python = _EAGER_OP * (outer + len(self.at_once)) + _EAGER_INNER_OP * inner + _EAGER_STRETCH * self.stretches
+        return python + _ELEMENT * self.elements
 
     def deferred_cost(self) -> float:
         python = _RECORDED_OP * self.recorded + _LIFTED_OP * self.lifted + _OP_AT_ONCE * len(self.at_once)
@@ -71,7 +74,7 @@ class Budget:
     def __init__(self, *, is_patient: bool) -> None:
         self.is_patient = is_patient  # whether it goes on deferring at a loss
         self.accounts: dict[Hashable, Account] = {}
-        self.compilations = self.hits = self.misses = 0
+        self.compilations = self.discarded = self.hits = self.misses = 0
         self.signatures = 0
         self.strangers = _Backoff()  # shared by the signatures that have not compiled
         self.eager_cost, self.price, self.size = 0.0, float(_COMPILATION), 0  # of the last call that was recorded whole
@@ -82,20 +85,29 @@ class Budget:
             kept = [each for each in self.accounts.items() if each[1].has_compiled or each[1].earned > self.price / 8]
             self.accounts = dict(kept[: _ACCOUNTS // 2])
         self.signatures += 1
-        account = self.accounts[signature] = Account(self, size, is_free=self.signatures <= _FREE)
+        account = self.accounts[signature] = Account(self, size, is_early=self.signatures <= _FREE)
         return account
+
+    def give_up_whole_calls(self, *, keep: bool) -> None:
+        """Let each signature that had whole calls compile deferred ones instead, as if it had not."""
+        for account in self.accounts.values():
+            self.discarded += len(account.variants)
+            account.has_credit |= bool(account.variants)
+            account.variants = account.variants if keep else []
 
 
 class Account:
     """What a function has compiled, earned and lost for one signature."""
 
-    has_compiled = has_given_up = was_postponed = False
+    has_compiled = has_given_up = False
     earned = _loss = 0.0
     _purchases = 0
+    last_obstacle: str | None = None  # why its last attempt at deferring failed
 
-    def __init__(self, budget: Budget, size: int, *, is_free: bool) -> None:
+    def __init__(self, budget: Budget, size: int, *, is_early: bool) -> None:
         self._budget, self.size = budget, size
-        self._is_early = self.is_free = is_free  # whether it is among the first; whether its next compilation is free
+        self._is_early = is_early  # whether it is among the first signatures
+        self.has_credit = is_early  # for one compilation
         self._backoff = budget.strangers
         self.history = History()
         self.variants: list[Any] = []  # its whole calls
@@ -103,8 +115,9 @@ class Account:
 
     def _is_free(self, is_new_branch: bool) -> bool:
         budget = self._budget
-        is_served = self.has_compiled and budget.hits > budget.misses and budget.compilations < _MOST_FREE
-        return self.is_free or (self._is_early and budget.compilations < _FREE) or (is_new_branch and is_served)
+        is_served = self.has_compiled and 2 * budget.hits > budget.misses and budget.compilations < _MOST_FREE
+        is_among_first = self._is_early and budget.compilations - budget.discarded < _FREE
+        return self.has_credit or is_among_first or (is_new_branch and is_served)
 
     def may_compile(self, is_new_branch: bool) -> bool:
         return self._is_free(is_new_branch) or self.earned >= _MARKUP * self._budget.price * 2**self._purchases
@@ -124,18 +137,17 @@ class Account:
 
     def note(self, tally: Tally) -> None:
         """Book a call that was deferred, at least in part."""
-        budget, self.was_postponed = self._budget, tally.is_postponed
-        if tally.is_postponed:
-            return
+        budget = self._budget
         if tally.explored:
             if not self._is_free(True):
                 self._purchases += 1
             if not self.has_compiled:
                 self._backoff = _Backoff()
-            self.has_compiled, self.is_free, self.earned = True, False, 0.0
+            self.has_compiled, self.has_credit, self.earned = True, False, 0.0
             budget.compilations += 1
             budget.misses += 1
         self._backoff.note(has_failed=bool(tally.eager_reason))
+        self.last_obstacle = tally.eager_reason
         if tally.eager_reason:
             self.note_eager_call()
             return
@@ -143,5 +155,5 @@ class Account:
         budget.eager_cost, budget.price, budget.size = eager, _COMPILATION + _COMPILED_OP * tally.ops, self.size
         if not tally.explored:
             budget.hits += 1
-            self._loss = max(self._loss + tally.deferred_cost() - 1.3 * eager, 0)
+            self._loss = max(self._loss + tally.deferred_cost() - 1.5 * eager, 0)
             self.has_given_up = self._loss > _PATIENCE and not budget.is_patient

@@ -17,7 +17,6 @@ from ..cpu import cores
 from .arguments import Arguments, TooManyLeaves
 from .budget import Account, Tally
 from .deferred.calls import Deferrer
-from .deferred.trace import UNPAID
 from .whole.call import EXCEPTIONAL, NEW_NUMBER, Compiled, GuardFailure
 from .whole.compiling import NOT_RUN, compile_whole, outline
 from .whole.watch import Watch, Witness
@@ -31,6 +30,8 @@ M = TypeVar("M", bound=Module)
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
+_TOO_SMALL = "deferring its few small ops would cost more than it saves"
+_NEW_SHAPES = "its arguments have new shapes or types, and compiling for those would not pay yet"
 _VARIANTS = 4  # whole calls for one signature, as in training and in evaluation mode
 
 
@@ -95,9 +96,7 @@ class _Dispatcher:
             return result
         if not account.should_defer():
             account.note_eager_call()
-            self._latest = (
-                "deferring its few small ops would cost more than it saves" if account.has_given_up else UNPAID
-            )
+            self._latest = _TOO_SMALL if account.has_given_up else account.last_obstacle or _NEW_SHAPES
             return self._function(*args, **kwargs)
         backward = functools.partial(self._backward.backward, signature, account.size)
         if not self._is_open and account.is_due_for_watch() and account.may_compile(True):
@@ -141,12 +140,10 @@ class _Dispatcher:
         return NOT_RUN
 
     def _stop_watching(self, reason: str, *, keep: bool = False) -> None:
-        """Go the deferred way from now on. Each signature that had a whole call may compile for that at once."""
+        """Go the deferred way from now on, or if it is to `keep` its whole calls, wherever those do not serve."""
         self._is_open = self._was_denied = True
         self._why_not_whole = reason
-        for account in self._budget.accounts.values():
-            account.is_free |= bool(account.variants)
-            account.variants = account.variants if keep else []
+        self._budget.give_up_whole_calls(keep=keep)
 
     def _use(self, compiled: Compiled) -> None:
         self._latest, self._fast_path = compiled, None if compiled.structure else compiled.call
@@ -161,20 +158,20 @@ class _Dispatcher:
             has_raised = True
             try:
                 try:
-                    with holding(TRACE, call), watch.running():
+                    with holding(TRACE, call), watch.followed():
                         result = self._function(*arguments.args, **arguments.kwargs)
                     has_raised = False
                 finally:
-                    is_closed = not (has_raised or watch.denial() or denial) and witness.is_alone()
+                    is_closed = not (has_raised or watch.why_open() or denial) and witness.is_alone()
                     if not is_closed:
                         self._forward.end(call, account, has_raised=has_raised, backward=backward)
             except BaseException as error:
                 is_atomic = error is call.data_error or isinstance(error, KeyboardInterrupt | MemoryError)
-                if is_atomic and not self._was_denied and not watch.denial():
+                if is_atomic and not self._was_denied and not watch.why_open():
                     witness.undo()
                 raise
             if not is_closed:
-                self._was_denied |= not call.tally.is_postponed
+                self._was_denied = True
                 self._why_not_whole = denial or witness.denial or "another thread overtook it"
                 self._note_deferred()
                 return result

@@ -14,7 +14,7 @@ from ...core.graph import Graph, Node, Value
 from ...core.interpreter import interpret
 from ...core.op import Op, Shape, Spec
 from ...ops.arrays import keys
-from ...ops.arrays.cumulative import Scan
+from ...ops.arrays.cumulative import Cumulative
 from ...ops.arrays.index import AddAt, Assign, Index, Slice, needs_float64
 from ...ops.arrays.reduce import Argmax, ArgReduction, Max, Reduction, Sum
 from ...ops.arrays.scatter import MaxAt
@@ -165,7 +165,7 @@ class Lowering:
                 return places if op.keepdims else places.along(op.axes[0], 0)
             case Reduction():
                 return plan.reduce(op, x)
-            case Scan():
+            case Cumulative():
                 return plan.scan(op, x, op.axis, op.reverse)
             case Argsort():
                 return plan.best(x, op.axis, op.count, largest=op.descending, nan_wins=op.descending)

@@ -39,7 +39,7 @@ def _listed(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: Any) -> list[Tensor]:
-    if type(limit) in (int, float) and not limit >= 0:
+    if isinstance(limit, int | float) and not limit >= 0:
         raise ValueError(f"{name}: the limit must be 0 or more, not {limit}")
     grads = [each.grad for each in _listed(name, parameters)]
     return list(dict.fromkeys(grad for grad in grads if grad is not None and lenient(grad.size)))

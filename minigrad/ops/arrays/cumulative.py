@@ -25,7 +25,7 @@ _WIDE_ROW = 128
 _BLOCK = 1 << 17  # elements at a time
 
 
-class Scan(AlongAxis, family=True):
+class Cumulative(AlongAxis, family=True):
     """The base of prefix scans. Floats are accumulated in float64, so a long scan does not drift."""
 
     exclusive: bool
@@ -63,7 +63,7 @@ class Scan(AlongAxis, family=True):
         return Spec(x.shape, x.dtype)
 
 
-class Cumsum(Scan):
+class Cumsum(Cumulative):
     ufunc = np.add
     _reads_inputs = False
     _takes = "numbers"
@@ -82,7 +82,7 @@ class Cumsum(Scan):
         return Cumsum(self.axis, self.exclusive, not self.reverse)(grad)
 
 
-class Cumprod(Scan):
+class Cumprod(Cumulative):
     ufunc = np.multiply
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
@@ -93,7 +93,7 @@ class Cumprod(Scan):
         return drop_unused(flowing, flowing * Cumprod(axis, True, reverse)(x))
 
 
-class RunningExtreme(Scan, family=True):
+class RunningExtreme(Cumulative, family=True):
     """A cumulative maximum or minimum. Never `exclusive`, since the ufunc has no identity."""
 
     _reads_output = True

@@ -38,6 +38,7 @@ class Pad(Primitive):
     widths: Widths
     fill: float
     _reads_inputs = False
+    _key_of = staticmethod(lambda op: (op.widths, repr(op.fill)))  # 0.0 is not -0.0
 
     def forward(self, x: Array) -> Array:
         out = np.full_like(x, self.fill, shape=extended(x.shape, self.widths))

@@ -168,8 +168,8 @@ _power = binary(Power())
 @implements(np.power)
 def power(base: Array, exponent: Array, /) -> Array:
     """`base ** exponent`."""
-    if type(exponent) in (int, float) and exponent == 2:
-        return square(promote(base, exponent)[0])
+    if type(exponent) in (int, float) and exponent in (2, 0.5):  # as in NumPy, whose root of -inf is NaN
+        return (square if exponent == 2 else sqrt)(promote(base, exponent)[0])
     return _power(base, exponent)
 
 

@@ -15,6 +15,7 @@ from ....autograd import tape
 from ....autograd.modes import RECORDING
 from ....autograd.trace import TRACE, Trace
 from ....core.devices import DEVICE_ARRAYS, on_device
+from ....core.errors import user_line
 from ....core.graph import as_tuple
 from ....core.lazy import Lazy
 from ....core.op import Array, Op
@@ -33,7 +34,7 @@ from .varying import MAY_VARY, generalized
 from .writes import Writes
 
 _data_of, _views_of = attrgetter("_data"), attrgetter("_lost", "_sources")
-UNPAID = "compiling what was new in this call would not pay yet"
+_UNPAID = "compiling what was new in this call would not pay yet"
 _CLAIMED: Any = object()  # as `_is_state`: true until the call ends
 _SHARED = "another thread used a tensor that it had computed"
 
@@ -112,7 +113,8 @@ class Deferring(Trace):
         try:
             step = segment.add(op, arrays)
         except Unpaid:
-            return self._go_eager(UNPAID)
+            shapes = ", ".join(str(x.shape) for x in arrays)
+            return self._go_eager(f"{_UNPAID}: {op._name} of {shapes} at {user_line()}")
         if step is None:
             return self._at_once(op, inputs)
         self.tally.recorded += 1
@@ -202,8 +204,8 @@ class Deferring(Trace):
         try:
             results, notes, may_fail = segment.memoized(key, operands, compute)
         except Unpaid:
-            return self._go_eager(UNPAID)
-        self.tally.recorded = recorded + 1
+            return self._go_eager(f"{_UNPAID}, from {user_line()} on")
+        self.tally.recorded, self.tally.stretches = recorded + 1, self.tally.stretches + 1
         if may_fail and segment is self._segment:
             self._take_risk(before)
         return results, notes
@@ -375,19 +377,16 @@ class Deferring(Trace):
                 self._overdue = failure.error
             raise failure.error
         if may_compile and segment.was_interpreted:
-            tally.eager_reason = UNPAID
+            tally.eager_reason = _UNPAID
 
-    def suspend(self, reason: str) -> None:
+    def suspend(self, reason: str, *, is_obstacle: bool = True) -> None:
         super().suspend(reason)
         if self._thread == get_ident():
-            self.tally.obstacle = reason
+            self.tally.obstacle = reason if is_obstacle else None
             self._go_eager(reason)
 
-    def postpone(self, reason: str) -> None:
-        if self._thread == get_ident() and not self._account.was_postponed:
-            super().postpone(reason)
-            self.tally.is_postponed = True
-            self._go_eager(reason)
+    def builds_graph(self) -> bool:
+        return self._thread == get_ident()
 
     def _go_eager(self, reason: str) -> None:
         self.tally.eager_reason = reason

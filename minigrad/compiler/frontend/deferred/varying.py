@@ -3,6 +3,7 @@
 A position, as in `cache[:, t] = k` or `data[i : i + 32]`, would otherwise be compiled in, and so would an exponent.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,29 +15,32 @@ from ....ops.arrays.shape import broadcast_to, moveaxis
 from ....ops.elementwise.arithmetic import Power
 
 MAY_VARY = {Slice, Select, Index, Assign, Power}
-_LONGEST = 1 << 12
+_LONGEST, _MOST_RIVALS = 1 << 12, 8
 
 
 class History:
-    """For the first, second and later such op of a call: its numbers when it was first seen, and which have varied."""
+    """For the first, second and later such op of a call: its numbers when it was first seen, and which have varied.
+
+    Branches put different ops in one place, which are told apart by the form of their keys.
+    """
 
     def __init__(self) -> None:
-        self._seen: list[tuple[Any, set[int]]] = []
+        self._seen = defaultdict[int, list[tuple[Any, set[int]]]](list)
 
     def varied(self, number: int, op: Any, inputs: Any) -> set[int]:
         """Which entries of the key of op `number` have varied; for a power, entry 0 is the exponent."""
         key = op.key if type(op) is not Power else [x.item() for x in inputs[1:] if isinstance(x, np.generic)]
-        if number >= len(self._seen):
-            if number < _LONGEST:
-                self._seen.append((key, set()))
+        if number >= _LONGEST:
             return set()
-        first, varied = self._seen[number]
-        if key == first and not varied:
-            return varied
-        if list(map(_form, key)) != list(map(_form, first)):
-            return set()
-        varied.update([at for at, (old, new) in enumerate(zip(first, key)) if old != new])
-        return varied
+        for first, varied in (rivals := self._seen[number]):
+            if key == first:
+                return varied
+            if list(map(_form, key)) == list(map(_form, first)):
+                varied.update([at for at, (old, new) in enumerate(zip(first, key)) if old != new])
+                return varied
+        if len(rivals) < _MOST_RIVALS:
+            rivals.append((key, set()))
+        return set()
 
 
 def _form(entry: Any) -> Any:

@@ -27,6 +27,11 @@ def is_data(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.ndim > 0 and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
 
 
+def is_numpy_lenient() -> bool:
+    """Whether NumPy's error state lets a division by zero or an overflow pass, as native code does."""
+    return {*np.geterr().values()} <= {"ignore", "warn"}
+
+
 def _unsupported(what: str) -> Callable[..., NoReturn]:
     def method(*args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported(f"it uses an array argument as only NumPy can ({what})")
@@ -112,4 +117,6 @@ def _both(numpys: Callable[..., Any], ours: Callable[..., Any], *args: Any, **kw
         _unsupported("its type on tensors is another")()
     if not np.allclose(found._data, expected, 1e-3 * (expected.dtype.kind in "fc"), 1e-5, equal_nan=True):
         _unsupported("its value on tensors is another")()
+    if not found._sources:  # more than a view
+        found._born_in.does_numpy_arithmetic = True
     return ArrayArgument(expected, found)

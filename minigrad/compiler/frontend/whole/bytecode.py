@@ -17,6 +17,7 @@ class Line:
         self.methods: set[str] = set()  # attributes that are only called
         self.attributes: set[str] = set()
         self.matches_class = False  # whether it has a pattern, which may read any attribute
+        self.formats_or_compares = False
         self.other: str | None = None  # another kind of statement that reaches for names
 
 
@@ -43,6 +44,8 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
             (line.globals if "GLOBAL" in opname else line.cells).append((name, *[each.argval for each in following]))
         elif opname.endswith(("_ATTR", "_METHOD")):
             (line.methods if _loads_method(instruction) else line.attributes).add(name)
+        elif opname.startswith(("FORMAT_", "CONTAINS_OP")) or (opname == "COMPARE_OP" and name in ("==", "!=")):
+            line.formats_or_compares = True
         elif opname == "MATCH_CLASS":
             line.matches_class = True
         elif instruction.opcode in dis.hasname or opname == "LOAD_BUILD_CLASS":

@@ -36,8 +36,9 @@ from ...cuda import program as cuda
 from ...program import Program, build, keep_strides, raise_fault
 from ...schedule.patches import undo
 from ..arguments import Arguments
-from .arrays import is_data
+from .arrays import is_data, is_numpy_lenient
 from .effects import Effects, Route
+from .floats import FloatUses
 from .guards import Guards, same
 from .probes import Probes
 from .source import Source
@@ -55,7 +56,7 @@ NEW_SIGNATURE = GuardFailure("an argument, the grad mode or autocast was another
 NEW_NUMBER = GuardFailure("a number among its arguments varies, and it uses that in Python", varies=True)
 NEW_OBJECT = GuardFailure("a text or an object among its arguments varies", varies=True)
 # The code fits other calls, and only eager mode can do what this one has to.
-EXCEPTIONAL = GuardFailure("a write to a view was at stake, or another thread overtook the call")
+EXCEPTIONAL = GuardFailure("a write to a view or an error of NumPy was at stake, or another thread overtook the call")
 
 
 class Compiled(NamedTuple):
@@ -65,9 +66,9 @@ class Compiled(NamedTuple):
 
 
 def compile_call(
-    tracer: Tracer, effects: Effects, guards: Guards, arguments: Arguments, guarded: set[int], backward: Any
+    tracer: Tracer, effects: Effects, guards: Guards, arguments: Arguments, floats: FloatUses, backward: Any
 ) -> Compiled:
-    """Compile a trace and its wrapper. `guarded` float arguments must not change. `backward` is for the tape."""
+    """Compile a trace and its wrapper. `backward` is for the tape."""
     graph = tracer.graph
     replaced = [*[graph.inputs[number] for number in effects.written], *[None] * len(effects.plain_grads)]
     in_place = {
@@ -76,10 +77,13 @@ def compile_call(
         # A tape keeps old values. And a write may change the type, as after a model's `astype`.
         if old is None or (old not in effects.saved_inputs and (old.shape, old.dtype) == (new.shape, new.dtype))
     }
-    keep_strides(graph, {x: held.array for x, held in zip(graph.inputs, effects.held) if x not in replaced})
+    given = [*[held.array for held in effects.held], *[x for x in arguments.leaves if is_data(x) or type(x) is float]]
+    keep_strides(graph, {x: array for x, array in zip(graph.inputs, given) if x not in replaced})
     program = without_autocast(build)(graph, in_place)
     writer = _Writer(graph, effects, program)
-    writer.check_arguments(arguments.leaves, guarded)
+    writer.check_arguments(arguments.leaves, floats)
+    if tracer.does_numpy_arithmetic:
+        writer.require(f"{writer.code.name(is_numpy_lenient)}()", EXCEPTIONAL)
     writer.check_python_state(guards)
     writer.find_tensors()
     writer.check_histories()
@@ -148,7 +152,7 @@ class _Writer:
             return f"{self.code.name(cuda.empty)}({self.code.name(value)})"
         return f"empty({self.code.name(value.shape)}, {self.code.name(value.dtype)})"
 
-    def check_arguments(self, leaves: Sequence[Any], guarded: set[int]) -> None:
+    def check_arguments(self, leaves: Sequence[Any], floats: FloatUses) -> None:
         name, new = self.code.name, NEW_SIGNATURE
         self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
         self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
@@ -158,7 +162,7 @@ class _Writer:
             given = f"leaves[{position}]"
             if isinstance(leaf, Tensor):
                 number = next(tensors)
-                self.require(f"isinstance(t{number} := {given}, Tensor)", new)
+                self.require(f"type(t{number} := {given}) is {name(type(leaf))}", new)
                 self.take(number, f"t{number}._data", new)
             elif is_data(leaf):
                 self.require(f"type({given}) is ndarray", new)
@@ -168,13 +172,15 @@ class _Writer:
             elif type(leaf) is float:
                 self.require(f"type({given}) is float", NEW_NUMBER)
                 self.code.add(f"a{next(others)} = array({given})")
-                if position in guarded:
+                if position in floats.fixed:
                     self.require(f"same({given}, {name(leaf)})", NEW_NUMBER)
             else:
                 is_mode, is_number = isinstance(leaf, bool | None | Module), isinstance(leaf, int | np.number)
                 self.require(
                     f"same({given}, {name(leaf)})", new if is_mode else NEW_NUMBER if is_number else NEW_OBJECT
                 )
+        for (compare, position, other), outcome in floats.comparisons.items():
+            self.require(f"{name(compare)}(leaves[{position}], {name(other)}) is {outcome}", NEW_NUMBER)
 
     def check_python_state(self, guards: Guards) -> None:
         probed, others = guards.probe(self.probes)

@@ -18,7 +18,7 @@ from ..arguments import Arguments
 from .arrays import ArrayArgument, Unsupported, is_data, real
 from .call import Compiled, compile_call
 from .effects import Effects
-from .floats import FloatArgument
+from .floats import FloatArgument, FloatUses
 from .guards import ITEM, TYPE
 from .tracer import Tracer
 from .watch import Watch, is_rearranged
@@ -38,13 +38,13 @@ def outline(result: Any) -> Any:
     return structure, [(x.shape, x.dtype) if isinstance(x, Tensor) else x.__class__ for x in leaves]
 
 
-def _with_proxies(tracer: Tracer, arguments: Arguments, guarded: set[int]) -> Arguments:
+def _with_proxies(tracer: Tracer, arguments: Arguments, floats: FloatUses) -> Arguments:
     def proxy(position: int, leaf: Any) -> Any:
         if is_data(leaf):
             tracer.has_array_arguments = True
             return ArrayArgument(leaf, tracer.new_input(keeping_broadcast(np.ndarray.copy, leaf)))
         if type(leaf) is float:
-            return FloatArgument(leaf, tracer.new_input(np.array(leaf)), guarded, frozenset([position]))
+            return FloatArgument(leaf, tracer.new_input(np.array(leaf)), floats, position)
         return leaf
 
     return arguments.with_leaves([proxy(*each) for each in enumerate(arguments.leaves)])
@@ -80,15 +80,20 @@ def compile_whole(
     """Trace and compile a call whose first run has been undone, and had a result with the `expected` outline."""
     if denial := _obstacle(arguments, watch):
         return Attempt(None, denial)
-    reach, guarded, result, effects = watch.reach, set[int](), NOT_RUN, None
+    reach, floats, result, effects = watch.reach, FloatUses(), NOT_RUN, None
     with closing(Tracer(frame_at())) as tracer:
         for tensor in reach.tensors if reach.asks_about_history else ():
             tracer.hold(tensor)
         try:
             with holding(TRACE, tracer):
-                given = _with_proxies(tracer, arguments, guarded)
-                with watch.running(again=True):
-                    result = function(*given.args, **given.kwargs)
+                given = _with_proxies(tracer, arguments, floats)
+                try:
+                    with watch.again():
+                        result = function(*given.args, **given.kwargs)
+                finally:
+                    if change := watch.first_change():  # it has stored a proxy where an equal value was
+                        tracer.refuse(change)
+                        reach.guards.restore()
                 made, older = list(_containers(result)), {*_containers(given[:2]), *reach.seen}
                 if len(set(made) - older) < len(made) or is_rearranged(given):
                     tracer.refuse("it returns or changes a list or dict that is held elsewhere")
@@ -107,9 +112,9 @@ def compile_whole(
             tracer.undo()
             if tracer.denial or not effects:
                 return Attempt(None, tracer.denial)
-            effects.history.forget_traced_arrays()
+            effects.forget_traced_data()
             reach.guards.add("the number of threads", ITEM, cores.setting, "threads")
             for tensor, path in reach.convertible.items():
                 if tensor not in tracer.held:  # no op has read it, but the code may have asked for its type
                     reach.guards.add(f"the type or device of {path}", TYPE, tensor)
-            return Attempt(compile_call(tracer, effects, reach.guards, arguments, guarded, backward), None)
+            return Attempt(compile_call(tracer, effects, reach.guards, arguments, floats, backward), None)

@@ -139,6 +139,14 @@ class Effects:
         if any(not _history_changed(h) and h.tensor._edge and h.tensor._edge[0].hooks != h.hooks for h in outside):
             tracer.refuse("it changes the hooks of an outside tensor")
 
+    def forget_traced_data(self) -> None:
+        """Let go of the trace's arrays, and of the tapes behind its inputs, for whose edges tokens now stand."""
+        tokens: dict[Any, Any] = {edge: object() for _, edge in self.old_edges if edge and edge[0].op}
+        self.old_edges = [(number, tokens.get(edge, edge)) for number, edge in self.old_edges]
+        self.edges = [(number, tokens.get(edge, edge), keeps_grad) for number, edge, keeps_grad in self.edges]
+        for node, _, _ in self.history.nodes:
+            node.inputs, node.out, node.parents = None, None, [tokens.get(edge, edge) for edge in node.parents]
+
     def _route(self, sources: Sequence[Source]) -> Route:
         """The sources of a view, up to one from before the call, whose own may differ from call to call."""
         route: Route = []

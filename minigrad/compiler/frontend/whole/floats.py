@@ -12,6 +12,14 @@ from ....ops.base.operands import LateFloat
 from ....tensors.tensor import Tensor
 
 
+class FloatUses:
+    """What Python has learnt of a call's float arguments, which go by their positions."""
+
+    def __init__(self) -> None:
+        self.fixed: set[int] = set()  # their values
+        self.comparisons: dict[tuple[Callable[[Any, Any], bool], int, float], bool] = {}
+
+
 def _traced(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[..., Any]:
     """Arithmetic among floats, which the graph can do as well as Python."""
 
@@ -24,7 +32,7 @@ def _traced(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> 
         late = [x for x in pair if type(x) is FloatArgument]
         value = function(*[x._value if type(x) is FloatArgument else x for x in pair])
         operand = function(*[x.operand if type(x) is FloatArgument else x for x in pair])
-        return FloatArgument(value, operand, self._guarded, frozenset().union(*[x._origins for x in late]))
+        return FloatArgument(value, operand, self._uses, frozenset().union(*[x._origins for x in late]))
 
     return method
 
@@ -40,27 +48,39 @@ def _guarding(function: Callable[..., Any], *, reflected: bool = False) -> Calla
     return method
 
 
+def _comparing(function: Callable[[Any, Any], bool]) -> Callable[..., Any]:
+    """A comparison. That of an argument itself with a plain number, as in a check of its range, guards its outcome."""
+
+    def method(self: "FloatArgument", other: Any) -> Any:
+        if not (self._position is not None and type(other) in (int, float) and self._is_live()):
+            return _guarding(function)(self, other)
+        return self._uses.comparisons.setdefault((function, self._position, other), function(self._value, other))
+
+    return method
+
+
 def concrete(x: Any) -> Any:
     """The plain float of a `FloatArgument`, whose value is guarded from then on; anything else as it is."""
     if type(x) is not FloatArgument:
         return x
     if x._is_live():
-        x._guarded.update(x._origins)
+        x._uses.fixed.update(x._origins)
     return x._value
 
 
 class FloatArgument(LateFloat):
     """A proxy for a float argument. It cannot subclass `float`, which C code would read without telling us."""
 
-    __slots__ = ("_value", "_guarded", "_origins")
+    __slots__ = ("_value", "_uses", "_origins", "_position")
 
-    def __init__(self, value: float, operand: Array, guarded: set[int], origins: frozenset[int]) -> None:
-        self._value, self.operand = value, operand
-        self._guarded, self._origins = guarded, origins  # both hold positions among the arguments
+    def __init__(self, value: float, operand: Array, uses: FloatUses, origin: int | frozenset[int]) -> None:
+        """Its `origin` is its position among the arguments, or the positions of those that it is computed from."""
+        self._value, self.operand, self._uses = value, operand, uses
+        self._position = origin if isinstance(origin, int) else None
+        self._origins = frozenset([origin]) if isinstance(origin, int) else origin
 
     def _is_live(self) -> bool:
-        trace = TRACE.get()
-        return trace is not None and (tracer := self.operand._born_in) is not None and trace.is_within(tracer)
+        return TRACE.get() is not None and hasattr(self.operand._born_in, "graph")  # until its tracer is closed
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for `isinstance(x, float)`
@@ -93,8 +113,8 @@ class FloatArgument(LateFloat):
     __mod__, __rmod__ = _guarding(operator.mod), _guarding(operator.mod, reflected=True)
     __floordiv__, __rfloordiv__ = _guarding(operator.floordiv), _guarding(operator.floordiv, reflected=True)
     __divmod__, __rdivmod__ = _guarding(divmod), _guarding(divmod, reflected=True)
-    __lt__, __le__, __eq__ = _guarding(operator.lt), _guarding(operator.le), _guarding(operator.eq)
-    __gt__, __ge__, __ne__ = _guarding(operator.gt), _guarding(operator.ge), _guarding(operator.ne)
+    __lt__, __le__, __eq__ = _comparing(operator.lt), _comparing(operator.le), _comparing(operator.eq)
+    __gt__, __ge__, __ne__ = _comparing(operator.gt), _comparing(operator.ge), _comparing(operator.ne)
     __float__, __int__, __trunc__, __round__ = (_guarding(float), _guarding(int), _guarding(int), _guarding(round))
     __bool__, __hash__, __abs__, __pos__ = (_guarding(bool), _guarding(hash), _guarding(abs), _guarding(float))
     __repr__, __format__ = _guarding(repr), _guarding(format)

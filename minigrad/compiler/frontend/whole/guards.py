@@ -1,7 +1,8 @@
 """Guards: a snapshot of the Python state that a trace depends on, and the code that checks it on each call."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
 from operator import getitem, is_
 from types import CellType
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....core.errors import Place
+from ....nn import Module
 from ....ops.base.broadcasts import collapsed
 from ....tensors.tensor import Tensor
 from .probes import Probes
@@ -55,6 +57,7 @@ def _same_keys(holder: Any, keys: tuple[Any, ...]) -> bool:
 ITEM = Access(getitem, "{holder}[{key}] is {value}")
 ENTRY = Access(lambda holder, key: holder.get(key, MISSING), "{holder}.get({key}, {MISSING}) is {value}")
 ATTRIBUTE = Access(getattr, "getattr({holder}, {key}, {MISSING}) is {value}")
+MEMBER = Access(lambda kind, key: vars(kind)[key], "{holder}.__dict__[{key}] is {value}")  # of a class
 CELL = Access(lambda cell, _: cell.cell_contents, "{holder}.cell_contents is {value}")
 CODE = Access(lambda function, _: function.__code__, "{holder}.__code__ is {value}")
 DEFAULTS = Access(lambda function, _: function.__defaults__, "{holder}.__defaults__ is {value}")
@@ -90,6 +93,7 @@ class Guard(NamedTuple):
 class Guards:
     def __init__(self) -> None:
         self._guards: dict[Any, Guard] = {}
+        self._copies: dict[int, Any] = {}  # of containers, by their ids
         self.place: Place | None = None  # for those that are added next
 
     def __len__(self) -> int:
@@ -102,7 +106,30 @@ class Guards:
         identity = access, id(holder), key
         if identity not in self._guards:
             self._guards[identity] = Guard(path, access, holder, key, _read(access, holder, key), self.place)
+            if access in (LENGTH, CONTENTS) and isinstance(holder, list | dict | set | deque):
+                self._copies.setdefault(id(holder), copy(holder))
         return self._guards[identity].value
+
+    def forget(self, holder: Any) -> None:
+        self._guards = {identity: guard for identity, guard in self._guards.items() if guard.holder is not holder}
+        self._copies.pop(id(holder), None)
+
+    def restore(self) -> None:
+        """Undo the changes to all that is guarded."""
+        for _, access, holder, key, value, _ in list(self.changes()):
+            if id(holder) in self._copies:
+                holder.clear()
+                (holder.update if isinstance(holder, dict | set) else holder.extend)(self._copies[id(holder)])
+            elif isinstance(holder, np.ndarray):
+                holder[...] = np.frombuffer(value[-1], holder.dtype).reshape(collapsed(holder).shape)
+            elif access is CELL:
+                holder.cell_contents = value
+            elif access in (ATTRIBUTE, MEMBER):
+                setattr(holder, key, value)
+            elif value is MISSING and access is ENTRY:
+                del holder[key]
+            elif access in (ITEM, ENTRY):
+                holder[key] = value
 
     def add_items(self, path: str, container: Collection[Any]) -> None:
         self.add(path, LENGTH, container)
@@ -154,6 +181,10 @@ def _probe(guard: Guard, probes: Probes) -> bool:
         found.call("PyList_GetItem", key).is_(value)
     elif access in (ITEM, ENTRY) and is_dict and (isinstance(key, Tensor) or type(key) in (str, int)):
         found.call("PyDict_GetItem", probes.address(key)).equals(0 if value is MISSING else probes.address(value))
+    elif access is MEMBER and value is not MISSING:
+        found.call("_PyType_Lookup", probes.address(key)).is_(value)
+    elif access is ATTRIBUTE and key == "__dict__" and isinstance(holder, Module):
+        found.call("_PyObject_GetDictPtr").target().is_(value)
     elif access is CELL:
         found.slot(CellType, "cell_contents").is_(value)
     elif access is CODE:

@@ -68,6 +68,10 @@ class Found(NamedTuple):
     def slot(self, kind: type, name: str) -> "Found":
         return self._field(cpython.slot_offset(kind, name))
 
+    def target(self) -> "Found":
+        """What a pointer points to."""
+        return self._field(0)
+
     def first_item(self) -> "Found":
         """The first item of a tuple."""
         return self._field(cpython.ITEMS)

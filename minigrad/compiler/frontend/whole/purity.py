@@ -27,7 +27,10 @@ _BUILTINS = """
     issubclass iter len list map max min next object pow range repr reversed round set slice sorted str sum super tuple
     type zip Ellipsis NotImplemented
 """
-_NUMPY = "arange array asarray dtype empty eye finfo full iinfo isscalar linspace ndarray ndindex ones zeros"
+_NUMPY = """
+    arange array asarray diag_indices dtype empty eye finfo full identity iinfo isscalar linspace ndarray ndindex ones
+    tril_indices triu_indices zeros
+"""
 _PURE = {
     id(each): each
     for each in (

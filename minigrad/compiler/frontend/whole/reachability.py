@@ -9,7 +9,7 @@ import builtins
 import collections
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cached_property, partial
 from types import (
     BuiltinMethodType,
@@ -28,6 +28,8 @@ from .... import nn
 from ....autograd.modes import Mode
 from ....core.op import Op
 from ....core.quantized import CodedType
+from ....core.sizes import Size
+from ....ops.base.operands import LateArray
 from ....optim.builtin import Builtin
 from ....optim.grad_scaler import GradScaler
 from ....optim.optimizer import Optimizer
@@ -46,6 +48,8 @@ _OWN_STATE = {  # what minigrad's code reads of an object
 }
 _SHOWS_SETTINGS = {"param_groups", "state_dict", "load_state_dict"}  # of an optimizer
 _FIELD = type(collections.namedtuple("Sample", "field").field)  # type: ignore[attr-defined]
+_INERT = (*PLAIN, CodedType, Size, LateArray)
+_FORMATTERS = {"format", "format_map"}  # whose text may name any attribute
 _DESCRIPTORS = (property, cached_property, staticmethod, classmethod)
 
 
@@ -56,14 +60,16 @@ class Denial(Exception):
 class Reachable:
     """The `guards` on all that the lines so far can reach, and the `tensors` among it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_one_run: bool = False) -> None:
+        """Guards that are only to watch one run, and to undo it, may be on far more than those for every call."""
         self.guards = Guards()
+        self._most_items, self._most_bytes = (_MOST_GUARDS, 1 << 26) if is_for_one_run else (_MOST_ITEMS, _MOST_BYTES)
         self.tensors: dict[Tensor, None] = {}  # an ordered set
         self.convertible: dict[Tensor, str] = {}  # those of modules, which `astype` and `to` change, with their paths
         self.seen: dict[int, Any] = {}
         self._names: set[str] = set()  # of attributes
         self._methods: set[str] = set()  # those that are only called, which no number can be
-        self._reads_anything = False
+        self._reads_anything = self._shows_namespaces = False
         self._holders: list[tuple[str, Any, Mapping[str, Any]]] = []  # looked at again whenever there are new names
         self._functions = defaultdict[int, list[FunctionType]](list)  # by the id of their code, or of code in it
         self._cells = defaultdict[int, set[Chain]](set)  # what each code has loaded of enclosing functions
@@ -106,9 +112,20 @@ class Reachable:
                 self._follow_cell(function, chain)
         self._name(line.attributes, self._names)
         self._name(line.methods, self._methods)
-        if line.matches_class:
+        if line.matches_class or not _FORMATTERS.isdisjoint(line.methods):
             self._read_anything()
+        if line.formats_or_compares:
+            self._show_namespaces()
         self._walk()
+
+    def take_state_anew(self, optimizer: Optimizer) -> None:
+        """Guard an optimizer's state as it is now. Making it is no side effect that the next call would repeat."""
+        if id(optimizer.state) in self.seen:
+            for container in (optimizer.state, *optimizer.state.values()):
+                self.guards.forget(container)
+                self.seen.pop(id(container), None)
+            self._optimizer(next(path for path, holder, _ in self._holders if holder is optimizer), optimizer)
+            self._walk()
 
     def _name(self, names: set[str], known: set[str]) -> None:
         if new := names - known:
@@ -122,10 +139,19 @@ class Reachable:
             for holder in self._holders:
                 self._attributes(*holder)
 
+    def _show_namespaces(self) -> None:
+        """Code in C shows and compares a `SimpleNamespace`, and so reads attributes that no line names."""
+        if not self._shows_namespaces:
+            self._shows_namespaces = True
+            for holder in self._holders:
+                self._attributes(*holder)
+
     def _walk(self) -> None:
         while self._queue:
             path, item = self._queue.popleft()
-            if not (isinstance(item, (*PLAIN, Enum, CodedType)) or item is MISSING or id(item) in self.seen):
+            if isinstance(item, Enum):
+                self._queue.append((f"{path}.value", item.value))
+            elif not (isinstance(item, _INERT) or item is MISSING or id(item) in self.seen):
                 self.seen[id(item)] = item
                 self._visit(path, item)
         if len(self.guards) > _MOST_GUARDS:
@@ -155,13 +181,18 @@ class Reachable:
         if is_pure(item):
             if item is getattr or item is hasattr:
                 self._read_anything()
-            if isinstance(item, FunctionType):  # such as the result of `mg.grad`
-                self._queue.append((path, vars(item).get("__wrapped__")))
+            if item is str or item is repr:
+                self._show_namespaces()
+            if isinstance(item, EnumType):
+                self._queue += [(path, member) for member in list[Enum](item)]
+            if isinstance(item, FunctionType) and "__wrapped__" in vars(item):  # such as the result of `mg.grad`
+                self._queue.append((path, item.__wrapped__))  # type: ignore[attr-defined]
+                self._hold_instance(path, item)
         elif isinstance(item, FunctionType) and not is_own(item):
             self._function(path, item)
         elif isinstance(item, type) and not is_own(item):
             self._class(path, item)
-        elif type(item) is np.ndarray and item.nbytes <= _MOST_BYTES and not item.dtype.hasobject:
+        elif type(item) is np.ndarray and item.nbytes <= self._most_bytes and not item.dtype.hasobject:
             self.guards.add(path, access.CONTENTS, item)
         elif isinstance(item, MethodType):
             self._queue += [(path, item.__func__), (path.rpartition(".")[0] or path, item.__self__)]
@@ -177,7 +208,7 @@ class Reachable:
             self._object(path, item)
 
     def _function(self, path: str, function: FunctionType) -> None:
-        self._hold(path, function, vars(function))
+        self._hold_instance(path, function)
         for code in nested(function.__code__):
             self._functions[id(code)].append(function)
             for chain in self._cells.get(id(code), ()):
@@ -200,13 +231,13 @@ class Reachable:
                 self._members[id(function.__code__)].add(name)
                 self._queue.append((f"{kind.__name__}.{name}", function))
             if name.startswith("__") and callable(member) and not _functions_in(member):  # such as a method in C
-                raise Denial(f"it uses {path}, a {kind.__name__}")
+                raise Denial(f"it uses {path}" if "__call__" in own else f"it uses {path}, a {kind.__name__}")
         self._hold(kind.__name__, kind, own)
 
-    def _object(self, path: str, item: Any, most_items: int = _MOST_ITEMS) -> None:
+    def _object(self, path: str, item: Any) -> None:
         kind = type(item)
         if isinstance(item, dict | list | tuple | set | frozenset | deque):
-            self._items(path, item, most_items)
+            self._items(path, item, self._most_items)
         if any(is_own(base) for base in kind.__mro__) and not isinstance(item, (*OWN_KINDS, tuple)):
             raise Denial(f"it uses {path}, a {kind.__name__}")
         if not (is_own(kind) or is_pure(kind)):
@@ -221,7 +252,15 @@ class Reachable:
             self._queue += hooks_of(path, item).items()
         if isinstance(item, nn.ModuleDict | nn.ParameterDict):
             self.guards.add(f"the order of {path}", access.ORDER, vars(item))
-        if hasattr(item, "__dict__") and not isinstance(item, Tensor):
+        if isinstance(item, nn.Module):
+            layer = next(base for base in kind.__mro__ if "forward" in vars(base))
+            self._follow(f"{layer.__name__}.forward", access.MEMBER, layer, "forward")  # ours too can be patched
+        if hasattr(item, "__dict__") and not isinstance(item, Tensor | SimpleNamespace):
+            self.guards.add(f"the attributes of {path}", access.ATTRIBUTE, item, "__dict__")
+        self._hold_instance(path, item)
+
+    def _hold_instance(self, path: str, item: Any) -> None:
+        if hasattr(item, "__dict__"):
             self.guards.add(f"the attributes of {path}", access.LENGTH, vars(item))
         self._hold(path, item, getattr(item, "__dict__", {}))
 
@@ -234,7 +273,7 @@ class Reachable:
             self._queue += [(f"{path}[{describe_key(key)}]", value) for key, value in dict.items(container)]
             self._queue += [(f"a key of {path}", key) for key in dict.keys(container)]
             self._queue.append((path, container.default_factory if isinstance(container, defaultdict) else None))
-            if len(container) > 1 and most == _MOST_ITEMS:
+            if len(container) > 1 and most == self._most_items:
                 self.guards.add(f"the order of {path}", access.ORDER, container)
         else:
             self._queue += [(f"{path}[{position}]", value) for position, value in enumerate(container)]
@@ -249,20 +288,25 @@ class Reachable:
             self._optimizer(path, holder)
         for name in list(own) if new is None else new & own.keys():
             if self._may_read(holder, name, own[name]):
-                self._follow(f"{path}.{name}", access.ENTRY, own, name)
+                how, where = (access.MEMBER, holder) if isinstance(holder, type) else (access.ENTRY, own)
+                self._follow(f"{path}.{name}", how, where, name)
                 if isinstance(holder, nn.Module) and isinstance(own[name], Tensor):
                     self.convertible[own[name]] = f"{path}.{name}"
+            elif isinstance(holder, nn.Module) and (own[name] is None or callable(own[name])):
+                self.guards.add(f"{path}.{name}", access.ENTRY, own, name)  # a member may take its place
         for name in () if isinstance(holder, (type, Tensor, FunctionType)) else _slots(type(holder)):
             if self._reads_anything or name in self._names or name in self._methods:
                 self._follow(f"{path}.{name}", access.ATTRIBUTE, holder, name)
-        if self._reads_anything and isinstance(holder, Tensor | FunctionType) and hasattr(holder, "__dict__"):
-            self.guards.add(f"the attributes of {path}", access.LENGTH, own)
+        if not (isinstance(holder, type) or is_pure(kind := type(holder))) and hasattr(holder, "__dict__"):
+            for name in (self._names | self._methods if new is None else new) - own.keys():
+                if name in vars(kind):  # an instance may come to shadow it
+                    self.guards.add(f"{path}.{name}", access.ENTRY, own, name)
 
     def _may_read(self, holder: Any, name: str, value: Any) -> bool:
         """Whether the user's code or minigrad's may read this attribute."""
         if name in self._names or (name in self._methods and not isinstance(value, PLAIN)):
             return True
-        if self._reads_anything and not name.startswith("__") and name != "_packed":
+        if self._reads_anything and not name.startswith("__") and name not in ("_packed", "_abc_impl"):
             return True
         if isinstance(holder, type):
             return False
@@ -271,6 +315,8 @@ class Reachable:
         if isinstance(holder, nn.Module):
             is_layer = any(kind is not nn.Module and is_own(kind) for kind in type(holder).__mro__)
             return is_layer or isinstance(value, Tensor | nn.Module)
+        if isinstance(holder, SimpleNamespace):
+            return self._shows_namespaces and isinstance(value, (*PLAIN, list, tuple, dict, SimpleNamespace))
         return isinstance(holder, Op | Mode)
 
     def _optimizer(self, path: str, optimizer: Optimizer) -> None:

@@ -35,10 +35,6 @@ class TapeTemplate:
         self.has_hooks = any(node.hooks for node in live)
         self.nodes = [(node, _mapped(blank, node.inputs), _mapped(blank, node.out)) for node in live]
 
-    def forget_traced_arrays(self) -> None:
-        for node, _, _ in self.nodes:
-            node.inputs = node.out = None
-
     def edges(self) -> set[Edge]:
         return {(node, position) for node, _, _ in self.nodes for position in range(node.n_results)}
 

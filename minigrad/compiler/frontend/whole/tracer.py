@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from ....autograd.custom_rules import NotTraceable
-from ....core.devices import device_of, is_array
+from ....core.devices import DEVICE_ARRAYS, device_of, is_array
 from ....core.errors import user_line
 from ....core.graph import Graph, Value, as_tuple
 from ....core.lazy import forced
 from ....core.op import Array, Op, Primitive
 from ....ops.base.broadcasts import keeping_broadcast
 from ....tensors import transactions
-from ....tensors.tensor import Tensor, wrap
+from ....tensors.tensor import Tensor, recorded, wrap
 from ....transforms import inline
+from ..deferred.paths import Step
+from ..deferred.segment import Pending, Segment
 from .watch import Witness
+
+_ON_HOST = {np.ndarray, Pending, *np.sctypeDict.values()}
 
 
 class Held(transactions.Held):
@@ -33,7 +37,7 @@ class Held(transactions.Held):
 
 
 class Tracer(Witness):
-    """Builds a graph while the ops run on real data. What depends on no input is left out, and enters as a constant."""
+    """Builds a graph of a call on real data. What depends on no input is computed, and enters as a constant."""
 
     held: dict[Tensor, Held]  # type: ignore[assignment]
 
@@ -41,7 +45,8 @@ class Tracer(Witness):
         super().__init__(caller)
         self.sources: list[Callable[[], tuple[float, ...]]] = []  # of the graph's last inputs
         self.pulled: list[tuple[float, ...]] = []  # what each of them gave
-        self.has_array_arguments = False
+        self.has_array_arguments = self.does_numpy_arithmetic = False
+        self._segment = Segment(self, Step())
         self._values: dict[int, tuple[weakref.ref[Array], Value]] = {}
 
     def wraps_numpy_arrays(self) -> bool:
@@ -76,13 +81,47 @@ class Tracer(Witness):
         if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
             self.refuse("another thread converted a tensor")
 
+    def builds_graph(self) -> bool:
+        return True
+
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         super().intercept(op, inputs)
+        if isinstance(op, Primitive):
+            return self._deferred(op, inputs)
         try:
             return inline.traced(op, inputs) if op.inline else None
         except NotTraceable as error:
             self.refuse(str(error))
             return None
+
+    def _deferred(self, op: Primitive, inputs: Sequence[Array]) -> Any:
+        """The op's result as `Pending`s, which seldom have to be computed. A long loop would be slow in NumPy."""
+        arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
+        if DEVICE_ARRAYS or not ({*map(type, arrays)} <= _ON_HOST and any(map(self.known, arrays))):
+            return None
+        if self._segment.owner is None:
+            self._segment = Segment(self, Step())
+        if (step := self._segment.add(op, arrays)) is None:
+            return None
+        results = tuple(self._segment.pendings_for(step.node.outputs))
+        self._add_node(op, arrays, results)
+        return recorded(op, inputs, arrays, results if step.several else results[0])
+
+    def may_explore(self, is_new_branch: bool) -> bool:
+        return True
+
+    def demand(self, pending: Pending) -> None:
+        if segment := pending.segment:
+            segment.evaluate()
+            segment.owner = None
+
+    def close(self) -> None:
+        self._segment.owner = None
+        super().close()
+
+    def _add_node(self, op: Op, inputs: Sequence[Array], results: tuple[Array, ...]) -> None:
+        for array, value in zip(results, self.graph.add(op, list(map(self.value_of, inputs)), results)):
+            self._name(array, value)
 
     def read(self, tensor: Tensor) -> Array:
         held = self.hold(tensor)
@@ -95,8 +134,7 @@ class Tracer(Witness):
             self.refuse(f"the size of a result at {user_line()} depends on the data")
         # Views, so that each result has an identity of its own even if the op handed back an input.
         arrays = tuple([part.view() for part in as_tuple(out)])
-        for array, value in zip(arrays, self.graph.add(op, [self.value_of(x) for x in inputs], arrays)):
-            self._name(array, value)
+        self._add_node(op, inputs, arrays)
         return arrays if type(out) is tuple else arrays[0]
 
     def after_write(self, tensor: Tensor) -> None:
