@@ -2,8 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from enum import Enum, auto
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
@@ -17,6 +18,7 @@ from ..cpu import cores
 from .arguments import Arguments, TooManyLeaves
 from .budget import Account, Tally
 from .deferred.calls import Deferrer
+from .deferred.trace import Deferring
 from .whole.call import EXCEPTIONAL, NEW_NUMBER, Compiled, GuardFailure
 from .whole.compiling import NOT_RUN, compile_whole, outline
 from .whole.watch import Watch, Witness
@@ -43,6 +45,14 @@ class Jitted(Protocol[P, R]):
     def __get__(self, instance: Any, owner: Any = None) -> "Jitted[..., R]": ...
 
 
+class _Outlook(Enum):
+    """Whether a function's calls may run whole. It only ever gets worse."""
+
+    GOOD = auto()  # no call has been denied. So a watched call that fails is undone, as a whole one would be
+    DOUBTFUL = auto()  # one has, but it may have been setting things up; some later ones are watched
+    NONE = auto()  # it is no use watching it
+
+
 class _Dispatcher:
     """All that is known of a function: its whole calls, its deferred ones, and how the latest ran."""
 
@@ -50,9 +60,8 @@ class _Dispatcher:
         self._function, self._strict = function, strict
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._latest: Compiled | Tally | str = "it has not been called"
-        self._why_not_whole = ""
-        self._is_open = False  # whether it is no use watching it
-        self._was_denied = self._takes_much = self._has_warned = False
+        self._outlook, self._why_not_whole = _Outlook.GOOD, ""
+        self._takes_much = self._has_warned = False
         self._earlier_compilations = 0
         self._start_afresh()
 
@@ -99,9 +108,9 @@ class _Dispatcher:
             self._latest = _TOO_SMALL if account.has_given_up else account.last_obstacle or _NEW_SHAPES
             return self._function(*args, **kwargs)
         backward = functools.partial(self._backward.backward, signature, account.size)
-        if not self._is_open and account.is_due_for_watch() and account.may_compile(True):
+        if self._outlook is not _Outlook.NONE and account.is_due_for_watch() and account.may_compile(True):
             if sys.gettrace() is None:
-                return self._run_watched(account, arguments, backward)
+                return self._try_whole(account, arguments, backward)
             self._why_not_whole = "a debugger or a coverage tool is following it"
         try:
             return self._forward.run(account, functools.partial(self._function, *args, **kwargs), backward)
@@ -129,7 +138,7 @@ class _Dispatcher:
                 self._budget.hits += 1
                 self._use(compiled)
                 return result
-        if self._is_open:
+        if self._outlook is _Outlook.NONE:
             return NOT_RUN
         reason, varies = failures[0]
         self._why_not_whole = reason
@@ -141,39 +150,23 @@ class _Dispatcher:
 
     def _stop_watching(self, reason: str, *, keep: bool = False) -> None:
         """Go the deferred way from now on, or if it is to `keep` its whole calls, wherever those do not serve."""
-        self._is_open = self._was_denied = True
-        self._why_not_whole = reason
+        self._outlook, self._why_not_whole = _Outlook.NONE, reason
         self._budget.give_up_whole_calls(keep=keep)
 
     def _use(self, compiled: Compiled) -> None:
         self._latest, self._fast_path = compiled, None if compiled.structure else compiled.call
 
-    def _run_watched(self, account: Account, arguments: Arguments, backward: Any, denial: str | None = None) -> Any:
-        """Make a deferred call under a watch. If that shows it closed, drop its ops and make it a whole one instead.
-
-        With a `denial`, that has been tried. The watch then only serves to undo a call that fails.
-        """
+    def _try_whole(self, account: Account, arguments: Arguments, backward: Any) -> Any:
+        """Make a deferred call under a watch. If that shows it closed, drop its ops and make it a whole one instead."""
         with closing(Witness(frame_at())) as witness:
             watch, call = Watch(self._function, arguments, witness), self._forward.begin(account, witness)
-            has_raised = True
-            try:
-                try:
-                    with holding(TRACE, call), watch.followed():
-                        result = self._function(*arguments.args, **arguments.kwargs)
-                    has_raised = False
-                finally:
-                    is_closed = not (has_raised or watch.why_open() or denial) and witness.is_alone()
-                    if not is_closed:
-                        self._forward.end(call, account, has_raised=has_raised, backward=backward)
-            except BaseException as error:
-                is_atomic = error is call.data_error or isinstance(error, KeyboardInterrupt | MemoryError)
-                if is_atomic and not self._was_denied and not watch.why_open():
-                    witness.undo()
-                raise
+            end = functools.partial(self._forward.end, call, account, backward=backward)
+            with self._undoing_failure(call, watch, witness):
+                result = self._run_watched(call, watch, arguments, end)
+                if not (is_closed := not watch.why_open() and witness.is_alone()):
+                    end(has_raised=False)
             if not is_closed:
-                self._was_denied = True
-                self._why_not_whole = denial or witness.denial or "another thread overtook it"
-                self._note_deferred()
+                self._note_denied(witness.denial or "another thread overtook it")
                 return result
             expected, tally = outline(result), call.abandon()
             witness.undo()
@@ -182,13 +175,50 @@ class _Dispatcher:
         if attempt.result is not NOT_RUN:
             return attempt.result
         if attempt.compiled is None:
-            return self._run_watched(account, arguments, backward, attempt.denial)
+            return self._run_denied(account, arguments, backward, attempt.denial or "it cannot be traced")
         account.note(tally)
         account.variants, account.calls_not_whole = [attempt.compiled, *account.variants], 0
         self._use(attempt.compiled)
         result = exclusively(attempt.compiled.call, arguments.leaves)
         # A guard fails only if another thread has changed something.
         return self._function(*arguments.args, **arguments.kwargs) if type(result) is GuardFailure else result
+
+    def _run_denied(self, account: Account, arguments: Arguments, backward: Any, denial: str) -> Any:
+        """Make a call anew that seemed closed and could not be compiled whole. The watch only serves to undo it."""
+        with closing(Witness(frame_at())) as witness:
+            watch, call = Watch(self._function, arguments, witness), self._forward.begin(account, witness)
+            end = functools.partial(self._forward.end, call, account, backward=backward)
+            with self._undoing_failure(call, watch, witness):
+                result = self._run_watched(call, watch, arguments, end)
+                end(has_raised=False)
+            self._note_denied(denial)
+            return result
+
+    def _run_watched(self, call: Deferring, watch: Watch, arguments: Arguments, end: Callable[..., None]) -> Any:
+        """The function's result. The call's last ops are left waiting, unless it raises."""
+        try:
+            with holding(TRACE, call), watch.followed():
+                return self._function(*arguments.args, **arguments.kwargs)
+        except BaseException:
+            end(has_raised=True)
+            raise
+
+    @contextmanager
+    def _undoing_failure(self, call: Deferring, watch: Watch, witness: Witness) -> Iterator[None]:
+        """If a call that might have been whole fails, it changes no tensor, as a whole one would not."""
+        try:
+            yield
+        except BaseException as error:
+            is_atomic = error is call.data_error or isinstance(error, KeyboardInterrupt | MemoryError)
+            if is_atomic and self._outlook is _Outlook.GOOD and not watch.why_open():
+                witness.undo()
+            raise
+
+    def _note_denied(self, reason: str) -> None:
+        if self._outlook is _Outlook.GOOD:
+            self._outlook = _Outlook.DOUBTFUL
+        self._why_not_whole = reason
+        self._note_deferred()
 
     def _note_deferred(self) -> None:
         tally = self._forward.latest

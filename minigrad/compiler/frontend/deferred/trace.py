@@ -28,6 +28,7 @@ from ....tensors.views import SharedArray
 from ..budget import Account, Tally
 from ..handlers import is_under_handler
 from .backward import run_stretch
+from .claims import Claims
 from .paths import Step
 from .segment import Pending, Segment, Unpaid
 from .varying import MAY_VARY, generalized
@@ -35,7 +36,6 @@ from .writes import Writes
 
 _data_of, _views_of = attrgetter("_data"), attrgetter("_lost", "_sources")
 _UNPAID = "compiling what was new in this call would not pay yet"
-_CLAIMED: Any = object()  # as `_is_state`: true until the call ends
 _SHARED = "another thread used a tensor that it had computed"
 
 
@@ -48,8 +48,8 @@ class Deferring(Trace):
 
     gives_values = True
     outer: Any  # the `Witness` of a watched call
-    _thread: int | None = None  # the one whose ops are deferred; none once it is suspended
-    _owner: int | None = None  # the same, until no tensor holds a `Pending` of it
+    _thread: int | None  # the one whose ops are deferred; none once it is suspended
+    _owner: int | None  # the same, until no tensor holds a `Pending` of it
 
     def __init__(self, outer: Trace | None, root: Step, account: Account, caller: FrameType) -> None:
         self.outer, self.start, self.tally = outer, next(tape.clock), Tally()
@@ -61,7 +61,7 @@ class Deferring(Trace):
         self._tensors: list[ref[Tensor]] = []  # all that may hold a `Pending`
         self._overdue: Exception | None = None  # an error that eager mode would have raised earlier
         self._numbered, self._is_generalizing = 0, False
-        self._claimed: list[Tensor] | None = None if account.has_compiled else []
+        self._claims = None if account.has_compiled else Claims()
 
     def _begin_segment(self) -> None:
         self._segment = Segment(self, self._root)
@@ -70,18 +70,23 @@ class Deferring(Trace):
     # Ops
 
     def intercept(self, op: Any, inputs: Sequence[Array]) -> Any:
+        """The op's result, which waits; or `None` if the caller is to run it now."""
         if self._thread != get_ident():
             return self._step_aside()
         if self.outer:
             self.outer.intercept(op, inputs)
-        if self._claimed is not None:
-            self._claim(inputs)
-        segment, kind = self._segment, type(op)
+        if self._claims:
+            self._claims.add(inputs, self)
         if op._is_custom:
             return self._at_once(op, inputs)
-        if kind in MAY_VARY and not segment.is_baking and (result := self._generalized(op, inputs)) is not None:
+        if type(op) in MAY_VARY and (result := self._generalized(op, inputs)) is not None:
             return result
-        arrays, parents, is_live = [], [], False
+        operands = self._operands(op, inputs)
+        return operands and self._defer(op, inputs, *operands)
+
+    def _operands(self, op: Op, inputs: Sequence[Array]) -> Any:
+        """The arrays for an op to wait with, and their edges on the tape; `None` if it is to run now."""
+        segment, arrays, parents, is_live = self._segment, [], [], False
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data
@@ -99,16 +104,19 @@ class Deferring(Trace):
                 parents.append(x._edge)
                 continue
             if isinstance(x, np.generic):
-                arrays.append(x if segment.is_baking or (kind is Power and arrays) else np.array(x))
+                arrays.append(x if segment.is_baking or (type(op) is Power and arrays) else np.array(x))
             elif not isinstance(x, np.ndarray):
                 return self._on_other_data(op, inputs, x)
-            elif x.size > LARGE and kind in MAY_VARY and not arrays:  # of which an index may take little
+            elif x.size > LARGE and type(op) in MAY_VARY and not arrays:  # of which an index may take little
                 return self._at_once(op, inputs)
             else:
                 arrays.append(keeping_broadcast(np.array, x))  # its owner may change it
             parents.append(None)
-        if not is_live:
-            return None
+        return (arrays, parents) if is_live else None
+
+    def _defer(self, op: Any, inputs: Sequence[Array], arrays: list[Array], parents: list[tape.Edge | None]) -> Any:
+        """Add an op to the segment, and give its results as tensors; `None` if it is to run now after all."""
+        segment = self._segment
         before = segment.step
         try:
             step = segment.add(op, arrays)
@@ -125,25 +133,10 @@ class Deferring(Trace):
             return tuple(map(wrap, out)) if step.several else wrap(out)
         if step.edges is None:
             return recorded(op, inputs, arrays, tuple(out) if step.several else out)
-        for at, spec in step.unread:
-            arrays[at] = spec
-        if not step.several:
-            node = tape.Node(op, parents, arrays, out if op._reads_output else None)
-            segment.steps[node.time] = step
-            return wrap(out, (node, 0))
-        node = tape.Node(op, parents, arrays, tuple(out) if op._reads_output else (None,) * len(out))
-        segment.steps[node.time] = step
-        return tuple([wrap(part, (node, at) if at in step.edges else None) for at, part in enumerate(out)])
-
-    def _claim(self, inputs: Sequence[Array]) -> None:
-        """Make other threads wait to write what the call reads, as it is not yet known which tensors it will write."""
-        for x in inputs:
-            if isinstance(x, Tensor) and not (x._is_state or self.made(x)):
-                x._is_state = _CLAIMED
-                self._claimed.append(x)  # type: ignore[union-attr]
+        return _on_tape(segment, step, op, parents, arrays, out)
 
     def _generalized(self, op: Op, inputs: Sequence[Array]) -> Any:
-        if self._is_generalizing:
+        if self._is_generalizing or self._segment.is_baking:
             return None
         self._numbered += 1
         if not (varied := self._account.history.varied(self._numbered - 1, op, inputs)):
@@ -154,12 +147,12 @@ class Deferring(Trace):
         finally:
             self._is_generalizing = False
 
-    def _on_other_data(self, op: Op, inputs: Sequence[Array], data: Any) -> None:
+    def _on_other_data(self, op: Op, inputs: Sequence[Array], data: Any) -> Any:
         if not on_device(data):
             return self._at_once(op, inputs)
         return self._go_eager("on a GPU, only a whole call is compiled")
 
-    def _at_once(self, op: Op, inputs: Sequence[Array]) -> None:
+    def _at_once(self, op: Op, inputs: Sequence[Array]) -> Any:
         """Prepare for an op that runs in NumPy now."""
         for x in inputs:
             if isinstance(x, Tensor) and type(x._data) is Pending:
@@ -439,12 +432,25 @@ class Deferring(Trace):
         return self.tally
 
     def _close(self) -> None:
-        """Drop all references, since the tensors of the call keep this trace alive."""
-        self._segment.owner = None
-        for tensor in self._claimed or ():
-            if tensor._is_state is _CLAIMED:
-                tensor._is_state = False
-        self.__dict__ = {"outer": self.outer, "tally": self.tally, "data_error": self.data_error}
+        """Let go of all that the call has used, since each tensor that it made keeps this trace alive."""
+        self._thread = self._owner = self._segment.owner = None
+        if self._claims:
+            self._claims.release()
+        del self._root, self._account, self._caller, self._segment, self._writes
+        del self._live, self._tensors, self._overdue, self._claims
+
+
+def _on_tape(segment: Segment, step: Step, op: Op, parents: list[Any], saved: list[Array], out: Any) -> Any:
+    """As `recorded`, but quicker, since the op's step knows what to save and which results get an edge."""
+    for at, spec in step.unread:
+        saved[at] = spec
+    if not step.several:
+        node = tape.Node(op, parents, saved, out if op._reads_output else None)
+        segment.steps[node.time] = step
+        return wrap(out, (node, 0))
+    node = tape.Node(op, parents, saved, tuple(out) if op._reads_output else (None,) * len(out))
+    segment.steps[node.time] = step
+    return tuple([wrap(part, (node, at) if at in (step.edges or ()) else None) for at, part in enumerate(out)])
 
 
 def _settled(saved: Any) -> Any:
