@@ -45,6 +45,8 @@ Tensor._array_api = staticmethod(lambda: _import_module(".array_api", __name__))
 _Trace.run_if_closed = staticmethod(
     lambda *arguments: _import_module(".compiler.frontend.whole.lines", __name__).run_if_closed(*arguments)
 )
+_Trace.inlined = staticmethod(lambda *arguments: _import_module(".transforms.inline", __name__).inlined(*arguments))
+_Trace.is_inline = staticmethod(lambda *arguments: _import_module(".transforms.inline", __name__).is_inline(*arguments))
 
 if "MPI_LOCALNRANKS" in _os.environ:  # under MPICH's launcher, an error from here on must end the other ranks
     _import_module(".distributed", __name__)

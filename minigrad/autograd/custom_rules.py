@@ -13,12 +13,13 @@ import numpy as np
 from ..core import dtypes, pytree
 from ..core.devices import is_array
 from ..core.op import Array, Op, Operand
-from ..core.safeguards import WritesArgument, owned, protected_call, read_only
+from ..core.safeguards import owned, protected_call, read_only
 from ..core.sizes import same_shape
 from ..core.stash import watched
 from ..ops.arrays.shape import Reshape
 from ..ops.base.axes import broadcasts_to
-from ..ops.base.operands import LateFloat, cast, operand, widen
+from ..ops.base.operands import LateArray, LateFloat, cast, operand, widen
+from .mimic import Mimic, Unmatched, as_tensors
 from .modes import RECORDING, STRICT_EXPORTS, holding, without_autocast
 from .trace import TRACE, Trace
 
@@ -85,6 +86,7 @@ class OpaqueBackward(Op, file_name="opaque_backward"):
     It takes the gradients of the float results, then the results, then the inputs.
     """
 
+    inline = False
     op: Op
     differentiable_results: tuple[bool, ...]
     several_results: bool
@@ -106,12 +108,12 @@ class OpaqueBackward(Op, file_name="opaque_backward"):
         )
 
 
-class _KeepingHistory(Trace):
+class InMethod(Trace):
     """A trace of a user's method on tensors. It refuses conversions to Python, which would drop a derivative."""
 
-    def __init__(self, used: set[Array]) -> None:
+    def __init__(self, arguments: Sequence[Array], used: set[Array]) -> None:
         super().__init__(TRACE.get())
-        self._used = used
+        self.arguments, self._used = arguments, used
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         self._used.update([x for x in inputs if isinstance(x, Operand)])
@@ -127,20 +129,33 @@ class _KeepingHistory(Trace):
 def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """Call a method of a user's op on tensors. Returns its result, and a pytree of which arguments it used.
 
-    The method gets tensors of its own, so that a write reaches nobody else's.
+    The method gets mimics of them, and so computes as it does on arrays.
     """
     leaves, structure = pytree.flatten(arguments)
-    given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else read_only(x) for x in leaves]
-    before: dict[Array, Array] = {x: x._data for x in given if isinstance(x, Operand)}  # type: ignore[attr-defined]
-    for x in before:
-        x._sources = ()
+    given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else x for x in leaves]  # each is told apart
     used: set[Array] = set()
-    with holding(STRICT_EXPORTS, True), holding(TRACE, _KeepingHistory(used)):
-        result = method(*pytree.unflatten(structure, given))
-    if any(x._data is not data or x._lost for x, data in before.items()):
-        raise WritesArgument(op._name, method.__name__)
+    with holding(STRICT_EXPORTS, True), holding(TRACE, trace := InMethod(given, used)):
+        mimics = [Mimic.of_argument(x) if isinstance(x, Operand) else read_only(x) for x in given]
+        try:
+            result = as_tensors(method(*pytree.unflatten(structure, mimics)))
+        except Unmatched as error:
+            raise TypeError(str(error)) from error
+        finally:
+            trace.arguments = ()  # the tensors that were made keep the trace alive
     used.update([x for x in pytree.flatten(result)[0] if isinstance(x, Operand)])
     return result, pytree.unflatten(structure, [isinstance(x, Operand) and x in used for x in given])
+
+
+def forward_on_tensors(op: Op, *inputs: Any) -> Any:
+    """The results of a user's `forward` on tensors. Those that depend on no input may be arrays."""
+    if op._stash and op._stash.has_data:
+        raise TypeError("it keeps state on self")
+    out, _ = on_tensors(op, op.forward, *inputs)
+    return tuple([_adopted(op, part) for part in out]) if isinstance(out, tuple) else _adopted(op, out)
+
+
+def _adopted(op: Op, result: Any) -> Array:
+    return result if isinstance(result, Operand) else owned(op, result)
 
 
 def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array], auxiliary: list[int]) -> Any:
@@ -149,9 +164,7 @@ def _with_own_derivatives(op: Op, out: tuple[Array, ...], inputs: Sequence[Array
     Those are the results that `backward` reads and whose gradients it ignores.
     """
     try:
-        if op._stash and op._stash.has_data:
-            raise TypeError("it keeps state on self")
-        again, _ = on_tensors(op, op.forward, *inputs)
+        again = forward_on_tensors(op, *inputs)
         new = {at: cast(np.zeros_like(out[at]) + again[at], out[at].dtype) for at in auxiliary}
         for old, recomputed in [(out[at]._data, new[at]._data) for at in auxiliary]:
             if type(old) is np.ndarray and not np.allclose(widen(old), widen(recomputed), 1e-2, 1e-5, equal_nan=True):
@@ -186,7 +199,7 @@ def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) ->
         auxiliary = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
         if auxiliary:
             answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, auxiliary), *inputs)
-    gradients = _checked(op, answer, out, inputs, lambda each: each if isinstance(each, Operand) else owned(op, each))
+    gradients = _checked(op, answer, out, inputs, partial(_adopted, op))
     # A constant, such as `np.zeros(x.shape)`, must become a tensor too.
     return [np.zeros_like(x) + each if is_array(each) else each for each, x in zip(gradients, inputs)]
 
@@ -198,29 +211,47 @@ class NotTraceable(TypeError):
 def not_traceable(op: Op, method: str, error: Exception) -> NotTraceable:
     if isinstance(error, NotTraceable):
         return error
-    return NotTraceable(f"{op._name} has inline = True, but its {method} cannot be traced ({error})")
+    subject = f"{op._name} has inline = True, but its {method}" if op.inline else f"the {method} of {op._name}"
+    return NotTraceable(f"{subject} cannot be traced ({error})")
+
+
+def or_explain(function: Callable[..., Any], op: Op, method: str, *arguments: Any) -> Any:
+    try:
+        return function(op, *arguments)
+    except Exception as error:
+        raise not_traceable(op, method, error) from error
+
+
+def duplicate(op: Op) -> Op:
+    """A shallow copy. `copy` would leave a note in the class, which guards take for a side effect."""
+    if getattr(op, "__slots__", None):
+        return copy(op)
+    twin = object.__new__(type(op))
+    vars(twin).update(vars(op))
+    return twin
 
 
 def as_applied(op: Op, settings: tuple[Any, ...]) -> Op:
     """The op with the settings that it had in `forward`: a copy, if its fields have been assigned since."""
     if not all(map(is_, settings, op._settings)):
-        op = copy(op)
+        op = duplicate(op)
         vars(op).update(zip(op._fields, settings))
     return op
+
+
+def with_all_gradients(grads: tuple[Array, ...], outs: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Zeros for the float results that were not used, since a rule should not have to ask which were."""
+    return tuple([np.zeros_like(y) if g is None and dtypes.is_float(y.dtype) else g for g, y in zip(grads, outs)])
 
 
 def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, lifted: bool) -> tuple[Array, ...]:
     """The gradients from a user's rule. If the arguments are `lifted` to tensors, so are the gradients."""
     several = isinstance(out, tuple)
-    if several:  # the rule should not have to ask which of its float results were used
-        grad = tuple(
-            np.zeros_like(part) if each is None and dtypes.is_float(part.dtype) else each
-            for each, part in zip(grad, out)
-        )
+    grad = with_all_gradients(grad, out) if several else grad
     if not lifted:
         return tuple(backward_on_arrays(op, grad, out, inputs))
     failure = ""
-    if op.inline or RECORDING.get():
+    if RECORDING.get() or Trace.is_inline(op, inputs):
         try:
             return tuple(backward_on_tensors(op, grad, out, inputs))
         except Exception as error:  # it may still have a first derivative; if it is broken, it fails again on arrays
@@ -237,4 +268,5 @@ def custom_argument(value: Any) -> Any:
     """An argument of a user's op: numbers stay Python's, and other data becomes an array."""
     if isinstance(value, LateFloat):
         return float(value)  # type: ignore[arg-type]
-    return value if value is None or isinstance(value, (int, float, complex, str)) else operand(value)
+    is_plain = value is None or (isinstance(value, (int, float, complex, str)) and not isinstance(value, LateArray))
+    return value if is_plain else operand(value)

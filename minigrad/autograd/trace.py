@@ -22,6 +22,10 @@ class Trace:
     # `run_if_closed` of `compiler/frontend/whole/lines.py`, which has to know modules and optimizers; the root sets it.
     run_if_closed: ClassVar["staticmethod[[Mapping[str, Any], Callable[[], Any]], tuple[Any, Any]]"]
 
+    # `inlined` and `is_inline` of `transforms/inline.py`, likewise.
+    inlined: ClassVar["staticmethod[[Op, Sequence[Array], Trace], Any]"]
+    is_inline: ClassVar["staticmethod[[Op, Sequence[Array]], bool]"]
+
     def __init__(self, outer: "Trace | None") -> None:
         self.outer = outer
 
@@ -118,6 +122,11 @@ class Trace:
         """Whether ops are becoming a graph, for which a loop had better be one op."""
         return bool(self.outer and self.outer.builds_graph())
 
+    def for_callback(self) -> "Trace | None":
+        """The trace under which a custom op's methods run on arrays. `jit` and `vmap` stay out of them."""
+        outer = self.outer and self.outer.for_callback()
+        return self if outer is self.outer and not self.builds_graph() else outer
+
     def wraps_numpy_arrays(self) -> bool:
         """Whether some tensors on the host are proxies for NumPy arrays, and so may move to any device."""
         return bool(self.outer and self.outer.wraps_numpy_arrays())
@@ -128,6 +137,7 @@ class Trace:
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+WATCH: ContextVar[object] = ContextVar("watch", default=None)  # while the user's lines are followed, a token for that
 
 
 def is_staged() -> bool:

@@ -97,8 +97,9 @@ BUILT_IN_OPS: dict[str, type["Op"]] = {}
 class Op:
     """An operator: settings as annotated fields, `forward` on NumPy arrays, and its `backward`.
 
-    `jit` calls both methods back and `vmap` loops over them, so they may use any library. With
-    `inline = True` in the class, they are compiled and batched instead, and must work on tensors too.
+    Methods that are seen to compute with array functions alone are compiled, batched and exported. Others may use any
+    library: `jit` calls them back, and `vmap` loops over them. `inline = True` or `False` forces the choice.
+    An optional `batch(self, inputs, mapped)` takes the place of that loop.
 
     >>> class Scale(mg.Op):
     ...     factor: float = 2.0
@@ -113,7 +114,7 @@ class Op:
     (Tensor([3., 3.]),)
     """
 
-    inline: ClassVar[bool] = False
+    inline: ClassVar[bool | None] = None
 
     # The underscores keep these names clear of a user's settings. The rest of the package reads them freely.
     _name: ClassVar[str]
@@ -197,6 +198,9 @@ class Op:
 
     def _run(self, *inputs: Array) -> Any:
         """Call `forward` on real arrays. A user's code can neither change them nor keep hold of the result."""
+        for x in inputs:
+            if hasattr(type(x), "_apply"):  # a `Mimic`, as another op's method is being traced
+                return x._apply(self, inputs)
         before = contents(self)
         out = protected_call(self, "forward", *inputs)
         out = tuple([owned(self, part) for part in out]) if isinstance(out, tuple) else owned(self, out)

@@ -23,6 +23,7 @@ _PATIENCE = 0.1  # seconds between looks at whether any thread is left that coul
 class Source(Op):
     callback: Callable[[], Any]
     gives: Value
+    inline = False
 
     def _run(self, *inputs: Array) -> Array:
         array = as_input(self.gives, self.callback()).copy("K")
@@ -32,6 +33,7 @@ class Source(Op):
 
 class Sink(Op):
     callback: Callable[[Array], object]
+    inline = False
 
     def _run(self, *inputs: Array) -> Array:
         self.callback(np.array(codes_of(inputs[0])))

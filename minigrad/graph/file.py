@@ -27,6 +27,7 @@ from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
 from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401
 from ..passes.verifier import check_node, check_settings, described
+from ..transforms.freezing import Frozen
 from ..transforms.vmap import Mapped
 from .feeding import Sink, Source
 
@@ -279,7 +280,7 @@ class _Reader:
         vars(op).update({key: self._data(x, depth) for key, x in settings})
         if isinstance(op, Update):
             op.in_place = False
-        if isinstance(op, OpaqueBackward | Mapped):
+        if isinstance(op, OpaqueBackward | Mapped | Frozen):
             check_settings(op)
             if op.op._file_name and type(op.op) is not Mapped:
                 raise ValueError("it needs a custom op")

@@ -1,8 +1,7 @@
-"""The ops that a custom op with `inline = True` stands for. A graph keeps the op itself, which has its gradient."""
+"""The ops that a custom op stands for. A graph keeps the op itself, which has its gradient."""
 
 import functools
 import itertools
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +14,8 @@ from ..core.op import Array, Op, Spec
 from ..core.sizes import Size, rescoped, written
 from ..passes.decomposition import expand
 from ..tensors.tensor import Tensor
-from ..transforms.inline import forward_on_tensors
+from ..transforms.freezing import Verdict, run_method, verdict_on
+from ..transforms.inline import traced_forward
 from ..transforms.staging import Staging, stage
 from ..transforms.vmap import Mapped, vmap
 from .symbolic import SymbolicGraph
@@ -54,11 +54,14 @@ def body_of(node: Node) -> Graph:
     @no_grad()
     def forward(*tensors: Tensor) -> Any:
         operands = [x.content if is_plain(x) else tensor for x, tensor in zip(node.inputs, tensors)]
-        return _forward(node.op, node.outputs, *operands)
+        return _forward(node.op, *operands)
 
     try:
-        stage(forward, inputs, _WithoutEffects(body))
-        for found, declared in zip(body.outputs, node.outputs):
+        staging = functools.partial(stage, forward, inputs, _WithoutEffects(body))
+        _ = staging() if node.op.inline else run_method({"self": node.op}, staging)
+        for found, declared in zip(body.outputs, node.outputs, strict=True):
+            if found.dtype != declared.dtype:
+                raise TypeError(f"it gives {found.dtype}, where the graph has {declared.dtype}")
             if found.ndim != declared.ndim or any(map(_differ, found.shape, declared.shape)):
                 raise ValueError(f"it gives the shape {found.shape}, where the graph has {declared.shape}")
     except Exception as error:
@@ -76,10 +79,22 @@ def _differ(found: Any, declared: Any) -> bool:
     return type(declared) is int and written(found) != declared
 
 
-def _forward(op: Op, results: Sequence[Value], *inputs: Any) -> Any:
+def _forward(op: Op, *inputs: Any) -> Any:
     if isinstance(op, Mapped):
-        return vmap(functools.partial(_forward, op.op, results), op.axes)(*inputs)
-    return forward_on_tensors(op, *inputs, like=results)
+        return vmap(functools.partial(_forward, op.op), op.axes)(*inputs)
+    return traced_forward(op, *inputs)
+
+
+def verdict_of(node: Node) -> Verdict | None:
+    """For the node of a custom op that may be traced, what a trial shows. It is another once the op has changed."""
+    if not node.op._is_custom or node.op.inline is False:
+        return None
+    verdict = verdict_on(node.op, [x.content if is_plain(x) else x for x in node.inputs])
+    return None if verdict.obstacle or verdict.reads_tensors else verdict
+
+
+def is_compiled(node: Node) -> bool:
+    return bool(node.op.inline or verdict_of(node))
 
 
 def inline(graph: Graph) -> None:
@@ -89,7 +104,7 @@ def inline(graph: Graph) -> None:
 
 def _static_body(node: Node) -> Graph | None:
     with suppress(NotTraceable):
-        body = body_of(node) if node.op.inline else None
+        body = body_of(node) if is_compiled(node) else None
         if body and not names_in_shapes([x for each in body.nodes for x in each.outputs]):
             return body
     return None

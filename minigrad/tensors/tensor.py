@@ -14,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..autograd.custom_rules import custom_argument
-from ..autograd.modes import RECORDING
+from ..autograd.modes import RECORDING, holding
 from ..autograd.repeated_eigenvalues import backpropagation
 from ..autograd.saved_inputs import pins_large_base, to_save
 from ..autograd.tape import Edge, Node
-from ..autograd.trace import TRACE
+from ..autograd.trace import TRACE, Trace
 from ..core import dtypes
 from ..core.devices import (
     DEVICE_ARRAYS,
@@ -261,15 +261,22 @@ def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:
         if isinstance(x, Tensor) and x._lost:
             views.report(x)
     trace = TRACE.get()
+    if trace and op._is_custom and trace.builds_graph() and (result := trace.inlined(op, inputs, trace)) is not None:
+        return result
     if trace is None or (result := trace.intercept(op, inputs)) is None:
         arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
         if DEVICE_ARRAYS and any(map(on_device, arrays)):
             if moved := on_one_device(op, inputs, arrays):
                 return _apply_in_general(op, moved)
             arrays = together(arrays)  # the backward rule will need the constants there too
-        out = op(*arrays)
+        out = _called_back(op, arrays, trace) if trace and op._is_custom else op(*arrays)
         result = recorded(op, inputs, arrays, trace.record(op, arrays, out) if trace else out)
     return views.as_view(result, op, inputs) if op._is_view else result
+
+
+def _called_back(op: Op, arrays: Sequence[Array], trace: Trace) -> Any:
+    with holding(TRACE, trace.for_callback()):
+        return op(*arrays)
 
 
 def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> Any:

@@ -1,65 +1,80 @@
-"""Ops with `inline = True`: `jit` and `vmap` trace their methods, and `backward` still defines the gradient."""
+"""Custom ops under a transform: compiled and batched like built-in ones if they can be, and else called back.
 
-from collections.abc import Callable, Sequence
+Whichever it is, an op's `backward` defines its gradient.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..autograd.custom_rules import not_traceable, on_tensors
+from ..autograd.custom_rules import NotTraceable, forward_on_tensors, or_explain
 from ..autograd.modes import no_grad
+from ..autograd.trace import TRACE, WATCH, NotClosed, Trace
 from ..core import pytree
+from ..core.devices import CPU, DEVICE_ARRAYS, device_of
+from ..core.graph import Value
 from ..core.op import Op
-from ..ops.base.operands import cast
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor, independent, recorded
-from .vmap_levels import Batched
+from .freezing import OPERAND, verdict_on
+from .staging import Staging, Subgraph
+from .vmap_levels import active_levels, level_of
 
 
-def traced(op: Op, inputs: Sequence[Any]) -> Any:
+def is_inline(op: Op, inputs: Sequence[Any]) -> bool:
+    """Whether the transforms that are active trace the methods of this op."""
+    if op.inline is not None:
+        return op.inline
+    trace = TRACE.get()
+    return bool(trace and (trace.builds_graph() or active_levels())) and not verdict_on(op, inputs).obstacle
+
+
+def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
+    """The result of a custom op as built-in ops give it, for a trace that builds a graph; `None` to keep the op."""
+    tensors, staging = [x for x in inputs if isinstance(x, Tensor)], _staging(trace)
+    if any(map(level_of, tensors)) or (staging and not isinstance(staging.graph, Subgraph)):
+        return None  # `vmap` comes first; and an `mg.Graph` holds the op itself
+    if not staging and any(isinstance(x._data, Value) for x in tensors):
+        return None
+    obstacle: str | None = "it has inline = False"
+    if op.inline is not False:
+        verdict = verdict_on(op, inputs, is_thrifty=not (staging or WATCH.get()))
+        frozen, obstacle = verdict.frozen, verdict.obstacle
+        if frozen and not (DEVICE_ARRAYS and any(device_of(x._data) != CPU for x in tensors)):
+            results = frozen(*[asarray(x) for x, place in zip(inputs, frozen.arguments) if place == OPERAND])
+            results = tuple(map(independent, results))
+            return results if frozen.several_results else results[0]
+    if staging and WATCH.get():  # its shapes would take a run
+        raise NotClosed(f"it calls {op._name} back: {obstacle or 'it reads tensors from outside'}")
+    if staging or (obstacle and not op.inline):
+        return None
+    try:
+        return _traced(op, inputs)
+    except NotTraceable as error:
+        trace.refuse(str(error))
+        return None
+
+
+def _staging(trace: Trace | None) -> Staging | None:
+    while trace is not None and not isinstance(trace, Staging):
+        trace = trace.outer
+    return trace
+
+
+def _traced(op: Op, inputs: Sequence[Any]) -> Any:
     """The op's result as `forward` computes it from tensors, recorded on the tape as this one op."""
     with no_grad():
-        out = forward_on_tensors(op, *inputs)
+        out = traced_forward(op, *inputs)
     arrays = [x._read() if isinstance(x, Tensor) else x for x in inputs]
     return recorded(op, inputs, arrays, pytree.map_leaves(Tensor._read, out))
 
 
-def forward_on_tensors(op: Op, *inputs: Any, like: Sequence[Any] = ()) -> Any:
-    """Run an op's `forward` on tensors, casting its results to the types that NumPy's rules give on arrays.
-
-    Those types come from `like`, or else from a run on one example.
-    """
-
-    def run(op: Op) -> Any:
-        if op._stash and op._stash.has_data:
-            raise TypeError("it keeps state on self")
-        out, _ = on_tensors(op, op.forward, *as_tensors(inputs))
-        parts = zip(_parts(out), like, strict=True)
-        results = tuple([independent(cast(asarray(y), usual.dtype)) for y, usual in parts])
-        return results if isinstance(out, tuple) else results[0]
-
-    like = like or _parts(op._run(*map(_one_example, inputs)))
-    return or_explain(run, op, "forward")
+def traced_forward(op: Op, *inputs: Any) -> Any:
+    """What `forward` gives on tensors; or `NotTraceable`."""
+    out = or_explain(forward_on_tensors, op, "forward", *with_tensors(inputs))
+    return pytree.map_leaves(lambda y: independent(asarray(y)), out)
 
 
-def _parts(out: Any) -> tuple[Any, ...]:
-    return out if isinstance(out, tuple) else (out,)
-
-
-def or_explain(function: Callable[..., Any], op: Op, method: str, *arguments: Any) -> Any:
-    try:
-        return function(op, *arguments)
-    except Exception as error:
-        raise not_traceable(op, method, error) from error
-
-
-def as_tensors(inputs: Sequence[Any]) -> list[Any]:
+def with_tensors(inputs: Sequence[Any]) -> list[Any]:
     return [asarray(x) if isinstance(x, np.ndarray) else x for x in inputs]
-
-
-def _one_example(x: Any) -> Any:
-    if not isinstance(x, Tensor):
-        return x
-    if type(x._data) is not Batched:
-        return x._data
-    examples = _one_example(x._data.examples)
-    return examples[0, ...] if len(examples) else np.zeros_like(examples, shape=x.shape)

@@ -5,22 +5,23 @@ Ops are turned into ops on all examples, so the tape and the tracer only ever se
 
 import functools
 from collections.abc import Callable, Sequence
-from copy import copy
 from typing import Any
 
-from ..autograd.custom_rules import backward_on_tensors
+from ..autograd.custom_rules import backward_on_tensors, duplicate, or_explain
 from ..autograd.modes import holding
 from ..autograd.trace import TRACE
 from ..core import pytree
+from ..core.graph import as_tuple
 from ..core.op import Array, Fused, Op, Primitive
-from ..core.sizes import shape_rule
+from ..core.sizes import same_shape, shape_rule
 from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import moveaxis
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import stack
 from ..tensors.creation import asarray
-from ..tensors.tensor import independent
-from .inline import as_tensors, forward_on_tensors, or_explain
+from ..tensors.tensor import Tensor, independent
+from .freezing import Frozen
+from .inline import is_inline, traced_forward, with_tensors
 from .vmap_levels import Level, level_of
 
 
@@ -29,16 +30,30 @@ class _Batching(Level):
         mapped = [level_of(x) is self for x in inputs]
         if not any(mapped):
             return super().intercept(op, inputs)
+        if isinstance(op, Frozen):
+            return as_tuple(op.op(*op.given(inputs)))
         if isinstance(op, Fused) and not op.batch:
             return op.decompose(*inputs)
         inner = [x._data.examples if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
-        if op.inline:  # a copy, since its settings may be assigned before the backward pass
-            out = Mapped(copy(op), tuple([0 if is_mapped else None for is_mapped in mapped]))(*inner)
+        if op._is_custom and callable(getattr(type(op), "batch", None)):
+            return self._by_own_rule(op, inner, mapped)
+        if op._is_custom and is_inline(op, inputs):
+            axes = tuple([0 if is_mapped else None for is_mapped in mapped])
+            out = Mapped(duplicate(op), axes)(*inner)  # its settings may be assigned before the backward pass
             return pytree.map_leaves(self.wrap, out)
         if isinstance(op, Primitive):
             shape_rule(op.infer)(*inputs)  # so that an error names the shapes that the user's code sees
         out = op.batch(inner, mapped) if isinstance(op, Primitive) and op.batch else self._loop(op, inner, mapped)
         return tuple(map(self.wrap, out)) if type(out) is tuple else self.wrap(out)
+
+    def _by_own_rule(self, op: Any, inputs: list[Array], mapped: list[bool]) -> Any:
+        with holding(TRACE, self.outer):
+            out = op.batch(tuple(inputs), tuple(mapped))
+        for part in as_tuple(out):
+            if not (isinstance(part, Tensor) and same_shape(part.shape[:1], (self.size,))):
+                found = f"shape {part.shape}" if isinstance(part, Tensor) else f"a {type(part).__name__}"
+                raise ValueError(f"{op._name}.batch must give tensors with {self.size} examples on axis 0, not {found}")
+        return pytree.map_leaves(self.wrap, out)
 
     def _loop(self, op: Op, inputs: list[Array], mapped: list[bool]) -> Any:
         if not self.size:
@@ -61,11 +76,11 @@ class Mapped(Op, file_name="mapped"):
         vars(self).update(op=op, axes=axes, _name=op._name)
 
     def forward(self, *inputs: Any) -> Any:
-        return vmap(functools.partial(forward_on_tensors, self.op), self.axes)(*inputs)
+        return vmap(functools.partial(traced_forward, self.op), self.axes)(*inputs)
 
     def backward(self, grad: Any, out: Any, *inputs: Any) -> tuple[Array, ...]:
         def for_one(grad: Any, out: Any, *inputs: Any) -> list[Array]:
-            gradients = or_explain(backward_on_tensors, self.op, "backward", grad, out, as_tensors(inputs))
+            gradients = or_explain(backward_on_tensors, self.op, "backward", grad, out, with_tensors(inputs))
             return [each if each is None else sum_to(each, x.shape) for each, x in zip(gradients, inputs)]
 
         gradients = vmap(for_one, (0, 0, *self.axes))(grad, out, *inputs)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from ..autograd.custom_rules import InMethod
 from ..autograd.modes import holding
 from ..autograd.trace import TRACE, Trace
 from ..core.dtypes import DType
@@ -58,6 +59,9 @@ class Level(Trace):
         examples: Tensor = x._data.examples if level_of(x) is self else broadcast_to(x, (self.size, *x.shape))
         return examples
 
+    def for_callback(self) -> Trace | None:
+        return self.outer and self.outer.for_callback()
+
     def before_write(self, tensor: Tensor) -> None:
         if not self.made(tensor):
             raise RuntimeError("a function under vmap cannot write to a tensor from outside; return the value instead")
@@ -80,13 +84,19 @@ class Level(Trace):
 
 
 def active_levels() -> list[Level]:
-    """The calls of `vmap` that we are inside, outermost first."""
-    levels, trace = [], TRACE.get()
+    """The calls of `vmap` that we are inside, outermost first. A custom op's method is in those of its arguments."""
+    levels, methods, trace = [], list[InMethod](), TRACE.get()
     while trace is not None:
-        if isinstance(trace, Level):
+        if isinstance(trace, InMethod):
+            methods.append(trace)
+        elif isinstance(trace, Level) and all(any(_is_in(trace, x) for x in each.arguments) for each in methods):
             levels.append(trace)
         trace = trace.outer
     return levels[::-1]
+
+
+def _is_in(level: Level, x: Any) -> bool:
+    return (own := level_of(x)) is not None and (own is level or _is_in(level, x._data.examples))
 
 
 def unwrapped(x: Tensor) -> Tensor:

@@ -244,7 +244,7 @@ def test_an_inline_op_is_batched():
     calls = []
     op = custom(lambda x: calls.append(1) or 2 * x, lambda grad, x: calls.append(1) or 3 * grad, inline=True)
     assert mg.vmap(mg.grad(op))(mg.ones(50)).tolist() == [3] * 50
-    assert len(calls) == 3  # once more for the types
+    assert len(calls) == 2
 
 
 def test_jit_notices_a_changed_setting_of_an_inline_op(x):

@@ -265,6 +265,8 @@ def test_a_broadcast_constant_stays_small():
 
 
 class Double(mg.Op):
+    inline = False
+
     def forward(self, x):
         return 2 * x
 

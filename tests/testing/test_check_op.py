@@ -79,7 +79,7 @@ def in_memory_order(x):
 
 
 def detached(x):
-    return x.detach() if isinstance(x, mg.Tensor) else x
+    return mg.asarray(x).detach()
 
 
 MISTAKES = [

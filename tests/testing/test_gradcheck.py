@@ -354,7 +354,7 @@ def test_a_python_float_alone_is_an_input():
 def test_higher_orders():
     class Frozen(Softplus):
         def backward(self, grad, out, x):
-            return grad / (1 + np.exp(-(x.detach() if isinstance(x, mg.Tensor) else x)))
+            return grad / (1 + np.exp(-mg.asarray(x).detach()))
 
     assert mg.gradcheck(mg.sin, X[:2], order=3)
     assert mg.gradcheck(Frozen(), X)

@@ -99,6 +99,7 @@ def test_a_branch_on_a_captured_tensor_is_refused():
 def test_a_call_has_the_side_effects_of_its_graph():
     class Logged(mg.Op):
         def forward(self, x):
+            print(x)
             return x
 
     functions = mg.sin, lambda x: x[x.argsort()], Logged()

@@ -19,7 +19,7 @@ from ...core.threads import exclusively
 from ...graph import editing
 from ...graph.binding import as_inputs, as_results
 from ...graph.feeding import Source
-from ...graph.inlining import inline
+from ...graph.inlining import inline, is_compiled, verdict_of
 from ...ops.base.call import Call
 from ...passes.outlining import outline
 from ...passes.specialization import specialized
@@ -76,7 +76,7 @@ def _partitioned(graph: Graph) -> tuple[Graph, dict[Op, _Segment]]:
     def can_compile(node: Node) -> bool:
         if isinstance(node.op, Source):  # its sizes are as static as an input's
             static.update(_names([node]))
-        return (isinstance(node.op, Primitive) or node.op.inline) and _names([node]) <= static
+        return (isinstance(node.op, Primitive) or is_compiled(node)) and _names([node]) <= static
 
     outlined, calls = outline(graph, [(key, list(nodes)) for key, nodes in groupby(graph.nodes, can_compile)])
     return outlined, {call: _Segment(call.graph) for call in calls}
@@ -98,8 +98,9 @@ class JittedGraph:
 
     def _current(self) -> tuple[Graph, dict[Op, _Segment]]:
         form, (known, partition) = self._graph._form, self._made
-        parts = [*form.inputs, None, *form.nodes, None, *form.outputs]
+        parts: list[Any] = [*form.inputs, None, *form.nodes, None, *form.outputs]
         parts += [part for node in form.nodes if node.op.inline for part in _state(node.op)]
+        parts += [verdict_of(node) for node in form.nodes if node.op._is_custom]
         if len(parts) != len(known) or not all(map(operator.is_, parts, known)):
             self._made = parts, (partition := _partitioned(form))
         return partition  # type: ignore[no-any-return]

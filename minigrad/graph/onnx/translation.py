@@ -129,14 +129,14 @@ class Translation:
         try:
             results = self._results(node)
         except NoForm as error:
-            raise (error if node.op.inline else NoForm(node)) from None
+            raise (error if error.args and _is_traced(node.op) else NoForm(node)) from None
         for value, wire in zip(node.outputs, results):
             self.bind(value, wire)
 
     def _results(self, node: Node) -> Sequence[Wire]:
         """Results at the end that nothing uses may be left out."""
         op, inputs, outputs = node
-        if op.inline:
+        if _is_traced(op):
             return self._inlined(node)
         if not isinstance(op, Primitive) or not all(dtypes.kind(x.dtype) in "buif" for x in (*inputs, *outputs)):
             raise NoForm
@@ -218,6 +218,10 @@ class Translation:
         )
 
 
+def _is_traced(op: Op) -> bool:
+    return op._is_custom and op.inline is not False
+
+
 def _facts(graph: Graph) -> list[Expression]:
     return [written(node.op.holds) for node in graph.nodes if isinstance(node.op, Require)]
 
@@ -242,7 +246,7 @@ def translated(graph: Graph) -> Body:
         if op._name == "random_state":
             fix = "the graph draws random numbers; make the noise an input, or for dropout call model.eval() first"
         elif not isinstance(op, Primitive) and operands:
-            fix = f"if its forward works on tensors, give its class inline = True; or {fix}"
+            fix = f"it is called back, and a file cannot do that; {fix}"
         raise NotImplementedError(
             f"to_onnx: the op {op._name} has no ONNX form, where it gives {results[0]} from {list(operands)}; {fix}"
         ) from None

@@ -243,7 +243,7 @@ def as_type(x: Any, dtype: DType) -> Array:
     """An operand or weak scalar in `dtype`. Scalars become NumPy's, which arrays on any device accept."""
     if isinstance(x, Operand) or not is_weak(x) or on_device(x):
         return cast(x, dtype)
-    if isinstance(x, (LateFloat, Size)):
+    if isinstance(x, (LateFloat, LateArray, Size)):
         return operand(x, dtype)
     if dtypes.is_integer(dtype):
         return dtype.type(int(x))  # from a Python integer, NumPy refuses what does not fit

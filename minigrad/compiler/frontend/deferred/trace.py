@@ -17,6 +17,7 @@ from ....autograd.trace import TRACE, Trace
 from ....core.devices import DEVICE_ARRAYS, on_device
 from ....core.errors import user_line
 from ....core.graph import as_tuple
+from ....core.handlers import is_under_handler
 from ....core.lazy import Lazy
 from ....core.op import Array, Op
 from ....ops.arrays.shape import BroadcastTo
@@ -26,7 +27,6 @@ from ....passes.sparse_gradients import Scattered
 from ....tensors.tensor import Tensor, recorded, wrap
 from ....tensors.views import SharedArray
 from ..budget import Account, Tally
-from ..handlers import is_under_handler
 from .backward import run_stretch
 from .claims import Claims
 from .paths import Step
@@ -377,6 +377,9 @@ class Deferring(Trace):
         if self._thread == get_ident():
             self.tally.obstacle = reason if is_obstacle else None
             self._go_eager(reason)
+
+    def for_callback(self) -> Trace | None:
+        return self.outer.for_callback() if self.outer and self.outer.is_watching else None
 
     def builds_graph(self) -> bool:
         return self._thread == get_ident()

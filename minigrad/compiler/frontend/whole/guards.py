@@ -110,6 +110,10 @@ class Guards:
                 self._copies.setdefault(id(holder), copy(holder))
         return self._guards[identity].value
 
+    def has_named(self, name: str) -> bool:
+        """Whether the code has looked up this global or built-in name."""
+        return any(guard.path == name for guard in self._guards.values())
+
     def forget(self, holder: Any) -> None:
         self._guards = {identity: guard for identity, guard in self._guards.items() if guard.holder is not holder}
         self._copies.pop(id(holder), None)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from ....autograd.trace import NotClosed
+from ....autograd.trace import WATCH, NotClosed
 from ....core.cpython import stack
 from ....core.errors import Place
 from .bytecode import Line, lines_of
@@ -48,10 +48,12 @@ class Lines:
         before, was_collecting = sys.gettrace(), gc.isenabled()
         self._outer = outer if isinstance(outer := getattr(before, "__self__", None), Lines) else None
         gc.disable()  # or finalizers would seem part of the call
+        restore = WATCH.set(object())
         sys.settrace(self._on_call)
         try:
             yield
         finally:
+            WATCH.reset(restore)
             if sys.gettrace() in (self._on_call, None):
                 sys.settrace(before)
             else:
@@ -131,7 +133,8 @@ def run_if_closed(roots: Mapping[str, Any], action: Callable[[], Any]) -> tuple[
             trial.denial = trial.denial or trial.first_change()
             trial.reach.guards.restore()
     except _Stop:
-        pass
+        if trial._outer and trial._outer.denial and isinstance(trial._outer, _Trial):
+            raise
     if trial.denial:
         raise NotClosed(trial.denial)
     return result, trial.reach.guards

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ....autograd.custom_rules import NotTraceable
 from ....core.devices import DEVICE_ARRAYS, device_of, is_array
 from ....core.errors import user_line
 from ....core.graph import Graph, Value, as_tuple
@@ -16,7 +15,6 @@ from ....core.op import Array, Op, Primitive
 from ....ops.base.broadcasts import keeping_broadcast
 from ....tensors import transactions
 from ....tensors.tensor import Tensor, recorded, wrap
-from ....transforms import inline
 from ..deferred.paths import Step
 from ..deferred.segment import Pending, Segment
 from .watch import Witness
@@ -86,13 +84,7 @@ class Tracer(Witness):
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         super().intercept(op, inputs)
-        if isinstance(op, Primitive):
-            return self._deferred(op, inputs)
-        try:
-            return inline.traced(op, inputs) if op.inline else None
-        except NotTraceable as error:
-            self.refuse(str(error))
-            return None
+        return self._deferred(op, inputs) if isinstance(op, Primitive) else None
 
     def _deferred(self, op: Primitive, inputs: Sequence[Array]) -> Any:
         """The op's result as `Pending`s, which seldom have to be computed. A long loop would be slow in NumPy."""

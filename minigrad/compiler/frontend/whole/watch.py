@@ -7,21 +7,45 @@ from typing import Any
 
 import numpy as np
 
+from ....autograd.trace import Trace
 from ....core.errors import user_line
 from ....core.graph import Graph
+from ....core.handlers import is_under_handler
 from ....core.op import Array, Effect, Op
 from ....core.threads import LOCK, has_turn
 from ....tensors import views
 from ....tensors.tensor import Tensor
 from ....transforms.staging import Recorder
 from ..arguments import Arguments
-from ..handlers import is_under_handler
 from .arrays import Unsupported, is_data
 from .guards import CONTENTS, LENGTH, Guards, same
 from .lines import Lines
 from .reachability import Reachable, hooks_of
 
 _LARGEST_ARGUMENT = 1 << 26  # bytes of an array that are worth copying, to see whether the call writes to it
+
+
+class _CallingBack(Trace):
+    """Watches a custom op's method. Compiled code could not keep the tensors that it finds outside up to date."""
+
+    gives_values = True
+
+    def __init__(self, witness: "Witness") -> None:
+        super().__init__(None)
+        self._witness = witness
+
+    def read(self, tensor: Tensor) -> Array:
+        self._note_use(tensor)
+        return tensor._value()
+
+    def _note_use(self, tensor: Tensor, *details: Any, **more: Any) -> None:
+        if not self.made(tensor):
+            self._witness.refuse(f"a custom op uses a tensor from outside at {user_line()}")
+
+    before_write = before_change = before_grad = escape = _note_use
+
+    def note_effect(self, reason: str) -> None:
+        self._witness.refuse(reason)
 
 
 class Witness(Recorder):
@@ -52,6 +76,9 @@ class Witness(Recorder):
 
     def suspend(self, reason: str, *, is_obstacle: bool = True) -> None:
         self.refuse(reason)
+
+    def for_callback(self) -> Trace | None:
+        return _CallingBack(self)
 
     def after_new_state(self, optimizer: Any) -> None:
         self.on_new_state(optimizer)

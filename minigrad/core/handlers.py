@@ -1,11 +1,11 @@
-"""Whether the code that is running under a jitted call would catch an exception."""
+"""Whether the code that is running under a trace would catch an exception."""
 
 import dis
 from functools import lru_cache
 from types import CodeType, FrameType
 
-from ...core.cpython import frame_at
-from ...core.errors import is_ours
+from .cpython import frame_at
+from .errors import is_ours
 
 _MODES = ("no_grad", "enable_grad", "autocast")  # `with` blocks that let every exception pass
 
