@@ -220,6 +220,8 @@ def _high_half(bits: Tensor, factor: int) -> Tensor:
     """The upper 64 bits of a 128-bit product."""
     low, high, factor_low, factor_high = bits & 0xFFFFFFFF, bits >> 32, factor & 0xFFFFFFFF, factor >> 32
     cross = high * factor_low + ((low * factor_low) >> 32)
+    if not factor_high:
+        return cross >> 32
     return high * factor_high + (cross >> 32) + ((low * factor_high + (cross & 0xFFFFFFFF)) >> 32)
 
 

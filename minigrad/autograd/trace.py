@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from ..core.op import Array, Op
+
+R = TypeVar("R")
 
 
 class NotClosed(TypeError):
@@ -52,12 +54,13 @@ class Trace:
         """A float64 vector whose numbers come from calling `source`, now and on every run of the trace."""
         return self.outer.pull(source) if self.outer else np.array(source(), np.float64)
 
-    def memoized(self, key: Hashable, tensors: Sequence[Any], action: Callable[[], None]) -> None:
+    def memoized(self, key: Hashable, tensors: Sequence[Any], action: Callable[[], R]) -> R:
         """Call `action`, which uses only these tensors, in a way that depends only on `key` and their shapes and types.
 
         A trace may replay the ops of an earlier call instead. It is not handed outward: this trace would miss them.
+        The result is the action's: `None`, or a tensor without a history.
         """
-        action()
+        return action()
 
     def backpropagate(self, backward: Any, seeds: Sequence[tuple[Any, Array]]) -> Any:
         """Run a backward pass. As with `memoized`, a trace may replay an earlier one instead."""

@@ -7,6 +7,7 @@ much, as in ski rental. So a function that compiling cannot help stays within 1.
 from collections.abc import Hashable
 from typing import Any
 
+from ...core.op import Shape
 from .deferred.varying import History
 
 _FREE = 3  # signatures, and also compilations, that need not be earned
@@ -15,6 +16,7 @@ _ACCOUNTS = 1024
 _WATCHED_CALLS = {1, 2, 3, *[10**power for power in range(1, 10)]}
 _MARKUP = 2.5  # the eager time that earns a compilation, over its own
 _LONGEST_PAUSE = 255  # eager calls between attempts at deferring that fail
+_TOLERANCE = 1.5  # the cost of a deferred call, over that of an eager one, from which it counts as a loss
 _PATIENCE = 5000  # what deferring may lose before it is given up
 
 _COMPILATION, _COMPILED_OP = 50_000, 3000
@@ -37,6 +39,8 @@ class Tally:
     def __init__(self) -> None:
         self.programs: list[Any] = []
         self.at_once: list[str] = []  # the ops that could not wait
+        self.detoured: list[int] = []  # for each of those that only had new sizes, its elements
+        self.shapes: set[Shape] = set()  # of the new ops that it recorded
 
     def add_segment(self, ops: int, elements: int, program: Any) -> None:
         self.ops, self.elements = self.ops + ops, self.elements + elements
@@ -99,7 +103,7 @@ class Budget:
 class Account:
     """What a function has compiled, earned and lost for one signature."""
 
-    has_compiled = has_given_up = False
+    has_compiled = has_given_up = _has_rejoined = False
     earned = _loss = 0.0
     _purchases = 0
     last_obstacle: str | None = None  # why its last attempt at deferring failed
@@ -110,6 +114,8 @@ class Account:
         self.has_credit = is_early  # for one compilation
         self._backoff = budget.strangers
         self.history = History()
+        self._shapes: set[Shape] = set()  # of the ops that it has recorded
+        self._usual_shapes: set[Shape] = set()  # of those, the ones that were in several calls
         self.variants: list[Any] = []  # its whole calls
         self.calls_not_whole = 0  # since the last of those was compiled
 
@@ -121,6 +127,22 @@ class Account:
 
     def may_compile(self, is_new_branch: bool) -> bool:
         return self._is_free(is_new_branch) or self.earned >= _MARKUP * self._budget.price * 2**self._purchases
+
+    def may_detour(self, shapes: set[Shape]) -> bool:
+        """Whether an op has sizes that vary, though the signature does not."""
+        return self.has_compiled and not shapes <= (self._usual_shapes or self._shapes)
+
+    def may_explore(self, tally: Tally, is_new_branch: bool, shapes: set[Shape]) -> bool:
+        """Whether a call may record something new, with these shapes. The first path behind a detour is free."""
+        if tally.detoured and self.may_detour(shapes):
+            return False
+        if not (tally.explored or self.may_compile(is_new_branch)):
+            if self._has_rejoined or not tally.detoured:
+                return False
+            self._has_rejoined = True
+        tally.explored = True
+        tally.shapes |= shapes
+        return True
 
     def should_defer(self) -> bool:
         return not self.has_given_up and (self._backoff.is_due() or self.may_compile(False))
@@ -135,15 +157,27 @@ class Account:
         budget.misses += 1
         self.earned += budget.eager_cost * (min(self.size / budget.size, 1) if budget.size else 1)
 
+    def _note_detour(self, tally: Tally) -> None:
+        if tally.eager_reason:
+            tally.explored = tally.explored and bool(tally.programs)  # or it has recorded ops in vain
+        elif tally.deferred_cost() > _TOLERANCE * tally.eager_cost():
+            tally.eager_reason = "most of its ops have new sizes, and compiling for those would not pay yet"
+        else:
+            self.earned += _EAGER_OP * len(tally.detoured) + _ELEMENT * sum(tally.detoured)
+
     def note(self, tally: Tally) -> None:
         """Book a call that was deferred, at least in part."""
         budget = self._budget
+        if tally.detoured:
+            self._note_detour(tally)
         if tally.explored:
             if not self._is_free(True):
                 self._purchases += 1
             if not self.has_compiled:
                 self._backoff = _Backoff()
             self.has_compiled, self.has_credit, self.earned = True, False, 0.0
+            self._usual_shapes |= self._shapes & tally.shapes
+            self._shapes |= tally.shapes
             budget.compilations += 1
             budget.misses += 1
         self._backoff.note(has_failed=bool(tally.eager_reason))
@@ -155,5 +189,5 @@ class Account:
         budget.eager_cost, budget.price, budget.size = eager, _COMPILATION + _COMPILED_OP * tally.ops, self.size
         if not tally.explored:
             budget.hits += 1
-            self._loss = max(self._loss + tally.deferred_cost() - 1.5 * eager, 0)
+            self._loss = max(self._loss + tally.deferred_cost() - _TOLERANCE * eager, 0)
             self.has_given_up = self._loss > _PATIENCE and not budget.is_patient

@@ -1,7 +1,7 @@
 """Gradient clipping, and flattening a model's parameters into one vector."""
 
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -45,6 +45,15 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: Any) -> 
     return list(dict.fromkeys(grad for grad in grads if grad is not None and lenient(grad.size)))
 
 
+def _memoized(function: Callable[..., Any], settings: tuple[Any, ...], grads: list[Tensor], limit: Any) -> Any:
+    """`function(*settings, grads, limit)`. A deferred call of `jit` goes through its many ops only once."""
+    trace = TRACE.get()
+    if not (trace and trace.gives_values and type(limit) in (int, float)) or DEVICE_ARRAYS:
+        return function(*settings, grads, limit)
+    limit = asarray(limit, dtypes.float64)  # an input, since it may vary
+    return trace.memoized((function, *settings), [limit, *grads], partial(function, *settings, grads, limit))
+
+
 def _beside(like: Tensor, x: Array) -> Array:
     """`x` on the device of `like`, since a model may lie on several."""
     return x.to(like.device) if DEVICE_ARRAYS else x
@@ -72,7 +81,14 @@ def clip_grad_norm_(
     """
     if not (grads := _gradients("clip_grad_norm_", parameters, max_norm)):
         return zeros(())
-    total = _total_norm(grads, float(norm_type))
+    if error_if_nonfinite:
+        return _clip_norm(float(norm_type), True, grads, max_norm)
+    total: Tensor = _memoized(_clip_norm, (float(norm_type), False), grads, max_norm)
+    return total
+
+
+def _clip_norm(order: float, error_if_nonfinite: bool, grads: list[Tensor], max_norm: Any) -> Tensor:
+    total = _total_norm(grads, order)
     if error_if_nonfinite:
         message = "clip_grad_norm_: the norm of the gradients is {}, so they cannot be clipped"
         Refuse(message, "RuntimeError")(~isfinite(total), total)
@@ -90,8 +106,13 @@ def _scaled(grad: Array, scale: Array) -> Array:
 @no_grad()
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of the gradients to the range from `-clip_value` to `clip_value`."""
-    for grad in _gradients("clip_grad_value_", parameters, clip_value):
-        grad._update(lambda x, limit: clip(x, -limit, limit), clip_value)
+    _memoized(_clip_values, (), _gradients("clip_grad_value_", parameters, clip_value), clip_value)
+
+
+def _clip_values(grads: list[Tensor], bound: Any) -> None:
+    for grad in grads:
+        own = cast(bound, grad.dtype) if isinstance(bound, Tensor) else bound
+        grad._update(lambda x, limit: clip(x, -limit, limit), own)
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

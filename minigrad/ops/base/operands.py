@@ -224,6 +224,10 @@ def _rank(scalar: Any) -> int:
 
 def promote(*values: Any, rule: Callable[[DType], DType] | None = None) -> list[Array]:
     """`values` as operands of their common type, or of the type that `rule` makes of it."""
+    if rule is None and values and isinstance(values[0], Operand):  # as for a batch of many, all alike
+        first = values[0].dtype
+        if all(isinstance(x, Operand) and x.dtype is first for x in values):
+            return list(values)
     operands = weak_or_operands(values)
     dtype = result_type(*operands)
     if rule is not None:

@@ -106,6 +106,8 @@ def binary(op: Elementwise) -> Callable[[Array, Array], Array]:
                 return a._apply(op, (a, b))
             if type(b) in (float, int) and -1e38 < b < 1e38:
                 return a._apply(op, (a, dtype.type(b)))
+        elif type(a) in (float, int) and isinstance(b, Operand) and b.dtype in ready and -1e38 < a < 1e38:
+            return b._apply(op, (b.dtype.type(a), b))
         return op(*op.prepare(a, b))
 
     return _described(function, op)

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from ....autograd.accumulator import Accumulator
-from ....autograd.tape import Backpropagation, Edge, Node
+from ....autograd.kinks import KinkAware
+from ....autograd.modes import RECORDING
+from ....autograd.tape import Backpropagation, Edge, Node, clock
 from ....core.lazy import Lazy
 from ....core.op import Array, Spec
 from ....tensors.tensor import Tensor, lift, wrap
+from .nodes import NewNodes
 from .paths import NEED_THE_WHOLE_PASS, Step, content_key
 
 Seeds = Sequence[tuple[Edge, Tensor]]
 
 
-class _Stretch(Backpropagation):
+class _Stretch(KinkAware):
     """The part of a pass that goes through the ops recorded since some time. It also finds what they send further."""
 
     def __init__(self, whole: Backpropagation, since: int) -> None:
@@ -88,6 +91,14 @@ def _saved(node: Node, operands: list[Array]) -> Any:
     return tuple(key)
 
 
+def _with_histories(nodes: list[Node], seeds: Seeds, since: int) -> tuple[list[Node], tuple[Any, ...]]:
+    """With `create_graph`, any edge of a seed or a saved value may become a parent. Gives all nodes, and a key."""
+    numbers = {node: number for number, node in enumerate(nodes)}
+    groups = [[seed._edge for _, seed in seeds], *[node.parents for node in nodes if node.time >= since]]
+    key = [tuple([edge and (numbers.setdefault(edge[0], len(numbers)), edge[1]) for edge in edges]) for edges in groups]
+    return list(numbers), tuple(key)
+
+
 def run_stretch(call: Any, backward: Backpropagation, seeds: Seeds, since: int) -> Any:
     """Record a pass through the nodes since a time in a deferred `call`. Gives what `skip_since` takes, or `None`."""
     if (description := _described(backward, seeds, since, call.steps)) is None:
@@ -98,14 +109,24 @@ def run_stretch(call: Any, backward: Backpropagation, seeds: Seeds, since: int) 
             if node.op and node.time >= since:
                 call.before_backward(node)
 
+    steps, sources = call.steps, nodes
+    if RECORDING.get():
+        sources, histories = _with_histories(nodes, seeds, since)
+        key = *key, histories
+
     def compute() -> tuple[list[Array], Any]:
-        found, numbers = _Stretch(backward, since).run(seeds), {node: number for number, node in enumerate(nodes)}
+        start, numbers = next(clock), {node: number for number, node in enumerate(nodes)}
+        found = _Stretch(backward, since).run(seeds)
         freed = [number for node, number in numbers.items() if node.time >= since and node.inputs is None]
-        return [grad._data for grad in found.values()], ([(numbers[node], at) for node, at in found], freed)
+        arrays = [grad._data for grad in found.values()]
+        ends = [grad._edge if RECORDING.get() else None for grad in found.values()]
+        new = NewNodes(ends, start, sources, steps, arrays)
+        return arrays, ([(numbers[node], at) for node, at in found], freed, new)
 
     if (answer := call.memoize(key, operands, compute)) is None:
         return None
-    gradients, (edges, freed) = answer
+    arrays, (edges, freed, new) = answer
     for number in freed:
         nodes[number].inputs = nodes[number].out = None
-    return {(nodes[number], at): wrap(gradient) for (number, at), gradient in zip(edges, gradients)}
+    gradients = map(wrap, arrays, new.make(sources, steps, arrays))
+    return {(nodes[number], at): gradient for (number, at), gradient in zip(edges, gradients)}

@@ -12,7 +12,7 @@ from ....core.cpython import ALONE, refcount
 from ....core.graph import Node, as_tuple
 from ....core.interpreter import interpret
 from ....core.lazy import Lazy, forced
-from ....core.op import Array, Primitive
+from ....core.op import Array, Primitive, Shape
 from ....core.quantized import coded_type
 from ....core.threads import LOCK, exclusively
 from ....ops.arrays.shape import BroadcastTo
@@ -29,9 +29,12 @@ _AT_ONCE = Step()  # stands in the trie for an op that cannot wait
 class Unpaid(Exception):
     """The call has left the known paths, and compiling another would not pay."""
 
+    def __init__(self, shapes: set[Shape]) -> None:
+        self.shapes = shapes  # of the operands and results of the op
+
 
 class Owner(Protocol):
-    def may_explore(self, is_new_branch: bool) -> bool: ...
+    def may_explore(self, is_new_branch: bool, shapes: set[Shape]) -> bool: ...
     def demand(self, pending: "Pending") -> None: ...
 
 
@@ -167,7 +170,7 @@ class Segment:
         specs = [*arrays, *as_tuple(results)]
         if any(None in x.shape or 0 in x.shape or coded_type(x.dtype) for x in specs):
             return _AT_ONCE
-        step = self._branch(type(op))
+        step = self._branch(type(op), set() if self.is_baking else {x.shape for x in specs})
         step.compute(op, list(map(self._slot_of, arrays, repeat([*self.inputs, *step.inputs]))), results)
         self.step.next[key] = step
         return step
@@ -178,12 +181,12 @@ class Segment:
         x = forced(x)
         return inputs[self.positions[id(x)]] if id(x) in self.positions else constant(x)
 
-    def _branch(self, kind: Any) -> Step:
+    def _branch(self, kind: Any, shapes: set[Shape]) -> Step:
         """A step that no call has taken yet, with the new inputs."""
         is_new_branch = all(key[0] is not kind for key in list(self.step.next))
-        if not (self.owner and self.owner.may_explore(is_new_branch)):
+        if not (self.owner and self.owner.may_explore(is_new_branch, shapes)):
             self.drop_unused_inputs()
-            raise Unpaid
+            raise Unpaid(shapes)
         return Step(self.step, [Slot(self.arrays[at], at) for at in range(len(self.inputs), len(self.arrays))])
 
     def drop_unused_inputs(self) -> None:
@@ -199,7 +202,7 @@ class Segment:
         """
         key = *key, *self._many_references(operands)
         if (start := self.step.next.get(key)) is None:
-            start = self.step.next[key] = self._branch(key[0])
+            start = self.step.next[key] = self._branch(key[0], set())
         self.inputs += start.inputs
         if shortcut := start.shortcut:
             self.step, slots, notes, may_fail = shortcut
@@ -272,7 +275,7 @@ class Segment:
             return None
         if self._would_fill_a_huge_broadcast(wanted):
             return None
-        if not (self.owner and self.owner.may_explore(True)):
+        if not (self.owner and self.owner.may_explore(True, set())):
             return None
         outputs = list(dict.fromkeys([*(earlier.places if earlier else ()), *wanted]))
         donors = {at: slot for slot, at in {**(earlier.replaces if earlier else {}), **replaced()}.items()}

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, repeat
+from math import prod
 from operator import attrgetter, call
 from threading import get_ident
 from types import FrameType
@@ -19,7 +20,7 @@ from ....core.errors import user_line
 from ....core.graph import as_tuple
 from ....core.handlers import is_under_handler
 from ....core.lazy import Lazy
-from ....core.op import Array, Op
+from ....core.op import Array, Op, Shape
 from ....ops.arrays.shape import BroadcastTo
 from ....ops.base.broadcasts import LARGE, keeping_broadcast
 from ....ops.elementwise.arithmetic import Power
@@ -34,8 +35,9 @@ from .segment import Pending, Segment, Unpaid
 from .varying import MAY_VARY, generalized
 from .writes import Writes
 
-_data_of, _views_of = attrgetter("_data"), attrgetter("_lost", "_sources")
+_data_of, _edge_of, _views_of = attrgetter("_data"), attrgetter("_edge"), attrgetter("_lost", "_sources")
 _UNPAID = "compiling what was new in this call would not pay yet"
+_MANY = 16  # operands
 _SHARED = "another thread used a tensor that it had computed"
 
 
@@ -60,6 +62,7 @@ class Deferring(Trace):
         self._live: dict[int, ref[Array]] = {}  # arrays that depend on the outside, even in a tensor that is made here
         self._tensors: list[ref[Tensor]] = []  # all that may hold a `Pending`
         self._overdue: Exception | None = None  # an error that eager mode would have raised earlier
+        self._detour_at: Step | None = None  # where the latest detour left the path
         self._numbered, self._is_generalizing = 0, False
         self._claims = None if account.has_compiled else Claims()
 
@@ -81,6 +84,10 @@ class Deferring(Trace):
             return self._at_once(op, inputs)
         if type(op) in MAY_VARY and (result := self._generalized(op, inputs)) is not None:
             return result
+        if len(inputs) > _MANY and (result := self._collated(op, inputs)) is not None:
+            return result
+        if self._detour_at is self._segment.step and self._takes_detour(op, inputs, {*map(_shape_of, inputs)}):
+            return None  # as it would below, but sooner
         operands = self._operands(op, inputs)
         return operands and self._defer(op, inputs, *operands)
 
@@ -120,9 +127,11 @@ class Deferring(Trace):
         before = segment.step
         try:
             step = segment.add(op, arrays)
-        except Unpaid:
-            shapes = ", ".join(str(x.shape) for x in arrays)
-            return self._go_eager(f"{_UNPAID}: {op._name} of {shapes} at {user_line()}")
+        except Unpaid as unpaid:
+            if not self._takes_detour(op, inputs, unpaid.shapes):
+                shapes = ", ".join(str(x.shape) for x in arrays)
+                self._go_eager(f"{_UNPAID}: {op._name} of {shapes} at {user_line()}")
+            return None
         if step is None:
             return self._at_once(op, inputs)
         self.tally.recorded += 1
@@ -135,6 +144,19 @@ class Deferring(Trace):
             return recorded(op, inputs, arrays, tuple(out) if step.several else out)
         return _on_tape(segment, step, op, parents, arrays, out)
 
+    def _takes_detour(self, op: Op, inputs: Sequence[Array], shapes: set[Shape]) -> bool:
+        """Prepare for an op to run now, if it has sizes that vary. The ops behind it may be worth compiling.
+
+        Not if it has a gradient, since the backward pass would have those sizes too.
+        """
+        has_gradient = RECORDING.get() and any(getattr(x, "_edge", None) for x in inputs)
+        if has_gradient or self._segment.is_baking or not self._account.may_detour(shapes):
+            return False
+        self.tally.detoured.append(sum(map(prod, shapes)))
+        self._at_once(op, inputs)
+        self._detour_at = self._segment.step
+        return True
+
     def _generalized(self, op: Op, inputs: Sequence[Array]) -> Any:
         if self._is_generalizing or self._segment.is_baking:
             return None
@@ -146,6 +168,16 @@ class Deferring(Trace):
             return generalized(op, inputs, varied)
         finally:
             self._is_generalizing = False
+
+    def _collated(self, op: Op, inputs: Sequence[Array]) -> Any:
+        """Join many tensors now, as for a batch, unless one waits. NumPy takes less time than recording them would."""
+        arrays = list(map(getattr, inputs, repeat("_data"), repeat(None)))  # `None` for what is no tensor
+        if self._segment.is_baking or {*map(type, arrays)} != {np.ndarray}:
+            return None
+        self._at_once(op, ())
+        out = op._run(*arrays)
+        self._note_live(out)
+        return recorded(op, inputs if any(map(_edge_of, inputs)) else (), arrays, out)
 
     def _on_other_data(self, op: Op, inputs: Sequence[Array], data: Any) -> Any:
         if not on_device(data):
@@ -163,8 +195,11 @@ class Deferring(Trace):
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if self._thread is not None and any(isinstance(x, Lazy) or self._is_live(x) for x in inputs):
-            self._live.update({id(x): ref(x) for x in as_tuple(out) if type(x) is np.ndarray})
+            self._note_live(out)
         return out
+
+    def _note_live(self, out: Any) -> None:
+        self._live.update({id(x): ref(x) for x in as_tuple(out) if type(x) is np.ndarray})
 
     def _is_live(self, array: Array) -> bool:
         return (alive := self._live.get(id(array))) is not None and alive() is array
@@ -211,7 +246,7 @@ class Deferring(Trace):
     def _can_memoize(self) -> bool:
         return self._thread == get_ident() and not self._segment.is_baking
 
-    def memoized(self, key: Hashable, tensors: Sequence[Tensor], action: Callable[[], None]) -> None:
+    def memoized(self, key: Hashable, tensors: Sequence[Tensor], action: Callable[[], Any]) -> Any:
         if self.tally.programs or Scattered in map(type, map(_data_of, tensors)):
             for tensor in tensors:
                 self._record_again(tensor)
@@ -220,18 +255,20 @@ class Deferring(Trace):
         def compute() -> tuple[list[Array], list[bool]]:
             nonlocal has_run
             has_run = True
-            action()
+            result = action()
             is_written = [tensor._data is not array for tensor, array in zip(tensors, arrays)]
-            return list(map(_data_of, compress(tensors, is_written))), is_written
+            written = list(map(_data_of, compress(tensors, is_written)))
+            return written if result is None else [*written, result._data], is_written
 
         is_plain = not (any(map(any, map(_views_of, tensors))) or (DEVICE_ARRAYS and any(map(on_device, arrays))))
         before = self._segment.step.elements if self._can_memoize() else 0
         if not (is_plain and self._can_memoize() and (answer := self.memoize((key,), arrays, compute))):
-            action()
-            return
+            return action()
         self.tally.elements -= (self._segment.step.elements - before) * 3 // 4  # an eager optimizer stays in the cache
+        results, written = answer[0], list(compress(tensors, answer[1]))
         if not has_run:
-            self._write_all(list(compress(tensors, answer[1])), answer[0])
+            self._write_all(written, results)
+        return wrap(results[-1]) if len(results) > len(written) else None
 
     def _record_again(self, tensor: Tensor) -> None:
         """Put a sparse gradient from an earlier segment into this one, whose program can then keep it sparse."""
@@ -257,7 +294,7 @@ class Deferring(Trace):
                 self.after_write(tensor)
 
     def backpropagate(self, backward: tape.Backpropagation, seeds: Sequence[tuple[tape.Edge, Array]]) -> Any:
-        if RECORDING.get() or not self._can_memoize():  # with `create_graph`, its ops have to get nodes
+        if not self._can_memoize():
             return backward.run(seeds)
         since, recorded = 0, self.tally.recorded
         if targets := backward._targets:
@@ -325,9 +362,8 @@ class Deferring(Trace):
 
     # Running segments
 
-    def may_explore(self, is_new_branch: bool) -> bool:
-        self.tally.explored = self.tally.explored or self._account.may_compile(is_new_branch)
-        return self.tally.explored
+    def may_explore(self, is_new_branch: bool, shapes: set[Shape]) -> bool:
+        return self._account.may_explore(self.tally, is_new_branch, shapes)
 
     def escape(self, tensor: Tensor, how: str) -> None:
         super().escape(tensor, how)
@@ -440,7 +476,7 @@ class Deferring(Trace):
         if self._claims:
             self._claims.release()
         del self._root, self._account, self._caller, self._segment, self._writes
-        del self._live, self._tensors, self._overdue, self._claims
+        del self._live, self._tensors, self._overdue, self._claims, self._detour_at
 
 
 def _on_tape(segment: Segment, step: Step, op: Op, parents: list[Any], saved: list[Array], out: Any) -> Any:
@@ -454,6 +490,10 @@ def _on_tape(segment: Segment, step: Step, op: Op, parents: list[Any], saved: li
     node = tape.Node(op, parents, saved, tuple(out) if op._reads_output else (None,) * len(out))
     segment.steps[node.time] = step
     return tuple([wrap(part, (node, at) if at in (step.edges or ()) else None) for at, part in enumerate(out)])
+
+
+def _shape_of(x: Array) -> Shape:
+    return getattr(x, "shape", ())
 
 
 def _settled(saved: Any) -> Any:

@@ -99,7 +99,7 @@ class Tracer(Witness):
         self._add_node(op, arrays, results)
         return recorded(op, inputs, arrays, results if step.several else results[0])
 
-    def may_explore(self, is_new_branch: bool) -> bool:
+    def may_explore(self, is_new_branch: bool, shapes: object) -> bool:
         return True
 
     def demand(self, pending: Pending) -> None:
