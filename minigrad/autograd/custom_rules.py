@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import dtypes, pytree
 from ..core.devices import is_array
-from ..core.op import Array, Op, Operand
+from ..core.op import Array, Op, Operand, Symbol
 from ..core.safeguards import owned, protected_call, read_only
 from ..core.sizes import same_shape
 from ..core.stash import watched
@@ -182,20 +182,30 @@ def _without_derivative(op: Op, position: int, result: Array, reason: str) -> Ar
             f"On tensors, forward failed: {reason}"
         )
 
+    if is_symbolic(result):  # a graph keeps no hook
+        refuse(result)
     result = result.copy()
     if result.requires_grad:
         result.register_hook(refuse)
     return result
 
 
-def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array]) -> list[Array]:
+def is_symbolic(tensor: Any) -> bool:
+    """Whether a tensor is a value of a graph, which may be differentiated whatever the grad mode is now."""
+    data = tensor._data
+    return is_symbolic(data.examples) if hasattr(data, "examples") else isinstance(data, Symbol)
+
+
+def backward_on_tensors(op: Op, grad: Any, out: Any, inputs: Sequence[Array], is_last: bool = False) -> list[Array]:
+    """The gradients from a user's rule. They can be differentiated again, unless this `is_last`."""
+
     def refuse(name: str) -> NoReturn:
         raise TypeError(f"it reads self.{name}, which forward has stored")
 
     stored = {*op._stash.written, *op._stash.owners} if op._stash else ()
     rule = (watched(op, stored, refuse) if stored else op).backward
     answer, (grads_used, outs_used, *_) = on_tensors(op, rule, grad, out, *inputs)
-    if isinstance(out, tuple) and RECORDING.get():
+    if isinstance(out, tuple) and not is_last and (RECORDING.get() or is_symbolic(out[0])):
         auxiliary = [at for at, each in enumerate(grad) if each is not None and outs_used[at] and not grads_used[at]]
         if auxiliary:
             answer, _ = on_tensors(op, rule, grad, _with_own_derivatives(op, out, inputs, auxiliary), *inputs)

@@ -14,7 +14,7 @@ from ..core import pytree
 from ..core.op import Array, Op, Operand
 from ..ops.arrays import index, keys
 from ..ops.base import numpy_typing
-from ..ops.base.operands import LateArray, copy
+from ..ops.base.operands import LateArray, LateFloat, copy
 from .trace import TRACE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -252,6 +252,8 @@ def as_tensors(tree: Any) -> Any:
     """A pytree with the tensors of its mimics, and with copies of its arrays, which their owner may yet change."""
 
     def convert(x: Any) -> Any:
+        if isinstance(x, LateFloat):
+            return float(x)  # type: ignore[arg-type]
         return x._read() if type(x) is Mimic else x.copy() if type(x) is np.ndarray else x
 
     return pytree.map_leaves(convert, tree)

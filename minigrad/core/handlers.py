@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 from .cpython import frame_at
 from .errors import is_ours
 
-_MODES = ("no_grad", "enable_grad", "autocast")  # `with` blocks that let every exception pass
+_MODES = ("no_grad", "enable_grad", "autocast", "errstate")  # `with` blocks that let every exception pass
 
 
 def is_under_handler(caller: FrameType) -> bool:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 
 from .. import random
 from ..autograd.custom_rules import NoSecondDerivative
-from ..autograd.modes import enable_grad
+from ..autograd.modes import enable_grad, holding
+from ..autograd.trace import TRACE, Trace
 from ..compiler.frontend.dispatch import jit
 from ..core import dtypes, pytree
 from ..core.devices import CPU
 from ..core.errors import GradientError
-from ..core.op import Array, Op
+from ..core.op import Array, Op, Spec
 from ..core.safeguards import WritesArgument
 from ..graph.editing import Graph
 from ..graph.file import Unsavable
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor, independent, wrap
 from ..transforms.derivatives import jvp, vjp
+from ..transforms.inline import obstacle_to
 from ..transforms.vmap import vmap
 from .checker import gradcheck
 from .numerics.subject import epsilon
@@ -32,18 +34,42 @@ Arrays = Sequence[NDArray[Any]]
 
 @dataclass(frozen=True, repr=False)
 class Checked:
-    """The properties that `check_op` found to hold, and for each of the others why it was skipped."""
+    """The properties that `check_op` found to hold, why others were skipped, and why custom ops are called back."""
 
     passed: tuple[str, ...]
     skipped: dict[str, str]
+    called_back: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         skipped = [f"skipped {name}: {reason}" for name, reason in self.skipped.items()]
-        return "\n".join([f"passed: {', '.join(self.passed)}", *skipped])
+        called_back = [f"{name} is called back: {reason}" for name, reason in self.called_back.items()]
+        return "\n".join([f"passed: {', '.join(self.passed)}", *skipped, *called_back])
 
 
 class _Skip(Exception):
     """Raised for a property that the op does not promise."""
+
+
+class _CustomOps(Trace):
+    """Notes the custom ops that a function applies, with the shapes and types of their operands."""
+
+    is_observer = gives_values = True
+
+    def __init__(self) -> None:
+        super().__init__(TRACE.get())
+        self.uses: dict[str, tuple[Op, list[Any]]] = {}
+
+    def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        if op._is_custom and not op._file_name:
+            self.uses[op._name] = op, [Spec(x.shape, x.dtype) if hasattr(x, "dtype") else x for x in inputs]
+        return super().intercept(op, inputs)
+
+    def for_callback(self) -> Trace | None:
+        return self.outer and self.outer.for_callback()
+
+    def called_back(self) -> dict[str, str]:
+        reasons = {name: obstacle_to(*use) for name, use in self.uses.items() if not use[0].inline}
+        return {name: reason for name, reason in reasons.items() if reason}
 
 
 @enable_grad()
@@ -51,7 +77,8 @@ def check_op(op: Callable[..., Any], *inputs: Any, reference: Callable[..., Any]
     """Check the whole contract of an op or function at `inputs`, and its values against a NumPy `reference`.
 
     The first property that fails raises an `AssertionError` that names it; for a derivative, a `GradientError`.
-    The result lists what `.passed`, and what was `.skipped` because the op does not promise it.
+    The result lists what `.passed`, what was `.skipped` because the op does not promise it, and why any custom op is
+    `.called_back` and not compiled.
 
     >>> mg.testing.check_op(mg.tanh, np.array([0.5, -1.0]), reference=np.tanh)
     passed: values, arguments untouched, first derivative, second derivative, jvp, strided inputs, vmap, jit, graph
@@ -85,7 +112,8 @@ def check_op(op: Callable[..., Any], *inputs: Any, reference: Callable[..., Any]
             raise AssertionError(f"{name} fails the check of {label}: {error}") from error
         finally:
             contract.rewind()
-    return Checked(tuple([label for label in checks if label not in skipped]), skipped)
+    passed = tuple([label for label in checks if label not in skipped])
+    return Checked(passed, skipped, contract.custom_ops.called_back())
 
 
 class _Contract:
@@ -104,6 +132,7 @@ class _Contract:
         self._floats = [at for at, x in enumerate(self._arrays) if dtypes.is_float(x.dtype)]
         self._seed = random.get_state()
         self._is_differentiable = self._draws = False  # `values` finds out
+        self.custom_ops = _CustomOps()  # `arguments_untouched` finds them
         self._weigh: Callable[[Array], Any] = _weights
 
     def rewind(self) -> None:
@@ -150,7 +179,8 @@ class _Contract:
 
     def arguments_untouched(self) -> None:
         tensors = _tensors(self._arrays)
-        self._op(*self._arguments(tensors))
+        with holding(TRACE, self.custom_ops):
+            self._op(*self._arguments(tensors))
         for at, x, before in zip(self._places, tensors, self._arrays):
             _compare(f"after the call, input {at}", x.numpy(), before, "before it", 0)
 
@@ -247,14 +277,22 @@ class _Contract:
             self._compare_all(vmap(self._outcome, axes)(*batch), looped, "in a loop")
 
     def jit(self) -> None:
-        """`jit` must match eager mode, at the inputs that it is traced on and at others."""
-        compiled, first = jit(self._outcome, strict=True), self._expected(self._arrays)
-        for arrays, expected in self._examples(range(len(self._arrays)), first):
-            self.rewind()
-            self._compare_all(compiled(*_tensors(arrays)), expected, "in eager mode")
+        """`jit` must match eager mode, at the traced inputs and at others. A custom op is tried in each way to run."""
+        calls: list[None] = []
+
+        def with_an_effect(*inputs: Array) -> dict[str, Tensor]:
+            calls.append(None)
+            return self._outcome(*inputs)
+
+        first = self._expected(self._arrays)
+        for function in [self._outcome, with_an_effect] if self.custom_ops.uses else [self._outcome]:
+            compiled = jit(function, strict=True)
+            for arrays, expected in self._examples(range(len(self._arrays)), first):
+                self.rewind()
+                self._compare_all(compiled(*_tensors(arrays)), expected, "in eager mode")
 
     def graph(self) -> None:
-        """A graph of the op, saved and loaded, must give the same bits."""
+        """A graph of the op, saved and loaded, must give the same bits; but a traced `backward` may round otherwise."""
         self._weigh = lambda y: 1  # in a graph, the data may decide a result's size
         first, file = self._expected(self._arrays), io.BytesIO()
         graph = Graph.trace(self._outcome, *self._arrays)
@@ -269,7 +307,9 @@ class _Contract:
         for arrays, expected in self._examples(range(len(self._arrays)), first):
             self.rewind()
             for name, y in loaded.run(*arrays).items():
-                _compare(name, y, expected[name].numpy(), "in eager mode", 0)
+                is_traced = self.custom_ops.uses and not name.startswith("result")
+                tolerance = _tolerance(self._coarsest(y)) if is_traced else 0
+                _compare(name, y, expected[name].numpy(), "in eager mode", tolerance)
 
     def _compare_all(self, actual: dict[str, Tensor], expected: dict[str, Tensor], where: str) -> None:
         for name, y in expected.items():

@@ -1,5 +1,6 @@
 """Deciding whether a custom op may be traced, without any of its side effects; and freezing it as graphs if so."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ..autograd.custom_rules import (
     custom_backward,
     duplicate,
     forward_on_tensors,
+    is_symbolic,
     with_all_gradients,
 )
 from ..autograd.mimic import Unmatched
@@ -27,11 +29,15 @@ from ..core.sizes import DYNAMIC_GRAPHS, Size, evaluate, names_in, rescoped, wri
 from ..core.threads import LOCK
 from ..ops.base.broadcasts import keeping_broadcast
 from ..ops.base.call import Call
+from ..ops.base.numpy_typing import is_numpy_lenient
+from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor
 from .staging import Staged, Staging, Subgraph, stage
 
 OPERAND = ()  # among the arguments of an op, the place of an array. The others are numbers, strings and `None`.
 _REMEMBERED = 512  # verdicts
+_MOST_OPS = 500  # in a method, whose loops are unrolled
+_STRICT = "NumPy is set to raise on inf or NaN"
 _FEW = 8  # sets of settings, for one class and its operands
 
 
@@ -50,10 +56,10 @@ class Frozen(Call):
 
     def backward(self, grads: tuple[Array, ...], outs: tuple[Array, ...], *operands: Array) -> tuple[Array, ...]:
         is_lifted = isinstance(outs[0], Operand)
-        if self._pullback and is_lifted and not is_grad_enabled():  # as of the moment of `forward`, like its key
+        if self._pullback and is_lifted and not (is_grad_enabled() or is_symbolic(outs[0])):
             graph, places = self._pullback
             seeds = [each for each in with_all_gradients(grads, outs) if each is not None]
-            found = dict(zip(places, run(graph, [*seeds, *outs, *operands])))
+            found = dict(zip(places, map(asarray, run(graph, [*seeds, *outs, *operands]))))
             gradients = tuple(map(found.get, range(len(self.arguments))))
         else:
             grad, out = (grads, outs) if self.several_results else (grads[0], outs[0])
@@ -84,8 +90,8 @@ def verdict_on(op: Op, inputs: Sequence[Any], *, is_thrifty: bool = False) -> Ve
     """Whether the op's methods only compute, for such inputs. If `is_thrifty`, settings that keep changing say no."""
     if op._stash or getattr(op, "__slots__", None):
         return Verdict(op, "it keeps state on self")
-    if not {*np.geterr().values()} <= {"ignore", "warn"}:
-        return Verdict(op, "NumPy is set to raise on inf or NaN")
+    if not is_numpy_lenient():
+        return Verdict(op, _STRICT)
     specs = tuple([(written(x.shape), x.dtype) for x in inputs if _is_operand(x)])
     family, key = (type(op), specs), (specs, _key(op), *[_is_operand(x) or _key(x) for x in inputs])
     known, watch = _verdicts.get(key), WATCH.get()
@@ -130,7 +136,10 @@ class _Method(Subgraph):
     """The graph of a method. It takes dynamic sizes to be large and unequal, and lets no branch depend on them."""
 
     def value_of(self, x: Array) -> Value:
-        return super().value_of(keeping_broadcast(np.copy, x) if type(x) is np.ndarray else x)  # its owner may write
+        if type(x) is np.ndarray:  # its owner may yet write to it; and a buffer of zeros should take no memory
+            is_blank = x.ndim and x.flags.c_contiguous and not x.view(np.uint8).any()
+            x = np.broadcast_to(np.zeros((), x.dtype), x.shape) if is_blank else keeping_broadcast(np.copy, x)
+        return super().value_of(x)
 
     def add(self, op: Op, inputs: Sequence[Value], results: Any) -> Any:
         if any(size is None for spec in as_tuple(results) for size in spec.shape):
@@ -147,11 +156,16 @@ class _Method(Subgraph):
 
 
 class _Trying(Staging):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, most_ops: float) -> None:
         super().__init__(graph)
-        self._caller = frame_at(1)
+        self._caller, self._ops_left = frame_at(1), most_ops
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
+        self._ops_left -= 1
+        if self._ops_left < 0:
+            self.refuse(f"it has over {_MOST_OPS} ops, which are slow to compile; use mg.scan, or set inline = True")
+        if not is_numpy_lenient():
+            self.refuse(_STRICT)
         if op._effect > Effect.NONE and is_under_handler(self._caller):
             self.refuse(f"it may catch an error of {op._name}")
         return super().intercept(op, inputs)
@@ -181,10 +195,12 @@ def _staged(op: Op, method: Callable[..., Any], specs: Sequence[Any]) -> tuple[S
     specs = [Spec(rescoped(x.shape, graph), x.dtype) for x in specs]
     if any(Size in map(type, x.shape) for x in specs):
         DYNAMIC_GRAPHS.include(graph)
-    return run_method({"self": op}, lambda: stage(no_grad()(method), specs, _Trying(graph)))
+    most_ops = math.inf if op.inline else _MOST_OPS
+    return run_method({"self": op}, lambda: stage(no_grad()(method), specs, _Trying(graph, most_ops)))
 
 
 def run_method(roots: dict[str, Any], staging: Callable[[], Staged]) -> tuple[Staged, Any]:
+    """`run_if_closed`, for a method that gets mimics."""
     staged, guards = Trace.run_if_closed(roots, staging)
     if guards.has_named("type"):
         raise TypeError("it uses type, which would tell a traced array from a real one")
@@ -205,7 +221,7 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
         grads = tuple([next(rest) if dtypes.is_float(y.dtype) else None for y in results])
         outs = tuple([next(rest) for _ in results])
         grad, out = (grads, outs) if several else (grads[0], outs[0])
-        gradients = backward_on_tensors(op, grad, out, _filled(arguments, list(rest)))
+        gradients = backward_on_tensors(op, grad, out, _filled(arguments, list(rest)), is_last=True)
         places[:] = [at for at, each in enumerate(gradients) if each is not None]
         return [gradients[at] for at in places]
 
@@ -214,7 +230,7 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
         trials = [_staged(op, forward, operands)]
         results, several = trials[0][0].graph.outputs, trials[0][0].structure is not None
         floats = [y for y in results if dtypes.is_float(y.dtype)]
-        if floats and any(dtypes.is_float(x.dtype) for x in operands) and has_backward(op):
+        if floats and any(dtypes.is_float(x.dtype) for x in operands) and _has_backward(op):
             method = "backward"
             trials.append(_staged(op, backward, [*floats, *results, *operands]))
     except (Exception, Unmatched) as error:
@@ -229,5 +245,6 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
     return verdict
 
 
-def has_backward(op: Any) -> bool:
-    return has_backward(op.op) if op._file_name else type(op).backward is not Op.backward
+def _has_backward(op: Any) -> bool:
+    """Whether a user's op, or the one that a `Mapped` holds, has a rule."""
+    return _has_backward(op.op) if op._file_name else type(op).backward is not Op.backward

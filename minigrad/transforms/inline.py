@@ -21,13 +21,20 @@ from .freezing import OPERAND, verdict_on
 from .staging import Staging, Subgraph
 from .vmap_levels import active_levels, level_of
 
+_DECLINED = "it has inline = False"
+
 
 def is_inline(op: Op, inputs: Sequence[Any]) -> bool:
     """Whether the transforms that are active trace the methods of this op."""
     if op.inline is not None:
         return op.inline
     trace = TRACE.get()
-    return bool(trace and (trace.builds_graph() or active_levels())) and not verdict_on(op, inputs).obstacle
+    return bool(trace and (trace.builds_graph() or active_levels())) and not obstacle_to(op, inputs)
+
+
+def obstacle_to(op: Op, inputs: Sequence[Any]) -> str | None:
+    """Why an op without `inline = True` is called back, if it is."""
+    return _DECLINED if op.inline is False else verdict_on(op, inputs).obstacle
 
 
 def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
@@ -37,7 +44,7 @@ def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
         return None  # `vmap` comes first; and an `mg.Graph` holds the op itself
     if not staging and any(isinstance(x._data, Value) for x in tensors):
         return None
-    obstacle: str | None = "it has inline = False"
+    obstacle: str | None = _DECLINED
     if op.inline is not False:
         verdict = verdict_on(op, inputs, is_thrifty=not (staging or WATCH.get()))
         frozen, obstacle = verdict.frozen, verdict.obstacle

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import minigrad as mg
+from minigrad.transforms.freezing import verdict_on
 
 X = np.array([[-1.0, 0.5, 2.0], [0.3, -0.2, 1.0]])
 CONFIG = SimpleNamespace(gain=1.0)
@@ -102,6 +103,48 @@ def test_timestamps_keep_their_digits(way):
     times = mg.tensor(1_700_000_000 + np.arange(6).reshape(2, 3))
     for inline in None, True:
         assert jitted(way, mg.vmap(custom(lambda t: t - t.mean(), inline=inline)))(times).tolist() == [[-1, 0, 1]] * 2
+
+
+@WAYS
+def test_constant_results_and_gradients(way):
+    compiled = jitted(way, mg.value_and_grad(custom(lambda x: 1.5, lambda grad, x: np.ones(x.shape))))
+    assert [part.tolist() for part in compiled(mg.zeros(2))] == [1.5, [1, 1]]
+
+
+def test_a_float_argument_as_a_setting_stays_weakly_typed():
+    compiled = mg.jit(lambda x, frequency: Snake(frequency)(x))
+    for frequency in 1.5, 2.5:
+        assert_allclose(
+            compiled(mg.ones(1), frequency).numpy(), np.float32([1 + np.sin(frequency) ** 2]), 1e-6, strict=True
+        )
+        assert "Snake" not in compiled.explain() and (frequency > 2 or "whole" in compiled.explain())
+
+
+def test_check_op_says_why_an_op_is_called_back():
+    def quiet(x, how):
+        with np.errstate(divide=how):
+            return np.log(x)
+
+    def long(x):
+        for _ in range(501):
+            x = -x
+        return x
+
+    def reason(forward):
+        return mg.testing.check_op(custom(forward), np.array([1, 2])).called_back.get("Mine")
+
+    assert reason(lambda x: quiet(x, "ignore")) is None
+    assert "set to raise" in reason(lambda x: quiet(x, "raise"))
+    assert "it uses special.logsumexp" in reason(lambda x: special.logsumexp(x))
+    assert "over 500 ops" in verdict_on(custom(long), [X]).obstacle
+
+
+def test_a_graph_of_a_gradient_knows_how_a_further_output_varies():
+    op = custom(lambda x: (np.exp(x), np.exp(x)))
+    type(op).backward = lambda self, grad, out, x: grad[0] * out[1]
+    executor = mg.Graph.trace(mg.grad(lambda x: op(x)[0].sum()), X, input_names=["x"]).bind()
+    executor.forward(X)
+    assert_allclose(executor.backward(np.ones_like(X))["x"], np.exp(X))
 
 
 def test_vmap_and_jacobian_do_not_loop(monkeypatch):

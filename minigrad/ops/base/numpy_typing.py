@@ -31,6 +31,11 @@ _WITHOUT_WEAK_NUMBERS = _named("searchsorted isin array_equal")
 _SAMPLE = 3  # elements along each axis, which `np.cross` needs
 
 
+def is_numpy_lenient() -> bool:
+    """Whether NumPy's error state lets a division by zero or an overflow pass, as native code does."""
+    return {*np.geterr().values()} <= {"ignore", "warn"}
+
+
 def call_ufunc(ufunc: np.ufunc, inputs: Sequence[Any], out: DType | None, dtype: Any = None) -> Array:
     """`ufunc(*inputs)`, in the types of the loop that NumPy would choose."""
     function, inputs = implementation(ufunc), [x if _is_number(x) else _as_array(x) for x in inputs]

@@ -27,11 +27,6 @@ def is_data(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.ndim > 0 and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
 
 
-def is_numpy_lenient() -> bool:
-    """Whether NumPy's error state lets a division by zero or an overflow pass, as native code does."""
-    return {*np.geterr().values()} <= {"ignore", "warn"}
-
-
 def _unsupported(what: str) -> Callable[..., NoReturn]:
     def method(*args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported(f"it uses an array argument as only NumPy can ({what})")

@@ -28,6 +28,7 @@ from ....core.lazy import forced
 from ....core.op import Spec
 from ....core.threads import Overtaken
 from ....nn import Module
+from ....ops.base.numpy_typing import is_numpy_lenient
 from ....passes.sparse_gradients import Scattered
 from ....tensors import views
 from ....tensors.snapshot import Snapshot
@@ -36,7 +37,7 @@ from ...cuda import program as cuda
 from ...program import Program, build, keep_strides, raise_fault
 from ...schedule.patches import undo
 from ..arguments import Arguments
-from .arrays import is_data, is_numpy_lenient
+from .arrays import is_data
 from .effects import Effects, Route
 from .floats import FloatUses
 from .guards import Guards, same

@@ -62,7 +62,7 @@ class Reachable:
 
     def __init__(self, *, is_for_one_run: bool = False) -> None:
         """Guards that are only to watch one run, and to undo it, may be on far more than those for every call."""
-        self.guards = Guards()
+        self.guards, self._is_for_one_run = Guards(), is_for_one_run
         self._most_items, self._most_bytes = (_MOST_GUARDS, 1 << 26) if is_for_one_run else (_MOST_ITEMS, _MOST_BYTES)
         self.tensors: dict[Tensor, None] = {}  # an ordered set
         self.convertible: dict[Tensor, str] = {}  # those of modules, which `astype` and `to` change, with their paths
@@ -178,7 +178,7 @@ class Reachable:
             self._follow_chain(name, self.guards.add(name, access.CELL, cell), attributes)
 
     def _visit(self, path: str, item: Any) -> None:
-        if is_pure(item):
+        if is_pure(item) or (item is np.errstate and self._is_for_one_run):  # no callback is traced out of its block
             if item is getattr or item is hasattr:
                 self._read_anything()
             if item is str or item is repr:
@@ -225,7 +225,7 @@ class Reachable:
     def _class(self, path: str, kind: type) -> None:
         own = vars(kind)
         self.guards.add(f"the attributes of {kind.__name__}", access.LENGTH, own)
-        self._queue += [(path, base) for base in (*kind.__bases__, type(kind)) if not is_own(base)]
+        self._queue += [(path, base) for base in (*kind.__bases__, type(kind)) if not (is_own(base) or base is type)]
         for name, member in own.items():
             for function in _functions_in(member):
                 self._members[id(function.__code__)].add(name)
