@@ -110,6 +110,7 @@ TRACED = [
     lambda x: (x.reshape(2, -1).T, np.pad(x, 1), np.roll(x, 1, 0), *np.split(x, 2, 1), np.flip(x), x[..., None]),
     lambda x: (np.take_along_axis(x, np.argmax(x, 1, keepdims=True), 1), x[x[0].argmax() % 3], np.tril(x)),
     lambda x: (sum(row * 0.1 for row in x), np.full_like(x, 0.1, np.result_type(x, 0.1)), len(x), 0.1),
+    lambda x: tuple(np.broadcast_arrays(x, 0.1)),
     lambda x: x * (2 if isinstance(x, np.ndarray) and isinstance(x.sum(), np.generic) else 3),
 ]
 CALLED_BACK = [

@@ -135,7 +135,7 @@ def test_check_op_says_why_an_op_is_called_back():
 
     assert reason(lambda x: quiet(x, "ignore")) is None
     assert "set to raise" in reason(lambda x: quiet(x, "raise"))
-    assert "it uses special.logsumexp" in reason(lambda x: special.logsumexp(x))
+    assert "the ufunc j0 takes no tensors" in reason(special.j0)
     assert "over 500 ops" in verdict_on(custom(long), [X]).obstacle
 
 

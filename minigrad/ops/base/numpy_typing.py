@@ -70,6 +70,7 @@ def call_function(function: Any, args: Any, options: dict[str, Any]) -> tuple[An
 
 
 def _moved(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, list[Form]]:
+    args = tuple(map(_as_array, args)) if function is np.broadcast_arrays else args
     result = call_instead(function, args, options)
     leaves = pytree.flatten(result)[0]
     if function in (np.pad, np.take, np.take_along_axis):
