@@ -64,7 +64,7 @@ def barycenter(series, steps):
     center = mg.tensor(series.mean(0), requires_grad=True)
     optimizer = mg.optim.Adam([center], lr=0.05)
 
-    @mg.jit
+    @mg.jit  # it compiles the op for short series, and at this length calls it back
     def step(series):
         optimizer.zero_grad()
         loss = soft_dtw(center, series).mean()

@@ -90,7 +90,7 @@ def verdict_of(node: Node) -> Verdict | None:
     if not node.op._is_custom or node.op.inline is False:
         return None
     verdict = verdict_on(node.op, [x.content if is_plain(x) else x for x in node.inputs])
-    return None if verdict.obstacle or verdict.reads_tensors else verdict
+    return None if verdict.obstacle or verdict.tensors else verdict
 
 
 def is_compiled(node: Node) -> bool:

@@ -74,12 +74,12 @@ class Verdict:
     op: Op  # a copy, which keeps the settings alive
     obstacle: str | None = None  # why the op has to be called back
     frozen: Frozen | None = None  # unless it reads tensors from outside, or a size is dynamic
-    reads_tensors: bool = False
+    tensors: Sequence[Tensor] = ()  # those from outside
     guards: Sequence[Any] = ()
     watch: object = None  # the latest that has seen the lines of the methods
 
     def holds(self) -> bool:
-        return not any(next(each.changes(), None) for each in self.guards)
+        return not (any(next(each.changes(), None) for each in self.guards) or any(x._edge for x in self.tensors))
 
 
 _verdicts = OrderedDict[Hashable, Verdict]()
@@ -237,8 +237,8 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
         verdict.obstacle = f"its {method} cannot be traced ({error})"
         return verdict
     verdict.guards = [guards for _, guards in trials]
-    verdict.reads_tensors = any(staged.captured for staged, _ in trials)
-    if not verdict.reads_tensors and not any(Size in map(type, x.shape) for x in operands):
+    verdict.tensors = [x for staged, _ in trials for x in staged.captured]
+    if not verdict.tensors and not any(Size in map(type, x.shape) for x in operands):
         verdict.frozen = Frozen(trials[0][0].graph, op, arguments, several)
         vars(verdict.frozen)["_name"] = op._name
         verdict.frozen._pullback = (trials[1][0].graph, places) if trials[1:] else None

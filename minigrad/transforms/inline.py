@@ -10,14 +10,14 @@ import numpy as np
 
 from ..autograd.custom_rules import NotTraceable, forward_on_tensors, or_explain
 from ..autograd.modes import no_grad
-from ..autograd.trace import TRACE, WATCH, NotClosed, Trace
+from ..autograd.trace import TRACE, WATCH, NotClosed, Trace, is_staged, is_transformed
 from ..core import pytree
 from ..core.devices import CPU, DEVICE_ARRAYS, device_of
 from ..core.graph import Value
 from ..core.op import Op
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor, independent, recorded
-from .freezing import OPERAND, verdict_on
+from .freezing import OPERAND, Verdict, verdict_on
 from .staging import Staging, Subgraph
 from .vmap_levels import active_levels, level_of
 
@@ -34,7 +34,12 @@ def is_inline(op: Op, inputs: Sequence[Any]) -> bool:
 
 def obstacle_to(op: Op, inputs: Sequence[Any]) -> str | None:
     """Why an op without `inline = True` is called back, if it is."""
-    return _DECLINED if op.inline is False else verdict_on(op, inputs).obstacle
+    return _DECLINED if op.inline is False else _verdict(op, inputs).obstacle
+
+
+def _verdict(op: Op, inputs: Sequence[Any]) -> Verdict:
+    """A deferred call may pass on a trial, since a callback serves it nearly as well."""
+    return verdict_on(op, inputs, is_thrifty=is_transformed() and not (WATCH.get() or is_staged()))
 
 
 def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
@@ -46,14 +51,14 @@ def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
         return None
     obstacle: str | None = _DECLINED
     if op.inline is not False:
-        verdict = verdict_on(op, inputs, is_thrifty=not (staging or WATCH.get()))
+        verdict = _verdict(op, inputs)
         frozen, obstacle = verdict.frozen, verdict.obstacle
         if frozen and not (DEVICE_ARRAYS and any(device_of(x._data) != CPU for x in tensors)):
             results = frozen(*[asarray(x) for x, place in zip(inputs, frozen.arguments) if place == OPERAND])
             results = tuple(map(independent, results))
             return results if frozen.several_results else results[0]
     if staging and WATCH.get():  # its shapes would take a run
-        raise NotClosed(f"it calls {op._name} back: {obstacle or 'it reads tensors from outside'}")
+        raise NotClosed(f"it calls {op._name} back: {obstacle or 'it reads outside tensors, or has dynamic sizes'}")
     if staging or (obstacle and not op.inline):
         return None
     try:

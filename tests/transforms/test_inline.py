@@ -90,6 +90,9 @@ def test_a_tensor_that_it_reads_may_change():
     for scale[...] in 1, 3:
         assert compiled(mg.ones(1))[1].item() == 2 * scale.item()
     assert "Mine" not in compiled.explain()
+    scale.requires_grad = True
+    with pytest.raises(TypeError, match="Mine uses a tensor that requires a gradient"):
+        compiled(mg.ones(1))
 
 
 def test_a_setting_that_keeps_changing_is_right():

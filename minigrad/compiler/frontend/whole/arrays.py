@@ -9,8 +9,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ....core import pytree
 from ....core.op import Array
-from ....ops.base.numpy_api import call_instead, implementation
-from ....ops.base.operands import LateArray, operand
+from ....ops.base.numpy_api import call_instead
+from ....ops.base.numpy_typing import call_ufunc
+from ....ops.base.operands import LateArray
 from ....tensors.tensor import Tensor, independent
 from .floats import concrete
 
@@ -77,10 +78,7 @@ class ArrayArgument(LateArray, NDArrayOperatorsMixin):
             return NotImplemented
         if method != "__call__" or options or ufunc.nout != 1:
             _unsupported(f"np.{ufunc.__name__} with options")()
-        reals = [real(x) for x in inputs]
-        given = [type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype for x in reals]
-        types = ufunc.resolve_dtypes((*given, None))
-        return _both(ufunc, lambda *tensors: implementation(ufunc)(*map(operand, tensors, types)), *inputs)
+        return _both(ufunc, lambda *tensors: call_ufunc(ufunc, tensors, None), *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(issubclass(kind, Tensor) for kind in types):
