@@ -123,14 +123,13 @@ class Segment:
         known = list(map(getattr, arrays, repeat("slot"), map(self.positions.get, map(id, arrays))))
         fresh = list(compress(arrays, map(is_, known, repeat(None))))
         if len(positions := dict(zip(map(id, fresh), count(len(self.arrays))))) < len(fresh):
-            return self._references(arrays)
+            return self._references(arrays, [])
         self.positions |= positions
         self.arrays += fresh
         return *known, *map(_layout_of, fresh)
 
-    def _references(self, arrays: Sequence[Array]) -> list[Any]:
-        """For a key of the trie, what each operand is: a result, an input, a new input of some shape, or a constant."""
-        references: list[Any] = []
+    def _references(self, arrays: Sequence[Array], references: list[Any]) -> list[Any]:
+        """Add to a key of the trie what each operand is: a result, an input, a new input of a shape, or a constant."""
         positions, inputs = self.positions, self.arrays
         for x in arrays:
             if type(x) is Pending:
@@ -150,7 +149,7 @@ class Segment:
 
     def add(self, op: Primitive, arrays: Sequence[Array]) -> Step | None:
         """Record an op. `None` if it has to run at once, as when the size of its result depends on the data."""
-        key = type(op), op._key_of(op), *self._references(arrays)
+        key = tuple(self._references(arrays, [type(op), op._key_of(op)]))
         try:
             step = self.step.next.get(key)
         except TypeError:  # a setting that cannot be hashed
@@ -158,7 +157,8 @@ class Segment:
         if (step := step or self._explore(key, op, arrays)) is _AT_ONCE:
             self.drop_unused_inputs()
             return None
-        self.inputs += step.inputs
+        if step.inputs:
+            self.inputs += step.inputs
         self.step = step
         return step
 

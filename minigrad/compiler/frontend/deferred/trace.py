@@ -88,12 +88,13 @@ class Deferring(Trace):
             return result
         if self._detour_at is self._segment.step and self._takes_detour(op, inputs, {*map(_shape_of, inputs)}):
             return None  # as it would below, but sooner
-        operands = self._operands(op, inputs)
-        return operands and self._defer(op, inputs, *operands)
+        parents: list[tape.Edge | None] = []
+        arrays = self._operands(op, inputs, parents)
+        return arrays and self._defer(op, inputs, arrays, parents)
 
-    def _operands(self, op: Op, inputs: Sequence[Array]) -> Any:
-        """The arrays for an op to wait with, and their edges on the tape; `None` if it is to run now."""
-        segment, arrays, parents, is_live = self._segment, [], [], False
+    def _operands(self, op: Op, inputs: Sequence[Array], parents: list[tape.Edge | None]) -> Any:
+        """The arrays for an op to wait with, or `None` if it is to run now. Their edges are added to `parents`."""
+        segment, arrays, is_live = self._segment, [], False
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data
@@ -119,7 +120,7 @@ class Deferring(Trace):
             else:
                 arrays.append(keeping_broadcast(np.array, x))  # its owner may change it
             parents.append(None)
-        return (arrays, parents) if is_live else None
+        return arrays if is_live else None
 
     def _defer(self, op: Any, inputs: Sequence[Array], arrays: list[Array], parents: list[tape.Edge | None]) -> Any:
         """Add an op to the segment, and give its results as tensors; `None` if it is to run now after all."""
