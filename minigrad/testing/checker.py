@@ -1,8 +1,9 @@
 """`gradcheck` and `numeric_gradient`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from numpy.typing import NDArray
 
 from ..core.errors import GradientError
 from ..core.op import Op
+from ..core.safeguards import WritesArgument
 from ..nn.module import Module
-from .numerics.blame import blame, blame_sole_op
-from .numerics.calls import Call
+from .blame import blame, blame_sole_op
+from .calls.call import Budget, Call
+from .calls.projection import Project
+from .frameworks.base import Use
 from .numerics.finite_differences import Line
-from .numerics.frameworks import Minigrad
 from .numerics.report import Report
-from .numerics.search import check, why_uncheckable
-from .numerics.subject import Subject
+from .numerics.subject import OutOfEvaluations, Subject
+from .numerics.verdict import verdict, why_uncheckable
 
 Function = Callable[..., Any]
 
@@ -30,13 +33,19 @@ def gradcheck(
     surrogate: Function | None = None,
     seed: int = 0,
     raises: bool = True,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: Any = None,
+    project: Project = None,
+    noise: float = 0.0,
+    max_evaluations: int | None = None,
 ) -> Report:
-    """Check the gradient of `fn` at `inputs` against finite differences. No step or tolerance is needed.
+    """Check the gradient of `fn(*inputs, **kwargs)` against finite differences. No step or tolerance is needed.
 
     `fn` is a function or module of minigrad, PyTorch or JAX, or a NumPy function whose backward pass is
-    `vjp(grad, *inputs)`. Float arrays among the nested inputs are checked, and so are the parameters of a module
-    and those that a minigrad function uses. Derivatives up to `order` are checked. With `surrogate`, the gradient
-    should be that function's instead. Anything but a pass raises `GradientError`, unless `raises=False`.
+    `vjp(grad, *inputs)`. Float arrays among the nested inputs are checked, and so are the parameters that it uses; or
+    only what `wrt` names. Derivatives up to `order` are checked. With `surrogate`, the gradient should be that
+    function's instead. `project` keeps an input on its manifold, `noise` is the relative accuracy of a solver, and
+    `max_evaluations` bounds the calls of `fn`. Anything but a pass raises `GradientError`, unless `raises=False`.
 
     >>> mg.gradcheck(mg.tanh, mg.tensor([0.5, -1.0])).verdict
     'pass'
@@ -44,38 +53,62 @@ def gradcheck(
     >>> report.verdict, report.analytic, round(report.numeric, 6)
     ('fail', 3.0, 6.0)
     """
-    if not isinstance(order, int | np.integer) or order < 1:
-        raise ValueError(f"gradcheck: order must be a positive integer, not {order!r}")
-    if isinstance(fn, type) and issubclass(fn, Op | Module):
-        raise TypeError(f"gradcheck needs an instance, such as {fn.__name__}(), not the class")
+    for name, count in {"order": order, "max_evaluations": 1 if max_evaluations is None else max_evaluations}.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"gradcheck: {name} must be a positive integer, not {count!r}")
+    if not 0 <= (noise := noise or 0.0) < 1:
+        raise ValueError(f"gradcheck: noise is a relative accuracy, from 0 to below 1, not {noise!r}")
+    if isinstance(fn, type) and (hasattr(fn, "apply") or issubclass(fn, Op)):
+        right = (
+            f"an instance, such as {fn.__name__}()"
+            if issubclass(fn, Op | Module) or hasattr(fn, "parameters")
+            else f"{fn.__name__}.apply"
+        )
+        raise TypeError(f"gradcheck needs {right}, not the class")
     if vjp and order > 1:
         raise ValueError("gradcheck: a `vjp` has no derivative of its own; check it as a function, with its own `vjp`")
-    with np.errstate(all="ignore"):
-        subject = Call(fn, inputs, vjp).with_parameters().subject(surrogate)
-        report = _up_to(order, subject, seed)
-        if report.verdict == "fail" and isinstance(subject.framework, Minigrad):
-            if surrogate is None:
-                report = blame(subject, report, lambda op: _up_to(order, op, seed))
-            else:
-                report = blame_sole_op(subject, report)
+    budget = Budget(max_evaluations)
+    with np.errstate(all="ignore"), Call(fn, inputs, vjp, kwargs=kwargs, wrt=wrt, budget=budget) as call:
+        subject, report = _examine(call, order, seed, surrogate=surrogate, project=project, noise=noise)
+        if subject and report.verdict == "fail":
+            alone = partial(check_use, order=order, seed=seed, noise=noise, budget=budget)
+            report = blame_sole_op(subject, report) if surrogate else blame(subject, report, alone)
     if raises and not report:
         raise GradientError(report)
     return report
 
 
-def _up_to(order: int, subject: Subject, seed: int) -> Report:
-    rng = np.random.default_rng([seed, 0x67726164])  # not the stream that made the inputs, if their seed is the same
-    report = check(subject, rng)
-    for level in range(2, order + 1):
-        if not report or not subject.outputs.values.size:
-            break
-        subject = subject.derivative(rng)
-        higher = check(subject, rng)
-        if not higher:
-            note = f"in the derivative of order {level}, where the outputs are the gradients of order {level - 1}: "
-            return replace(higher, message=note + higher.message)
-        report = max(report, higher, key=lambda each: each.resolution)
-    return report
+def check_use(use: Use, *, order: int = 1, seed: int = 0, noise: float = 0.0, budget: Budget | None = None) -> Report:
+    """The report on one op alone, for the inputs and outputs that gradients went through."""
+    try:
+        with np.errstate(all="ignore"), Call(use.function, use.inputs, wrt=use.needed, budget=budget) as call:
+            return _examine(call, order, seed, use.reached, noise=noise)[1]
+    except Exception as error:
+        return Report("inconclusive", f"it cannot be called alone: {type(error).__name__}: {error}")
+
+
+def _examine(
+    call: Call, order: int, seed: int, outputs: Collection[int] = (), **how: Any
+) -> tuple[Subject | None, Report]:
+    """The verdict on a call, with an account of what it covers."""
+    try:
+        coverage = call.explore(outputs).coverage
+        if not (coverage.variables or coverage.doubts):
+            raise TypeError("there is nothing to differentiate: no input is a float, and no parameter is used")
+        subject = call.subject(**how) if coverage.variables else None
+        report = verdict(subject, order, seed) if subject else Report("pass", "")
+        while report.verdict == "inconclusive" and coverage.can_spare(report.input):
+            coverage.skip(str(report.input), f"it requires no gradient, and {report.message}")
+            report = verdict(subject := call.subject(**how), order, seed)
+    except WritesArgument as error:
+        return None, Report("fail", str(error), op=error.args[0])
+    except OutOfEvaluations:
+        return None, Report("inconclusive", "max_evaluations ran out before anything was measured")
+    if report and coverage.doubts:
+        message = f"nothing wrong was found, but {', '.join(coverage.doubts)} could not be checked"
+        report = Report("inconclusive", message, report.resolution, skipped=report.skipped)
+    checked = tuple([each.name for each in coverage.variables if each.name not in report.skipped])
+    return subject, replace(report, checked=checked, skipped=coverage.skipped | report.skipped)
 
 
 def numeric_gradient(fn: Function, *inputs: Any) -> tuple[NDArray[Any], ...]:
@@ -87,8 +120,10 @@ def numeric_gradient(fn: Function, *inputs: Any) -> tuple[NDArray[Any], ...]:
     >>> mg.numeric_gradient(lambda x: (x**3).sum(), np.array([1.0, 2.0]))[0].round(6)
     array([ 3., 12.])
     """
-    with np.errstate(all="ignore"):
-        subject = Call(fn, inputs, plain=True).subject()
+    with np.errstate(all="ignore"), Call(fn, inputs, plain=True) as call:
+        if not call.explore().coverage.variables:
+            raise TypeError("there is nothing to differentiate: no input is a float")
+        subject = call.subject()
         if subject.outputs.values.size != 1:
             shapes = [array.shape for array in subject.outputs.arrays]
             raise ValueError(f"numeric_gradient needs a function that returns one float, not shapes {shapes}")

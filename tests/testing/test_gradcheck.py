@@ -13,7 +13,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.testing.numerics.calls import Call
+from minigrad.testing.calls.call import Call
 
 X = np.random.default_rng(0).normal(size=6)
 SQUARE = np.random.default_rng(1).normal(size=(3, 3))
@@ -187,7 +187,7 @@ def test_a_forward_that_writes_leaves_no_mark():
 
 
 def test_a_replay_is_dropped_where_a_size_changes():
-    subject = Call(lambda x: x[x > 0.5].sum() / len(x[x > 0.5]), [np.arange(3.0)]).subject()
+    subject = Call(lambda x: x[x > 0.5].sum() / len(x[x > 0.5]), [np.arange(3.0)]).explore().subject()
     assert [subject.forward(np.array(x)).item() for x in ([0.0, 1, 3], [2.0, 1, 3], [0.0, 1, 4])] == [2, 2, 2.5]
 
 

@@ -1,6 +1,6 @@
-"""The parts of the gradient checker.
+"""The mathematics of the gradient checker, which knows of no framework.
 
-`frameworks`, `calls` and `replay` run a function; `subject` makes it a function of one vector; `finite_differences`
-measures a directional derivative; `kinks` judges subgradients; `search` chooses the directions and gives the verdict;
-`findings` and `mistakes` turn a disagreement into a finding; `op_log` and `blame` find the op.
+`subject` makes the function one of a single vector. `finite_differences` measures a directional derivative, `edges` a
+one-sided one, and `kinks` judges subgradients. `search` chooses the directions, or `sketch` a few; `situations` then
+varies how backward is called. `findings` and `mistakes` word a disagreement, and `verdict` puts it all in order.
 """

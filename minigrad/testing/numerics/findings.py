@@ -4,23 +4,25 @@ import math
 
 import numpy as np
 
+from ..frameworks.base import BrokenRule
+from .edges import one_sided
 from .finite_differences import Derivative, Line, Vjp
 from .kinks import Outlier
 from .mistakes import likely_mistake
-from .report import BrokenBackward, Report
-from .subject import Subject, Vector
+from .report import Report
+from .subject import Subject, Vector, only
 
 
-def _failure(subject: Subject, element: int, message: str, analytic: float, numeric: float, seen: float) -> Report:
+def failure(subject: Subject, element: int, message: str, analytic: float, numeric: float, seen: float) -> Report:
     at, index = subject.inputs.find(element)
     return Report("fail", message, seen, subject.inputs.names[at], index, float(analytic), float(numeric))
 
 
-def _place(subject: Subject, x: Vector, element: int) -> str:
+def place(subject: Subject, x: Vector, element: int) -> str:
     return f"{subject.inputs.label(element)} = {x[element]:.6g}"
 
 
-def broken(subject: Subject, error: BrokenBackward) -> Report:
+def broken(subject: Subject, error: BrokenRule) -> Report:
     name = None if error.position is None else subject.inputs.names[error.position]
     return Report("fail", f"for {name}, {error}" if name else str(error), input=name)
 
@@ -29,26 +31,63 @@ def not_finite(subject: Subject, x: Vector, vjp: Vjp) -> Report:
     """The report on a gradient that is NaN or infinite: a failure, unless the function is itself singular there."""
     suspects = np.isfinite(x) & np.isnan(vjp.gradient)
     element = int(np.argmax(suspects if suspects.any() else np.isfinite(x) & np.isinf(vjp.gradient)))
-    value, scale = vjp.gradient[element], subject.scales(x)[1][element]
-    line = Line(subject, x, scale * (np.arange(x.size) == element))
-    numeric = line.measure(vjp.cotangent)[0] / scale / _unit(vjp)
-    message = f"backward gives {'NaN' if math.isnan(value) else value} for {_place(subject, x, element)}"
-    report = _failure(subject, element, message, value, numeric, math.inf)
-    steepness = np.fmax(abs(line.above @ vjp.cotangent), abs(line.below @ vjp.cotangent)) / line.steps
+    step = only(subject.scales(x)[1], element)
+    # With positive weights, the values have the signs of the derivatives.
+    ones = subject.cotangent(np.ones_like(vjp.cotangent))
+    value = vjp.gradient[element] if math.isfinite(plain := subject.backward(x, ones)[element]) else plain
+    sides = [one_sided(subject, x, way * step, vjp.cotangent) for way in (1, -1)]
+    message = f"backward gives {'NaN' if math.isnan(value) else value} for {place(subject, x, element)}"
+    is_steep = [side.is_infinite for side in sides if not math.isnan(side.value)]
     if not np.isfinite(subject.outputs.values).all():
         reason = "some outputs are not finite either"
-    elif math.isinf(value) and steepness[0] > 2 * steepness[len(steepness) // 2]:
-        reason = "the derivative does look infinite"
+    elif any(is_steep) if math.isinf(value) else all(is_steep):
+        reason = "the derivative does look infinite" if is_steep else "the function has no value on either side"
     else:
         hint = "Look for 0 / 0 or 0 * inf: a mask must select, as `where` does, not multiply."
-        return _failure(subject, element, f"{message}, where the function is finite.\n{hint}", value, numeric, math.inf)
-    return Report("inconclusive", f"{message}, and {reason}; try other inputs", input=report.input, index=report.index)
+        numeric = Line(subject, x, step).measure(ones)[0] / step[element]
+        return failure(subject, element, f"{message}, where the function is finite.\n{hint}", value, numeric, math.inf)
+    return undecided(subject, element, f"{message}, and {reason}; try other inputs")
+
+
+def undecided(subject: Subject, element: int, message: str) -> Report:
+    at, index = subject.inputs.find(element)
+    return Report("inconclusive", message, input=subject.inputs.names[at], index=index)
+
+
+def at_edge(subject: Subject, x: Vector, direction: Vector, vjp: Vjp) -> Report:
+    """The report on a slope, along a line into the domain, that is not what backward says."""
+
+    def gap(elements: Vector) -> float:
+        slope = one_sided(subject, x, only(direction, elements), vjp.cotangent)
+        return (
+            math.inf
+            if slope.is_infinite
+            else abs(slope.value - vjp.gradient[elements] @ direction[elements]) - slope.error
+        )
+
+    moving = np.flatnonzero(direction)
+    while moving.size > 1:
+        moving = max(np.array_split(moving, 2), key=gap)
+    element, step = int(moving[0]), only(direction, moving)
+    where = f"{place(subject, x, element)}, at the edge of the function's domain"
+    if one_sided(subject, x, step, vjp.cotangent).is_infinite:
+        return undecided(subject, element, f"the derivative looks infinite for {where}; try other inputs")
+    for u in subject.cotangent(np.ones_like(vjp.cotangent)), vjp.cotangent:  # the first is easier to read
+        slope, analytic = one_sided(subject, x, step, u), subject.backward(x, u)[element] + 0.0
+        numeric, error = slope.value / step[element] + 0.0, slope.error / abs(step[element])
+        if abs(analytic - numeric) > error:
+            break
+    what = "" if u.size == 1 else ", for a random `grad`," if u is vjp.cotangent else ", for a `grad` of ones,"
+    message = f"wrong gradient for {where}: backward gives{what} {analytic:.7g}, "
+    message += f"but finite differences from inside give {numeric:.7g} ± {error:.1g}."
+    return failure(subject, element, message, analytic, numeric, error / max(abs(analytic), abs(numeric)))
 
 
 def at_kink(subject: Subject, outlier: Outlier, vjp: Vjp) -> Report:
     involved = np.flatnonzero(abs(outlier.direction) > 0.1)
     element = int(involved[np.argmax(abs(outlier.direction[involved]))])
-    analytic, *ends = np.array([outlier.analytic, outlier.low, outlier.high]) / _unit(vjp)
+    unit = _unit(vjp) * outlier.direction[element]  # which may be negative
+    analytic, *ends = np.array([outlier.analytic, outlier.low, outlier.high]) / unit + 0.0
     low, high = sorted(ends)
     close = f"{low:.6g}" if math.isclose(low, high, rel_tol=1e-3) else f"from {low:.6g} to {high:.6g}"
     if len(involved) == 1:
@@ -58,10 +97,12 @@ def at_kink(subject: Subject, outlier: Outlier, vjp: Vjp) -> Report:
         hint = "Tied elements must share the gradient: neither may each get all of it, nor may all get none."
     if vjp.cotangent.size > 1:
         what += f", for a {'`grad` of ones' if np.all(vjp.cotangent == 1) else 'random `grad`'},"
-    message = f"wrong gradient at exactly {_place(subject, subject.x, element)}: {what} {analytic:.6g}, "
+    message = f"wrong gradient at exactly {place(subject, subject.x, element)}: {what} {analytic:.6g}, "
     message += f"but at points close by it gives {close}.\n{hint}"
     numeric = min(max(analytic, low), high)
-    return _failure(subject, element, message, analytic, numeric, abs(analytic - numeric) / max(abs(analytic), high))
+    return failure(
+        subject, element, message, analytic, numeric, abs(analytic - numeric) / max(abs(analytic), -low, high)
+    )
 
 
 def _unit(vjp: Vjp) -> float:
@@ -87,20 +128,14 @@ def wrong_derivative(line: Line, vjp: Vjp, derivative: Derivative) -> Report:
         what = f"the gradient, for a random `grad` of about {np.max(abs(vjp.cotangent)):.1g},"
     analytic, numeric, error = np.array(derivative[:3]) / length + 0.0  # never -0
     message = (
-        f"wrong gradient for {_place(subject, x, element)}: backward says that {what} is {analytic:.7g}, "
+        f"wrong gradient for {place(subject, x, element)}: backward says that {what} is {analytic:.7g}, "
         f"but finite differences give {numeric:.7g} ± {abs(error):.1g}."
     )
-    return _failure(subject, element, "\n".join(filter(None, [message, mistake])), analytic, numeric, resolution)
+    return failure(subject, element, "\n".join(filter(None, [message, mistake])), analytic, numeric, resolution)
 
 
 def _severity(derivative: Derivative) -> float:
     return float(np.nan_to_num(np.float64(derivative.gap) / derivative.tolerance))
-
-
-def _only(vector: Vector, elements: Vector) -> Vector:
-    result = np.zeros_like(vector)
-    result[elements] = vector[elements]
-    return result
 
 
 def _narrow_quickly(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative] | None:
@@ -108,14 +143,14 @@ def _narrow_quickly(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line,
     subject, x = line.subject, line.x
 
     def gap(elements: Vector) -> float:
-        step = derivative.step * _only(line.direction, elements)
+        step = derivative.step * only(line.direction, elements)
         rise = (subject.forward(x + step) - subject.forward(x - step)) @ vjp.cotangent
         return float(abs(rise - 2 * vjp.gradient[elements] @ step[elements]))
 
     moving = np.flatnonzero(line.direction)
     while moving.size > 1:
         moving = max(np.array_split(moving, 2), key=gap)
-    line = Line(subject, x, _only(line.direction, moving))
+    line = Line(subject, x, only(line.direction, moving))
     return (line, derivative) if (derivative := line.compare(vjp)).is_wrong else None
 
 
@@ -124,7 +159,7 @@ def _narrow_carefully(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Lin
     while (moving := np.flatnonzero(line.direction)).size > 1:
         tried = []
         for half in np.array_split(moving, 2):
-            part = Line(line.subject, line.x, _only(line.direction, half))
+            part = Line(line.subject, line.x, only(line.direction, half))
             tried.append((part, part.compare(vjp)))
             if _severity(tried[-1][1]) > max(1, _severity(derivative) / 2):
                 break
@@ -142,8 +177,8 @@ def _narrow_output(line: Line, vjp: Vjp, noise: float) -> tuple[int, Derivative]
 
     outputs = np.flatnonzero(vjp.cotangent)
     while outputs.size > 1:
-        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(_only(vjp.cotangent, half))))
-    derivative = compare(_only(np.ones_like(vjp.cotangent), outputs))
+        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(only(vjp.cotangent, half))))
+    derivative = compare(only(np.ones_like(vjp.cotangent), outputs))
     return (int(outputs[0]), derivative) if derivative.is_wrong else None
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .report import BrokenBackward
+from ..frameworks.base import BrokenRule
 from .subject import Subject, Vector, norm, signed
 
 _SIGMAS = 4.0  # half the width of an error bar
@@ -23,7 +23,7 @@ class Vjp:
 
     def __init__(self, subject: Subject, x: Vector, cotangent: Vector, rng: np.random.Generator) -> None:
         outputs = subject.outputs
-        self.cotangent = u = outputs.rounded(np.where(np.isfinite(outputs.values), cotangent, 0))
+        self.cotangent = u = subject.cotangent(cotangent)
         self.gradient = subject.backward(x, u)
         # Backward is linear in the cotangent, so a second difference in that is its rounding error.
         nudge = outputs.rounded(u + u * signed(rng, u.size) / 16) - u
@@ -90,6 +90,11 @@ class Line:
             self.below = np.insert(self.below, places, [self._change(-step) for step in new], axis=0)
         return bool(new)
 
+    @property
+    def leaves_domain(self) -> bool:
+        """Whether the function has no value at some of the smallest steps, so that nothing can be measured."""
+        return not np.isfinite([self.above[: _NOISY_STEPS + 1], self.below[: _NOISY_STEPS + 1]]).all()
+
     def _change(self, step: float) -> Vector:
         return self.subject.forward(self.x + step * self.direction) - self.center
 
@@ -153,6 +158,7 @@ class Line:
         numeric, error, step = self._settle(vjp.cotangent, noise)
         rounding = max(_FLOAT32_ROUNDING, 2 * self._eps) * norm(gradient * v) + 2 * norm(vjp.noise[moving] * v)
         rounding += _SOLVER_ERROR * np.max(abs(gradient * v), initial=0)
+        rounding += 2 * _SIGMAS * self.subject.noise * max(abs(gradient @ v), norm(gradient * v))
         return Derivative(float(gradient @ v), numeric, error + rounding, step, noise)
 
     def _noise(self, u: Vector) -> float:
@@ -160,7 +166,7 @@ class Line:
         above, below = self.above[: _NOISY_STEPS + 1], self.below[: _NOISY_STEPS + 1]
         rise = above - below
         departures = np.concatenate([(above + below)[:-1] / 2, (rise[:-1] - rise[1:] / self._ratio) / 1.25])
-        return max(_spread(departures, u), norm(u * self.subject.outputs.spacing(self.center)) / 3)
+        return max(_spread(departures, u), noise_floor(self.subject, self.center, u))
 
     def _settle(self, u: Vector, noise: float) -> tuple[float, float, float]:
         """Lepski's rule: go up the ladder while the error bar overlaps all before it. Gives value, error and step."""
@@ -208,7 +214,7 @@ class Line:
         def analytic(step: float) -> float:
             try:
                 return float(self.subject.backward(self.x + step * self.direction, u)[moving] @ self.direction[moving])
-            except BrokenBackward:
+            except BrokenRule:
                 return math.nan
 
         moving = self.direction != 0
@@ -261,6 +267,16 @@ class Line:
             values = np.array([first, self._change(places[1]) @ u, middle, self._change(places[3]) @ u, last])
         beside = [self._change(places[-1] + ulps * self._eps) @ u for ulps in range(2, 14, 2)]
         return float(np.max(abs(np.diff(values, 2))) - 4 * np.median(abs(np.diff(beside, 2))))
+
+
+def noisy_step(eps: Vector) -> Vector:
+    """The longest of the steps that every line must be able to take."""
+    return np.asarray(eps * np.where(eps < 1e-10, 4.0, 2.0) ** (_NOISY_STEPS + 0.5))
+
+
+def noise_floor(subject: Subject, outputs: Vector, u: Vector) -> float:
+    """The least noise in the weighted outputs: their rounding, or the error of a solver."""
+    return norm(u * np.maximum(subject.outputs.spacing(outputs) / 3, subject.noise * abs(outputs)))
 
 
 def _spread(samples: Vector, u: Vector) -> float:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..frameworks.base import BrokenRule
 from .finite_differences import Vjp
-from .report import BrokenBackward
 from .subject import Subject, Vector, norm, signed
 
 _SAMPLES = 64
@@ -101,7 +101,7 @@ class Neighbourhood:
     def _gradients(self, vjp: Vjp, points: Iterable[Vector]) -> Vector:
         found = []
         for x in points:
-            with suppress(BrokenBackward):
+            with suppress(BrokenRule):
                 found.append(self._subject.backward(x, vjp.cotangent))
         return np.reshape([each for each in found if np.isfinite(each).all()], (-1, vjp.gradient.size))
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from .finite_differences import Line, Vjp
-from .subject import Vector, norm
+from .subject import Subject, Vector, norm, only
 
-_SMALL, _SAMPLE = 36, 8  # a small input is measured whole, a larger one at a sample of its elements
+_SMALL, _SAMPLE = 36, 12  # a small input is measured whole, a larger one at a few samples of its elements
 
 
 def likely_mistake(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
@@ -30,16 +30,12 @@ def _pattern(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
     at, _ = subject.inputs.find(element)
     part, shape, scales = subject.inputs.parts[at], subject.inputs.arrays[at].shape, subject.scales(x)[1]
     size = part.stop - part.start
-    chosen = np.union1d(
-        np.linspace(part.start, part.stop - 1, size if size <= _SMALL else _SAMPLE).astype(int), [element]
-    )
-    numeric, errors, terms = np.zeros(len(chosen)), np.zeros(len(chosen)), []
-    for place, each in enumerate(chosen):
-        axis = Line(subject, x, scales * (np.arange(x.size) == each))
-        derivative, error, step = axis.measure(u, noise)
-        numeric[place], errors[place] = derivative / scales[each], error / scales[each]
-        terms.append(axis.quotients(step) / scales[each])
-    analytic, jacobian = vjp.gradient[chosen], np.transpose(terms)
+    is_square = len(shape) > 1 and shape[-1] == shape[-2] and size == math.prod(shape)
+    mirror = part.start + (np.arange(size).reshape(shape).swapaxes(-1, -2).ravel() if is_square else np.arange(size))
+    chosen = part.start + _sample(x[part], vjp.gradient[part], element - part.start)
+    chosen = np.union1d(chosen, mirror[chosen - part.start])
+    jacobian, errors = _columns(subject, x, u, chosen, element, noise)
+    analytic, numeric = vjp.gradient[chosen], u @ jacobian
     errors += 4 * subject.inputs.eps[element] * abs(numeric) + 1e-5 * abs(numeric).max()
     wrong = abs(analytic - numeric) > errors
 
@@ -61,12 +57,12 @@ def _pattern(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
         return _factor(factor, u.size / size)
     if wrong.sum() > 2 and matches(numeric + np.median(analytic - numeric)):
         return "Every element is off by the same amount: a term that they share is wrong or missing."
-    if len(shape) > 1 and shape[-1] == shape[-2]:
-        mirror = np.arange(size).reshape(shape).swapaxes(-1, -2).ravel()
-        if matches(numeric, vjp.gradient[part][mirror][chosen - part.start]):
+    if is_square:
+        across = np.searchsorted(chosen, mirror[chosen - part.start])
+        if matches(numeric, analytic[across]):
             return "The gradient is transposed."
-        if len(chosen) == size and matches((numeric + numeric[mirror]) / 2, (analytic + analytic[mirror]) / 2):
-            return "It is right for symmetric changes. If the matrix must be symmetric, check f((a + a.T) / 2)."
+        if np.all(abs(analytic + analytic[across] - numeric - numeric[across]) <= 2 * (errors + errors[across])):
+            return "It is right for symmetric changes. If the matrix must be symmetric, pass `project=`."
     if u.size == size:
         along_u = np.zeros_like(x)
         along_u[part] = u * scales[part].mean() / abs(u).max()
@@ -75,12 +71,57 @@ def _pattern(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
             pushed.quotients(pushed.measure(u, noise)[2])[chosen - part.start] * abs(u).max() / scales[part].mean()
         ):
             return "Backward applies the Jacobian, not its transpose: a transpose or an inverse permutation is missing."
-    if len(chosen) == size and wrong.sum() > 1 and matches(np.sort(numeric), np.sort(analytic)):
+    if wrong.sum() > 1 and _is_shuffled(numeric[wrong], vjp.gradient[part], (errors + np.median(errors))[wrong]):
         return "The values are right but in the wrong places."
     is_one_term = (abs(jacobian * u[:, None] - analytic) <= errors) & (jacobian != 0)
     if is_one_term.any(axis=0)[wrong].all():
         return "A sum is missing: this element reaches several outputs, and its gradient has the term of only one."
     return _extent(x[chosen], analytic, numeric, wrong)
+
+
+def _sample(x: Vector, gradient: Vector, suspect: int) -> Vector:
+    """Elements from all over an array and all over its range of values, and some that are like the suspect."""
+    if x.size <= _SMALL:
+        return np.flatnonzero(np.isfinite(x) | (np.arange(x.size) == suspect))
+
+    def evenly(elements: Vector, count: int) -> Vector:
+        return np.asarray(elements[np.linspace(0, elements.size - 1, min(count, elements.size)).astype(int)])
+
+    by_value, by_place = np.unique(x, return_index=True)[1], np.random.default_rng(0).permutation(x.size)
+    alike = np.argsort(abs(x - x[suspect]), kind="stable")[:3], evenly(np.flatnonzero(gradient == 0), 2)
+    chosen = np.concatenate([evenly(by_value, _SAMPLE), by_place[: _SAMPLE // 2], *alike])
+    return np.union1d(chosen[np.isfinite(x[chosen])], [suspect])
+
+
+def _columns(
+    subject: Subject, x: Vector, u: Vector, elements: Vector, suspect: int, noise: float
+) -> tuple[Vector, Vector]:
+    """The Jacobian's columns for these elements, and the errors of their sums under `u`."""
+    scales = subject.scales(x)[1]
+    derivative, bar, step = Line(subject, x, only(scales, suspect)).measure(u, noise)
+
+    def column(element: int) -> tuple[Vector, float]:
+        """The suspect's step mostly suits the others too, which spares them a ladder of their own."""
+        axis = only(scales, element)
+        usual, shorter = [
+            (subject.forward(x + h * axis) - subject.forward(x - h * axis)) / (2 * h) for h in (step, step / 3)
+        ]
+        if abs((usual - shorter) @ u) <= 3 * bar <= max(abs(usual @ u), abs(derivative)) / 100:
+            return usual, 2 * bar + abs((usual - shorter) @ u)
+        _, error, own = (line := Line(subject, x, axis)).measure(u, noise)
+        return line.quotients(own), error
+
+    columns, errors = zip(*map(column, elements))
+    return np.transpose(columns) / scales[elements], np.array(errors) / scales[elements]
+
+
+def _is_shuffled(wanted: Vector, gradient: Vector, errors: Vector) -> bool:
+    """Whether each wanted value is somewhere in the gradient, which is not so dense that any value would be."""
+
+    def are_there(values: Vector) -> bool:
+        return all(np.min(abs(gradient - value)) <= error for value, error in zip(values, errors))
+
+    return bool(wanted.all()) and are_there(wanted) and not are_there(wanted + 4 * errors)
 
 
 def _extent(x: Vector, analytic: Vector, numeric: Vector, wrong: Vector) -> str:

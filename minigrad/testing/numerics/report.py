@@ -1,7 +1,7 @@
 """What a gradient check found."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 
@@ -17,6 +17,8 @@ class Report:
     analytic: float | None = None
     numeric: float | None = None
     op: str | None = None
+    checked: tuple[str, ...] = ()  # the names of the inputs and parameters
+    skipped: dict[str, str] = field(default_factory=dict, hash=False)  # what was not checked, and why
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resolution", float(self.resolution))  # not NumPy's
@@ -25,12 +27,15 @@ class Report:
         return self.verdict == "pass"
 
     def __repr__(self) -> str:
-        return f"{self.verdict}: {self.message}"
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.skipped.items():
+            by_reason.setdefault(reason, []).append(name)
+        checked = [f"checked: {', '.join(self.checked)}"] if self.checked else []
+        skipped = [f"skipped {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+        return "\n".join([f"{self.verdict}: {self.message}", *checked, *skipped])
 
+    def skipping(self, skipped: dict[str, str]) -> "Report":
+        return replace(self, skipped=self.skipped | skipped)
 
-class BrokenBackward(Exception):
-    """Raised when the backward pass gives nothing to compare. `position` is that of the input at fault, if any."""
-
-    def __init__(self, message: str, position: int | None = None) -> None:
-        super().__init__(message)
-        self.position = position
+    def adding(self, sentence: str) -> "Report":
+        return replace(self, message=f"{self.message}\n{sentence}")

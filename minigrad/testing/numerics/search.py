@@ -7,51 +7,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from .findings import at_kink, broken, not_finite, wrong_derivative
+from .edges import inward, one_sided
+from .findings import at_edge, at_kink, not_finite, place, undecided, wrong_derivative
 from .finite_differences import Derivative, Line, Vjp
 from .kinks import Neighbourhood
-from .report import BrokenBackward, Report
-from .subject import Subject, Vector, join, norm, signed
+from .report import Report
+from .subject import OutOfEvaluations, Subject, Vector, norm, only, signed
 
 # A pass rules out an error of 10%, or of 0.1% if everything is float64.
 _NEEDED, _NEEDED_IN_FLOAT64 = 0.08, 0.0008
-_REPEATS = 40  # a function may differ only now and then
 
 
-def why_uncheckable(subject: Subject) -> str | None:
-    """Why finite differences can say nothing about this function, if so."""
-    y = subject.outputs.values
-    if not subject.outputs.arrays:
-        return "the function returns no floats, so there is no gradient to check"
-    if y.size and not np.isfinite(y).any():
-        return "every output is NaN or infinite at these inputs"
-    if not all(np.array_equal(join(subject.run()), y, equal_nan=True) for _ in range(_REPEATS)):
-        return (
-            "the function is not repeatable: the same inputs gave different results. Draw random numbers from "
-            "mg.random or from a generator seeded inside the function, and keep any other state in tensors"
-        )
-    return None
+def needed_resolution(subject: Subject) -> float:
+    is_wide = np.max(np.concatenate([subject.inputs.eps, subject.outputs.eps]), initial=0) < 1e-10
+    return _NEEDED_IN_FLOAT64 if is_wide and not subject.noise else _NEEDED
 
 
-def _erratic_backward(subject: Subject) -> str | None:
-    """Why the backward pass is not repeatable, if so: its scatter would pass for rounding, and excuse any error."""
-    u = signed(np.random.default_rng(0), subject.outputs.values.size)
-    first, *others = np.nan_to_num([subject.backward(subject.x, u) for _ in range(4)], posinf=0, neginf=0)
-    for name, part in zip(subject.inputs.names, subject.inputs.parts):
-        allowed = norm(first[part] * np.sqrt(subject.inputs.eps[part].clip(2.0**-23)))  # a parallel sum varies a little
-        if any(norm(other[part] - first[part]) > allowed for other in others):
-            return f"the backward pass is not repeatable: the same inputs gave different gradients for {name}"
-    return None
-
-
-def check(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -> Report:
-    """The verdict on the subject's first derivative."""
-    try:
-        if reason := why_uncheckable(subject) or _erratic_backward(subject):
-            return Report("inconclusive", reason)
-        report = _around_kinks(subject, rng, explain)
-    except BrokenBackward as error:
-        return broken(subject, error)
+def search(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -> Report:
+    """The verdict of finite differences on the subject's first derivative."""
+    report = _around_kinks(subject, rng, explain)
     return (_in_float64(subject, rng) or report) if report.verdict == "inconclusive" else report
 
 
@@ -70,7 +44,7 @@ def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> 
         return report
     beside = Survey(subject, x, rng, explain).run()
     if beside.verdict == "fail":
-        return replace(beside, message=beside.message + "\nThese values are from just beside a kink in the inputs.")
+        return beside.adding("These values are from just beside a kink in the inputs.")
     return min(report, beside, key=lambda each: each.resolution)
 
 
@@ -83,13 +57,13 @@ def _in_float64(subject: Subject, rng: np.random.Generator) -> Report | None:
             u, exact = survey.vjps[0].cotangent, survey.vjps[0].gradient
             error = subject.backward(subject.x, u) - exact
             gaps = [norm(error[part]) / norm(exact[part]) for part in wide.inputs.parts if not survey.vanishes(part)]
-            report = check(wide, rng, explain=False)
+            report = search(wide, rng, explain=False)
             if report.verdict != "fail" and (total := report.resolution + max(gaps, default=0)) < _NEEDED:
-                return _passed(total)
+                return passed(total)
     return None
 
 
-def _passed(resolution: float) -> Report:
+def passed(resolution: float) -> Report:
     detail = f"a relative error of {resolution:.0e} would have shown" if resolution else "both are zero"
     return Report("pass", f"the gradient agrees with finite differences; {detail}", resolution)
 
@@ -109,10 +83,13 @@ class Survey:
 
     def __init__(self, subject: Subject, x: Vector, rng: np.random.Generator, explain: bool) -> None:
         self._subject, self._x, self._rng, self._explain = subject, x, rng, explain
-        self._scales = subject.scales(x)
+        # An element at the edge of the domain can move only inward, and one that is NaN here cannot move at all.
+        self._inward = inward(subject, x)
+        self._scales = [np.where(self._inward == 0, scale, 0) for scale in subject.scales(x)]
+        self._left_domain: set[int] = set()  # the first elements of the inputs for which a random line did
         self.bent = False  # whether a kink may be near
         eps = np.max(np.concatenate([subject.inputs.eps, subject.outputs.eps]), initial=0)
-        self._needed = _NEEDED_IN_FLOAT64 if eps < 1e-10 else _NEEDED
+        self._needed = needed_resolution(subject)
         self._range = 16.0 if eps > 1e-4 else 1e9 if eps > 1e-10 else 1e70  # of weights that will not overflow
         # Both signs and a large size, for a rule may mistreat the gradient that it is given.
         u = signed(rng, subject.outputs.values.size)
@@ -127,24 +104,57 @@ class Survey:
             return not_finite(self._subject, self._x, self.vjps[0])
         for name, part in zip(inputs.names, inputs.parts):
             resolution, measured = math.inf, False
+            if np.nan_to_num(self._inward[part]).any():
+                if isinstance(found := self._at_edges(part), Report):
+                    return found
+                resolution, measured = found, True
             for line, vjp, derivative in self._comparisons(part):
                 if derivative.tolerance < derivative.gap < 2 * derivative.tolerance:
                     line, derivative = _second_opinion(line, vjp)
                 if derivative.is_wrong:
                     report = Report("fail", "the gradient is wrong", derivative.tolerance / derivative.gap, name)
-                    return wrong_derivative(line, vjp, derivative) if self._explain else report
+                    with suppress(OutOfEvaluations):
+                        return wrong_derivative(line, vjp, derivative) if self._explain else report
+                    return replace(report, message=f"the gradient of {name} is wrong")
                 self.bent |= derivative.bent
                 resolution = min(resolution, derivative.resolution)
                 measured = measured or derivative.tolerance < math.inf
-            if resolution > self._needed and self.vanishes(part) and (measured or part.start == part.stop):
+            if part.start in self._left_domain:
+                resolution = math.inf
+            elif (
+                resolution > self._needed and self.vanishes(part) and (measured or not np.isfinite(self._x[part]).any())
+            ):
                 continue
             if resolution > worst:
                 worst, weakest = resolution, name
+        if np.isnan(self._inward).any():
+            stuck = int(np.argmax(np.isnan(self._inward)))
+            message = f"the function has no value on either side of {place(self._subject, self._x, stuck)}. "
+            return undecided(self._subject, stuck, message + "If the input must keep to a manifold, pass `project=`")
         if worst <= self._needed:
-            return _passed(worst)
+            return passed(worst)
         seen = f"an error below {worst:.1%} would not show" if worst < 1 else "its derivative cannot be measured"
         advice = "The function is too flat, noisy or jumpy here; try other inputs or a wider type"
         return Report("inconclusive", f"nothing wrong was found, but for {weakest} {seen}. {advice}", worst, weakest)
+
+    def _at_edges(self, part: slice) -> Report | float:
+        """A finding about the elements that can move one way only, or else the resolution for them."""
+        subject, vjp, typical = self._subject, self.vjps[0], self._subject.scales(self._x)[1]
+        direction = only(np.nan_to_num(self._inward) * typical * abs(signed(self._rng, typical.size)), part)
+        slope, terms = one_sided(subject, self._x, direction, vjp.cotangent), np.nan_to_num(vjp.gradient) * direction
+        gap, allowed = (
+            abs(slope.value - terms.sum()),
+            slope.error + max(2e-5, 4 * subject.inputs.eps[part][0]) * norm(terms),
+        )
+        if slope.is_infinite or (gap > allowed and abs(slope.secant - slope.value) < abs(slope.secant - terms.sum())):
+            return at_edge(subject, self._x, direction, vjp)
+        # The derivative is often 0 at an edge, so the error is relative to the slope further in too.
+        size = max(abs(terms.sum()), norm(np.nan_to_num(vjp.gradient * typical)[part]), slope.span)
+        if not gap + allowed <= size / 4:
+            element = int(np.argmax(abs(direction)))
+            message = f"the derivative cannot be measured for {place(subject, self._x, element)}, at the edge of the "
+            return undecided(subject, element, message + "function's domain; try other inputs or a wider type")
+        return math.inf if self._scales[1][part].any() else min((gap + allowed) / (size or 1), self._needed)
 
     def vanishes(self, part: slice) -> bool:
         """Whether this input's gradient is zero but for rounding, so that no error is small relative to it."""
@@ -157,18 +167,22 @@ class Survey:
         return Line(self._subject, self._x, np.where(np.isfinite(self._x), whole, 0))
 
     def _comparisons(self, part: slice) -> Iterator[tuple[Line, Vjp, Derivative]]:
-        if part.start == part.stop:
-            return
         own, typical, unit = self._scales
         vjps = [vjp for vjp in self.vjps if np.isfinite(vjp.gradient[part][own[part] > 0]).all()]
         # Random directions reveal a single wrong element as well as many.
-        for scale in (own, typical):
+        for scale in (scales := [own, typical]):  # may grow
             if scale[part].any():
                 line = self._line(part, scale * signed(self._rng, scale.size))
+                if line.leaves_domain and scale is typical:  # a small element may be near an edge, but zeros must move
+                    scales.append(np.where(own == 0, typical, 0))
+                elif line.leaves_domain:
+                    self._left_domain.add(part.start)
                 balanced = self._balanced(line)
                 yield from ((line, vjp, line.compare(vjp)) for vjp in [*vjps, *balanced])
         if typical[part].any():
-            chosen = part.start + self._rng.choice(np.flatnonzero(own[part] >= np.median(own[part])))
+            chosen = part.start + self._rng.choice(
+                np.flatnonzero((own[part] >= np.median(own[part])) & (typical[part] > 0))
+            )
             line = self._line(slice(chosen, chosen + 1), typical)
             largest_term = np.max(abs(self.vjps[0].gradient * typical)[part], where=typical[part] > 0, initial=0)
             yield line, self.vjps[0], line.compare_through_stairs(self.vjps[0]).allowing_for_solver(largest_term)

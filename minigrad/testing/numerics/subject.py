@@ -1,7 +1,9 @@
 """The function under test, as a map from one float64 vector to another, whatever its framework and types."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -12,10 +14,13 @@ from numpy.typing import NDArray
 from ...core import dtypes
 from ...core.dtypes import DType
 from ...core.op import Array
-from .frameworks import Flat, Framework
-from .report import BrokenBackward
+from ..frameworks.base import BrokenRule, Flat, Framework, Pass, Slot
 
 Vector: TypeAlias = NDArray[Any]
+
+
+class OutOfEvaluations(BaseException):
+    """Raised in place of one call too many. It is no `Exception`, since those mean "outside the domain"."""
 
 
 def epsilon(dtype: DType) -> float:
@@ -34,8 +39,20 @@ def signed(rng: np.random.Generator, size: int) -> Vector:
     return draws + np.copysign(0.5, draws)
 
 
+def only(vector: Vector, elements: Any) -> Vector:
+    """The vector with zeros for its other elements."""
+    result = np.zeros_like(vector)
+    result[elements] = vector[elements]
+    return result
+
+
+def _wide(array: Array) -> DType:
+    return np.dtype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def join(arrays: Sequence[Array]) -> Vector:
-    return np.concatenate([np.zeros(0), *[np.ravel(array).astype(np.float64) for array in arrays]])
+    """All elements in one vector. A complex one takes two places."""
+    return np.concatenate([np.zeros(0), *[np.ravel(x).astype(_wide(x)).view(np.float64) for x in arrays]])
 
 
 class Layout:
@@ -43,60 +60,93 @@ class Layout:
 
     def __init__(self, arrays: Sequence[Array], names: Sequence[str]) -> None:
         self.arrays, self.names, self.values = arrays, names, join(arrays)
-        self.parts = [slice(*ends) for ends in pairwise([0, *accumulate(array.size for array in arrays)])]
+        self._wide = list(map(_wide, arrays))
+        self._sizes = [array.size * wide.itemsize // 8 for array, wide in zip(arrays, self._wide)]
+        self.parts = [slice(*ends) for ends in pairwise([0, *accumulate(self._sizes)])]
         self.eps = self.per_array([epsilon(array.dtype) for array in arrays])
 
     def per_array(self, numbers: Sequence[float]) -> Vector:
-        return np.repeat(numbers, [array.size for array in self.arrays])
+        return np.repeat(numbers, self._sizes)
+
+    def largest(self, vector: Vector) -> Vector:
+        """For each element, the largest finite magnitude in its array."""
+        sizes = np.where(np.isfinite(vector), abs(vector), 0)
+        return self.per_array([np.max(sizes[part], initial=0) for part in self.parts])
 
     def split(self, vector: Vector) -> list[Array]:
-        return [vector[part].astype(like.dtype).reshape(like.shape) for part, like in zip(self.parts, self.arrays)]
+        each = zip(self.parts, self._wide, self.arrays)
+        return [vector[part].view(wide).astype(like.dtype).reshape(like.shape) for part, wide, like in each]
+
+    def join(self, arrays: Sequence[Array | None]) -> Vector:
+        """The vector of some arrays that are shaped as these, with zeros for `None`."""
+        filled = [np.zeros(like.shape) if x is None else x for x, like in zip(arrays, self.arrays)]
+        return join([(x if wide.kind == "c" else x.real).astype(wide) for x, wide in zip(filled, self._wide)])
 
     def rounded(self, vector: Vector) -> Vector:
         return join(self.split(vector))
 
     def spacing(self, vector: Vector) -> Vector:
         """The gap from each element to the next number of its type."""
-        smallest = [np.finfo(dtypes.float32 if a.dtype.kind != "f" else a.dtype).tiny for a in self.arrays]
+        smallest = [np.finfo(a.dtype if a.dtype.kind in "fc" else dtypes.float32).tiny for a in self.arrays]
         binades: Vector = np.maximum(2.0 ** np.floor(np.log2(abs(vector))), self.per_array(smallest))
         return np.asarray(self.eps * binades)
 
     def find(self, element: int) -> tuple[int, tuple[int, ...]]:
         """Which array an element of the vector belongs to, and its index there."""
         at = next(at for at, part in enumerate(self.parts) if element < part.stop)
-        return at, tuple(map(int, np.unravel_index(element - self.parts[at].start, self.arrays[at].shape)))
+        place = (element - self.parts[at].start) * 8 // self._wide[at].itemsize
+        return at, tuple(map(int, np.unravel_index(place, self.arrays[at].shape)))
 
     def label(self, element: int) -> str:
         at, index = self.find(element)
-        return self.names[at] + (str(list(index)) if index else "")
+        half = (".real", ".imag")[(element - self.parts[at].start) % 2] if self._wide[at].kind == "c" else ""
+        return self.names[at] + (str(list(index)) if index else "") + half
 
 
+@dataclass(eq=False)
 class Subject:
     """A function under test. The gradient of `differentiated` must be the derivative of `measured`, usually itself."""
 
-    def __init__(
-        self, framework: Framework, differentiated: Flat, measured: Flat, arrays: Sequence[Array], names: Sequence[str]
-    ) -> None:
-        self.framework, self.differentiated, self.measured = framework, differentiated, measured
+    framework: Framework
+    differentiated: Flat
+    measured: Flat
+    arrays: Sequence[Array]
+    slots: Sequence[Slot]
+    output_names: Sequence[str]
+    noise: float = 0.0  # the relative accuracy of the function and its gradient, if worse than their rounding
+    is_metered: bool = False  # whether the calls of the function are counted, and may run out
+
+    def __post_init__(self) -> None:
         # By way of the framework, which may narrow them: JAX does, without 64-bit mode.
-        self.inputs = Layout([framework.to_numpy(framework.from_numpy(array)) for array in arrays], names)
+        arrays = [self.framework.to_numpy(self.framework.from_numpy(array, Slot(""))) for array in self.arrays]
+        self.inputs = Layout(arrays, [slot.name for slot in self.slots])
         self.x = self.inputs.values
 
     @cached_property
     def outputs(self) -> Layout:
-        arrays = self.run()
-        return Layout(arrays, ["output"] if len(arrays) == 1 else [f"outputs[{at}]" for at in range(len(arrays))])
+        return Layout(self.run(), self.output_names)
 
-    def native(self, layout: Layout, vector: Vector) -> list[Array]:
-        return [self.framework.from_numpy(array) for array in layout.split(vector)]
+    @cached_property
+    def plain(self) -> Pass:
+        """The pass in which everything has a gradient."""
+        return Pass(range(len(self.slots)), range(len(self.output_names)))
 
-    def run(self) -> list[Array]:
-        """The results of a real call at the user's point."""
-        return self.framework.on_arrays(self.measured)(self.inputs.arrays)
+    def variables(self, arrays: Sequence[Array], needed: Collection[int] | None = None) -> list[Array]:
+        """The inputs of one run, which must lie within `framework.isolated()`."""
+        each = enumerate(zip(arrays, self.slots))
+        return [self.framework.variable(x, slot, needed is None or at in needed) for at, (x, slot) in each]
+
+    def run(self, arrays: Sequence[Array] | None = None, f: Flat | None = None) -> list[Array]:
+        """The results of a real call, by default at the user's point."""
+        with self.framework.isolated():
+            results = (f or self.measured)(self.variables(arrays or self.inputs.arrays))
+            return list(map(self.framework.to_numpy, results))
 
     @cached_property
     def _run_at(self) -> Flat:
-        return self.framework.for_many_calls(self.measured, self.inputs.arrays)
+        if self.is_metered:
+            return self.run
+        return self.framework.shortcut(self.measured, self.run, self.inputs.arrays, self.slots)
 
     def forward(self, x: Vector) -> Vector:
         """The outputs at `x`: 0 for those not finite at the user's point, and all NaN outside the function's domain."""
@@ -106,21 +156,44 @@ class Subject:
         except Exception:
             return np.full_like(center, np.nan)
 
-    def backward(self, x: Vector, cotangent: Vector) -> Vector:
-        inputs, grads = self.native(self.inputs, x), self.native(self.outputs, cotangent)
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """A block for one pass, in which an error is that of the rule."""
         try:
-            answer = self.framework.vjp(self.differentiated, inputs, grads, nested=False)
-            found = [None if each is None else self.framework.to_numpy(each) for each in answer]
-        except BrokenBackward:
+            with self.framework.isolated():
+                yield
+        except BrokenRule:
             raise
         except Exception as error:
-            raise BrokenBackward(f"backward raised {type(error).__name__}: {error}") from error
-        for at, (gradient, like) in enumerate(zip(found, self.inputs.arrays)):
+            raise BrokenRule(f"backward raised {type(error).__name__}: {error}") from error
+
+    def grads(self, cotangent: Vector) -> list[Array]:
+        return [self.framework.from_numpy(array, Slot("")) for array in self.outputs.split(cotangent)]
+
+    def collected(self, answer: Sequence[Array | None], needed: Sequence[int]) -> list[Array | None]:
+        """What a pullback has given for the needed inputs, as a NumPy array or `None` for each input."""
+        found: list[Array | None] = [None] * len(self.slots)
+        for at, each in zip(needed, answer):
+            like, gradient = self.inputs.arrays[at], None if each is None else self.framework.to_numpy(each)
             if gradient is not None and gradient.shape != like.shape:
                 hint = "; a sum over the broadcast axes is missing" if gradient.size > like.size else ""
                 hint = "; it looks transposed" if gradient.shape == like.shape[::-1] else hint
-                raise BrokenBackward(f"backward returned shape {gradient.shape} for shape {like.shape}{hint}", at)
-        return join([np.zeros(like.shape) if g is None else g for g, like in zip(found, self.inputs.arrays)])
+                raise BrokenRule(f"backward returned shape {gradient.shape} for shape {like.shape}{hint}", at)
+            found[at] = gradient
+        return found
+
+    def gradients(self, x: Vector, cotangent: Vector) -> list[Array | None]:
+        grads = self.grads(cotangent)
+        with self.differentiating():
+            _, pull = self.framework.pullback(self.differentiated, self.variables(self.inputs.split(x)), self.plain)
+            return self.collected(pull(grads), self.plain.needed)
+
+    def backward(self, x: Vector, cotangent: Vector) -> Vector:
+        return self.inputs.join(self.gradients(x, cotangent))
+
+    def cotangent(self, weights: Vector) -> Vector:
+        """These weights of the outputs as a `grad` can hold them, with none for outputs that are not finite."""
+        return self.outputs.rounded(np.where(np.isfinite(self.outputs.values), weights, 0))
 
     def scales(self, x: Vector) -> list[Vector]:
         """How far each element may move: by its own size, by what is typical of its array, or by at least 1."""
@@ -131,17 +204,25 @@ class Subject:
 
     def derivative(self, rng: np.random.Generator) -> "Subject":
         """The backward pass, as a function of the inputs and the incoming gradients."""
-        count, framework = len(self.inputs.arrays), self.framework
+        count, framework, how = len(self.slots), self.framework, self.plain._replace(recorded=True)
 
         def backward_of(f: Flat) -> Flat:
-            return lambda both: list(framework.vjp(f, both[:count], both[count:], nested=True))
+            def backward(both: Sequence[Array]) -> list[Array]:
+                found = framework.pullback(f, both[:count], how)[1](both[count:])
+                zeros = [framework.from_numpy(np.zeros(x.shape, x.dtype), Slot("")) for x in self.inputs.arrays]
+                return [zero if each is None else each for each, zero in zip(found, zeros)]
 
-        grads = self.outputs.split(signed(rng, self.outputs.values.size))
-        names = [*self.inputs.names, *[f"grad of {name}" for name in self.outputs.names]]
-        functions = backward_of(self.differentiated), backward_of(self.measured)
-        return Subject(framework, *functions, [*self.inputs.arrays, *grads], names)
+            return backward
+
+        return replace(
+            self,
+            differentiated=backward_of(self.differentiated),
+            measured=backward_of(self.measured),
+            arrays=[*self.inputs.arrays, *self.outputs.split(signed(rng, self.outputs.values.size))],
+            slots=[*self.slots, *[Slot(f"grad of {name}") for name in self.output_names]],
+            output_names=[f"the gradient of {slot.name}" for slot in self.slots],
+        )
 
     def widened(self) -> "Subject":
         """This subject with its inputs in float64."""
-        arrays = [array.astype(np.float64) for array in self.inputs.arrays]
-        return Subject(self.framework, self.differentiated, self.measured, arrays, self.inputs.names)
+        return replace(self, arrays=[array.astype(_wide(array)) for array in self.inputs.arrays])

@@ -1,0 +1,128 @@
+"""The stages of a check, in order."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..frameworks.base import BrokenRule
+from .findings import broken
+from .report import Report
+from .search import search
+from .situations import Rehearsal
+from .sketch import sketch
+from .subject import OutOfEvaluations, Subject, join, norm, signed
+
+_REPEATS, _METERED_REPEATS = 40, 1  # a function may differ only now and then
+
+
+def verdict(subject: Subject, order: int, seed: int) -> Report:
+    """The report on the subject's derivatives, up to this order."""
+    rng = np.random.default_rng([seed, 0x67726164])  # not the stream that made the inputs, if their seed is the same
+    report = _check(subject, rng, rehearse=True)
+    for level in range(2, order + 1):
+        if not report or not subject.outputs.values.size:
+            break
+        subject = subject.derivative(rng)
+        higher = _check(subject, rng, rehearse=False).skipping(report.skipped)
+        if not higher:
+            note = f"in the derivative of order {level}, where the outputs are the gradients of order {level - 1}: "
+            return replace(higher, message=note + higher.message)
+        report = max(report, higher, key=lambda each: each.resolution)
+    return report
+
+
+def _check(subject: Subject, rng: np.random.Generator, *, rehearse: bool) -> Report:
+    try:
+        if reason := why_uncheckable(subject):
+            return Report("inconclusive", reason)
+        rehearsal = Rehearsal(subject, rng.spawn(1)[0])
+        if (report := rehearsal.first_pass()) is not None:
+            return report
+        if subject.is_metered:
+            return _within_budget(subject, rng, rehearsal if rehearse else None)
+        report = _thoroughly(subject, rng)
+        if report.verdict == "fail":
+            return _with_strides_named(subject, report, rng)
+        if not rehearse or (not report and report.resolution == math.inf):
+            return report
+        return (report if (found := rehearsal.run()) is None else found).skipping(rehearsal.skipped)
+    except BrokenRule as error:
+        return _with_strides_named(subject, broken(subject, error), rng)
+    except OutOfEvaluations:
+        return Report("inconclusive", "max_evaluations ran out before anything was measured")
+
+
+def _within_budget(subject: Subject, rng: np.random.Generator, rehearsal: Rehearsal | None) -> Report:
+    """The cheapest stages first. The whole search has the last word, if there is enough left for it."""
+    report = sketch(subject, rng)
+    found = rehearsal.run() if rehearsal and report.verdict != "fail" else None
+    try:
+        report = _thoroughly(subject, rng)
+    except OutOfEvaluations:
+        reached = f"a resolution of {report.resolution:.0e}" if report.resolution < 1 else "no useful resolution"
+        if report.verdict != "fail":
+            report = report.adding(f"max_evaluations cut the search short, at {reached}.")
+    return (report if found is None or report.verdict == "fail" else found).skipping(
+        rehearsal.skipped if rehearsal else {}
+    )
+
+
+def _thoroughly(subject: Subject, rng: np.random.Generator) -> Report:
+    if reason := _erratic_backward(subject):
+        return Report("inconclusive", reason)
+    report = search(subject, rng)
+    if report and not report.resolution and _ignores_inputs(subject):
+        return Report("inconclusive", "the function ignores what is varied; have it use its arguments")
+    return report
+
+
+def why_uncheckable(subject: Subject) -> str | None:
+    """Why finite differences can say nothing about this function, if so."""
+    y = subject.outputs.values
+    if not subject.outputs.arrays:
+        return "the function returns no floats that have a gradient, so there is none to check"
+    if y.size and not np.isfinite(y).any():
+        return "every output is NaN or infinite at these inputs"
+    allowed = 4 * subject.noise * subject.outputs.largest(y)
+    for _ in range(_METERED_REPEATS if subject.is_metered else _REPEATS):
+        again = join(subject.run())
+        if again.shape != y.shape or not np.all(
+            (again == y) | (abs(again - y) <= allowed) | np.isnan(again + y) & np.isnan(y)
+        ):
+            return (
+                "the function is not repeatable: the same inputs gave different results. Seed its generators, and "
+                "keep any other state in tensors; or if it is a solver that varies a little, pass `noise=`"
+            )
+    return None
+
+
+def _erratic_backward(subject: Subject) -> str | None:
+    """Why the backward pass is not repeatable, if so: its scatter would pass for rounding, and excuse any error."""
+    u = signed(np.random.default_rng(0), subject.outputs.values.size)
+    first, *others = np.nan_to_num([subject.backward(subject.x, u) for _ in range(4)], posinf=0, neginf=0)
+    for name, part in zip(subject.inputs.names, subject.inputs.parts):
+        share = np.sqrt(subject.inputs.eps[part].clip(2.0**-23)) + 8 * subject.noise  # a parallel sum varies a little
+        if any(norm(other[part] - first[part]) > norm(first[part] * share) for other in others):
+            return f"the backward pass is not repeatable: the same inputs gave different gradients for {name}"
+    return None
+
+
+def _ignores_inputs(subject: Subject) -> bool:
+    """Whether a zero gradient is right only because the function never looks, as when it uses a global instead."""
+    center = subject.forward(subject.x)
+    others = (np.full_like(subject.x, value) for value in (math.nan, 0.0, 1e4, -1e4))
+    return bool(subject.x.size and center.size) and all(np.array_equal(subject.forward(x), center) for x in others)
+
+
+def _with_strides_named(subject: Subject, report: Report, rng: np.random.Generator) -> Report:
+    """Say so if a failure goes away for contiguous inputs."""
+    if subject.is_metered or not (strided := [slot.name for slot in subject.slots if slot.strides]):
+        return report
+    contiguous = replace(subject, slots=[slot._replace(strides=None) for slot in subject.slots])
+    try:
+        is_right = bool(Rehearsal(contiguous, rng).first_pass() is None and search(contiguous, rng, explain=False))
+    except Exception:
+        return report
+    sentence = f"It is right for contiguous inputs, and wrong for a strided input: {', '.join(strided)}."
+    return replace(report, message=report.message.split("\n")[0]).adding(sentence) if is_right else report
