@@ -25,7 +25,7 @@ def blame(subject: Subject, report: Report, check: Callable[[Use], Report]) -> R
             is_news = len(uses) > 1 or (own.analytic, own.numeric) != (report.analytic, report.numeric)
             return naming(report, use, alone if is_news else "")
     if cuts and not subject.is_metered:
-        return report.adding(
+        return report._adding(
             f"Each op is right by itself, but no gradient passes {', '.join(list(dict.fromkeys(cuts))[:3])}."
         )
     return report
@@ -38,7 +38,7 @@ def blame_sole_op(subject: Subject, report: Report) -> Report:
 
 
 def naming(report: Report, use: Use, evidence: str = "") -> Report:
-    return replace(report, op=use.name).adding(f"The fault is in {use.rule}, called at {use.line}{evidence}")
+    return replace(report, op=use.name)._adding(f"The fault is in {use.rule}, called at {use.line}{evidence}")
 
 
 def _uses(subject: Subject) -> tuple[list[Use], list[str]]:

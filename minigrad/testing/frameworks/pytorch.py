@@ -136,7 +136,7 @@ class Torch(Framework):
         return Use(kind.__name__, f"{kind.__name__}.backward", caller_outside("torch"), function, inputs, needed)
 
     def knows_needs(self, f: Flat, inputs: Sequence[Array]) -> bool:
-        return True
+        return not self._outside.is_reentrant  # which gives no gradient unless an argument needs one, and warns of it
 
     def pullback(self, f: Flat, inputs: Sequence[Array], how: Pass) -> tuple[list[Array], Flat]:
         def pull(grads: Sequence[Array]) -> list[Array]:

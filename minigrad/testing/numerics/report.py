@@ -34,8 +34,8 @@ class Report:
         skipped = [f"skipped {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
         return "\n".join([f"{self.verdict}: {self.message}", *checked, *skipped])
 
-    def skipping(self, skipped: dict[str, str]) -> "Report":
+    def _skipping(self, skipped: dict[str, str]) -> "Report":
         return replace(self, skipped=self.skipped | skipped)
 
-    def adding(self, sentence: str) -> "Report":
+    def _adding(self, sentence: str) -> "Report":
         return replace(self, message=f"{self.message}\n{sentence}")

@@ -44,7 +44,7 @@ def _around_kinks(subject: Subject, rng: np.random.Generator, explain: bool) -> 
         return report
     beside = Survey(subject, x, rng, explain).run()
     if beside.verdict == "fail":
-        return beside.adding("These values are from just beside a kink in the inputs.")
+        return beside._adding("These values are from just beside a kink in the inputs.")
     return min(report, beside, key=lambda each: each.resolution)
 
 

@@ -24,7 +24,7 @@ def verdict(subject: Subject, order: int, seed: int) -> Report:
         if not report or not subject.outputs.values.size:
             break
         subject = subject.derivative(rng)
-        higher = _check(subject, rng, rehearse=False).skipping(report.skipped)
+        higher = _check(subject, rng, rehearse=False)._skipping(report.skipped)
         if not higher:
             note = f"in the derivative of order {level}, where the outputs are the gradients of order {level - 1}: "
             return replace(higher, message=note + higher.message)
@@ -46,7 +46,7 @@ def _check(subject: Subject, rng: np.random.Generator, *, rehearse: bool) -> Rep
             return _with_strides_named(subject, report, rng)
         if not rehearse or (not report and report.resolution == math.inf):
             return report
-        return (report if (found := rehearsal.run()) is None else found).skipping(rehearsal.skipped)
+        return (report if (found := rehearsal.run()) is None else found)._skipping(rehearsal.skipped)
     except BrokenRule as error:
         return _with_strides_named(subject, broken(subject, error), rng)
     except OutOfEvaluations:
@@ -62,8 +62,8 @@ def _within_budget(subject: Subject, rng: np.random.Generator, rehearsal: Rehear
     except OutOfEvaluations:
         reached = f"a resolution of {report.resolution:.0e}" if report.resolution < 1 else "no useful resolution"
         if report.verdict != "fail":
-            report = report.adding(f"max_evaluations cut the search short, at {reached}.")
-    return (report if found is None or report.verdict == "fail" else found).skipping(
+            report = report._adding(f"max_evaluations cut the search short, at {reached}.")
+    return (report if found is None or report.verdict == "fail" else found)._skipping(
         rehearsal.skipped if rehearsal else {}
     )
 
@@ -125,4 +125,4 @@ def _with_strides_named(subject: Subject, report: Report, rng: np.random.Generat
     except Exception:
         return report
     sentence = f"It is right for contiguous inputs, and wrong for a strided input: {', '.join(strided)}."
-    return replace(report, message=report.message.split("\n")[0]).adding(sentence) if is_right else report
+    return replace(report, message=report.message.split("\n")[0])._adding(sentence) if is_right else report
