@@ -85,6 +85,39 @@ def score(checker, cases: list[Case]) -> list[str]:
     ]
 
 
+def bug_with_minigrad(bug, wrong: bool) -> str:
+    return gradcheck(bug.build(wrong), *bug.inputs(), order=bug.order, raises=False).verdict
+
+
+def bug_with_torch(bug, wrong: bool) -> str:
+    """In float64, which it is made for, and with its options for forward mode and second derivatives where they apply."""
+    import torch
+
+    inputs = [x.to(torch.promote_types(x.dtype, torch.float64)).requires_grad_() for x in bug.inputs()]
+    try:
+        torch.autograd.gradcheck(bug.build(wrong), inputs, check_forward_ad=bug.has_jvp)
+        if bug.order > 1:
+            torch.autograd.gradgradcheck(bug.build(wrong), inputs, check_fwd_over_rev=bug.has_jvp)
+    except RuntimeError:
+        return "fail"
+    return "pass"
+
+
+def score_on_reports(checker) -> list[str]:
+    import torch
+
+    from .reported_bugs import BUGS
+
+    def verdict(bug, wrong: bool) -> str:
+        torch.manual_seed(0)
+        return checker(bug, wrong)
+
+    missed = [f"{bug.name} ({found})" for bug in BUGS if (found := verdict(bug, True)) != "fail"]
+    rejected = [f"{bug.name} ({found})" for bug in BUGS if (found := verdict(bug, False)) != "pass"]
+    counts = f"{len(BUGS) - len(missed)} of {len(BUGS)}", f"{len(rejected)} of {len(BUGS)}"
+    return [*counts, ", ".join(missed), ", ".join(rejected)]
+
+
 def main() -> None:
     warnings.simplefilter("ignore")  # PyTorch warns about every input that is not float64
     in_float64 = [case for case in CASES if case.inputs(np.random.default_rng(0))[0].dtype == np.float64]
@@ -93,7 +126,11 @@ def main() -> None:
         for title, cases in {"float64": in_float64, "narrower": [c for c in CASES if c not in in_float64]}.items()
         for name, checker in CHECKERS.items()
     ]
-    print(table([["Inputs", "Checker", "Wrong, caught", "Right, rejected", "Inconclusive", "Seconds"], *rows]))
+    print(
+        table([["Inputs", "Checker", "Wrong, caught", "Right, rejected", "Inconclusive", "Seconds"], *rows]), end="\n\n"
+    )
+    rows = [[name, *score_on_reports(each)] for name, each in zip(CHECKERS, (bug_with_minigrad, bug_with_torch))]
+    print(table([["Checker", "Reported bugs caught", "Twins rejected", "Missed", "Rejected"], *rows]))
 
 
 if __name__ == "__main__":

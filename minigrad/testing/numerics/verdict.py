@@ -111,8 +111,10 @@ def _erratic_backward(subject: Subject) -> str | None:
 def _ignores_inputs(subject: Subject) -> bool:
     """Whether a zero gradient is right only because the function never looks, as when it uses a global instead."""
     center = subject.forward(subject.x)
-    others = (np.full_like(subject.x, value) for value in (math.nan, 0.0, 1e4, -1e4))
-    return bool(subject.x.size and center.size) and all(np.array_equal(subject.forward(x), center) for x in others)
+    has_path = any(each is not None for each in subject.gradients(subject.x, np.ones_like(center)))
+    if not (subject.x.size and center.size) or (has_path and "immutable" not in subject.framework.features):
+        return False
+    return all(np.array_equal(subject.forward(np.full_like(subject.x, x)), center) for x in (math.nan, 0.0, 1e4, -1e4))
 
 
 def _with_strides_named(subject: Subject, report: Report, rng: np.random.Generator) -> Report:
