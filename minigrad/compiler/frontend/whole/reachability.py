@@ -202,6 +202,8 @@ class Reachable:
             self._queue += [(path, item.func), (f"{path}.args", item.args), (f"{path}.keywords", item.keywords)]
         elif isinstance(item, _DESCRIPTORS):
             self._queue += [(path, each) for each in _functions_in(item)]
+        elif isinstance(item, ModuleType) and item.__name__.partition(".")[0] == "minigrad":  # such as `self.F`
+            self._hold(path, item, vars(item))
         elif isinstance(item, type | FunctionType | BuiltinMethodType | ModuleType | np.ndarray):
             raise Denial(f"it uses {path}")
         elif not isinstance(item, MemberDescriptorType | _FIELD):
@@ -286,6 +288,11 @@ class Reachable:
         """Follow the attributes that may be read: all such, or only among the `new` names."""
         if isinstance(holder, Optimizer):
             self._optimizer(path, holder)
+        if isinstance(holder, ModuleType):
+            if self._reads_anything:
+                raise Denial(f"it uses {path}")
+            for name in self._names | self._methods if new is None else new:
+                getattr(holder, name, None)  # it loads parts on first use
         for name in list(own) if new is None else new & own.keys():
             if self._may_read(holder, name, own[name]):
                 how, where = (access.MEMBER, holder) if isinstance(holder, type) else (access.ENTRY, own)
