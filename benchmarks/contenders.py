@@ -13,7 +13,6 @@ class Trainer(NamedTuple):
     step: Callable[[Any, Any], Any]  # gives the loss, which may not be computed yet
     convert: Callable[[Any], Any]  # from a NumPy array
     finish: Callable[[], object] = lambda: None  # waits for all steps, and raises if they must not be reported
-    calls_to_compile: int = 1
 
 
 def module_step(optimizer: Any, loss_of: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -52,8 +51,7 @@ def minigrad_jit(workload: Workload, weights: Arrays) -> Trainer:
         if "NumPy" in (explanation := step.explain()) or "a whole call" not in explanation:
             raise RuntimeError(f"part of the step runs in Python or NumPy:\n{explanation}")
 
-    # The call that creates the optimizer's state runs eagerly, and the next one compiles.
-    return Trainer(step, mg.tensor, check_native, calls_to_compile=2)
+    return Trainer(step, mg.tensor, check_native)
 
 
 def pytorch(workload: Workload, weights: Arrays, *, compiled: bool = False) -> Trainer:

@@ -30,7 +30,7 @@ class Training:
         make = CONTENDERS[contender] if device == "cpu" else partial(GPU_CONTENDERS[contender], device=device)
         self.trainer = make(self._workload, self._weights)
         self.batches = zip(*[cycle(map(self.trainer.convert, part)) for part in self._data])
-        return self.losses(self.trainer.calls_to_compile)
+        return self.losses(1)
 
     def convert_batches(self) -> None:
         """After one pass, `cycle` holds them all."""

@@ -72,6 +72,9 @@ if _typing.TYPE_CHECKING:
     from .testing.checker import gradcheck as gradcheck
     from .testing.checker import numeric_gradient as numeric_gradient
     from .transforms.checkpoint import checkpoint as checkpoint
+    from .transforms.control.flow import cond as cond
+    from .transforms.control.flow import scan as scan
+    from .transforms.control.flow import while_loop as while_loop
     from .transforms.derivatives import grad as grad
     from .transforms.derivatives import hessian as hessian
     from .transforms.derivatives import jacobian as jacobian
@@ -98,6 +101,7 @@ else:
         "numeric_gradient": "testing.checker",
         "checkpoint": "transforms.checkpoint",
         "vmap": "transforms.vmap",
+        **dict.fromkeys(["scan", "while_loop", "cond"], "transforms.control.flow"),
         **dict.fromkeys(["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"], "transforms.derivatives"),
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.

@@ -78,6 +78,11 @@ def _is_known(x: Any) -> bool:
     return not isinstance(x, Operand | Size)
 
 
+def _past(count: Any) -> Any:
+    """How far so many draws move a stream's position."""
+    return count * GAMMA % WORD if type(count) is int else operand(count, dtypes.uint64) * GAMMA
+
+
 class Generator:
     """A stream of random numbers. Without a seed, it starts from the system's entropy."""
 
@@ -109,12 +114,13 @@ class Generator:
         return for_each_example(partial(exclusively, self._advance, device, digits), shape)
 
     def _advance(self, device: str, digits: int, shape: Shape) -> Tensor:
-        if TRACE.get() is None and Size in map(type, shape):
+        if (trace := TRACE.get()) is None and Size in map(type, shape):
             raise TypeError("a graph can draw random numbers only in a traced function")
+        example, examples = trace.before_draw(self) if trace else (None, 1)
+        start, count = self._position.copy(), math.prod(shape)
         # The draws come first, since they may run out of memory.
-        bits: Tensor = Draws(shape, digits)(self._position.copy().to(device))
-        count = math.prod(shape)
-        self._position += count * GAMMA % WORD if type(count) is int else operand(count, dtypes.uint64) * GAMMA
+        bits: Tensor = Draws(shape, digits)((start if example is None else start + example * _past(count)).to(device))
+        self._position += _past(count * examples)
         return bits
 
     def _unit(self, shape: Shape, dtype: DType, device: str) -> Tensor:

@@ -17,7 +17,7 @@ class Minigrad(Taped):
         self.xp, self.nn, self.F, self.func = mg, mg.nn, mg.nn.functional, mg
         self.array, self.take_along_axis, self.logsumexp = mg.tensor, mg.take_along_axis, mg.logsumexp
         self.grad, self.nested_grad = mg.grad, partial(mg.grad, has_aux=True)
-        if compiled and hasattr(mg, "scan"):
+        if compiled:
             self.has_scan, self.scan = True, mg.scan
 
     def numpy(self, x: Any) -> np.ndarray:

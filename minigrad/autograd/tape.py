@@ -167,6 +167,8 @@ class Backpropagation:
             inputs, out = lifted(node, lift)
         if op._is_custom:
             answer = custom_backward(as_applied(op, node.settings), grad, out, inputs, lifted=bool(lift))
+        elif type(grad) is tuple and op._is_told_what_is_needed:
+            answer = op.backward(grad, out, *inputs, needed=[edge is not None for edge in parents])
         elif type(grad) is np.ndarray and grad.size > LARGE and repeats(grad):
             answer = op._backward_of_broadcast(grad, out, *inputs)
         else:

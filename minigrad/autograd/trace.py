@@ -121,9 +121,21 @@ class Trace:
         if self.outer:
             self.outer.after_new_state(optimizer)
 
-    def builds_graph(self) -> bool:
-        """Whether ops are becoming a graph, for which a loop had better be one op."""
-        return bool(self.outer and self.outer.builds_graph())
+    def builds_graph(self, steps: float) -> bool:
+        """Whether ops are becoming a graph, for which a loop of so many steps had better be one op."""
+        return bool(self.outer and self.outer.builds_graph(steps))
+
+    def runs_python(self) -> bool:
+        """Whether the function's Python can run on each call, which it cannot for a graph."""
+        return self.outer is None or self.outer.runs_python()
+
+    def may_be_differentiated(self) -> bool:
+        """Whether gradients may yet be asked of tensors that have no history, as in the body of a loop."""
+        return bool(self.outer and self.outer.may_be_differentiated())
+
+    def before_draw(self, generator: Any) -> tuple[Array, int]:
+        """Called before a random draw. In a body that `vmap` will batch: which example this is, and of how many."""
+        return self.outer.before_draw(generator) if self.outer else (None, 1)
 
     def for_callback(self) -> "Trace | None":
         """The trace under which a custom op's methods run on arrays. `jit` and `vmap` stay out of them."""

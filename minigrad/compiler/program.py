@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
@@ -13,13 +12,14 @@ from ..core.errors import JitWarning, warn
 from ..core.graph import Graph, Value
 from ..core.interpreter import run
 from ..core.op import Array
-from ..core.threads import Overtaken, unlocked
+from ..core.threads import unlocked
 from ..ops.arrays.index import Index
 from ..ops.base.broadcasts import LARGE, is_huge
 from ..ops.base.operands import Cast
 from ..passes.common_subexpressions import eliminate_common_subexpressions
 from ..passes.dead_code import eliminate_dead_code, is_observable
 from ..passes.decomposition import decompose
+from ..passes.loops import optimize_loops
 from ..passes.sparse_gradients import add_sparsely
 from .cuda import program as cuda
 from .schedule.patches import UndoLog, undo
@@ -98,12 +98,13 @@ def is_too_large_to_fill(x: Array) -> bool:
     return bool(x.size * x.dtype.itemsize > 1 << 30)
 
 
-def raise_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...], log: UndoLog | None = None) -> None:
-    """Raise a compiled program's fault, by running its graph in NumPy on the inputs, which are still intact."""
+def after_fault(graph: Graph, skipped: int, arrays: tuple[Array, ...], log: UndoLog | None = None) -> list[Array]:
+    """Run a graph in NumPy, on the inputs of a program that has met a fault, which are still intact.
+
+    That raises the error, unless native code only had a doubt, as about a matrix that is nearly singular.
+    """
     undo(log or [])
-    with suppress(Overtaken):
-        unlocked(run, graph, arrays[skipped:])
-    raise IndexError("an index is out of range")  # one that NumPy trusts, as only a forged graph file can have
+    return unlocked(run, graph, arrays[skipped:])
 
 
 def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
@@ -119,6 +120,8 @@ def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     casts = {node.outputs[0] for node in graph.nodes if type(node.op) is Cast and is_huge(node.outputs[0])}
     eliminate_common_subexpressions(graph, apart=casts)
     eliminate_dead_code(graph, is_observable)
+    if backend is not NumPyProgram:
+        optimize_loops(graph)
     if add_sparsely(graph):
         eliminate_dead_code(graph, is_observable)
     return backend(graph, replaces)

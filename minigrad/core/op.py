@@ -131,6 +131,7 @@ class Op:
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input
     _is_broadcast: ClassVar[bool] = False  # it only repeats its input, so a huge gradient can be summed part by part
     _takes_wide_gradient: ClassVar[bool] = False  # `backward` accepts a float32 sum of 16-bit gradients
+    _is_told_what_is_needed: ClassVar[bool] = False  # `backward` gets `needed`, a flag for each input
     _is_custom: ClassVar[bool] = True  # as opposed to a `Primitive`
     _stash: ClassVar[Stash | None] = None  # what a user's `forward` has stored on this instance
 

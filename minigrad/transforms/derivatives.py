@@ -12,6 +12,7 @@ from typing import Any
 
 from ..autograd import tape
 from ..autograd.modes import RECORDING, STRICT_EXPORTS, holding, no_grad
+from ..autograd.trace import TRACE
 from ..core import dtypes, pytree
 from ..core.op import Symbol
 from ..core.sizes import same_shape
@@ -63,7 +64,8 @@ class _Pullback:
             self._outputs = [with_batch_axes(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
             others = [unwrapped(x) for x in pytree.flatten(aux)[0] if isinstance(x, Tensor)]
         # Results get a history only if something outside can want one; otherwise they are plain values.
-        self.keeps_graph = was_recording and _reaches_outside([*self._outputs, *others], start)
+        is_in_body = (trace := TRACE.get()) is not None and trace.may_be_differentiated()
+        self.keeps_graph = was_recording and (is_in_body or _reaches_outside([*self._outputs, *others], start))
         self.out, self.aux = (out, aux) if self.keeps_graph else pytree.map_leaves(_detached, (out, aux))
 
     def results(self, derivative: Any) -> tuple[Any, ...]:

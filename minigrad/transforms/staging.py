@@ -53,8 +53,11 @@ class Staging(Recorder):
         super().__init__(graph)
         self.captured: dict[Tensor, Array] = {}
 
-    def builds_graph(self) -> bool:
+    def builds_graph(self, steps: float) -> bool:
         return True
+
+    def runs_python(self) -> bool:
+        return False
 
     def capture(self, tensor: Tensor) -> Array:
         """The placeholder for an outside tensor: one more input of the graph."""

@@ -1,7 +1,7 @@
 """Batched tensors, which differ by example under `vmap`. Each wraps a tensor with a leading batch axis."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ..autograd.custom_rules import InMethod
 from ..autograd.modes import holding
@@ -40,6 +40,12 @@ class Batched(Operand):
         return f"<{self.level.size} examples of shape {self.shape}>"
 
 
+class Shared(NamedTuple):
+    """A result of a batching rule that is the same for all examples, and so has no batch axis."""
+
+    value: Tensor
+
+
 def level_of(x: Any) -> "Level | None":
     return x._data.level if isinstance(x, Tensor) and type(x._data) is Batched else None
 
@@ -52,6 +58,8 @@ class Level(Trace):
         self.size = size
 
     def wrap(self, examples: Array) -> Tensor:
+        if type(examples) is Shared:
+            return examples.value
         return wrap(Batched(asarray(examples), self))
 
     def unwrap(self, x: Tensor) -> Tensor:

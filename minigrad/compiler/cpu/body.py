@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.dtypes import int64
 from ...ops.elementwise.family import Inexact
 from ..schedule.fusion import Kernel
 from ..schedule.plan import Gather
@@ -10,6 +11,7 @@ from ..schedule.views import View
 from . import rules
 from .ir import Function, Module, Pointer, Reg, vector_of
 from .machine import Target
+from .thread_pool import OPERANDS
 
 
 class Frame:
@@ -22,6 +24,12 @@ class Frame:
         self.code = Function(module, Pointer, Reg, Pointer)
         self._addresses, self.task, self.scratch = self.code.parameters
         self.operands: list[View] = []
+
+    @property
+    def pool(self) -> Pointer:
+        """The thread pool's memory, if it is the runner that has called this."""
+        pool: Pointer = self._addresses.to(int64) + -OPERANDS
+        return pool
 
     def address(self, x: View) -> Pointer:
         self.operands.append(x)

@@ -254,6 +254,8 @@ class Variable:
 class Function:
     """A function of pointers and 64-bit integers that returns a 64-bit integer, by default 0."""
 
+    unrolls = False
+
     def __init__(self, module: "Module", *parameters: type) -> None:
         self.module = module
         self.allocations: list[str] = []
@@ -301,10 +303,18 @@ class Function:
         listed = ", ".join(f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments)
         return self.value(int64, 1, f"call i64 {target}({listed})")
 
-    def stack_words(self, count: int) -> Pointer:
-        name = self.fresh("%")
-        self.allocations.append(f"{name} = alloca [{count} x i64]")
-        return Pointer(self, int64, name)
+    def stack(self, dtype: DType, count: int) -> Pointer:
+        """Memory for a few elements. If all offsets into it are constant, LLVM promotes it to registers."""
+        pointer = Pointer(self, dtype, self.fresh("%"))
+        self.allocations.append(f"{pointer.name} = alloca [{count} x {pointer._stored()}], align 16")
+        return pointer
+
+    @contextmanager
+    def unrolling(self) -> Iterator[None]:
+        """A block in which kernels should unroll their short loops."""
+        self.unrolls = True
+        yield
+        self.unrolls = False
 
     def ret(self, status: Reg | int) -> None:
         self.emit(f"ret {self.coerce(status)[0]}")

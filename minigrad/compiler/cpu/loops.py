@@ -14,6 +14,7 @@ from .ir import Function, Pointer, Reg, minimum
 from .machine import Target
 
 _UNROLLED = 36  # ops, at most, that a loop within a fold may grow to
+_UNROLLED_INLINE = 64  # the same for all loops of a small kernel within a loop
 
 
 class Axis(NamedTuple):
@@ -117,7 +118,10 @@ def emit_loops(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int
     # Tasks never divide a fold, so their number changes no result.
     divisible = [(axis.size, 1) for axis in free] + ([] if last.is_folded else [(last.size, lanes)])
     spans, tasks = _spans(divisible, wanted, frame.task)
-    for row in _nested(code, body.start, free, spans):
+    if code.unrolls:  # so that small temporaries have constant offsets, and can stay in registers
+        unroll = _UNROLLED_INLINE // len(kernel.statements) if last.size <= lanes else unroll
+    rows = unroll // math.prod([axis.size for axis in folded]) if code.unrolls else 1
+    for row in _nested(code, body.start, free, spans, rows):
         if last.is_folded:
             fold(row, min(lanes, last.size))
         else:

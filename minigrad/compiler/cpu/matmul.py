@@ -94,7 +94,7 @@ def emit_matmul(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> in
     """Emit one task of the kernel, and give the number of tasks, which is about as `wanted`."""
     matmul = _Matmul(kernel, frame, wanted, target)
     counts = matmul.counts
-    share = max(1, math.prod(counts) // (2 * wanted))  # blocks to a task
+    share = max(1, math.prod(counts) // (2 * wanted if wanted > 1 else 1))  # blocks to a task
     with frame.code.loop(frame.task * share, minimum(frame.task * share + share, math.prod(counts))) as number:
         matmul.emit_block(*unravel(number, counts))
     return math.ceil(math.prod(counts) / share)

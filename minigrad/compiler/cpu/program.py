@@ -1,5 +1,6 @@
 """A graph compiled for the CPU: regions of native code, and NumPy between them for ops without a native form."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import accumulate, groupby
@@ -12,14 +13,16 @@ from ...core.graph import Graph, Value
 from ...core.interpreter import run_node
 from ...core.op import Array, Effect, Primitive
 from ...ops.base.operands import Cast
+from ...transforms.control.ops import Control
 from ..schedule import memory
 from ..schedule.chains import chained
-from ..schedule.fusion import Kernel, Loop, Step, fuse
+from ..schedule.fusion import Kernel, Loop, Routine, Step, fuse, nested
 from ..schedule.lowering import Lowering
 from ..schedule.patches import UndoLog, patch
-from ..schedule.plan import NumPyCall, Statement
+from ..schedule.plan import Matrices, NumPyCall, Statement
 from ..schedule.views import Buffer, View
-from . import arena, machine, rules, runner, thread_pool
+from . import arena, machine, rules, runner, signals, thread_pool
+from .host_loops import with_compiled_bodies
 from .ir import Module
 from .kernels import cost, emit
 from .runner import ARENA, FIRST_FREE_SLOT, SCHEDULE, Call, Place
@@ -42,18 +45,29 @@ class NativeProgram:
         self._inputs, self._outputs, self.patched = lowered.inputs, lowered.outputs, lowered.patched
         kept = set(self._outputs)
         self._steps = chained(fuse(lowered.plan.items, kept, lowered.plan.rewritten, tuning), kept, tuning)
-        self._lifetimes = self._find_lifetimes()
         self._costs = {step: cost(step) for step in self._steps if not isinstance(step, NumPyCall)}
+        for step in self._steps:
+            if isinstance(step, Routine) and self._is_long_loop(step):
+                step.polls = True
+                step.take_own_workspace()  # since a signal's handler may run other programs
+        self._lifetimes = self._find_lifetimes()
         module, is_long = Module(), sum(self._costs.values()) > _SHORT_CALL
         self._code = {step: emit(step, module, self._target, parallel=is_long) for step in self._costs}
         self._groups = self._grouped()
         buffers: dict[Value | None, Buffer] = dict(zip(graph.inputs, self._inputs))
         others = {number: buffers.get(old) for number, old in replaces.items() if number not in self.patched}
         self.in_place = self._safe_in_place(others) | self.patched
-        self._calls_back = any(node.op._effect is Effect.EXTERNAL for node in graph.nodes)
+        calls = [step.node.op for step in self._steps if isinstance(step, NumPyCall)]
+        self._calls_back = any(op._effect is Effect.EXTERNAL or isinstance(op, Control) for op in calls)
+        self._calls_back |= any(map(_polls, self._steps))
         self._library = machine.compiled(str(module), self._target) if self._code else None
         self._place_buffers()
         self._make_stages()
+
+    def _is_long_loop(self, step: Routine) -> bool:
+        times: list[Any] = [loop.times for loop in nested(step.steps) if isinstance(loop, Loop)]
+        is_long = None in times or max(self._costs[step], 100 * math.prod(times)) > _LONG_CALL
+        return step.has_loops and step.tasks == 1 and is_long
 
     def _find_lifetimes(self) -> dict[Buffer, tuple[int, int]]:
         return memory.lifetimes(self._steps)
@@ -62,7 +76,8 @@ class NativeProgram:
         """The steps of each stage: one call of NumPy, or a region of native kernels."""
         costs = [0 if isinstance(step, NumPyCall) else self._costs[step] for step in self._steps]
         periods = {id(step): spent // _LONG_CALL for step, spent in zip(self._steps, accumulate(costs, initial=0))}
-        groups = groupby(self._steps, lambda step: (isinstance(step, NumPyCall) and id(step), periods[id(step)]))
+        alone = {id(step) for step in self._steps if isinstance(step, NumPyCall) or _polls(step)}
+        groups = groupby(self._steps, lambda step: (id(step) in alone and id(step), periods[id(step)]))
         return [list(steps) for _, steps in groups]
 
     def _safe_in_place(self, replaces: Mapping[int, Buffer | None]) -> set[int]:
@@ -109,10 +124,8 @@ class NativeProgram:
             began, done = done, done + len(steps)
             spent = [slot for position in range(began, done) for slot in ending.get(position, ())]
             if isinstance(steps[0], NumPyCall):
-                self._stages.append(
-                    (partial(self._patch if steps[0].is_patch else self._run_in_numpy, steps[0]), spent)
-                )
-            elif steps is self._groups[-1]:
+                self._stages.append((self._numpy_stage(steps[0]), spent))
+            elif steps is self._groups[-1] and not _polls(steps[0]):
                 region = self._region(steps)
             else:
                 self._stages.append((self._region(steps).call, spent))
@@ -123,13 +136,19 @@ class NativeProgram:
             self.own_arrays[SCHEDULE] = region.schedule
             self.start = thread_pool.pool.wake if region.is_parallel else None
 
+    def _numpy_stage(self, step: NumPyCall) -> Callable[[list[Array], UndoLog], None]:
+        if isinstance(step.node.op, Control):
+            step = step._replace(node=with_compiled_bodies(step.node, lambda body: type(self)(body, {})))
+        return partial(self._patch if step.is_patch else self._run_in_numpy, step)
+
     def _region(self, steps: list[Any]) -> "Region":
         assert self._library
         calls = []
-        for name, tasks, is_parallel, operands in map(self._code.__getitem__, steps):
+        for name, tasks, is_parallel, operands, _ in map(self._code.__getitem__, steps):
             calls.append(Call(self._library.address(name), tasks, is_parallel, list(map(self._place, operands))))
         run = runner.runner(self._target, release_gil=sum(self._costs[step] for step in steps) > _SHORT_CALL)
-        return Region(run, runner.schedule(calls), any(call.is_parallel for call in calls))
+        wakes = any(self._code[step].is_parallel or self._code[step].forks for step in steps)
+        return Region(run, runner.schedule(calls), wakes)
 
     def _array(self, x: View, arrays: list[Array]) -> Array:
         size = x.dtype.itemsize
@@ -155,6 +174,8 @@ class NativeProgram:
         node, inputs = step.node, self._operands(step, arrays)
         if not isinstance(node.op, Primitive):  # a user's op may keep what it is given, and buffers are reused
             inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+        elif isinstance(node.op, Control):  # or each step would copy them
+            inputs = [np.asarray(x, order="C") for x in inputs]
         for x, result in zip(step.results, run_node(node, inputs)):
             slot = self._places[x.buffer].slot
             if x.buffer in self._outputs:
@@ -182,10 +203,8 @@ class NativeProgram:
                 lines.append(
                     f"  {'in place' if step.is_patch else 'NumPy'} {step.results[0].shape}: {step.node.op._name}"
                 )
-            for kernel in _kernels(step):
-                repeated = f"{step.times if step.times > 1 else step.tasks} times " if isinstance(step, Loop) else ""
-                names = " ".join(map(_named, kernel.statements))
-                lines.append(f"  native {repeated}{kernel.shape}: {names}")
+            else:
+                lines += _described(step)
         return lines
 
 
@@ -214,13 +233,28 @@ class Region(NamedTuple):
         return tuple(arrays)
 
     def call(self, arrays: list[Array], log: UndoLog) -> int:
-        return self.run(self.prepare(arrays))
+        if fault := self.run(self.prepare(arrays)):
+            signals.raise_if_interrupted()
+        return fault
 
 
-def _kernels(step: Step) -> list[Kernel]:
-    return step.kernels if isinstance(step, Loop) else [step] if isinstance(step, Kernel) else []
+def _described(step: Any, repeated: str = "") -> list[str]:
+    if isinstance(step, Routine | Loop):
+        if isinstance(step, Loop):
+            repeated += f"{step.times} times " if not step.condition else "if chosen " if step.times else "repeatedly "
+        elif not step.has_loops:
+            repeated = f"{step.tasks} times "
+        return [line for inner in step.steps for line in _described(inner, repeated)]
+    if isinstance(step, Matrices):
+        return [f"  native {repeated}{step.inputs[0].shape}: {step.op._name}"]
+    return [f"  native {repeated}{step.shape}: {' '.join(map(_named, step.statements))}"]
 
 
-def _can_fail(step: Step) -> bool:
-    checks = [stmt for kernel in _kernels(step) for stmt in kernel.body if type(stmt.op) in rules.CHECKED]
-    return isinstance(step, NumPyCall) or bool(checks)
+def _polls(step: Step) -> bool:
+    return isinstance(step, Routine) and step.polls
+
+
+def _can_fail(step: Any) -> bool:
+    if isinstance(step, Routine | Loop):
+        return _polls(step) or any(map(_can_fail, step.steps))  # type: ignore[arg-type]
+    return not isinstance(step, Kernel) or any(type(stmt.op) in rules.CHECKED for stmt in step.body)

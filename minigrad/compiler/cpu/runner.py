@@ -30,7 +30,7 @@ class Call(NamedTuple):
 
 def schedule(calls: Sequence[Call]) -> np.ndarray:
     """Encode kernel calls as the words that the runner reads."""
-    assert all(len(call.operands) <= TUNING.max_addresses for call in calls)
+    assert all(len(call.operands) <= TUNING.max_loop_operands for call in calls)
     words = [word for *head, operands in calls for word in (*head, len(operands), *sum(operands, ()))]
     return np.array([len(calls), *words], int64)
 

@@ -10,9 +10,8 @@ import numpy as np
 from ...core.dtypes import DType
 from ...core.errors import JitError
 from ...core.op import Array
-from ..schedule.fusion import Kernel, Loop
+from ..schedule.fusion import Routine
 from ..schedule.memory import aligned
-from ..schedule.plan import fresh
 from ..schedule.views import Buffer
 from . import runner, thread_pool
 from .program import NativeProgram, Region, as_bytes
@@ -41,7 +40,7 @@ class CheckedProgram(NativeProgram):
 
     def _find_lifetimes(self) -> dict[Buffer, tuple[int, int]]:
         for step in self._steps:
-            if isinstance(step, Loop):
+            if isinstance(step, Routine):
                 _space_out(step, self._target.tuning.alignment)
         return dict.fromkeys(super()._find_lifetimes(), (0, len(self._steps)))
 
@@ -51,9 +50,9 @@ class CheckedProgram(NativeProgram):
     def _region(self, steps: list[Any]) -> Region:
         return Region(lambda arrays: any(map(partial(self._run_checked, arrays), steps)), None, is_parallel=False)
 
-    def _run_checked(self, arrays: tuple[Array, ...], step: Kernel | Loop) -> int:
+    def _run_checked(self, arrays: tuple[Array, ...], step: Any) -> int:
         assert self._library
-        name, tasks, _, operands = self._code[step]
+        name, tasks, _, operands, _ = self._code[step]
         buffers = list(dict.fromkeys(x.buffer for x in operands))
         copies = [_Guarded(self._bytes(buffer, arrays), buffer.dtype, n) for n, buffer in enumerate(buffers)]
         places = [Place(FIRST_FREE_SLOT + buffers.index(x.buffer), x.offset * x.dtype.itemsize) for x in operands]
@@ -82,15 +81,16 @@ class CheckedProgram(NativeProgram):
         return as_bytes(arrays[slot], buffer)[start : start + buffer.nbytes]
 
 
-def _space_out(loop: Loop, alignment: int) -> None:
+def _space_out(loop: Routine, alignment: int) -> None:
     """Put a guard zone after each of the temporaries, which share one buffer."""
-    sizes = [aligned(buffer.nbytes, alignment) + _ZONE for buffer in loop.temporaries]
+    buffers, loop.locals = [*loop.temporaries, *loop.locals], []
+    sizes = [aligned(buffer.nbytes, alignment) + _ZONE for buffer in buffers]
     *offsets, loop.workspace_size = accumulate(sizes, initial=0)
-    loop.temporaries = dict(zip(loop.temporaries, offsets))
-    loop.workspace = fresh((loop.tasks * loop.workspace_size,), np.dtype(np.uint8))
+    loop.temporaries = dict(zip(buffers, offsets))
+    loop.take_own_workspace()
 
 
-def _gaps(step: Kernel | Loop, workspace: np.ndarray) -> Iterator[np.ndarray]:
-    if isinstance(step, Loop):
+def _gaps(step: Any, workspace: np.ndarray) -> Iterator[np.ndarray]:
+    if isinstance(step, Routine):
         for buffer, start in step.temporaries.items():
             yield workspace.reshape(step.tasks, -1)[:, start + buffer.nbytes :][:, :_ZONE]

@@ -17,15 +17,15 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import int64
-from . import machine
+from . import machine, signals
 from .cores import get_num_threads, setting
 from .ir import Function, Module, Pointer, Reg, Variable
 from .machine import TUNING, Target
 
 SCRATCH_BYTES = 1 << 19  # for each thread, followed by its workspace for a loop's temporaries
 # The words of the pool's memory, on separate cache lines where different threads write them.
-_UNCLAIMED, _KERNEL, _FINISHED, _STOP, _RUNNING, _YIELD, _SLEEP, OPERANDS = 0, 1, 16, 32, 33, 34, 35, 48
-_HEADER_WORDS = OPERANDS + TUNING.max_addresses
+_UNCLAIMED, _KERNEL, _FINISHED, _STOP, _RUNNING, _YIELD, _SLEEP, _POLL, OPERANDS = 0, 1, 16, 32, 33, 34, 35, 36, 48
+_HEADER_WORDS = OPERANDS + TUNING.max_loop_operands
 _SPINS = 20_000  # about half a millisecond, which bridges the Python between two steps
 _RUNNING_SPIN_FACTOR = 32  # times as long, while a program is running: nothing could wake a worker until it ends
 _SPINS_PER_YIELD = 512
@@ -54,6 +54,11 @@ def _read(word: Pointer) -> Reg:
 
 def mark_running(pool: Pointer, flag: bool) -> None:
     pool.code.emit(f"store atomic i64 {int(flag)}, {pool + _RUNNING} monotonic, align 8")
+
+
+def poll(pool: Pointer) -> Reg:
+    """Emit a call that lets Python handle signals, and gives 1 if a handler has raised."""
+    return pool.code.call((pool + _POLL).follow(int64))
 
 
 def _pause(pool: Pointer, spins: Variable, target: Target) -> None:
@@ -128,6 +133,7 @@ def new_memory(workspace: int = TUNING.workspace_bytes) -> np.ndarray:
     else:
         waits = [ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).usleep]
     memory[[_YIELD, _SLEEP]] = [ctypes.cast(wait, ctypes.c_void_p).value or 0 for wait in waits]
+    memory[_POLL] = signals.POLL
     return memory
 
 

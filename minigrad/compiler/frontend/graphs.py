@@ -25,7 +25,7 @@ from ...passes.outlining import outline
 from ...passes.specialization import specialized
 from ...tensors.tensor import Tensor
 from ..cpu.cores import get_num_threads
-from ..program import Program, build, raise_fault
+from ..program import Program, after_fault, build
 
 _SIZES = 32  # for which each segment stays compiled
 
@@ -59,7 +59,7 @@ class _Segment:
         arrays = (*program.own_arrays, *inputs, *outputs)
         ready = program.start(arrays) if program.start else arrays
         if ready is None or (program.finish and program.finish(ready)):
-            raise_fault(graph, len(program.own_arrays), arrays)
+            return after_fault(graph, len(program.own_arrays), arrays)
         return outputs
 
     def describe(self) -> list[str]:

@@ -3,19 +3,20 @@
 from collections.abc import Iterable
 
 from ...ops.linalg.product import Matmul
-from .plan import Item, NumPyCall, Repeat
+from .plan import Block, Item, NumPyCall, Repeat, Statement, results_of
 from .views import View
 
 
 def check_bounds(items: Iterable[Item], last: tuple[int, ...] = ()) -> None:
-    """Raise for a view outside its buffer. In a loop, `last` is the last time step and the last group's start."""
+    """Raise for a view outside its buffer. In a block, `last` is the last group's start, and each loop's last step."""
     for item in items:
-        if isinstance(item, Repeat):
-            check_bounds(item.body, (item.times - 1, item.batch - item.group))
+        if isinstance(item, Block | Repeat):
+            end = item.batch - item.group if isinstance(item, Block) else (item.times or 1) - 1
+            check_bounds(item.body, (*last, end))
             continue
-        views = [*item.inputs, *(item.results if isinstance(item, NumPyCall) else [item.result])]
-        sizes_match = isinstance(item, NumPyCall) or isinstance(item.op, Matmul) or len({x.size for x in views}) == 1
-        if not (sizes_match and all(_is_inside(x, last) for x in views)):
+        views = [*item.inputs, *results_of(item)]
+        is_flat = isinstance(item, Statement) and not isinstance(item.op, Matmul)
+        if (is_flat and len({x.size for x in views}) > 1) or not all(_is_inside(x, last) for x in views):
             op = item.node.op if isinstance(item, NumPyCall) else item.op
             raise RuntimeError(f"jit: the work for {op._name} would reach outside its memory; please report this")
 

@@ -1,18 +1,18 @@
 """Tiling across kernels: a chain runs on a few examples at a time, so that its intermediates stay in the cache.
 
-A chain is a `Loop` with one time step. Its groups depend on the shapes alone, so the number of threads changes no bit.
+A chain is a `Routine` without a loop. Its groups depend on the shapes alone, so the number of threads changes no bit.
 """
 
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ops.linalg.product import Matmul
 from .bounds import check_bounds
-from .fusion import Kernel, Loop, Step
-from .plan import Best, Gather, NumPyCall, Repeat, Scatter, Statement
+from .fusion import Kernel, Routine, Step
+from .plan import Best, Block, Gather, NumPyCall, Scatter, Statement
 from .tuning import Tuning
 from .views import Buffer, Runs, View, common_shape, inner_stride, length, merged, split
 
@@ -36,7 +36,7 @@ def _divided(runs: Runs, groups: int) -> tuple[int, Runs]:
 def _part(x: View, groups: int, leading: int = 1) -> View:
     """One group's tile of a view, whose `leading` axes become one."""
     loop_strides, runs = _divided(merged(x.axes[:leading]), groups)
-    return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (0, loop_strides))
+    return View(x.buffer, (runs, *x.axes[leading:]), x.offset, (loop_strides,))
 
 
 def _tiled_statement(stmt: Statement, groups: int, tuning: Tuning) -> Statement:
@@ -73,7 +73,7 @@ def _tiled_kernel(kernel: Kernel, groups: int, tuning: Tuning) -> Kernel | None:
 def _footprint(x: View) -> int | None:
     """The size of each group's region of the buffer, if the groups stay within disjoint regions."""
     lowest, highest = x.extent()
-    return x.loop_strides[1] if x.loop_strides and 0 <= lowest <= highest < x.loop_strides[1] else None
+    return x.loop_strides[0] if x.loop_strides and 0 <= lowest <= highest < x.loop_strides[0] else None
 
 
 def _footprints(part: Kernel) -> Iterator[tuple[Buffer, int | None]]:
@@ -158,8 +158,8 @@ class _Chain(_Steps):
                 before.add(use)
         return before.uses[::-1]
 
-    def as_loop(self, users: Counter[Buffer]) -> Loop:
-        """The chain as a loop. A buffer that no other step uses shrinks to one group's footprint."""
+    def as_routine(self, users: Counter[Buffer]) -> Routine:
+        """The chain as one step. A buffer that no other step uses shrinks to one group's footprint."""
         inside = _users(self.uses)
         own = {
             x: Buffer(footprint, x.dtype)
@@ -174,9 +174,10 @@ class _Chain(_Steps):
             return stmt._replace(inputs=tuple(map(moved, stmt.inputs)), result=moved(stmt.result))
 
         kernels = [part.mapped(with_moves) for part in self.parts]
-        repeat = Repeat(1, self.groups, 1, [stmt for kernel in kernels for stmt in kernel.statements])
-        check_bounds([repeat])
-        return Loop(repeat, kernels, self.tuning)
+        statements: list[Any] = [stmt for kernel in kernels for stmt in kernel.statements]
+        block = Block(self.groups, 1, statements, self.written - own.keys())
+        check_bounds([block])
+        return Routine(block, [*kernels], self.tuning)
 
 
 def _users(uses: Iterable[_Use]) -> Counter[Buffer]:
@@ -200,7 +201,7 @@ def chained(steps: list[Step], kept: Set[Buffer], tuning: Tuning) -> list[Step]:
     while left:
         if chain := _best_chain(left, kept, tuning):
             before = chain.absorb_producers()
-            done += [*[use.step for use in before], chain.as_loop(users)]
+            done += [*[use.step for use in before], chain.as_routine(users)]
             taken = set(map(id, [*before, *chain.uses]))
             left = deque([use for use in left if id(use) not in taken])
         else:

@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...core.op import Shape
 from ...ops.linalg.product import Matmul
 from . import memory
-from .plan import Gather, Item, NumPyCall, Repeat, Statement, fresh
+from .plan import Block, Gather, Item, Matrices, NumPyCall, Repeat, Statement, fresh
 from .tuning import Tuning
 from .views import Buffer, View, common_shape, cuts
 
@@ -69,36 +69,78 @@ class Kernel:
 
 
 class Loop:
-    """Kernels that run once for each time step. Each group of examples is a task, with a workspace for temporaries."""
+    """A `Repeat`, with its items fused into steps."""
 
-    def __init__(self, repeat: Repeat, kernels: list[Kernel], tuning: Tuning) -> None:
-        self.times, self.batch, self.group, self.kernels = repeat.times, repeat.batch, repeat.group, kernels
-        self.tasks, results = math.ceil(self.batch / self.group), [x for kernel in kernels for x in kernel.results]
-        temporaries = {x.buffer for x in results if not x.loop_strides}
-        spans = {buffer: span for buffer, span in memory.lifetimes(kernels).items() if buffer in temporaries}
+    def __init__(self, repeat: Repeat, steps: "list[Inner]") -> None:
+        self.times, self.condition, self.kept, self.steps = repeat.times, repeat.condition, repeat.kept, steps
+        self.inputs: list[View] = [*filter(None, [self.condition]), *[x for step in steps for x in step.inputs]]
+        self.results: list[View] = [x for step in steps for x in step.results]
+
+
+Inner: TypeAlias = Kernel | Matrices | Loop
+
+
+def nested(steps: Sequence[Inner]) -> Iterator[Inner]:
+    """The steps, each loop followed by those within it."""
+    for step in steps:
+        yield step
+        yield from nested(step.steps) if isinstance(step, Loop) else ()
+
+
+def _lifetimes(steps: Sequence[Inner], start: int, spans: dict[Buffer, tuple[int, int]]) -> int:
+    """Liveness, by the positions of kernels from `start` on. Gives the end. What a loop takes or keeps spans it all."""
+    for step in steps:
+        end, touched = start + 1, [x.buffer for x in (*step.inputs, *step.results)]
+        if isinstance(step, Loop):
+            touched = [x for x in touched if x in spans or x in step.kept]
+            spans |= {x: spans.get(x, (start, start)) for x in touched}
+            end = max(_lifetimes(step.steps, start, spans), end)
+        spans |= {x: (spans.get(x, (start,))[0], end - 1) for x in touched}
+        start = end
+    return start
+
+
+class Routine:
+    """A `Block`, with its items fused into steps. Each group of examples is a task, with temporaries of its own."""
+
+    polls = False  # whether it lets Python handle signals
+
+    def __init__(self, block: Block, steps: list[Inner], tuning: Tuning) -> None:
+        self.batch, self.group, self.steps = block.batch, block.group, steps
+        self.tasks, self.has_loops = math.ceil(self.batch / self.group), any(isinstance(x, Loop) for x in steps)
+        written = [x for step in steps for x in step.results]
+        own = dict.fromkeys([x.buffer for x in written if x.buffer not in block.results])
+        self.inputs = [x for step in steps for x in step.inputs if x.buffer not in own]
+        self.outputs = [x for x in written if x.buffer not in own]
+        # The small temporaries of loops lie on the stack, and the others in a workspace.
+        self.locals = [x for x in own if self.has_loops and x.nbytes <= tuning.local_bytes]
+        _lifetimes(steps, 0, spans := dict[Buffer, tuple[int, int]]())
+        large = own.keys() - self.locals
+        spans = {x: span for x, span in spans.items() if x in large}
         self.temporaries, self.workspace_size = memory.pack(spans, tuning.alignment)
-        self.workspace: View | None = None  # for all tasks, if a thread's own is too small
+        self.workspace: View | None = None  # for all tasks, if a thread's own will not do
         if self.workspace_size > tuning.workspace_bytes:
-            self.workspace = fresh((self.tasks * self.workspace_size,), np.dtype(np.uint8))
-        self.inputs = [x for kernel in kernels for x in kernel.inputs if x.buffer not in temporaries]
-        self.outputs = [x for x in results if x.loop_strides]
+            self.take_own_workspace()
+
+    def take_own_workspace(self) -> None:
+        self.workspace = fresh((max(self.tasks * self.workspace_size, 1),), np.dtype(np.uint8))
 
     @property
     def results(self) -> list[View]:
         return [self.workspace, *self.outputs] if self.workspace else self.outputs
 
 
-Step: TypeAlias = Kernel | Loop | NumPyCall
+Step: TypeAlias = Kernel | Matrices | Routine | NumPyCall
 # For each buffer, the steps that touch it, each with its pointwise views. `None` stands for any other kind of access.
 _Accesses: TypeAlias = defaultdict[Buffer, defaultdict[int, set[View | None]]]
 
 
-def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[Buffer], tuning: Tuning) -> list[Step]:
+def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[Buffer], tuning: Tuning) -> list[Any]:
     """Fuse items into steps. From the last item back, each sinks into the first step that must follow it, if it fits.
 
     Running a statement later, but before all that depends on it, is always valid, so no cycle can arise.
     """
-    steps: list[Step] = []  # last first
+    steps: list[Any] = []  # last first
     reads: _Accesses = defaultdict(lambda: defaultdict(set))
     writes: _Accesses = defaultdict(lambda: defaultdict(set))
 
@@ -109,7 +151,9 @@ def fuse(items: Sequence[Item], kept: Collection[Buffer], rewritten: Collection[
     for item in reversed(items):
         if not isinstance(item, Statement):
             if isinstance(item, Repeat):
-                steps.append(Loop(item, fuse(item.body, (), rewritten, tuning), tuning))  # type: ignore[arg-type]
+                steps.append(Loop(item, fuse(item.body, item.kept, rewritten, tuning)))
+            elif isinstance(item, Block):
+                steps.append(Routine(item, fuse(item.body, item.results, rewritten, tuning), tuning))
             else:
                 steps.append(item)
             note(reads, steps[-1].inputs, len(steps) - 1)

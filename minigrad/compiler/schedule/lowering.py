@@ -24,9 +24,13 @@ from ...ops.arrays.window import Fold, Pad, Unfold, Windowed
 from ...ops.base.operands import Cast, Stack
 from ...ops.elementwise.arithmetic import Add
 from ...ops.elementwise.family import Elementwise
+from ...ops.elementwise.logic import LogicalNot
+from ...ops.linalg.decompositions import Cholesky
 from ...ops.linalg.product import Matmul
+from ...ops.linalg.solvers import Cofactors, Det, Inv, MatrixOp, Slogdet, Solve, SolveTriangular
 from ...ops.neural.loop import Loop
 from ...passes.decomposition import decompose, expand
+from ...transforms.control.ops import Cond, Control, Scan, While
 from ...transforms.staging import stage
 from .bounds import check_bounds
 from .patches import patch_chains
@@ -35,6 +39,7 @@ from .tuning import Tuning
 from .views import Buffer, View, run
 
 _VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
+_SMALL_MATRIX_OPS = Solve | SolveTriangular | Inv | Det | Slogdet | Cofactors | Cholesky
 
 
 class Lowering:
@@ -60,7 +65,8 @@ class Lowering:
         self._patches = {node.outputs[0] for at in self.patched for node in chains[replaces[at]]}  # type: ignore[index]
         patched = {replaces[at]: fresh(graph.outputs[at].shape, graph.outputs[at].dtype) for at in self.patched}
         results = self._lower(graph, list(map(patched.get, graph.inputs, given)))
-        made = {x.buffer for item in self.plan.items for x in getattr(item, "results", ())} | self._aliases.keys()
+        made = {x.buffer for item in self.plan.items if isinstance(item, NumPyCall) for x in item.results}
+        made |= self._aliases.keys()
         self.outputs: list[Buffer] = []
         made -= {x.buffer for x in patched.values()}
         for at, x in enumerate(results):
@@ -101,8 +107,15 @@ class Lowering:
             self.plan.items.append(NumPyCall(node, operands, tuple(results), is_patch=True))
         elif not self._is_native(node):
             results = self._in_numpy(node, [x for x in inputs if isinstance(x, View)])
-        elif isinstance(node.op, Loop):
-            results = self._loop(node, node.op, list(map(self._view, inputs)))
+        elif isinstance(node.op, Loop | Control | MatrixOp):
+            given, results = list(map(self._view, inputs)), [fresh(y.shape, y.dtype) for y in node.outputs]
+            self._aliases |= {x.buffer: [] for x in results}
+            if isinstance(node.op, Loop):
+                self._recurrent(node, node.op, given, results)
+            elif isinstance(node.op, Control):
+                self._control(node.op, given, results)
+            else:
+                self.plan.matrices(node.op, given, results)
         else:
             results = [self._result(node, *map(self._view, inputs))]
             if not isinstance(node.op, _VIEWS):
@@ -129,7 +142,13 @@ class Lowering:
         if isinstance(op, Loop):
             states, sequences, _ = op.split(inputs)
             batches = {x.shape[:1] for x in states} | {x.shape[1:2] for x in (*sequences, *outputs)}
-            return len(batches) == 1 and all(map(self._is_native, _step_of(node, op).nodes))
+            return len(batches) == 1 and self._is_native_body(_as_scan(node, op).body)
+        if isinstance(op, Control):
+            fits = len(inputs) + len(outputs) < self.plan.tuning.max_loop_operands // 2
+            return fits and (not isinstance(op, Scan) or op.steps(inputs)) and all(map(self._is_native_body, op.bodies))
+        if isinstance(op, MatrixOp):
+            is_small = max([side for x in inputs for side in x.shape[-2:]]) <= self.plan.tuning.max_matrix_side
+            return isinstance(op, _SMALL_MATRIX_OPS) and is_small and not getattr(op, "check_finite", False)
         if isinstance(op, Assign):  # its values may broadcast to nothing
             return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
         if isinstance(op, Argsort):  # top-k
@@ -142,6 +161,10 @@ class Lowering:
             return outputs[0].dtype.kind in ("f" if isinstance(op, Matmul) else "fiu")
         moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | ArgReduction
         return isinstance(op, moves) or self._has_rule(op, outputs[0].dtype)
+
+    def _is_native_body(self, body: Graph) -> bool:
+        expand(body, self._decomposition)
+        return all(map(self._is_native, body.nodes))
 
     def _result(self, node: Node, x: View, *others: View) -> View:
         plan, op, shape, dtype = self.plan, node.op, node.outputs[0].shape, node.outputs[0].dtype
@@ -274,25 +297,74 @@ class Lowering:
             plan.write(windows.at(key), x.at(key), adds=any(overlaps))
         return result
 
-    # Loops over time
+    # Loops and branches
 
-    def _loop(self, node: Node, op: Loop, inputs: Sequence[View]) -> list[View]:
-        """Lower a recurrence. Each result has an extra entry for the initial state, so step `t` reads entry `t - 1`."""
-        plan, times, way = self.plan, node.outputs[0].shape[0], -1 if op.reverse else 1
-        states, sequences, fixed = op.split(inputs)
-        stacks = [fresh((times + 1, *x.shape[1:]), x.dtype).along(0, (None, None, way)) for x in node.outputs]
-        for stack, state in zip(stacks, states):
-            plan.write(stack.along(0, 0), state)
-        given = [*stacks[: len(states)], *[plan.strided(x).along(0, (None, None, way)) for x in sequences]]
-        stacks = [stack.along(0, (1, None, 1)) for stack in stacks]
+    def _control(self, op: Control, inputs: Sequence[View], results: Sequence[View]) -> None:
+        with self.plan.block(results):
+            if isinstance(op, Cond):
+                self._branches(op, inputs, results)
+                return
+            assert isinstance(op, Scan | While)
+            last = self._scan(op, inputs, results[op.carries :]) if isinstance(op, Scan) else self._while(op, inputs)
+            for result, x in zip(results, last):
+                self.plan.write(result, x)
 
-        def time_step(group: int) -> None:
-            entries = self._lower(_step_of(node, op, group), [*[x.per_step(group) for x in given], *fixed])
-            for stack, entry in zip(stacks, entries):
-                plan.write(stack.per_step(group), entry)
+    def _recurrent(self, node: Node, op: Loop, inputs: Sequence[View], results: Sequence[View]) -> None:
+        """A scan whose examples are independent, so that each thread can take a group of them through all steps."""
+        plan, batch, (states, sequences, fixed) = self.plan, inputs[0].shape[0], op.split(inputs)
+        group = batch if plan.depth else plan.group_size(batch)
 
-        plan.repeat(times, states[0].shape[0], time_step)
-        return [stack.along(0, (None, None, way)) for stack in stacks]
+        def grouped(views: Sequence[View], axis: int) -> Sequence[View]:
+            return views if group == batch else [plan.strided(x).moving(axis, 0, group) for x in views]
+
+        given, stacks = [*grouped(states, 0), *grouped(sequences, 1), *fixed], grouped(results, 1)
+        with plan.block(results, batch, group):
+            self._scan(_as_scan(node, op, group), given, stacks)
+
+    def _inner(self, body: Graph, given: Sequence[View], carries: int = 0) -> list[View]:
+        """Lower a body, which may update its `carries` in place, and nothing else from outside."""
+        outer = self._users, self._aliases, self._done
+        self._users, self._done = defaultdict(list), set()
+        self._aliases = {x.buffer: [value] for x, value in zip(given[:carries], body.inputs)}
+        results = self._lower(body, given)
+        self._users, self._aliases, self._done = outer
+        return results
+
+    def _variables(self, first: Sequence[View]) -> list[View]:
+        return [self.plan.mark_rewritten(self.plan.copy(x)) for x in first]
+
+    def _carry_over(self, carries: Sequence[View], new: Sequence[View]) -> None:
+        """Assign all at once: a new value may lie in the memory of another."""
+        buffers = {x.buffer for x in carries}
+        pairs = [(old, self.plan.copy(x) if x.buffer in buffers else x) for old, x in zip(carries, new) if x != old]
+        for old, x in pairs:
+            self.plan.write(self.plan.mark_rewritten(old), x)
+
+    def _scan(self, op: Scan, inputs: Sequence[View], stacks: Sequence[View]) -> list[View]:
+        """Fill the stacks, and give the last carries."""
+        plan, (first, sequences, invariants), way = self.plan, op.split(inputs), (None, None, -1 if op.reverse else 1)
+        carries, sequences = self._variables(first), list(map(plan.strided, sequences))
+        items, entries = ([x.along(0, way).moving(0, plan.depth) for x in each] for each in (sequences, stacks))
+        with plan.repeat(op.steps(inputs), None, [*carries, *stacks]):
+            results = self._inner(op.body, [*carries, *items, *invariants], op.carries)
+            for entry, y in zip(entries, results[op.carries :]):
+                plan.write(entry, y)
+            self._carry_over(carries, results)
+        return carries
+
+    def _while(self, op: While, inputs: Sequence[View]) -> list[View]:
+        carries = self._variables(inputs[: op.carries])
+        with self.plan.repeat(None, carries[-1], carries):
+            self._carry_over(carries, self._inner(op.body, [*carries, *inputs[op.carries :]], op.carries))
+        return carries
+
+    def _branches(self, op: Cond, inputs: Sequence[View], results: Sequence[View]) -> None:
+        plan = self.plan
+        conditions = plan.copy(inputs[0]), plan.compute(LogicalNot(), inputs[0].dtype, inputs[0])
+        for condition, body in zip(conditions, op.bodies):
+            with plan.repeat(1, condition, results):
+                for result, y in zip(results, self._inner(body, inputs[1:])):
+                    plan.write(plan.mark_rewritten(result), y)
 
 
 def _input(x: Value) -> View:
@@ -325,11 +397,12 @@ def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) 
     return bool(covered.all())
 
 
-def _step_of(node: Node, op: Loop, examples: int = 1) -> Graph:
-    """The graph of one time step of a recurrence, for that many examples."""
+def _as_scan(node: Node, op: Loop, examples: int = 1) -> Scan:
+    """A recurrent layer as a scan over that many examples."""
     states, sequences, fixed = op.split(node.inputs)
     shapes = [(examples, *x.shape[1:]) for x in states] + [(examples, *x.shape[2:]) for x in sequences]
     shapes += [x.shape for x in fixed]
-    graph = stage(op.step, [Spec(shape, x.dtype) for shape, x in zip(shapes, node.inputs)]).graph
-    decompose(graph)
-    return graph
+    body = stage(op.step, [Spec(shape, x.dtype) for shape, x in zip(shapes, node.inputs)]).graph
+    body.outputs[:0] = body.outputs[: len(states)]
+    decompose(body)
+    return Scan(body, len(states), len(sequences), None, op.reverse)

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -68,16 +69,33 @@ class NumPyCall(NamedTuple):
     is_patch: bool = False  # whether it updates its first input in place; see `patches.py`
 
 
-class Repeat(NamedTuple):
-    """A loop over time. Its body has the statements for one time step of a `group` of the `batch` examples."""
+class Matrices(NamedTuple):
+    """A solver, factorization or determinant of small matrices. Each view is strided, and has one batch axis."""
 
-    times: int
+    op: Op
+    inputs: tuple[View, ...]
+    results: tuple[View, ...]
+
+
+class Repeat(NamedTuple):
+    """A loop of so many steps; or with a `condition`, a `while` if there is no number and an `if` if that is 1."""
+
+    times: int | None
+    condition: View | None
+    body: "list[Item]"
+    kept: set[Buffer]  # what it writes for its later steps, or for the items after it
+
+
+class Block(NamedTuple):
+    """One native function, which runs for each `group` of the `batch` examples. Only its `results` outlive it."""
+
     batch: int
     group: int
-    body: list[Statement]
+    body: "list[Item]"
+    results: set[Buffer]
 
 
-Item: TypeAlias = Statement | NumPyCall | Repeat
+Item: TypeAlias = Statement | Matrices | NumPyCall | Repeat | Block
 
 
 def constant(content: np.ndarray) -> View:
@@ -115,6 +133,8 @@ class Plan:
         self.tuning = tuning
         self.items: list[Item] = []
         self.rewritten = Counter[Buffer]()  # and how often; in all others, each element is written once
+        self.depth = 0  # of the block and the loops that items are being added to
+        self._packed: dict[View, View] = {}
         self._offsets: dict[tuple[View, int, int, int], View] = {}
 
     def copy(self, x: View, order: Sequence[int] | None = None) -> View:
@@ -217,6 +237,12 @@ class Plan:
     def matmul(self, left: View, right: View, *, transposed: bool = False) -> View:
         """A matrix product. `transposed` asks for a column-major result."""
         rows, columns = left.axes[-2], right.axes[-1]
+        if length(rows) * math.prod(right.shape[-2:]) <= self.tuning.max_tiny_matmul:
+            left, right = left.with_axes([*left.axes, ()]), right.with_axes([*right.axes[:-2], (), *right.axes[-2:]])
+            shape = np.broadcast_shapes(left.shape, right.shape)
+            operands, order = [left.broadcast(shape), right.broadcast(shape)], range(len(shape))
+            terms = self._add(Multiply(), operands, fresh(shape, left.dtype), order)
+            return self.reduce(Sum((len(shape) - 2,), False), terms)
         if not (rows and columns) and inner_stride(left.axes[-1]) == 1 == inner_stride(right.axes[-2]):
             # With a vector, tiles would be mostly padding. Dot products read both operands contiguously.
             left = left.with_axes([*left.axes[:-1], (), left.axes[-1]])
@@ -247,19 +273,68 @@ class Plan:
         self.items.append(Statement(Matmul(), (left, right), result.flatten(range(result.ndim))))
         return self.reduce(Sum((0,), False), result) if parts > 1 else result
 
-    def repeat(self, times: int, batch: int, fill: Callable[[int], object]) -> None:
-        """Make a loop over time of the statements that `fill` adds for a group of that many examples."""
-        outer, self.items, offsets = self.items, [], self._offsets.copy()
+    def matrices(self, op: Op, inputs: Sequence[View], results: Sequence[View]) -> None:
+        """Small linear algebra. The inputs broadcast against each other, and the results are new."""
+        batch = np.broadcast_shapes(*[x.shape[:-2] for x in inputs])
+
+        def stacked(x: View, rank: int) -> View:
+            own = x.shape[x.ndim - rank :]
+            x = self.reshape(x.broadcast((*batch, *own)), (math.prod(batch), *own))
+            return self.strided(self.copy(x) if x.is_immediate else x)
+
+        operands = tuple([stacked(x, 2) for x in inputs])
+        self.items.append(Matrices(op, operands, tuple([stacked(y, y.ndim - len(batch)) for y in results])))
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Item]]:
+        outer, offsets, self.items = self.items, self._offsets.copy(), []
+        self.depth += 1
+        yield self.items
+        self.items, self._offsets, self.depth = outer, offsets, self.depth - 1
+
+    @contextmanager
+    def repeat(self, times: int | None, condition: View | None, kept: Sequence[View]) -> Iterator[None]:
+        """Make a loop of the items that are added in a `with` block. It has to be within a `block`."""
+        with self._nested() as body:
+            yield
+        self.items.append(Repeat(times, condition, body, {x.buffer for x in kept}))
+
+    @contextmanager
+    def block(self, results: Sequence[View], batch: int = 1, group: int = 1) -> Iterator[None]:
+        """Make one native function of the items that are added in a `with` block, unless they are within one."""
+        if self.depth:
+            yield
+            return
+        with self._nested() as body:
+            yield
+        self._pack_weights(body, {x.buffer for item in leaves(body) for x in results_of(item)})
+        self.items.append(Block(batch, group, body, {x.buffer for x in results}))
+
+    def group_size(self, batch: int) -> int:
+        """How many independent examples a thread should take through a loop together."""
         most = self.tuning.max_group_examples
-        group = math.ceil(batch / max(math.ceil(batch / most), 2 if batch >= most // 2 else 1))
-        fill(group)
-        body, self.items, self._offsets = [item for item in self.items if isinstance(item, Statement)], outer, offsets
-        made = {stmt.result.buffer for stmt in body}
-        for position, stmt in enumerate(body):
-            right = stmt.inputs[-1]
-            if isinstance(stmt.op, Matmul) and right.buffer not in made and not right.loop_strides:
-                # Pack the weights once, outside the loop. Padding the rows avoids cache conflicts.
-                *others, width = right.shape
-                rows = fresh((*others, width + self.tuning.row_padding), right.dtype).along(len(others), (0, width, 1))
-                body[position] = stmt._replace(inputs=(stmt.inputs[0], self.write(rows, right)))
-        self.items.append(Repeat(times, batch, group, body))
+        return math.ceil(batch / max(math.ceil(batch / most), 2 if batch >= most // 2 else 1))
+
+    def _pack_weights(self, body: list[Item], made: set[Buffer]) -> None:
+        """Pack each matrix that a loop multiplies by once, before it. Padding the rows avoids cache conflicts."""
+        for position, item in enumerate(body):
+            if isinstance(item, Repeat):
+                self._pack_weights(item.body, made)
+            elif isinstance(item, Statement) and isinstance(item.op, Matmul):
+                left, right = item.inputs
+                if right.ndim == 2 and right.buffer not in made and not right.loop_strides:
+                    if right not in self._packed or right.buffer in self.rewritten:
+                        depth, width = right.shape
+                        rows = fresh((depth, width + self.tuning.row_padding), right.dtype).along(1, (0, width, 1))
+                        self._packed[right] = self.write(rows, right)
+                    body[position] = item._replace(inputs=(left, self._packed[right]))
+
+
+def leaves(items: Iterable[Item]) -> Iterator[Statement | Matrices | NumPyCall]:
+    """The items, with those of loops and blocks in their place."""
+    for item in items:
+        yield from leaves(item.body) if isinstance(item, Repeat | Block) else [item]
+
+
+def results_of(item: Statement | Matrices | NumPyCall) -> Sequence[View]:
+    return [item.result] if isinstance(item, Statement) else item.results

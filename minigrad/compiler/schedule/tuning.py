@@ -12,9 +12,11 @@ class Tuning(NamedTuple):
     cached_bytes: int  # of a tile that still stays in the cache between two kernels
     uncached_size: int  # elements, from which on a result has left the cache when the next kernel reads it
     row_padding: int  # elements after each row of a packed matrix, against cache conflicts
+    local_bytes: int  # of a loop's temporary, up to which it may lie in registers
     # Fusion
     max_operands: int  # of a kernel
-    max_addresses: int  # that a step can be passed; a loop takes one for each buffer
+    max_addresses: int  # that a kernel or a chain can be passed; a chain takes one for each buffer
+    max_loop_operands: int  # the same for a loop
     max_cached_epilogue: int  # ops fused into a matmul whose result stays in the cache anyway
     # Splitting a reduction among threads
     max_splits: int
@@ -26,6 +28,9 @@ class Tuning(NamedTuple):
     min_group_size: int  # elements in a group of a chain's first kernel
     min_group_rows: int  # of a group's matmul, since each group packs the right operand anew
     max_group_examples: int  # that a thread takes through a loop over time together
+    # Small linear algebra
+    max_tiny_matmul: int  # multiplications for one matrix, up to which tiles would be mostly padding
+    max_matrix_side: int  # of a native solver or factorization
     # Top-k, which gives each row a SIMD lane. Outside these limits, NumPy's sort is faster.
     max_top_k: int
     min_top_k_rows: int

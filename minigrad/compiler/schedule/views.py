@@ -86,7 +86,7 @@ def common_shape(all_cuts: set[int]) -> Shape | None:
 
 
 class View(NamedTuple):
-    """A strided view of a buffer. In a loop, `loop_strides` move it with each time step and each example."""
+    """A strided view of a buffer. In a block, `loop_strides` move it with each example, then with each loop's step."""
 
     buffer: Buffer
     axes: tuple[Runs, ...]
@@ -181,10 +181,12 @@ class View(NamedTuple):
     def along(self, axis: int, entry: int | tuple[int | None, ...]) -> "View":
         return self.at((*[keys.WHOLE] * axis, entry))
 
-    def per_step(self, examples: int) -> "View":
-        """Of a strided view `(time, batch, ...)`, the slice for one time step and one group of examples."""
-        time_step, example = map(inner_stride, self.axes[:2])
-        return View(self.buffer, (run(examples, example), *self.axes[2:]), self.offset, (time_step, example))
+    def moving(self, axis: int, depth: int, size: int | None = None) -> "View":
+        """The part along a strided axis that the loop at some depth is at: one element, or a group of some `size`."""
+        stride, strides = inner_stride(self.axes[axis]), [*self.loop_strides, *[0] * (depth + 1)]
+        strides[depth] = stride
+        axes = (*self.axes[:axis], *([run(size, stride)] if size else []), *self.axes[axis + 1 :])
+        return View(self.buffer, axes, self.offset, tuple(strides[: max(depth + 1, len(self.loop_strides))]))
 
     def windows(self, size: Shape, stride: Shape, dilation: Shape, counts: Shape) -> "View":
         """Sliding windows (im2col without a copy) over the last axes of a strided view: positions, then taps."""

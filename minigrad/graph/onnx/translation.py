@@ -11,6 +11,7 @@ from ...autograd.custom_rules import NotTraceable
 from ...core import dtypes
 from ...core.dtypes import bool_, float32, float64, int64
 from ...core.graph import Graph, Node, Value
+from ...core.liveness import live_nodes
 from ...core.op import Fused, Op, Primitive, Spec
 from ...core.sizes import DynamicSizeError, Expression, Size, evaluate, names_in, rescoped, written
 from ...ops.arrays.index import Slice
@@ -21,7 +22,6 @@ from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Affine, Matmul
 from ...ops.neural.loop import Loop
 from ...ops.neural.recurrent import Elman, Gru, Lstm
-from ...passes.dead_code import live_nodes
 from ...transforms.staging import Staging, Subgraph, stage
 from ..inlining import body_of, is_plain
 from . import arrays, elementwise, layers

@@ -16,9 +16,11 @@ from ....ops.base.operands import Cast
 from ....ops.elementwise.family import Elementwise
 from ....ops.elementwise.kinks import PastKinks
 from ....ops.linalg.decompositions import Spectral
+from ....transforms.control.ops import Control
 
 NEED_THE_WHOLE_PASS = (PastKinks, Spectral)  # see `autograd/kinks.py` and `autograd/repeated_eigenvalues.py`
 _MOST_PEEKED = 16  # ops that NumPy may run to give one value ahead of the others
+_ELEMENTS_PER_OP = 5000  # that NumPy goes through in the time that Python needs for an op
 _NO_GRAPH = Graph()
 
 
@@ -78,7 +80,7 @@ class Step:
         """Make this the step of an op, whose `results` are as `infer` gives them."""
         outputs = tuple([Slot(like) for like in as_tuple(results)])
         self.node, self.several = Node(op, tuple(operands), outputs), type(results) is tuple
-        self.may_fail = op._effect > Effect.NONE
+        self.may_fail = op._effect > Effect.NONE or isinstance(op, Control)  # a loop may be interrupted for good
         self.count += 1
         floats = [at for at, slot in enumerate(outputs) if is_float(slot.dtype)]
         is_usual = type(op).backward is not Op.backward and not isinstance(op, NEED_THE_WHOLE_PASS)
@@ -87,6 +89,8 @@ class Step:
         if not op._is_view:
             touched = [*operands[1:]] if isinstance(op, Update) else [*operands[isinstance(op, Index) :], *outputs]
             self.elements += sum([x.size for x in touched])
+        if isinstance(op, Control):
+            self.elements += _ELEMENTS_PER_OP * op.work(*operands)
         costs: list[Any] = [x.peek_cost for x in operands]
         for slot in outputs:
             is_exact = op._is_view or (isinstance(op, Elementwise | Cast) and slot.dtype.kind in "biu")

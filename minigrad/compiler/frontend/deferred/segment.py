@@ -17,6 +17,7 @@ from ....core.quantized import coded_type
 from ....core.threads import LOCK, exclusively
 from ....ops.arrays.shape import BroadcastTo
 from ....ops.base.broadcasts import LARGE, repeats
+from ....transforms.control.ops import Control
 from ...program import is_too_large_to_fill
 from ...schedule.patches import patch, patch_chains
 from .paths import Slot, Step, constant, content_key
@@ -65,7 +66,7 @@ class Pending(Lazy):
 
 
 class Failure(NamedTuple):
-    error: Exception
+    error: BaseException
     number: int  # of the op that raised, counting from 1
     values: dict[Slot, Array]
 
@@ -84,7 +85,7 @@ class Segment:
 
     __slots__ = (
         "owner", "step", "arrays", "inputs", "positions", "pendings", "is_baking", "is_risky", "outputs", "failure",
-        "was_interpreted", "steps",
+        "was_interpreted", "steps", "interruption",
     )  # fmt: skip
 
     def __init__(self, owner: Owner, root: Step) -> None:
@@ -100,6 +101,7 @@ class Segment:
         self.outputs: tuple[dict[Slot, int], list[Array]] | None = None  # of its runner, and the place of each
         self.was_interpreted = False
         self.failure: Failure | None = None
+        self.interruption: BaseException | None = None  # such as Ctrl-C, after which no loop is run again
 
     # Recording
 
@@ -239,13 +241,17 @@ class Segment:
         if self.outputs is None:
             if runner is None or not runner.places.keys() >= {*map(_slot_of, waiting)}:
                 runner = self._runner_for(waiting, replaced)
-            if runner is None or not self._run_compiled(runner):
+            if runner is None or self._is_stuck() or not self._run_compiled(runner):
                 runner, self.was_interpreted = None, self.is_risky or any(each.array is None for each in waiting)
                 if self.was_interpreted:
                     self.evaluate(kept(), is_last=True)
         self._deliver(waiting)
         self.owner, self.arrays, self.outputs = None, [], None
         return runner  # type: ignore[no-any-return]
+
+    def _is_stuck(self) -> bool:
+        path = self.step.path() if self.interruption else ()
+        return any(step.node and isinstance(step.node.op, Control) for step in path)
 
     def _deliver(self, waiting: list[Pending]) -> None:
         places, outputs = self.outputs or ({}, [])
@@ -261,6 +267,9 @@ class Segment:
             exclusively(runner.run, self)
         except Exception:  # of an op in NumPy. Running them one by one tells which
             return False
+        except BaseException as error:
+            self.interruption = error
+            raise
         return self.outputs is not None
 
     def _runner_for(self, waiting: list[Pending], replaced: Callable[[], dict[Slot, int]] | None) -> Runner | None:
@@ -295,7 +304,7 @@ class Segment:
 
         If this `is_last` use of the inputs, those that only the segment holds may be patched in place.
         """
-        count, first = 0, list[tuple[Exception, int]]()
+        count, first = 0, list[tuple[BaseException, int]]()
         patches: set[Any] = set()
 
         def apply(node: Node, operands: list[Array]) -> Sequence[Array]:
@@ -305,10 +314,15 @@ class Segment:
                 if node.outputs[0] in patches and not first:
                     patch(node.op, operands[0], operands[1:], [])  # type: ignore[arg-type]
                     return operands[:1]
-                if not (first and any(x is None for x in operands)):
+                if self.interruption and isinstance(node.op, Control):
+                    first.append((self.interruption, count))
+                elif not (first and any(x is None for x in operands)):
                     return as_tuple(node.op._run(*operands))
             except Exception as error:
                 first.append((error, count))
+            except BaseException as error:
+                self.interruption = error
+                raise
             return [None] * len(node.outputs)
 
         with LOCK:  # it may be another thread that asks

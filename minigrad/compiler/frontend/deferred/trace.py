@@ -38,6 +38,7 @@ from .writes import Writes
 _data_of, _edge_of, _views_of = attrgetter("_data"), attrgetter("_edge"), attrgetter("_lost", "_sources")
 _UNPAID = "compiling what was new in this call would not pay yet"
 _MANY = 16  # operands
+_LONG_LOOP = 16  # steps
 _SHARED = "another thread used a tensor that it had computed"
 
 
@@ -55,14 +56,14 @@ class Deferring(Trace):
 
     def __init__(self, outer: Trace | None, root: Step, account: Account, caller: FrameType) -> None:
         self.outer, self.start, self.tally = outer, next(tape.clock), Tally()
-        self.data_error: Exception | None = None  # the latest that depended on the values in a tensor
+        self.data_error: BaseException | None = None  # the latest that depended on the values in a tensor
         self._root, self._account, self._caller = root, account, caller
         self._begin_segment()
         self._thread = self._owner = get_ident()
         self._live: dict[int, ref[Array]] = {}  # arrays that depend on the outside, even in a tensor that is made here
         self._tensors: list[ref[Tensor]] = []  # all that may hold a `Pending`
-        self._overdue: Exception | None = None  # an error that eager mode would have raised earlier
         self._detour_at: Step | None = None  # where the latest detour left the path
+        self._overdue: BaseException | None = None  # an error that eager mode would have raised earlier
         self._numbered, self._is_generalizing = 0, False
         self._claims = None if account.has_compiled else Claims()
 
@@ -418,8 +419,9 @@ class Deferring(Trace):
     def for_callback(self) -> Trace | None:
         return self.outer.for_callback() if self.outer and self.outer.is_watching else None
 
-    def builds_graph(self) -> bool:
-        return self._thread == get_ident()
+    def builds_graph(self, steps: float) -> bool:
+        is_worth_staging = steps >= _LONG_LOOP or (self.outer and self.outer.is_watching)  # which each call does anew
+        return self._thread == get_ident() and bool(is_worth_staging)
 
     def _go_eager(self, reason: str) -> None:
         self.tally.eager_reason = reason

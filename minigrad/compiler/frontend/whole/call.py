@@ -11,6 +11,7 @@ code to the last assignment of state, so a step is atomic.
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ from ....tensors import views
 from ....tensors.snapshot import Snapshot
 from ....tensors.tensor import Tensor, wrap
 from ...cuda import program as cuda
-from ...program import Program, build, keep_strides, raise_fault
+from ...program import Program, after_fault, build, keep_strides
 from ...schedule.patches import undo
 from ..arguments import Arguments
 from .arrays import is_data
@@ -98,6 +99,12 @@ def compile_call(
     writer.return_results()
     writer.code.define({"probe": writer.probes.compiled()})
     return Compiled(writer.code.function("leaves"), arguments.structure, program)
+
+
+def _after_fault(*arguments: Any) -> GuardFailure:
+    with suppress(Overtaken):
+        after_fault(*arguments)
+    return EXCEPTIONAL
 
 
 def _listed(prefix: str, items: Iterable[Any]) -> str:
@@ -338,7 +345,7 @@ class _Writer:
     def run(self) -> None:
         add, name, program = self.code.add, self.code.name, self.program
         given = "arrays, log" if program.patched else "arrays"
-        on_failure = f"{name(partial(raise_fault, self.graph, len(program.own_arrays)))}({given})"
+        on_failure = f"return {name(partial(_after_fault, self.graph, len(program.own_arrays)))}({given})"
         # Through `map`, so that Python sees no call.
         finish = [f"[fault] = map({name(program.finish)}, ({'ready' if program.start else 'arrays'},))"]
         finish = [*finish, f"if fault: {on_failure}"] if program.finish else []

@@ -79,7 +79,7 @@ class Tracer(Witness):
         if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
             self.refuse("another thread converted a tensor")
 
-    def builds_graph(self) -> bool:
+    def builds_graph(self, steps: float) -> bool:
         return True
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
