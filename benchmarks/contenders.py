@@ -96,7 +96,7 @@ def minigrad_on_gpu(workload: Workload, weights: Arrays, device: str, *, jitted:
 
     step = module_step(*module_parts(mg, workload, weights, device))
     wait = cupy.cuda.Device(int(device.partition(":")[2] or 0)).synchronize
-    return Trainer(mg.jit(step, strict=True) if jitted else step, partial(mg.tensor, device=device), wait, 1 + jitted)
+    return Trainer(mg.jit(step, strict=True) if jitted else step, partial(mg.tensor, device=device), wait)
 
 
 def pytorch_on_gpu(workload: Workload, weights: Arrays, device: str) -> Trainer:

@@ -1,5 +1,6 @@
 """`Trace`: how `jit`, `vmap` and the other transforms watch what a function does to tensors."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar
@@ -121,7 +122,7 @@ class Trace:
         if self.outer:
             self.outer.after_new_state(optimizer)
 
-    def builds_graph(self, steps: float) -> bool:
+    def builds_graph(self, steps: float = math.inf) -> bool:
         """Whether ops are becoming a graph, for which a loop of so many steps had better be one op."""
         return bool(self.outer and self.outer.builds_graph(steps))
 

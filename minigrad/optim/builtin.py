@@ -72,12 +72,8 @@ class Builtin(Optimizer):
 
     def _update_traced(self, group: Group, trace: Trace) -> None:
         params = [param for param in group["params"] if param.grad is not None]
-        if (state := self._existing_state(params, group)) is None and not any(map(trace.made, params)):
-            with holding(TRACE, None):
-                self._make_state(params, group)
-            trace.after_new_state(self)
-            state = self._existing_state(params, group)
         numbers = asarray(trace.pull(partial(self._numbers_of, group)))  # NumPy's scalars would count as float32
+        state = self._whole_state(params, group)
         if not params:
             return None
         update = partial(self._update_group, params, group, numbers)
@@ -85,6 +81,17 @@ class Builtin(Optimizer):
             return update()
         flags = [bool(group[name]) for name in self.defaults if name not in self._numbers]
         return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
+
+    def _whole_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:
+        """The state that a step of these parameters updates, made now if need be; `None` if only a step can make it."""
+        trace = TRACE.get()
+        if (state := self._existing_state(params, group)) is not None or (trace and any(map(trace.made, params))):
+            return state
+        with holding(TRACE, None):
+            self._make_state(params, group)
+        if trace:
+            trace.after_new_state(self)
+        return self._existing_state(params, group)
 
     def _make_state(self, params: list[Tensor], group: Group) -> None:
         """Make the state that a first step would, so that this step can be compiled like all later ones."""
@@ -98,10 +105,10 @@ class Builtin(Optimizer):
             found += map(self.state.get(param, {}).get, names if param._data.dtype.itemsize > 2 else (*names, MASTER))
         return None if any(map(is_, found, repeat(None))) else found
 
-    def _has_state(self) -> bool:
-        """Whether a step would now do nothing but write to tensors."""
+    def _prepare_step(self) -> bool:
+        """Make the state that a step needs, and tell whether that would now do nothing but write to tensors."""
         stepped = [([p for p in group["params"] if p._grad is not None], group) for group in self.param_groups]
-        return all(self._existing_state(*each) is not None for each in stepped)
+        return None not in [self._whole_state(*each) for each in stepped]
 
     @no_grad()
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:

@@ -114,7 +114,8 @@ class GradScaler:
             self.unscale_(optimizer)
         self._stepped.append(optimizer)
         overflow, trace = self._overflows[optimizer], TRACE.get()
-        if trace and type(optimizer).step is Builtin.step and isinstance(optimizer, Builtin) and optimizer._has_state():
+        is_plain = type(optimizer).step is Builtin.step and isinstance(optimizer, Builtin) and optimizer._prepare_step()
+        if trace and is_plain:
             return _undone_if(overflow, optimizer.step, trace)
         return None if overflow else optimizer.step(*args, **kwargs)
 

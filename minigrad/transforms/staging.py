@@ -1,5 +1,6 @@
 """`stage`: turning a function into a graph, by running it on symbolic tensors."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Staging(Recorder):
         super().__init__(graph)
         self.captured: dict[Tensor, Array] = {}
 
-    def builds_graph(self, steps: float) -> bool:
+    def builds_graph(self, steps: float = math.inf) -> bool:
         return True
 
     def runs_python(self) -> bool:

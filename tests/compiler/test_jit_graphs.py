@@ -34,7 +34,7 @@ def test_explain():
     fast = mg.jit(classifier())
     assert "not compiled" in fast.explain()
     fast(rows(2))
-    assert "matmul" in fast.explain() and "NumPy" not in fast.explain()
+    assert "multiply sum" in fast.explain() and "NumPy" not in fast.explain()
 
 
 def test_it_follows_edits():

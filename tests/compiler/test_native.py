@@ -281,10 +281,10 @@ def test_random_updates_of_state_in_place(seed):
 @pytest.fixture
 def chain_lengths(monkeypatch):
     """Has even the smallest kernels form chains, and gives the lengths of those."""
-    lengths, as_loop = [], chains._Chain.as_loop
+    lengths, make = [], chains._Chain.as_routine
     tuning = machine.TUNING._replace(uncached_size=1, min_groups=2, min_group_size=1, min_group_rows=1)
     monkeypatch.setattr(program, "chained", lambda steps, kept, _: chains.chained(steps, kept, tuning))
-    monkeypatch.setattr(chains._Chain, "as_loop", lambda self, *a: lengths.append(len(self.parts)) or as_loop(self, *a))
+    monkeypatch.setattr(chains._Chain, "as_routine", lambda self, *a: lengths.append(len(self.parts)) or make(self, *a))
     return lengths
 
 

@@ -228,7 +228,9 @@ def test_a_scaled_step_compiles(name):
     got = history(mg, p, scaler, step, WEIGHTS[:7])
     got += history(mg, p, scaler, step, WEIGHTS[7:])
     assert_allclose(got, history(mg, *scaled_training(mg, name)), rtol=1e-5, atol=1e-6)
-    assert way(step) == "whole" and compilations(step) <= 3
+    # Skipping a user's own step takes a branch in Python, and so does skipping a first step with dampening.
+    expected = {"AdamW": ("whole", 1), "SGD": ("whole", 4), "own": ("deferred", 3)}[name]
+    assert way(step) == expected[0] and compilations(step) <= expected[1]
 
 
 def test_jit_notices_a_loaded_scaler_and_a_failed_load_changes_nothing():

@@ -169,7 +169,7 @@ def test_a_step_without_matrix_products_is_one_launch_and_one_wait(stand_in_cupy
         optimizer.step()
 
     step(tokens), step(tokens)
-    stand_in_cupy.waits = 0
+    stand_in_cupy.launches = stand_in_cupy.waits = 0
     step(tokens)
     assert (stand_in_cupy.launches, stand_in_cupy.waits) == (1, 1)
     assert ": 1 CUDA graph of" in step.explain()

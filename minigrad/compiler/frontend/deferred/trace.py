@@ -1,5 +1,6 @@
 """`Deferring`: the trace of a deferred call. It is right by construction, since all of the function's Python runs."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import compress, repeat
@@ -419,7 +420,7 @@ class Deferring(Trace):
     def for_callback(self) -> Trace | None:
         return self.outer.for_callback() if self.outer and self.outer.is_watching else None
 
-    def builds_graph(self, steps: float) -> bool:
+    def builds_graph(self, steps: float = math.inf) -> bool:
         is_worth_staging = steps >= _LONG_LOOP or (self.outer and self.outer.is_watching)  # which each call does anew
         return self._thread == get_ident() and bool(is_worth_staging)
 

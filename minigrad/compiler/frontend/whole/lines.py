@@ -15,7 +15,7 @@ from .bytecode import Line, lines_of
 from .guards import Guards
 from .reachability import Denial, Reachable
 
-_OURS = ("minigrad", "numpy")
+_OURS = ("minigrad", "numpy", "functools")  # the last is the module of a `partial`
 _INSTALLED = (*[sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")], "<frozen")  # not shown
 
 

@@ -1,5 +1,6 @@
 """Tracing for `jit`: watching an ordinary eager call, and noting its ops and the tensors that it reads and writes."""
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -79,7 +80,7 @@ class Tracer(Witness):
         if (held.array.dtype, device_of(held.array)) != (before.dtype, device_of(before)):
             self.refuse("another thread converted a tensor")
 
-    def builds_graph(self, steps: float) -> bool:
+    def builds_graph(self, steps: float = math.inf) -> bool:
         return True
 
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
