@@ -73,7 +73,7 @@ class Verdict:
 
     op: Op  # a copy, which keeps the settings alive
     obstacle: str | None = None  # why the op has to be called back
-    frozen: Frozen | None = None  # unless it reads tensors from outside, or a size is dynamic
+    frozen: Frozen | None = None  # unless it reads tensors from outside, or rests on dynamic sizes
     tensors: Sequence[Tensor] = ()  # those from outside
     guards: Sequence[Any] = ()
     watch: object = None  # the latest that has seen the lines of the methods
@@ -135,6 +135,8 @@ def _filled(arguments: Sequence[Any], operands: Sequence[Array]) -> list[Any]:
 class _Method(Subgraph):
     """The graph of a method. It takes dynamic sizes to be large and unequal, and lets no branch depend on them."""
 
+    assumes = False  # something of the sizes that each run would have to check
+
     def value_of(self, x: Array) -> Value:
         if type(x) is np.ndarray:  # its owner may yet write to it; and a buffer of zeros should take no memory
             is_blank = x.ndim and x.flags.c_contiguous and not x.view(np.uint8).any()
@@ -152,7 +154,9 @@ class _Method(Subgraph):
     def decide(self, condition: Size, *, strict: bool) -> bool:
         if strict:
             raise Unmatched(f"it depends on whether {condition}")
-        return bool(self.guess(condition))
+        answer = bool(self.guess(condition))
+        self.assumes |= (condition.expression[0], answer) not in (("==", False), ("!=", True))
+        return answer
 
 
 class _Trying(Staging):
@@ -238,7 +242,8 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
         return verdict
     verdict.guards = [guards for _, guards in trials]
     verdict.tensors = [x for staged, _ in trials for x in staged.captured]
-    if not verdict.tensors and not any(Size in map(type, x.shape) for x in operands):
+    is_bound = all(type(size) is not tuple for x in operands for size in written(x.shape))  # each size is a name
+    if is_bound and not verdict.tensors and not any(cast(_Method, staged.graph).assumes for staged, _ in trials):
         verdict.frozen = Frozen(trials[0][0].graph, op, arguments, several)
         vars(verdict.frozen)["_name"] = op._name
         verdict.frozen._pullback = (trials[1][0].graph, places) if trials[1:] else None

@@ -58,7 +58,7 @@ def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
             results = tuple(map(independent, results))
             return results if frozen.several_results else results[0]
     if staging and WATCH.get():  # its shapes would take a run
-        raise NotClosed(f"it calls {op._name} back: {obstacle or 'it reads outside tensors, or has dynamic sizes'}")
+        raise NotClosed(f"it calls {op._name} back: {obstacle or 'it rests on outside tensors or dynamic sizes'}")
     if staging or (obstacle and not op.inline):
         return None
     try:

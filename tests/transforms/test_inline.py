@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import minigrad as mg
+from minigrad.ops.base.call import Call
 from minigrad.transforms.freezing import verdict_on
+from minigrad.transforms.staging import stage
 
 X = np.array([[-1.0, 0.5, 2.0], [0.3, -0.2, 1.0]])
 CONFIG = SimpleNamespace(gain=1.0)
@@ -235,8 +237,13 @@ def until_it_is_solved(x):
     return y
 
 
+def by_a_scan(x):
+    return mg.scan(lambda y, _: (newton_step(y, x), None), np.zeros_like(x), length=7)[0]
+
+
 JITTED_STEP = mg.jit(newton_step)
-SOLVERS = {"grad": by_a_loop, "jit": lambda x: by_a_loop(x, JITTED_STEP), "called back": until_it_is_solved}
+SOLVERS = {"grad": by_a_loop, "jit": lambda x: by_a_loop(x, JITTED_STEP), "scan": by_a_scan}
+SOLVERS["called back"] = until_it_is_solved
 
 
 class Root(mg.Op):
@@ -262,6 +269,56 @@ def test_implicit_differentiation_under_every_transform(solver):
     assert_allclose(curvature(mg.tensor(X[0])).numpy(), -6 * y / (3 * y**2 + 1) ** 3)
     assert ("Root" in curvature.explain()) == (solver == "called back")
     assert_allclose(mg.grad(lambda x: mg.checkpoint(op, x).sum())(X[0]).numpy(), 1 / (3 * y**2 + 1))
+
+
+def looped(op):
+    return lambda x: mg.scan(lambda y, _: (op(y) / 2, None), x, length=40)[0].sum()
+
+
+def test_in_a_loop_its_backward_still_defines_every_derivative():
+    op = custom(lambda x: (2 * np.sin(x), np.cos(x)))
+    type(op).backward = lambda self, grad, out, x: 2.02 * grad[0] * out[1]
+    slope = mg.grad(looped(lambda y: op(y)[0]))
+    function = mg.vmap(lambda x: (slope(x), mg.grad(lambda x: slope(x).sum())(x)))
+    compiled = mg.jit(function)
+    assert_same(compiled(mg.tensor(X)), function(mg.tensor(X)))
+    assert "whole call" in compiled.explain() and "Mine" not in compiled.explain()
+
+
+def test_a_loop_with_a_plain_op_has_dynamic_sizes():
+    slope, x = mg.grad(looped(Snake(0.5))), np.tile(X, (2, 1))
+    graph = mg.Graph.trace(slope, X, input_names=["x"], dynamic_axes={"x": [0]})
+    assert_allclose(graph.run(x)["output"], slope(x).numpy())
+
+
+def test_a_method_may_branch_with_cond():
+    op = custom(lambda x: mg.cond(x.sum() > 0, lambda: x * 2, lambda: -x))
+    compiled = jitted("whole", lambda x: op(x))
+    assert [compiled(mg.tensor(x)).item() for x in (1.0, -1.0)] == [2, 1] and "Mine" not in compiled.explain()
+
+
+def test_a_graph_within_a_graph_is_saved_with_the_ops_rule():
+    call = Call(stage(Snake(2.0), [X]).graph)
+    mg.Graph.trace(call, X, input_names=["x"]).save(file := io.BytesIO())
+    executor = mg.Graph.load(io.BytesIO(file.getvalue()), ops=[Snake]).bind()
+    executor.forward(X)
+    assert_allclose(executor.backward(np.ones_like(X))["x"], 1 + 2 * np.sin(4 * X))
+
+
+@WAYS
+def test_in_a_loop_a_change_of_a_global_takes_effect(way, monkeypatch):
+    function = mg.value_and_grad(looped(Snake(0.5)))
+    compiled = jitted(way, function)
+    for gain in 2.0, 1.9:
+        monkeypatch.setattr(CONFIG, "gain", gain)
+        for found, expected in zip(compiled(mg.tensor(X)), function(mg.tensor(X))):
+            assert_allclose(found.numpy(), expected.numpy(), rtol=1e-9)
+
+
+def test_in_a_loop_an_op_with_a_side_effect_runs_once_a_step():
+    log = []
+    function = looped(custom(lambda x: log.append(x.tolist()) or 2 * x))
+    assert mg.jit(function)(mg.tensor(X)).item() == pytest.approx(X.sum()) and log == [X.tolist()] * 40
 
 
 @pytest.mark.parametrize("dynamic", [[], [0]])

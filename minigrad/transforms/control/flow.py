@@ -16,7 +16,7 @@ from ...core.errors import user_line
 from ...core.op import Spec, Symbol
 from ...core.sizes import Size, lenient, same_shape
 from ...ops.base.axes import as_integer
-from ...ops.base.operands import cast, stack
+from ...ops.base.operands import LateArray, cast, stack
 from ...ops.elementwise.checks import Refuse
 from ...tensors.creation import asarray, zeros
 from ...tensors.tensor import Tensor, independent, wrap
@@ -225,6 +225,7 @@ def _as_result(leaf: Any) -> Any:
 
 def _predicate(what: str, x: Any) -> Any:
     """`x` as a boolean of Python's, or if it is a tensor, as one without axes."""
+    x = asarray(x) if isinstance(x, LateArray) else x  # as in a custom op's method
     if not isinstance(x, Tensor):
         return bool(x)
     if lenient(x.size != 1):
