@@ -18,6 +18,7 @@ from .autograd.modes import is_grad_enabled as is_grad_enabled
 from .autograd.modes import no_grad as no_grad
 from .autograd.trace import Trace as _Trace
 from .core.dtypes import bfloat16 as _bfloat16
+from .core.dtypes import set_default_dtype as set_default_dtype
 from .core.errors import AxisError as AxisError
 from .core.errors import FileFormatError as FileFormatError
 from .core.errors import GradientError as GradientError
@@ -32,6 +33,7 @@ from .inspection.anomaly import detect_anomaly as detect_anomaly
 from .ops.arrays.sorting import FlatSelection as FlatSelection
 from .ops.arrays.sorting import Selection as Selection
 from .tensors.autocast import autocast as autocast
+from .tensors.creation import get_default_dtype as get_default_dtype
 from .tensors.functions import *  # noqa: F403
 from .tensors.gradients import gradients as gradients
 from .tensors.non_finite import check_non_finite as check_non_finite

@@ -100,7 +100,7 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         """The types that Python numbers and indices get."""
-        floats = {"real floating": dtypes.float32, "complex floating": dtypes.complex64}
+        floats = {"real floating": dtypes.default_float(), "complex floating": dtypes.PYTHON_DEFAULTS[complex]}
         return floats | {"integral": dtypes.int64, "indexing": dtypes.int64}
 
     def dtypes(self, *, device: str | None = None, kind: Kind | None = None) -> dict[str, DType]:

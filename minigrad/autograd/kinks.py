@@ -48,14 +48,14 @@ class _Probe(Probe):
 
     def __init__(self, needed: set[Edge | None] | None, lift: Lift | None) -> None:
         super().__init__(needed, lift)
-        self._carried: Array = np.zeros((), np.float32)  # the sum of what has come to marks
+        self._carried: Array = np.zeros((), dtypes.default_float())  # the sum of what has come to marks
 
     def meet(self, node: Node, grad: Array) -> Iterator[tuple[Edge, Spec, Array]]:
         """Catch up with the main pass, about to take `grad` through `node`. Yields the NaN that it must send too."""
         op, arrived, parents = node.op, self.advance(node)[0], self._parents(node)
         if type(op) is PastKinks and node.inputs and parents[0]:
             # Behind an infinite derivative, even a change of the second order counts.
-            moved, like = cast((grad != 0) | op.steep, dtypes.float32), node.inputs[0]
+            moved, like = cast((grad != 0) | op.steep, dtypes.default_float()), node.inputs[0]
             self._start(parents[0], sum_to(moved, like.shape) != 0, like.dtype)
             self._carried = add(self._carried, sum_to(grad, ()))
         elif isinstance(op, Kinked) and arrived is not None:

@@ -17,8 +17,25 @@ float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 complex64: DType = np.dtype(np.complex64)
 
+# The types of Python's numbers, in the order of their ranks. `set_default_dtype` changes the last two.
 PYTHON_DEFAULTS: dict[Any, DType] = {bool: bool_, int: int64, float: float32, complex: complex64}
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def default_float() -> DType:
+    return PYTHON_DEFAULTS[float]
+
+
+def set_default_dtype(dtype: DTypeLike) -> None:
+    """Make float32 or float64 the type of Python's floats, of new tensors and layers, and of quotients of integers.
+
+    It holds for the whole process, and complex numbers follow it. Tensors that exist keep their types.
+    """
+    if dtype is None or (given := as_dtype(dtype)) not in (float32, float64):
+        raise TypeError(f"set_default_dtype takes float32 or float64, not {dtype}; for 16 bits, use mg.autocast")
+    real = float32 if given == float32 else float64  # the one instance, which `jit` compares
+    PYTHON_DEFAULTS.update({float: real, complex: np.promote_types(real, complex64)})
+    inexact.cache_clear()
 
 
 def as_dtype(dtype: DTypeLike, *, coded: bool = False) -> DType:
@@ -74,7 +91,7 @@ def rank(dtype: DType) -> int:
 @cache
 def inexact(dtype: DType) -> DType:
     """The type of a quotient, mean or square root of `dtype`."""
-    return dtype if kind(dtype) in "fc" else float32
+    return dtype if kind(dtype) in "fc" else default_float()
 
 
 @cache

@@ -74,7 +74,7 @@ class GradScaler:
         _check_settings(init_scale, growth_factor, backoff_factor, growth_interval)
         self._settings = float(growth_factor), float(backoff_factor), int(growth_interval)
         self._enabled = enabled
-        self._scale = Tensor(init_scale, dtypes.float32)
+        self._scale = Tensor(init_scale, dtypes.default_float())
         self._growth_tracker = Tensor(0)  # steps since the scale last changed
         # Since the last `update`: whose gradients are unscaled, and whether they overflowed; and who has stepped.
         self._overflows: dict[Optimizer, Tensor] = {}

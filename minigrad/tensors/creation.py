@@ -34,8 +34,13 @@ def _placed(x: Array, device: str | None) -> Array:
     return x if device is None else x.to(device) if isinstance(x, Tensor) else to_device(x, as_device(device))
 
 
-def _dtype_or(dtype: DTypeLike, default: DType = dtypes.float32) -> DType:
-    return default if dtype is None else as_dtype(dtype)
+def _dtype_or(dtype: DTypeLike, default: DType | None = None) -> DType:
+    return as_dtype(dtype) if dtype is not None else dtypes.default_float() if default is None else default
+
+
+def get_default_dtype() -> DType:
+    """The type of Python's floats and of new tensors: float32, unless `set_default_dtype` has changed it."""
+    return dtypes.default_float()
 
 
 def tensor(data: Any, dtype: DTypeLike = None, *, requires_grad: bool = False, device: str | None = None) -> Tensor:
@@ -196,7 +201,7 @@ def linspace(
         raise ValueError(f"linspace: num cannot be negative, but is {num}")
     check_allocation("linspace", (num,), _dtype_or(dtype))
     if is_weak(start) and is_weak(stop):
-        dtype = _dtype_or(dtype, dtypes.complex64 if np.iscomplexobj([start, stop]) else dtypes.float32)
+        dtype = _dtype_or(dtype, dtypes.PYTHON_DEFAULTS[complex if np.iscomplexobj([start, stop]) else float])
         return _fresh(np.linspace(start, stop, num, endpoint, dtype=dtype), requires_grad, device)
     common = dtypes.inexact(result_type(*weak_or_operands((start, stop))))
     start, stop = broadcast_arrays(*[operand(x, dtypes.common(common, dtypes.float64)) for x in (start, stop)])

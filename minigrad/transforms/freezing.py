@@ -93,7 +93,8 @@ def verdict_on(op: Op, inputs: Sequence[Any], *, is_thrifty: bool = False) -> Ve
     if not is_numpy_lenient():
         return Verdict(op, _STRICT)
     specs = tuple([(written(x.shape), x.dtype) for x in inputs if _is_operand(x)])
-    family, key = (type(op), specs), (specs, _key(op), *[_is_operand(x) or _key(x) for x in inputs])
+    family = type(op), specs
+    key = specs, dtypes.default_float(), _key(op), *[_is_operand(x) or _key(x) for x in inputs]
     known, watch = _verdicts.get(key), WATCH.get()
     if known and known.holds():
         if watch and known.watch is not watch and not known.obstacle:  # it has to guard what they read, too

@@ -441,6 +441,7 @@ def test_every_public_function_and_operator_has_a_case():
         *("quint8", "quint4", "qint8", "qint4", "qint32", "gradcheck", "numeric_gradient", "detect_anomaly"),
         "gradients",
         "is_grad_enabled",
+        *("set_default_dtype", "get_default_dtype"),
         *("jit", "save", "load", "summary", "profile", "to_dot", "autocast", "set_num_threads", "get_num_threads"),
         "__index__",
         "__contains__",

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...autograd.modes import AUTOCAST, RECORDING
 from ...core import pytree
+from ...core.dtypes import PYTHON_DEFAULTS
 from ...core.op import Symbol
 from ...tensors.tensor import Tensor
 
@@ -47,7 +48,7 @@ class Arguments(NamedTuple):
 
     def signature(self) -> Hashable | None:
         """The shapes and types of the tensors and arrays, and the modes; `None` if one is symbolic."""
-        signature: list[Any] = [RECORDING.get(), AUTOCAST.get()]
+        signature: list[Any] = [RECORDING.get(), AUTOCAST.get(), PYTHON_DEFAULTS[float]]
         for x in self.leaves:
             if isinstance(x, Tensor):
                 if isinstance(x := x._data, Symbol):

@@ -69,7 +69,7 @@ def cast(x: Array, dtype: DType) -> Array:
 
 
 def widen(x: Array) -> Array:
-    """`x` in a float type that is fit for sums: integers and 16-bit floats become float32."""
+    """`x` in a float type that is fit for sums: 16-bit floats become float32, and integers the default."""
     return cast(x, dtypes.widened(dtypes.inexact(x.dtype)))
 
 
@@ -120,9 +120,9 @@ def operand(data: Any, dtype: DType | None = None) -> Array:
     if isinstance(data, LateArray):
         return operand(data.operand, dtype)
     if isinstance(data, LateFloat):
-        return cast(data.operand, dtype or dtypes.float32)
+        return cast(data.operand, dtype or dtypes.default_float())
     if type(data) is Size:
-        return apply_nullary(Number(data, dtype or _DEFAULT_BY_RANK[_rank(data)]))
+        return apply_nullary(Number(data, dtype or PYTHON_DEFAULTS[_BY_RANK[_rank(data)]]))
     if isinstance(data, (list, tuple)):
         held = _types_inside(data)
         if any(issubclass(kind, (Operand, LateArray, LateFloat, Size, *DEVICE_ARRAYS)) for kind in held):
@@ -204,14 +204,14 @@ def result_type(*values: Any) -> DType:
     strong = [x.dtype for x in values if not is_weak(x)] or [x.dtype for x in values if hasattr(x, "dtype")]
     result = reduce(dtypes.common, strong) if strong else dtypes.bool_
     for x in values:
-        if is_weak(x):
-            default = _DEFAULT_BY_RANK[_rank(x)]
-            if dtypes.rank(default) > dtypes.rank(result):
-                result = dtypes.common(result, default)
+        if is_weak(x) and (rank := _rank(x)) > dtypes.rank(result):
+            # A float that turns complex keeps its precision, whatever the default.
+            least = dtypes.complex64 if dtypes.is_float(result) else PYTHON_DEFAULTS[_BY_RANK[rank]]
+            result = dtypes.common(result, least)
     return result
 
 
-_DEFAULT_BY_RANK = list(PYTHON_DEFAULTS.values())
+_BY_RANK = list(PYTHON_DEFAULTS)
 
 
 def _rank(scalar: Any) -> int:

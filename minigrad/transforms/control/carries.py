@@ -6,8 +6,6 @@ from itertools import repeat
 from operator import is_not
 from typing import Any
 
-import numpy as np
-
 from ...core import dtypes, pytree
 from ...core.op import Spec
 from ...core.sizes import same_shape
@@ -117,4 +115,4 @@ class Carry:
 
 def _is_exact(number: float) -> bool:
     """Whether the default types hold a number as it is."""
-    return not math.isfinite(number) or (abs(number) < 1e38 and float(np.float32(number)) == number)
+    return not math.isfinite(number) or (abs(number) < 1e38 and float(dtypes.default_float().type(number)) == number)

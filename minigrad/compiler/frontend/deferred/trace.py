@@ -17,6 +17,7 @@ from ....autograd import tape
 from ....autograd.modes import RECORDING
 from ....autograd.trace import TRACE, Trace
 from ....core.devices import DEVICE_ARRAYS, on_device
+from ....core.dtypes import default_float
 from ....core.errors import user_line
 from ....core.graph import as_tuple
 from ....core.handlers import is_under_handler
@@ -233,7 +234,7 @@ class Deferring(Trace):
         if not {np.ndarray, Pending} >= {*map(type, operands)}:
             operands = [x if type(x) in (np.ndarray, Pending) else x.force() for x in operands]
         try:
-            results, notes, may_fail = segment.memoized(key, operands, compute)
+            results, notes, may_fail = segment.memoized((*key, default_float()), operands, compute)
         except Unpaid:
             return self._go_eager(f"{_UNPAID}, from {user_line()} on")
         self.tally.recorded, self.tally.stretches = recorded + 1, self.tally.stretches + 1

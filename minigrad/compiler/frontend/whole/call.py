@@ -23,6 +23,7 @@ from ....autograd.tape import Node
 from ....core import pytree
 from ....core.cpython import ALONE, refcount
 from ....core.devices import CPU, device_of
+from ....core.dtypes import PYTHON_DEFAULTS
 from ....core.graph import Graph
 from ....core.interpreter import SizeChanged
 from ....core.lazy import forced
@@ -54,7 +55,7 @@ class GuardFailure(NamedTuple):
     varies: bool = False  # whether what has changed is likely to take many more values
 
 
-NEW_SIGNATURE = GuardFailure("an argument, the grad mode or autocast was another")
+NEW_SIGNATURE = GuardFailure("an argument, the grad mode, autocast or the default dtype was another")
 NEW_NUMBER = GuardFailure("a number among its arguments varies, and it uses that in Python", varies=True)
 NEW_OBJECT = GuardFailure("a text or an object among its arguments varies", varies=True)
 # The code fits other calls, and only eager mode can do what this one has to.
@@ -164,6 +165,7 @@ class _Writer:
         name, new = self.code.name, NEW_SIGNATURE
         self.require(f"len(leaves) == {len(leaves)} and {name(RECORDING)}.get() is {RECORDING.get()}", new)
         self.require(f"{name(AUTOCAST)}.get() is {name(AUTOCAST.get())}", new)
+        self.require(f"{name(PYTHON_DEFAULTS)}[float] is {name(PYTHON_DEFAULTS[float])}", new)
         tensors, others = iter(range(self.arguments)), iter(range(len(self.effects.held), len(self.values)))
         arrays: list[str] = []
         for position, leaf in enumerate(leaves):
