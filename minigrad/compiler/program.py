@@ -19,6 +19,7 @@ from ..ops.base.operands import Cast
 from ..passes.common_subexpressions import eliminate_common_subexpressions
 from ..passes.dead_code import eliminate_dead_code, is_observable
 from ..passes.decomposition import decompose
+from ..passes.identities import drop_identities
 from ..passes.loops import optimize_loops
 from ..passes.sparse_gradients import add_sparsely
 from .cuda import program as cuda
@@ -116,6 +117,7 @@ def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     backend = _backend(os.environ.get("MINIGRAD_CHECK_BUFFERS", "0") not in ("", "0"))
     if backend is not NumPyProgram:
         decompose(graph)
+        drop_identities(graph)
     # A cast with two users would be stored, and may be many times the size of its source.
     casts = {node.outputs[0] for node in graph.nodes if type(node.op) is Cast and is_huge(node.outputs[0])}
     eliminate_common_subexpressions(graph, apart=casts)

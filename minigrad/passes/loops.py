@@ -12,6 +12,7 @@ from ..transforms.control.ops import Cond, Control, Scan, While
 from ..transforms.staging import stage
 from .common_subexpressions import eliminate_common_subexpressions
 from .decomposition import decompose
+from .identities import drop_identities
 
 
 def optimize_loops(graph: Graph) -> None:
@@ -25,10 +26,15 @@ def optimize_loops(graph: Graph) -> None:
 def _merge(graph: Graph, simplified: dict[Any, Graph]) -> None:
     """Simplify the bodies, and have each scan stack its carries. So it equals the one that its backward pass runs."""
 
-    def simplify(body: Graph, specs: Sequence[Spec]) -> Graph:
-        if (key := (body, *[x.shape for x in specs])) not in simplified:
+    def simplify(body: Graph, specs: Sequence[Spec], known: dict[int, Any]) -> Graph:
+        if (
+            key := (body, *[x.shape for x in specs], *[(at, x.tobytes()) for at, x in known.items()])
+        ) not in simplified:
             new = stage(lambda *inputs: run(body, inputs), [Spec(x.shape, x.dtype) for x in specs]).graph
+            numbers = {new.inputs[at]: new.constant(x) for at, x in known.items()}
+            new.nodes = [node._replace(inputs=tuple([numbers.get(x, x) for x in node.inputs])) for node in new.nodes]
             decompose(new)
+            drop_identities(new)
             _merge(new, simplified)
             simplified[key] = interned(new)
         return simplified[key]
@@ -37,8 +43,10 @@ def _merge(graph: Graph, simplified: dict[Any, Graph]) -> None:
         op, inputs, outputs = node
         if not isinstance(op, Control):
             return None
-        specs = op.given(inputs)
-        op = (op.with_history() if isinstance(op, Scan) else op).with_bodies(lambda body: simplify(body, specs))
+        specs, first = op.given(inputs), op.carries + getattr(op, "sequences", 0)
+        numbers = {at: x for at, x in enumerate(inputs[op._first :]) if at >= first and x.is_constant and not x.shape}
+        known = {at: x.content for at, x in numbers.items()}
+        op = (op.with_history() if isinstance(op, Scan) else op).with_bodies(lambda body: simplify(body, specs, known))
         return graph.add(op, inputs, op.infer(*inputs))[: len(outputs)]  # type: ignore[no-any-return]
 
     rewrite(graph, extended)

@@ -702,3 +702,12 @@ def test_passes_through_parts_of_a_jitted_call(jit):
         with pytest.raises(RuntimeError, match="freed"):
             total.backward()
         yield w.grad
+
+
+@pytest.mark.parametrize("xp", [np, mg])
+def test_a_namespace_of_array_functions_may_be_passed_around(xp):
+    own = SimpleNamespace(xp=xp)
+    f = strict(lambda x: own.xp.sin(x))
+    assert f(mg.zeros(())) == 0 and way(f) == "whole"
+    own.xp = SimpleNamespace(sin=mg.cos)
+    assert f(mg.zeros(())) == 1

@@ -421,12 +421,20 @@ def test_nan_and_inf_stay_in_their_rows_and_columns_of_a_product():
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("function", "reference"),
-    [(mg.exp, np.exp), (mg.log, np.log), (mg.tanh, np.tanh), (mg.sigmoid, lambda x: 1 / (1 + np.exp(-x)))],
+    [
+        (mg.exp, np.exp),
+        (mg.log, np.log),
+        (mg.tanh, np.tanh),
+        (mg.sin, np.sin),
+        (mg.cos, np.cos),
+        (mg.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    ],
 )
 def test_polynomials_are_within_four_ulps(function, reference, dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     edges = [0, np.inf, np.nan, 1, info.max, info.tiny, info.smallest_subnormal, np.log(float(info.max)) - 1e-3]
     parts = [rng.uniform(0, limit, 30_000) for limit in (2, 25, 1.2 * np.log(float(info.max)))]
+    parts.append(np.pi / 2 * np.arange(0, 200_000, 7))
     with np.errstate(all="ignore"):
         anything = np.frombuffer(rng.bytes(400_000), dtype)
         x = np.concatenate([*parts, edges, 1 + rng.normal(size=1000) * 1e-4, anything], dtype=dtype)

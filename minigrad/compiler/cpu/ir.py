@@ -42,10 +42,11 @@ def _arithmetic(floating: str, signed: str, unsigned: str = "", *, reflected: bo
 class Reg:
     """An SSA value: a scalar, or a SIMD vector of `lanes`. Scalars and Python numbers are broadcast as needed."""
 
-    __slots__ = ("code", "dtype", "lanes", "name")
+    __slots__ = ("code", "dtype", "lanes", "name", "number")
 
-    def __init__(self, code: "Function", dtype: DType, lanes: int, name: str) -> None:
+    def __init__(self, code: "Function", dtype: DType, lanes: int, name: str, number: Any = None) -> None:
         self.code, self.dtype, self.lanes, self.name = code, dtype, lanes, name
+        self.number = number  # of a constant
 
     @property
     def type(self) -> str:
@@ -289,7 +290,7 @@ class Function:
 
     def constant(self, dtype: DType, number: Any, lanes: int = 1) -> Reg:
         text = _literal(dtype, number)
-        return Reg(self, dtype, lanes, text if lanes == 1 else f"splat ({_type_name(dtype)} {text})")
+        return Reg(self, dtype, lanes, text if lanes == 1 else f"splat ({_type_name(dtype)} {text})", number)
 
     def coerce(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
         """Operands as registers of one type and width."""

@@ -15,6 +15,7 @@ from .machine import Target
 
 _UNROLLED = 36  # ops, at most, that a loop within a fold may grow to
 _UNROLLED_INLINE = 64  # the same for all loops of a small kernel within a loop
+_UNROLLED_VECTORS = 2  # along one axis of such a kernel
 
 
 class Axis(NamedTuple):
@@ -39,7 +40,9 @@ def vectors(code: Function, start: Any, stop: Any, size: int, lanes: int) -> Ite
     The caller's loop body is emitted twice: for whole vectors, and for the narrower one at the axis's end.
     """
     whole = size - size % lanes
-    if whole:
+    if code.unrolls and whole <= _UNROLLED_VECTORS * lanes and type(start) is int is type(stop):
+        yield from [(index, lanes) for index in range(start, min(stop, whole), lanes)]
+    elif whole:
         with code.loop(start, minimum(stop, whole), lanes) as index:
             yield index, lanes
     if whole < size:

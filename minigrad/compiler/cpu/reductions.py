@@ -43,7 +43,7 @@ class Folding:
 class Reducing(Folding):
     def begin(self) -> None:
         dtype, self.fold = self.stmt.inputs[0].dtype, rules.FOLDS[type(self.op)]
-        is_long = isinstance(self.op, Cumsum) or (isinstance(self.op, Sum) and self.extent.terms > SHORT_SUM)
+        is_long = isinstance(self.op, Cumsum) or (type(self.op) is Sum and self.extent.terms > SHORT_SUM)
         self.carried = float64 if is_long and dtype == float32 else dtype
         self.identity = self.fold.identity(self.carried)
         self.running = Variable(self.code.constant(self.carried, self.identity, self.extent.lanes))

@@ -15,7 +15,7 @@ from ...ops.base import operands
 from ...ops.elementwise import arithmetic, checks, family, kinks, logic, rounding, special, transcendental, trigonometry
 from ...ops.kernels import approximations
 from ...ops.neural import softmax
-from ..schedule.plan import Offset
+from ..schedule.plan import Offset, ProductSum
 from . import transcendental as polynomials
 from .ir import Reg
 
@@ -58,6 +58,17 @@ def _divmod(a: Reg, b: Reg) -> tuple[Any, Any]:
     is_negative = (a < 0) ^ (b < 0)
     quotient = is_negative.select(-(top // bottom + (top % bottom != 0).astype(a.dtype)), top // bottom)
     return (b == 0).select(0, quotient), (b == 0).select(0, a - quotient * b)
+
+
+def _power(base: Reg, exponent: Reg) -> Any:
+    """A small whole power is a few products, in float64 so that they round once for float32."""
+    count: Any = exponent.number
+    if count not in (range(1, 5) if base.dtype == float64 else (*range(-6, 0), *range(1, 7))):
+        return base.intrinsic("pow", exponent)
+    result = wide = base.astype(float64)
+    for bit in f"{abs(int(count)):b}"[1:]:
+        result = result * result * wide if bit == "1" else result * result
+    return result if count > 0 else 1 / result
 
 
 def _rounded(name: str) -> Callable[[Reg], Reg]:
@@ -110,7 +121,7 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Square: lambda x: x * x,
     arithmetic.Sqrt: _intrinsic("sqrt"),
     arithmetic.Cbrt: _libm("cbrt"),
-    arithmetic.Power: _intrinsic("pow"),
+    arithmetic.Power: _power,
     arithmetic.Sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     arithmetic.Abs: _abs,
     arithmetic.Copysign: _intrinsic("copysign"),
@@ -129,8 +140,8 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     transcendental.Tanh: polynomials.tanh,
     transcendental.TanhSlope: _tanh_derivative,
     transcendental.Sigmoid: lambda x: 1 / (1 + polynomials.exp(-x)),
-    trigonometry.Sin: _intrinsic("sin"),
-    trigonometry.Cos: _intrinsic("cos"),
+    trigonometry.Sin: polynomials.sin,
+    trigonometry.Cos: polynomials.cos,
     trigonometry.Tan: _intrinsic("tan"),
     trigonometry.Arcsin: _intrinsic("asin"),
     trigonometry.Arccos: _intrinsic("acos"),
@@ -191,6 +202,7 @@ class Fold(NamedTuple):
 
 FOLDS: dict[type[Op], Fold] = {
     reduce.Sum: Fold(operator.add, lambda dtype: 0),
+    ProductSum: Fold(operator.add, lambda dtype: 0),
     reduce.Prod: Fold(operator.mul, lambda dtype: 1),
     reduce.Max: Fold(_maximum, lambda dtype: extreme_value(dtype, highest=False)),
     reduce.Min: Fold(_minimum, lambda dtype: extreme_value(dtype, highest=True)),

@@ -1,15 +1,19 @@
-"""SIMD exp, log and tanh, by range reduction and polynomials, since calls into libm handle one lane at a time."""
+"""SIMD exp, log, tanh, sin and cos, by range reduction and polynomials, since libm handles one lane at a time."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from .ir import Reg
+from ...core.dtypes import float64
+from .ir import Reg, Variable
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469057e-4
+# The same for pi, in three parts, of which two are exact with any number of turns up to `_MOST_TURNS`.
+_PI_PARTS = float.fromhex("0x1.921fb544p+1"), float.fromhex("0x1.0b4611a6p-33"), float.fromhex("0x1.3198a2e037073p-68")
+_MOST_TURNS = 1 << 18
 
 
 def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
@@ -72,3 +76,30 @@ def log(x: Reg) -> Reg:
     result = whole.fma(_LN2_HIGH, whole.fma(_LN2_LOW, series))
     special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)  # type: ignore[no-any-return]
+
+
+def _wave(x: Reg, name: str, phase: float) -> Reg:
+    """`sin(x + phase * pi)`, from the distance of `x` to the nearest zero. Huge arguments go to libm's `name`."""
+    wide, rounder = x.astype(float64), x.code.constant(float64, 1.5 * 2.0**52, x.lanes)
+    shifted = wide.fma(1 / math.pi, phase) + rounder
+    turns, rest = shifted - rounder - phase, wide
+    for part in _PI_PARTS[: 2 if x.dtype.itemsize == 4 else 3]:
+        rest = turns.fma(-part, rest)
+    integers, rest = _integers(x), rest.astype(x.dtype)
+    terms = range(1, 7 if x.dtype.itemsize == 4 else 11)
+    series = polynomial(rest * rest, [(-1) ** term / math.factorial(2 * term + 1) for term in terms])
+    sign = shifted.view(_integers(wide)).astype(integers) << (8 * x.dtype.itemsize - 1)
+    near = (x == 0).select(1 if phase else x, (series * (rest * rest)).fma(rest, rest))
+    result = Variable((near.view(integers) ^ sign).view(x.dtype))
+    is_huge = x.intrinsic("fabs") > _MOST_TURNS
+    with x.code.when(is_huge.any()):
+        result.value = is_huge.select(x.intrinsic(name), result.value)
+    return result.value
+
+
+def sin(x: Reg) -> Reg:
+    return _wave(x, "sin", 0.0)
+
+
+def cos(x: Reg) -> Reg:
+    return _wave(x, "cos", 0.5)

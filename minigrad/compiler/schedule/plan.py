@@ -47,6 +47,10 @@ class Best(Op):
     stride: int
 
 
+class ProductSum(Sum, internal=True):
+    """The sum of a dot product. As in any matrix product, it accumulates in its own type."""
+
+
 class Statement(NamedTuple):
     """An op on flattened views of one length; only the operands of a matmul keep their axes.
 
@@ -243,12 +247,15 @@ class Plan:
             operands, order = [left.broadcast(shape), right.broadcast(shape)], range(len(shape))
             terms = self._add(Multiply(), operands, fresh(shape, left.dtype), order)
             return self.reduce(Sum((len(shape) - 2,), False), terms)
+        if self.depth and not columns and left.shape[-1] <= self.tuning.row_padding and left.is_strided:
+            return self._gemm(right.mT, left.mT).mT  # short rows, which the loop has transposed once
         if not (rows and columns) and inner_stride(left.axes[-1]) == 1 == inner_stride(right.axes[-2]):
             # With a vector, tiles would be mostly padding. Dot products read both operands contiguously.
             left = left.with_axes([*left.axes[:-1], (), left.axes[-1]])
             right = right.with_axes([*right.axes[:-2], (), columns, right.axes[-2]])
             terms = self.compute(Multiply(), left.dtype, left, right)
-            return self.reduce(Sum((terms.ndim - 1,), False), terms)
+            kind = ProductSum if terms.shape[-1] <= self.tuning.split_size else Sum
+            return self.reduce(kind((terms.ndim - 1,), False), terms)
         left_is_strided, right_is_strided = (x.with_axes(x.axes[-2:]).is_strided for x in (left, right))
         if left_is_strided and (transposed or not right_is_strided):
             return self._gemm(right.mT, left.mT).mT

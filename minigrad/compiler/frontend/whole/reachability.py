@@ -202,7 +202,7 @@ class Reachable:
             self._queue += [(path, item.func), (f"{path}.args", item.args), (f"{path}.keywords", item.keywords)]
         elif isinstance(item, _DESCRIPTORS):
             self._queue += [(path, each) for each in _functions_in(item)]
-        elif isinstance(item, ModuleType) and item.__name__.partition(".")[0] == "minigrad":  # such as `self.F`
+        elif isinstance(item, ModuleType) and item.__name__.partition(".")[0] in ("minigrad", "numpy"):  # as `xp`
             self._hold(path, item, vars(item))
         elif isinstance(item, type | FunctionType | BuiltinMethodType | ModuleType | np.ndarray):
             raise Denial(f"it uses {path}")
@@ -291,7 +291,7 @@ class Reachable:
         if isinstance(holder, ModuleType):
             if self._reads_anything:
                 raise Denial(f"it uses {path}")
-            for name in self._names | self._methods if new is None else new:
+            for name in (self._names | self._methods if new is None else new).intersection(dir(holder)):
                 getattr(holder, name, None)  # it loads parts on first use
         for name in list(own) if new is None else new & own.keys():
             if self._may_read(holder, name, own[name]):
