@@ -14,6 +14,6 @@ def live_nodes(graph: Graph, must_run: Callable[[Node], bool]) -> list[Node]:
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs) or must_run(node):
             names = [*node.size_names, *names_in_shapes(node.outputs)] if origins else []
-            needed.update(node.inputs, [origins[name] for name in names])
+            needed.update(node.inputs, [origins[name] for name in names if name in origins])
             kept.append(node)
     return kept[::-1]

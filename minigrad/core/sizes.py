@@ -55,6 +55,19 @@ class Scope(Protocol):
         """Assume a condition true or false, and guard that. `strict` holds except in a `shape_rule`."""
 
 
+class HoldsSizes:
+    """A setting that has dynamic sizes inside it, as the body of a loop may."""
+
+    @property
+    def sizes(self) -> tuple["Size", ...]:
+        """One for each name."""
+        raise NotImplementedError
+
+    def with_sizes(self, change: Callable[[Any], Any]) -> Any:
+        """A copy, with `change` applied to its shapes and settings."""
+        raise NotImplementedError
+
+
 class Alive(set[weakref.ref[Any]]):
     """A set of weak references. Unlike a `WeakSet`, it tells at no cost whether it is empty."""
 
@@ -90,6 +103,8 @@ def sizes_in(data: Any) -> Iterator["Size"]:
     elif type(data) is tuple:
         for item in data:
             yield from sizes_in(item)
+    elif isinstance(data, HoldsSizes):
+        yield from data.sizes
 
 
 def graph_for(settings: tuple[Any, ...]) -> Any:
@@ -101,6 +116,8 @@ def resolved(data: Any, sizes: Mapping[str, int]) -> Any:
     """A shape or a setting, with numbers for its sizes."""
     if type(data) is tuple:
         return tuple([resolved(item, sizes) for item in data])
+    if isinstance(data, HoldsSizes):
+        return data.with_sizes(lambda part: resolved(part, sizes))
     return evaluate(data.expression, sizes) if type(data) is Size else data
 
 
@@ -113,6 +130,8 @@ def rescoped(data: Any, scope: Scope) -> Any:
     """A shape or a setting, with its sizes belonging to another graph."""
     if type(data) is tuple:
         return tuple([rescoped(item, scope) for item in data])
+    if isinstance(data, HoldsSizes):
+        return data.with_sizes(lambda part: rescoped(part, scope))
     return Size(data.expression, scope) if type(data) is Size else data
 
 

@@ -20,6 +20,7 @@ from ..ops.arrays.random_bits import Draws
 from ..ops.base.axes import one_axis
 from ..ops.base.operands import detach, operand
 from ..tensors.tensor import Tensor
+from ..transforms.control.ops import Control
 from ..transforms.staging import Staging, stage
 from .symbolic import SymbolicGraph
 
@@ -86,8 +87,9 @@ class _Capture(Staging):
     def check_generators(self) -> None:
         """Refuse draws from an outside generator: only the position of `mg.random` moves from run to run."""
         moved = {x for tensor, x in self.captured.items() if x.is_constant and self.held[tensor].written}
-        starts = [node.inputs[0] for node in self.graph.nodes if isinstance(node.op, Draws)]
-        if not moved.isdisjoint([x for node in self.graph.ancestors(starts) for x in node.inputs if x.dtype == uint64]):
+        drawing = [node for node in self.graph.nodes if _draws(node.op)]
+        nodes = [*drawing, *self.graph.ancestors([x for node in drawing for x in node.inputs if x.dtype == uint64])]
+        if not moved.isdisjoint([x for node in nodes for x in node.inputs if x.dtype == uint64]):
             self.refuse(
                 "it draws from a Generator that was made outside it, and each run would repeat those numbers; "
                 "draw from mg.random, or pass the numbers as an input"
@@ -95,6 +97,10 @@ class _Capture(Staging):
 
     def escape(self, tensor: Tensor, how: str) -> None:
         """Do nothing, since a symbolic tensor raises by itself."""
+
+
+def _draws(op: Op) -> bool:
+    return isinstance(op, Draws) or (isinstance(op, Control) and any(map(_draws, op._inner_ops())))
 
 
 def capture(

@@ -9,11 +9,10 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from ..core.dtypes import DTypeLike
-from ..core.graph import Node, Value
+from ..core.graph import Value
 from ..core.interpreter import run
 from ..core.lazy import forced
 from ..core.op import Op
-from ..core.quantized import coded_type
 from ..core.threads import in_turn
 from ..ops.base.axes import ShapeLike
 from ..ops.base.operands import operand
@@ -23,6 +22,7 @@ from . import feeding, onnx
 from .binding import Executor, as_inputs, as_results
 from .capture import DynamicAxes, capture
 from .file import load, save
+from .listing import listing
 from .symbolic import SymbolicGraph
 
 # What else people call an op, or what it mostly does
@@ -87,12 +87,7 @@ class Graph:
         return [wrap(x) for x in form.values() if matches(x)]
 
     def __repr__(self) -> str:
-        form = self._form
-        lines = [f"input {_declared(x)}" for x in form.inputs]
-        lines += [f"constant {_declared(x)}" for x in form.values() if x.is_constant and x.ndim]
-        lines += map(_statement, form.nodes)
-        lines += [f"output {name} = {_mention(x)}" for name, x in zip(form.output_names, form.outputs)]
-        return "\n  ".join(["Graph", *lines])
+        return listing(self._form)
 
     # Editing
 
@@ -207,17 +202,3 @@ class Graph:
 def _may_be_equal(a: Any, b: Any) -> bool:
     """Dynamic sizes are compared when the graph runs."""
     return type(a) is type(b) and (type(a) is not int or a == b)
-
-
-def _declared(x: Value) -> str:
-    return f"{x.name}: {coded_type(x.dtype) or x.dtype}{list(x.shape)}"
-
-
-def _mention(x: Value) -> str:
-    return str(x.content) if x.is_constant and not x.ndim else x.name
-
-
-def _statement(node: Node) -> str:
-    settings = [f"{field}={getattr(node.op, field)!r}" for field in node.op._fields]
-    arguments = ", ".join([*map(_mention, node.inputs), *settings])
-    return f"{', '.join(map(_declared, node.outputs))} = {node.op._name}({arguments})"

@@ -27,13 +27,17 @@ from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
 from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401
 from ..passes.verifier import check_node, check_settings, described
+from ..transforms.control.bodies import Body
+from ..transforms.control.ops import Control
 from ..transforms.freezing import Frozen
 from ..transforms.vmap import Mapped
 from .feeding import Sink, Source
+from .symbolic import SymbolicGraph
 
 _KIND, _CUSTOM = "graph", "custom:"
 _MAX_DEPTH, _MAX_DEGREE = 64, 32
-_GRAPH_DEPTH = 4  # the levels that a graph in a setting counts for
+_MAX_NESTING = 16  # of graphs in settings
+_TOO_NESTED = f"loops and branches are nested past {_MAX_NESTING} levels"
 _OUTLINE = rb'\s*\{\s*"(?:inputs|constants|nodes|outputs)"\s*:\s*\[\s*[]{].*'  # it starts with a list of objects
 
 
@@ -47,6 +51,11 @@ def settings_of(kind: type[Op]) -> list[str]:
 
 
 def save(graph: Graph, file: File) -> None:
+    inner = {graph}
+    for _ in range(_MAX_NESTING + 1):  # a level at a time, since bodies may be shared
+        inner = {x for each in inner for node in each.nodes for x in node.op._settings if isinstance(x, Graph)}
+    if inner:
+        raise ValueError(f"cannot save the graph: its {_TOO_NESTED}")
     writer = _Writer()
     document = writer.document(graph)
     try:
@@ -182,9 +191,19 @@ def _parts(code: Any, **kinds: type) -> list[Any]:
 
 
 class _Reader:
-    def __init__(self, graph: Graph, arrays: dict[str, Array], custom: Collection[type[Op]], depth: int = 0) -> None:
-        self._graph, self._arrays, self._custom, self._depth = graph, arrays, custom, depth
-        self._ops = BUILT_IN_OPS | {_CUSTOM + kind.__name__: kind for kind in custom}
+    def __init__(
+        self, graph: Graph, arrays: dict[str, Array], custom: Collection[type[Op]], outer: "_Reader | None" = None
+    ) -> None:
+        self._graph, self._arrays, self._custom = graph, arrays, custom
+        self._nesting: int = outer._nesting + 1 if outer else 0
+        if self._nesting > _MAX_NESTING:
+            raise FileFormatError(f"its {_TOO_NESTED}")
+        # A body has the sizes of the graph around it, and is verified with the op that holds it.
+        self._scope: _Reader = outer._scope if outer and isinstance(graph, Body) else self
+        self._shapes: list[Any] = []  # of the values in this scope
+        self._ops: dict[str, type[Op]] = (
+            outer._ops if outer else BUILT_IN_OPS | {_CUSTOM + x.__name__: x for x in custom}
+        )
         self._values: list[Value] = []
         self._sizes: dict[str, None] = {}  # the names that have a number by this point of a run
 
@@ -205,7 +224,8 @@ class _Reader:
             for number, code in enumerate(codes):
                 with _at(f"{what} {number}"):
                     add(code)
-        _verify(self._graph, self._values, list(self._sizes))
+        if self._scope is self:
+            _verify(self._graph, self._shapes, list(self._sizes))
         return self._graph
 
     def _add_input(self, code: Any) -> None:
@@ -226,7 +246,7 @@ class _Reader:
 
     def _add_node(self, code: Any) -> None:
         name, settings, numbers, results = _parts(code, op=str, settings=dict, inputs=list, results=list)
-        op, inputs = self._op(name, settings, self._depth), tuple(map(self._earlier, numbers))
+        op, inputs = self._op(name, settings), tuple(map(self._earlier, numbers))
         if isinstance(op, Primitive) and not all(hasattr(x.content, "dtype") for x in inputs if x.is_constant):
             raise ValueError("only a custom op takes Python's values as operands")
         if not results:
@@ -253,13 +273,14 @@ class _Reader:
             value.name = name
             sizes: Sequence[Any] = value.shape
             check_shape([1 if type(size) is Size and size.is_integer else size for size in sizes])
+            self._scope._shapes.append(sizes)
             self._sizes |= {size.expression: None for size in sizes_in(sizes) if type(size.expression) is str}
             self._check_known(value.shape)
         return tuple(self._values[-len(codes) :])
 
     def _check_known(self, data: Any) -> None:
         for name in names_in(data):
-            if name not in self._sizes:
+            if name not in self._scope._sizes:
                 raise ValueError(f"no shape before it has the size {name!r:.80}")
 
     def _take(self, name: str) -> Array:
@@ -277,20 +298,22 @@ class _Reader:
         fields = [name for name in settings_of(kind) if name in codes or not hasattr(kind, name)]
         settings = zip(fields, _parts(codes, **dict.fromkeys(fields, object)))
         op = object.__new__(kind)  # so that not even a user's `__init__` runs
-        vars(op).update({key: self._data(x, depth) for key, x in settings})
+        vars(op).update({key: self._data(x, depth, Body if isinstance(op, Control) else Graph) for key, x in settings})
         if isinstance(op, Update):
             op.in_place = False
         if isinstance(op, OpaqueBackward | Mapped | Frozen):
             check_settings(op)
             if op.op._file_name and type(op.op) is not Mapped:
                 raise ValueError("it needs a custom op")
+        if isinstance(op, Frozen):
+            vars(op)["_name"] = op.op._name
         if isinstance(op, Mapped):
             if not {0} <= set(op.axes) <= {0, None}:
                 raise ValueError(f"its axes cannot be {op.axes!r:.80}")
             return Mapped(op.op, op.axes)  # which takes that op's name
         return op
 
-    def _data(self, code: Any, depth: int = 0) -> Any:
+    def _data(self, code: Any, depth: int = 0, graph_type: type[Graph] = Graph) -> Any:
         """Decode a setting: the inverse of `_Writer._data`."""
         if depth > _MAX_DEPTH:
             raise ValueError(f"it is nested past {_MAX_DEPTH} levels")
@@ -314,9 +337,9 @@ class _Reader:
                     raise ValueError(f"a size has more than {_MAX_DEGREE} factors")
                 if not list(names_in(Size(expression))):  # no run would give it a number
                     raise ValueError(f"the size {expression!r:.80} has no name in it")
-                return Size(expression)
+                return Size(expression, scope if isinstance(scope := self._scope._graph, SymbolicGraph) else None)
             case [("graph", inner)]:
-                return _Reader(Graph(), self._arrays, self._custom, depth + _GRAPH_DEPTH)._read(inner)
+                return _Reader(graph_type(), self._arrays, self._custom, self)._read(inner)
             case [("op", inner)]:
                 return self._op(*_parts(inner, op=str, settings=dict), depth + 1)  # type: ignore[call-arg]
         raise ValueError(f"{code!r:.80} stands for no value")
@@ -342,14 +365,14 @@ def _degree(expression: Any) -> float:
     raise ValueError(f"{expression!r:.80} is not a size")
 
 
-def _verify(graph: Graph, values: Sequence[Value], names: Sequence[str]) -> None:
+def _verify(graph: Graph, shapes: Sequence[Any], names: Sequence[str]) -> None:
     """Check every built-in op, with trial numbers for the named sizes.
 
     If the graph's own conditions rule those out, only what holds at any size is asked of the nodes that have them.
     Each run and each compilation checks the rest at its own sizes.
     """
     trials = [dict(zip(names, count(first, step))) for first, step in ((48, 24), (48, 0), (2, 0), (3 << 16, 1 << 16))]
-    sizes = next((trial for trial in trials if _allows(graph, values, trial)), None)
+    sizes = next((trial for trial in trials if _allows(graph, shapes, trial)), None)
     for number, node in enumerate(graph.nodes):
         if isinstance(node.op, Primitive):
             is_exact = sizes is not None or not (node.size_names or names_in_shapes(node.inputs + node.outputs))
@@ -362,9 +385,9 @@ def _verify(graph: Graph, values: Sequence[Value], names: Sequence[str]) -> None
                     check_node(op, inputs, results)
 
 
-def _allows(graph: Graph, values: Sequence[Value], sizes: dict[str, int]) -> bool:
+def _allows(graph: Graph, shapes: Sequence[Any], sizes: dict[str, int]) -> bool:
     with suppress(ValueError, ArithmeticError):
-        for x in values:
-            check_shape(resolved(x.shape, sizes))
+        for shape in shapes:
+            check_shape(resolved(shape, sizes))
         return not sizes or all(resolved(op.holds, sizes) for op, _, _ in graph.nodes if isinstance(op, Require))
     return False

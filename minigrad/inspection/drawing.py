@@ -75,7 +75,8 @@ def _tape(result: Tensor, names: dict[str, Tensor]) -> tuple[list[Box], list[Arr
 
 
 def _describe_op(op: Op) -> list[str]:
-    return [op._name, *[f"{field}={value}" for field, value in zip(op._fields, op._settings) if value is not None]]
+    shown = [", ".join([node.op._name for node in x.nodes]) if isinstance(x, form.Graph) else x for x in op._settings]
+    return [op._name, *[f"{field}={value}" for field, value in zip(op._fields, shown) if value is not None]]
 
 
 def _describe(node: Node) -> list[str]:

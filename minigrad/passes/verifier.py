@@ -16,34 +16,65 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ..core.dtypes import DType, float32
-from ..core.graph import as_tuple
+from ..core.graph import Graph, as_tuple
 from ..core.op import Array, Fused, Op, Primitive, Spec
 from ..core.verification import MAX_ELEMENTS, check_shape, require
 from ..ops.arrays import keys
 from ..ops.elementwise.family import Elementwise
 from ..ops.neural.loop import Loop
+from ..transforms.control.ops import Control
 from ..transforms.staging import stage
+from .decomposition import as_scan
 
 # The range of each integer in a setting of that name. Any other must fit int64.
 _RANGES = dict.fromkeys(["size", "stride", "dilation", "groups"], (1, MAX_ELEMENTS))
 _RANGES |= dict.fromkeys(["axis", "axes", "count", "length", "widths", "padding", "spatial"], (0, MAX_ELEMENTS))
-_RANGES |= {"shape": (-1, MAX_ELEMENTS), "digits": (1, 64), "order": (1, 170)}
+_RANGES |= {"shape": (-1, MAX_ELEMENTS), "digits": (1, 64), "order": (1, 170), "max_steps": (0, 2**63 - 1)}
 
 
-def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-    """Raise unless an op fits these operands and results, whose shapes must be static."""
+def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Spec]:
+    """Raise unless an op fits these operands and results, whose shapes must be static. Gives what it infers."""
+    found = _verified(op, inputs)
+    for x in results:
+        check_shape(x.shape)
+    _check_results(found, results)
+    if isinstance(op, Fused) and op._is_decomposition_verified:
+        graph = stage(op.decompose, inputs).graph
+        for node in graph.nodes:
+            check_node(*node)  # type: ignore[arg-type]
+        _check_results(graph.outputs, results)
+    return found
+
+
+def _verified(op: Primitive, inputs: Sequence[Array]) -> Sequence[Spec]:
+    """The `Spec`s of an op's results, if it fits these operands."""
     check_settings(op)
     _check_types(op, [x.dtype for x in inputs])
     op._check_form(*inputs)
     for name, hint in _hints(op).items():
         if not _is_a(setting := getattr(op, name), hint, name, *_RANGES.get(name, (-(2**63), 2**63 - 1))):
             raise ValueError(f"its {name} of {setting!r:.80} is out of range")
-    for x in (*inputs, *results):
+    for x in inputs:
         check_shape(x.shape)
     op._check_sizes(*inputs)
-    _check_results(_expanded(op, inputs) if isinstance(op, Loop) else as_tuple(op.infer(*inputs)), results)
-    if isinstance(op, Fused) and op._is_decomposition_verified:
-        _check_results(_checked_call(op.decompose, inputs), results)
+    if isinstance(op, Loop):  # whose `infer` makes arrays
+        op._length(inputs)
+        return _verified(as_scan(op, inputs), inputs)[op._states :]
+    for body in op.bodies if isinstance(op, Control) else ():
+        _check_body(body)
+    return as_tuple(op.infer(*inputs))
+
+
+def _check_body(body: Graph) -> None:
+    """Nothing looks at the results of its nodes when it runs, so their shapes have to follow from the operands'."""
+    for number, (op, inputs, results) in enumerate(body.nodes):
+        try:
+            require(isinstance(op, Primitive), "to be compiled", TypeError)
+            found = check_node(op, inputs, results)  # type: ignore[arg-type]
+            require(all(None not in y.shape for y in found), "sizes that do not depend on the data", TypeError)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"in its body, node {number}, {op._name} of {described(inputs)}: {error}") from None
 
 
 def _check_results(found: Sequence[Array], claimed: Sequence[Array]) -> None:
@@ -56,22 +87,6 @@ def _check_results(found: Sequence[Array], claimed: Sequence[Array]) -> None:
 
 def described(values: Sequence[Array]) -> str:
     return f"{', '.join([f'{x.dtype}{list(x.shape)}' for x in values]) or 'nothing':.200}"
-
-
-def _checked_call(function: Any, inputs: Sequence[Array]) -> list[Array]:
-    """The results of a function of other ops, each of which is checked."""
-    graph = stage(function, inputs).graph
-    for node in graph.nodes:
-        check_node(*node)  # type: ignore[arg-type]
-    return graph.outputs
-
-
-def _expanded(op: Loop, inputs: Sequence[Array]) -> list[Spec]:
-    """The `Spec`s of a loop's results, from one verified time step."""
-    states, sequences, fixed = op.split(inputs)
-    entries = _checked_call(op.step, [*states, *[Spec(x.shape[1:], x.dtype) for x in sequences], *fixed])
-    _check_results(entries[: len(states)], states)
-    return [Spec((op._length(inputs), *x.shape), x.dtype) for x in entries]
 
 
 # What does not depend on sizes

@@ -4,6 +4,7 @@ from . import (
     activations,
     arrangement,
     attention,
+    control,
     core,
     linear_algebra,
     losses,
@@ -23,6 +24,7 @@ FAMILIES = (
     losses,
     normalization,
     recurrent,
+    control,
     windows,
 )
 CASES = [case for family in FAMILIES for case in family.CASES]

@@ -29,7 +29,7 @@ from ...ops.linalg.decompositions import Cholesky
 from ...ops.linalg.product import Matmul
 from ...ops.linalg.solvers import Cofactors, Det, Inv, MatrixOp, Slogdet, Solve, SolveTriangular
 from ...ops.neural.loop import Loop
-from ...passes.decomposition import decompose, expand
+from ...passes.decomposition import as_scan, decompose, expand
 from ...transforms.control.ops import Cond, Control, Scan, While
 from ...transforms.staging import stage
 from .bounds import check_bounds
@@ -142,7 +142,7 @@ class Lowering:
         if isinstance(op, Loop):
             states, sequences, _ = op.split(inputs)
             batches = {x.shape[:1] for x in states} | {x.shape[1:2] for x in (*sequences, *outputs)}
-            return len(batches) == 1 and self._is_native_body(_as_scan(node, op).body)
+            return len(batches) == 1 and self._is_native_body(_scan_of_group(node, op).body)
         if isinstance(op, Control):
             fits = len(inputs) + len(outputs) < self.plan.tuning.max_loop_operands // 2
             return fits and (not isinstance(op, Scan) or op.steps(inputs)) and all(map(self._is_native_body, op.bodies))
@@ -319,7 +319,7 @@ class Lowering:
 
         given, stacks = [*grouped(states, 0), *grouped(sequences, 1), *fixed], grouped(results, 1)
         with plan.block(results, batch, group):
-            self._scan(_as_scan(node, op, group), given, stacks)
+            self._scan(_scan_of_group(node, op, group), given, stacks)
 
     def _inner(self, body: Graph, given: Sequence[View], carries: int = 0) -> list[View]:
         """Lower a body, which may update its `carries` in place, and nothing else from outside."""
@@ -397,12 +397,11 @@ def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) 
     return bool(covered.all())
 
 
-def _as_scan(node: Node, op: Loop, examples: int = 1) -> Scan:
+def _scan_of_group(node: Node, op: Loop, examples: int = 1) -> Scan:
     """A recurrent layer as a scan over that many examples."""
     states, sequences, fixed = op.split(node.inputs)
-    shapes = [(examples, *x.shape[1:]) for x in states] + [(examples, *x.shape[2:]) for x in sequences]
-    shapes += [x.shape for x in fixed]
-    body = stage(op.step, [Spec(shape, x.dtype) for shape, x in zip(shapes, node.inputs)]).graph
-    body.outputs[:0] = body.outputs[: len(states)]
-    decompose(body)
-    return Scan(body, len(states), len(sequences), None, op.reverse)
+    specs = [Spec((examples, *x.shape[1:]), x.dtype) for x in states]
+    specs += [Spec((x.shape[0], examples, *x.shape[2:]), x.dtype) for x in sequences]
+    scan = as_scan(op, [*specs, *fixed])
+    decompose(scan.body)
+    return scan

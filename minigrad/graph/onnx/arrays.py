@@ -197,8 +197,12 @@ def _scanned(op: Any, step: Callable[..., Wire], first: Wire, *sequences: Wire) 
     ndim, start = sequences[0].ndim, first("Squeeze", [op.axis])
     items = [(x.flip(op.axis) if op.reverse else x).cast(first.dtype).joined(op.axis, first) for x in sequences]
     items = [x.transpose([op.axis, *range(op.axis), *range(op.axis + 1, ndim)]) for x in items]
-    exclusive = getattr(op, "exclusive", False)
-    out = first.board.scan(lambda total, *items: [step(total, *items), total], [start], items, False)[exclusive]
+
+    def running(total: Wire, *items: Wire) -> list[Wire]:
+        new = step(total.of_rank(ndim - 1), *items).of_rank(ndim - 1)
+        return [new, total if getattr(op, "exclusive", False) else new]
+
+    _, out = first.board.scan(running, [start], items, False)
     out = out.slice(0, 0, -1).transpose([*range(1, op.axis + 1), 0, *range(op.axis + 1, ndim)])
     return out.flip(op.axis) if op.reverse else out
 

@@ -1,6 +1,8 @@
 """ONNX nodes, written as expressions. They use only types for which ONNX Runtime has kernels."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +54,7 @@ class Board:
 
     def __init__(self, size: Callable[[Any], "Wire"]) -> None:
         self.steps: list[Step] = []
+        self.faults: list[Wire] = []  # booleans, each true where a check has failed
         self.size = size  # computes a dynamic size
         self._made: dict[Any, list[Wire]] = {}
         self._small: dict[Any, Wire] = {}
@@ -59,8 +62,9 @@ class Board:
     def add(
         self, kind: str, inputs: Sequence["Wire | None"], types: Sequence[DType], **attributes: Any
     ) -> list["Wire"]:
-        key = (kind, *inputs, repr(attributes))
-        if key not in self._made or kind in ("Identity", "Scan"):
+        is_unique = kind == "Identity" or any(isinstance(x, Body) for x in attributes.values())
+        key = object() if is_unique else (kind, *inputs, repr(attributes))
+        if key not in self._made:
             self._made[key] = [Wire(self, dtype) for dtype in types]
             self.steps.append(Step(kind, inputs, self._made[key], attributes))
         return self._made[key]
@@ -92,6 +96,18 @@ class Board:
     def range(self, stop: Any) -> "Wire":
         return self.of(0, int64)("Range", stop, 1)
 
+    def fault(self) -> list["Wire"]:
+        """Whether any check so far has failed; or nothing, if there is none."""
+        return [reduce(operator.or_, self.faults).of_rank(0)] if self.faults else []
+
+    def body(self, function: Callable[..., Sequence["Wire"]], inputs: Sequence["Wire"] = ()) -> Body:
+        """The graph of a function, which may use the wires from outside. It has to hand on its own `fault`."""
+        outer = self.steps, self.faults, self._made
+        self.steps, self.faults, self._made = [], [], self._made.copy()
+        outputs = [x("Identity").of_rank(x.rank) for x in function(*inputs)]
+        body, (self.steps, self.faults, self._made) = Body(inputs, self.steps, outputs), outer
+        return body
+
     def scan(
         self,
         step: Callable[..., Sequence["Wire"]],
@@ -99,21 +115,18 @@ class Board:
         sequences: Sequence["Wire"],
         reverse: bool,
     ) -> list["Wire"]:
-        """The stacked results of `step(*states, *items)`, which start with the new states. It runs at least once."""
-        outer, self.steps, self._made = (self.steps, self._made), [], self._made.copy()
-        inputs = [Wire(self, x.dtype) for x in (*states, *sequences)]
-        entries = step(*inputs)
-        outputs = [x("Identity") for x in (*entries[: len(states)], *entries)]
-        body, (self.steps, self._made) = Body(inputs, self.steps, outputs), outer
+        """The last states that `step(*states, *items)` gives, and its other results stacked. It runs at least once."""
+        body = self.body(step, [Wire(self, x.dtype) for x in (*states, *sequences)])
+        stacks = len(body.outputs) - len(states)
         return self.add(
             "Scan",
             [*states, *sequences],
-            [x.dtype for x in outputs],
+            [x.dtype for x in body.outputs],
             body=body,
             num_scan_inputs=len(sequences),
             scan_input_directions=[int(reverse)] * len(sequences),
-            scan_output_directions=[int(reverse)] * len(entries),
-        )[len(states) :]
+            **{"scan_output_directions": [int(reverse)] * stacks} if stacks else {},
+        )
 
 
 def _operator(kind: str, for_booleans: str | None = None) -> Callable[..., "Wire"]:
@@ -129,6 +142,11 @@ class Wire:
         self.board, self.dtype, self.shape = board, dtype, shape
         self.content: Array = None
         self.name = ""  # the one that it would like to have
+        self.rank: int | None = None  # to declare in a body, since ONNX Runtime cannot always infer it
+
+    def of_rank(self, rank: int | None) -> "Wire":
+        self.rank = rank
+        return self
 
     def __call__(self, kind: str, *others: Any, **attributes: Any) -> "Wire":
         dtype = self.dtype
@@ -210,7 +228,7 @@ class Wire:
 
 
 def reads(step: Step) -> Iterator[Wire]:
-    """The wires that a step needs, or its body does."""
+    """The wires that a step needs, or its bodies do."""
     yield from filter(None, step.inputs)
-    for inner in step.attributes["body"].steps if "body" in step.attributes else ():
+    for inner in [each for x in step.attributes.values() if isinstance(x, Body) for each in x.steps]:
         yield from reads(inner)

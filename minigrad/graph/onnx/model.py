@@ -50,12 +50,13 @@ class Writer:
 
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, Body):
-            inputs, outputs = (
-                [helper.make_tensor_value_info(self.name(x, "step"), _type(x.dtype), None) for x in wires]
-                for wires in (value.inputs, value.outputs)
-            )
+            inputs, outputs = (list(map(self._declared, wires)) for wires in (value.inputs, value.outputs))
             return helper.make_graph(self.nodes(value), "step", inputs, outputs)
         return _type(value) if isinstance(value, np.dtype) else value
+
+    def _declared(self, x: Wire) -> Any:
+        shape = None if x.rank is None else [None] * x.rank
+        return helper.make_tensor_value_info(self.name(x, "step"), _type(x.dtype), shape)
 
 
 def _type(dtype: dtypes.DType) -> int:

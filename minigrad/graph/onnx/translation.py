@@ -1,8 +1,7 @@
 """From a graph to ONNX steps: each op by its rule, or failing that, by the ops that it stands for."""
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,22 @@ from ...core import dtypes
 from ...core.dtypes import bool_, float32, float64, int64
 from ...core.graph import Graph, Node, Value
 from ...core.liveness import live_nodes
-from ...core.op import Fused, Op, Primitive, Spec
+from ...core.op import Effect, Fused, Op, Primitive, Spec
 from ...core.sizes import DynamicSizeError, Expression, Size, evaluate, names_in, rescoped, written
 from ...ops.arrays.index import Slice
 from ...ops.arrays.shape import Reshape
 from ...ops.base.broadcasts import collapsed
+from ...ops.base.call import Call
 from ...ops.base.dynamic import Require
 from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Affine, Matmul
 from ...ops.neural.loop import Loop
 from ...ops.neural.recurrent import Elman, Gru, Lstm
+from ...passes.decomposition import as_scan
+from ...transforms.control.ops import Cond, Control, Scan, While
 from ...transforms.staging import Staging, Subgraph, stage
 from ..inlining import body_of, is_plain
-from . import arrays, elementwise, layers
+from . import arrays, control, elementwise, layers
 from .builder import Board, Body, NoForm, Wire, working_type
 
 _RULES = elementwise.RULES | arrays.RULES | layers.RULES
@@ -70,7 +72,6 @@ class Translation:
         self.wires: dict[Value, Wire] = {}
         self.constants: dict[Value, Wire] = {}  # of a broadcast, what it repeats
         self.axes: dict[str, tuple[Wire, int]] = {}  # where each named size can be read
-        self.faults: list[Wire] = []
         self.facts = _facts(graph)
         self.makers = {x: node for node in graph.nodes for x in node.outputs}
         self.users: dict[Value, list[Op | None]] = {}  # `None` stands for an output
@@ -86,7 +87,7 @@ class Translation:
         """ONNX Runtime does not compare the axes of inputs that share a name."""
         for axis, size in enumerate[Any](value.shape):
             if type(size) is Size and self.axes.get(size.expression) != (wire, axis):
-                self.faults.append(~wire.length(axis).equals(self._computed(size.expression)))
+                self.board.faults.append(~wire.length(axis).equals(self._computed(size.expression)))
 
     def wire(self, value: Value) -> Wire:
         if value in self.wires:
@@ -129,7 +130,9 @@ class Translation:
         try:
             results = self._results(node)
         except NoForm as error:
-            raise (error if error.args and _is_traced(node.op) else NoForm(node)) from None
+            raise (
+                error if error.args and (_is_traced(node.op) or isinstance(node.op, Control)) else NoForm(node)
+            ) from None
         for value, wire in zip(node.outputs, results):
             self.bind(value, wire)
 
@@ -140,13 +143,19 @@ class Translation:
             return self._inlined(node)
         if not isinstance(op, Primitive) or not all(dtypes.kind(x.dtype) in "buif" for x in (*inputs, *outputs)):
             raise NoForm
+        if isinstance(op, Control):
+            return self._control(node, [self.wire(x) for x in inputs])
+        if isinstance(op, Call):  # which may have the name of a user's op
+            return self._traced(Call.decompose, op, inputs, [self.wire(x) for x in inputs])
         if op._name in _FAULTS:
-            self.faults.append(_FAULTS[op._name](op, self.board, *map(self.operand, inputs)).flat().any([0], False))
+            self.board.faults.append(
+                _FAULTS[op._name](op, self.board, *map(self.operand, inputs)).flat().any([0], False)
+            )
         if op._name in _MAKERS:
             return [_MAKERS[op._name](op, self.board)]
         count = max([place + 1 for place, x in enumerate(outputs) if x in self.users], default=1)
         if isinstance(op, Loop):
-            return self._recurrent(node, count) or self._loop(op, inputs)
+            return self._recurrent(node, count) or self._traced(_scanned, op, inputs, [self.wire(x) for x in inputs])
         results = _RULES[op._name](op, *map(self.operand, inputs)) if op._name in _RULES else None
         if len(results := [results] if isinstance(results, Wire) else results or []) >= count:
             return results
@@ -183,13 +192,19 @@ class Translation:
         draft.outputs = draft.outputs[:count]
         return self.add_all(draft)
 
-    def _loop(self, op: Loop, inputs: Sequence[Value]) -> list[Wire]:
-        states, sequences, fixed = op.split(inputs)
-        specs = [*states, *[Spec(x.shape[1:], x.dtype) for x in sequences], *fixed]
-        first, items, others = op.split([self.wire(x) for x in inputs])
-        return self.board.scan(
-            lambda *wires: self._traced(type(op).step, op, specs, [*wires, *others]), first, items, op.reverse
-        )
+    def _control(self, node: Node, wires: Sequence[Wire]) -> list[Wire]:
+        def inline(body: Graph, given: Sequence[Wire]) -> list[Wire]:
+            self.wires.update({x: wire.of_rank(x.ndim) for x, wire in zip(body.inputs, given)})
+            return [wire.of_rank(y.ndim) for y, wire in zip(body.outputs, self.add_all(body))]
+
+        match node.op:
+            case Scan():
+                return control.scan(self.board, inline, node, wires, self.facts)
+            case While():
+                return control.while_loop(self.board, inline, node.op, wires)
+            case Cond():
+                return control.cond(self.board, inline, node.op.bodies, wires)
+        raise NoForm
 
     def _recurrent(self, node: Node, count: int) -> list[Wire] | None:
         """ONNX's own cells. They start with the linear map of the input, and keep no state but `h` for each step."""
@@ -218,6 +233,10 @@ class Translation:
         )
 
 
+def _scanned(op: Loop, *inputs: Any) -> Any:
+    return as_scan(op, inputs)(*inputs)[op._states :]
+
+
 def _is_traced(op: Op) -> bool:
     return op._is_custom and op.inline is not False
 
@@ -227,6 +246,8 @@ def _facts(graph: Graph) -> list[Expression]:
 
 
 def _is_check(node: Node) -> bool:
+    if isinstance(node.op, Control | Call):
+        return node.op._effect >= Effect.CHECK
     return isinstance(node.op, Primitive) and node.op._name in _FAULTS
 
 
@@ -250,8 +271,8 @@ def translated(graph: Graph) -> Body:
         raise NotImplementedError(
             f"to_onnx: the op {op._name} has no ONNX form, where it gives {results[0]} from {list(operands)}; {fix}"
         ) from None
-    if translation.faults:  # ONNX cannot assert, but it is an error to gather from beyond the end
-        checked = outputs[0].unsqueeze(0).take(reduce(operator.or_, translation.faults).cast(int64))
+    for fault in translation.board.fault():  # ONNX cannot assert, but it is an error to gather from beyond the end
+        checked = outputs[0].unsqueeze(0).take(fault.cast(int64))
         checked.name = "check_of_sizes_and_values"
         outputs[0] = checked("Identity")
     return Body(inputs, translation.board.steps, outputs)

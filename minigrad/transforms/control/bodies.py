@@ -1,30 +1,55 @@
 """Bodies, the graphs that loops and branches hold, and how their derivatives and batched forms are made."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 from ...autograd import tape
 from ...autograd.modes import RECORDING, holding, without_autocast
-from ...core.graph import Graph, Node, Value, as_tuple, names_in_shapes
-from ...core.interpreter import interpret, run
+from ...core.graph import Graph, Node, Value, as_tuple
+from ...core.interpreter import interpret
 from ...core.liveness import live_nodes
 from ...core.op import Array, Spec
+from ...core.sizes import DYNAMIC_GRAPHS, HoldsSizes, Size, names_in, sizes_in
 from ...ops.base.broadcasts import collapsed
 from ...tensors.creation import asarray, zeros_like
 from ...tensors.tensor import Tensor, differentiate, wrap
-from ..staging import stage
+from ..staging import Staging, Subgraph, stage
 from ..vmap import vmap
 from ..vmap_levels import level_of
 
 _BODIES = WeakValueDictionary[Any, Graph]()
 
 
+class Body(Subgraph, HoldsSizes):
+    """Its dynamic sizes are those of the graph around it, which gives them numbers as it does in any other setting."""
+
+    @cached_property
+    def sizes(self) -> tuple[Size, ...]:
+        shapes = [x.shape for x in (*self.inputs, *[y for node in self.nodes for y in node.outputs])]
+        found = sizes_in((*shapes, *[node.op._settings for node in self.nodes if not node.op._is_custom]))
+        return tuple({name: Size(name, size.scope) for size in found for name in names_in(size)}.values())
+
+    def with_sizes(self, change: Callable[[Any], Any]) -> "Body":
+        if not self.sizes:
+            return self
+
+        def add(node: Node, inputs: list[Value]) -> Any:
+            op = type(node.op)(*change(node.op._settings)) if node.size_names else node.op
+            return body.add(op, inputs, tuple([Spec(change(y.shape), y.dtype) for y in node.outputs]))
+
+        body = Body()
+        body.inputs = [Value(body, Spec(change(x.shape), x.dtype)) for x in self.inputs]
+        body.outputs = interpret(self, body.inputs, add, lambda constant: constant)
+        return body
+
+
 def interned(graph: Graph) -> Graph:
     """The one graph with this structure, so that ops with equal bodies are equal. Nothing may change it from now on."""
+    if DYNAMIC_GRAPHS and (body := Body(graph.inputs, graph.nodes, graph.outputs)).sizes:  # they belong to one graph
+        return body
     values = [*graph.inputs, *[x for node in graph.nodes for x in node.outputs]]
-    if names_in_shapes(values):  # they belong to one graph
-        return graph
     numbers = {x: number for number, x in enumerate(values)}
 
     def key(x: Value) -> Any:
@@ -42,16 +67,14 @@ def interned(graph: Graph) -> Graph:
 def body_of(function: Callable[..., Sequence[Array]], specs: Sequence[Any], *, keeps_checks: bool = True) -> Graph:
     """The body that computes a function of other bodies. If it only repeats their work, it needs no checks."""
     graph = without_autocast(stage)(
-        lambda *inputs: list(function(*inputs)), [Spec(x.shape, x.dtype) for x in specs]
+        lambda *inputs: list(function(*inputs)), [Spec(x.shape, x.dtype) for x in specs], Staging(Body())
     ).graph
     graph.nodes = live_nodes(graph, lambda node: keeps_checks and bool(node.op._effect))
     return interned(graph)
 
 
 def runner(body: Graph) -> Callable[[Sequence[Array]], list[Array]]:
-    """The function that runs a body, on arrays or tensors. With static shapes, it need not check those at each step."""
-    if names_in_shapes(body.inputs):
-        return lambda inputs: run(body, inputs)
+    """The function that runs a body, on arrays or tensors. It need not check their shapes at each step."""
     return lambda inputs: interpret(body, inputs, _applied)
 
 
@@ -85,11 +108,11 @@ def _variable(x: Tensor) -> Tensor:
 def on_examples(body: Graph, inputs: Sequence[Array], mapped: Sequence[bool]) -> tuple[list[Array], list[bool]]:
     """Run a body under `vmap`. Gives its results, and which of them have a batch axis."""
     if not any(mapped):
-        return run(body, inputs), [False] * len(body.outputs)
+        return runner(body)(inputs), [False] * len(body.outputs)
     flags: list[bool] = []
 
     def for_one(*inputs: Array) -> tuple[list[Array], list[Array]]:
-        results = run(body, inputs)
+        results = runner(body)(inputs)
         flags.extend([level_of(y) is not None for y in results])
         return [y if flag else None for y, flag in zip(results, flags)], [
             y if not flag else None for y, flag in zip(results, flags)

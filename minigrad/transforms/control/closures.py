@@ -20,16 +20,16 @@ from ...ops.elementwise.arithmetic import Power
 from ...tensors import views
 from ...tensors.creation import arange
 from ...tensors.tensor import Tensor, wrap
-from ..staging import Staging, Subgraph, stage
+from ..staging import Staging, stage
 from ..vmap_levels import active_levels, wrapped
-from .bodies import interned
+from .bodies import Body, interned
 
 
 class _Capture(Staging):
     """The trace of a body. It refuses all that the graph, when run in its place, would not do as the function does."""
 
     def __init__(self) -> None:
-        super().__init__(Subgraph())
+        super().__init__(Body())
         self.generators: dict[Tensor, Any] = {}  # by its position: each, and whether it draws for a batch
         self._around, self._levels = TRACE.get(), active_levels()
         self._was_recording, self._modes_outside = RECORDING.get(), RECORDING.depth()

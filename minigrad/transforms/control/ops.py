@@ -5,7 +5,7 @@ step from its carry. The compiler merges that second run with the first.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,9 +17,10 @@ from ...autograd.trace import TRACE
 from ...core.dtypes import DType, bool_, is_float
 from ...core.errors import user_line
 from ...core.graph import Graph, Node
-from ...core.interpreter import bound_sizes, interpret, run
+from ...core.interpreter import interpret
 from ...core.op import Array, Effect, Primitive, Spec, Symbol
-from ...core.sizes import Size, resolved_if_known
+from ...core.sizes import Size, same_shape
+from ...core.verification import require
 from ...ops.arrays.shape import Concatenate, broadcast_to, moveaxis
 from ...ops.base.operands import Stack, or_zeros
 from ...ops.elementwise.family import where
@@ -98,12 +99,30 @@ class Control(Primitive, family=True):
         return inputs[self._first :]
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
-        body = self.bodies[0]
-        sizes = bound_sizes(body, [x.shape for x in self.given(inputs)])
-        return tuple([Spec(resolved_if_known(y.shape, sizes), y.dtype) for y in body.outputs])
+        body, shapes = self.bodies[0], [x.shape for x in self.given(inputs)]
+        if not all(same_shape(shape, x.shape) for shape, x in zip(shapes, body.inputs, strict=True)):
+            raise ValueError(f"{self._name}: its body takes the shapes {[x.shape for x in body.inputs]}, not {shapes}")
+        return tuple([Spec(y.shape, y.dtype) for y in body.outputs])
 
     def _operand_types(self, *given: DType) -> list[DType]:
         return [*[bool_] * self._first, *[x.dtype for x in self.bodies[0].inputs]]
+
+    def _alike(self, inputs: Sequence[Spec]) -> Iterator[tuple[Sequence[Any], Sequence[Any], str]]:
+        """Pairs of lists that need the same shapes and types."""
+        for body in self.bodies:
+            yield self.given(inputs), body.inputs, "the operands that its body takes"
+            yield body.inputs[: self.carries], body.outputs[: self.carries], "carries that keep their shapes and types"
+            yield body.outputs, self.bodies[0].outputs, "branches that give the same shapes and types"
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(not any(x.ndim for x in inputs[: self._first]), "one boolean to choose by", TypeError)
+        for *pair, needed in self._alike(inputs):
+            first, second = ([(x.ndim, x.dtype) for x in each] for each in pair)
+            require(first == second, needed, TypeError)
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        for first, second, needed in self._alike(inputs):
+            require([x.shape for x in first] == [x.shape for x in second], needed)
 
 
 def _union(sets: Iterable[Sources]) -> Sources:
@@ -158,7 +177,7 @@ def _where_chosen(chosen: Array, body: Graph, inputs: Sequence[Array], mapped: S
 
     The others repeat one of those, so that they neither fail nor bring NaN into a gradient.
     """
-    size, deputy = chosen.shape[0], np.argmax(chosen)
+    size, deputy = chosen.shape[0], np.argmax(Concatenate(0)(chosen, np.ones(1, bool)))  # the batch may be empty
     safe = [_select(chosen, x, x[deputy]) if flag else x for x, flag in zip(inputs, mapped)]
     return [_with_batch_axis(y, flag, size) for y, flag in zip(*on_examples(body, safe, mapped))]
 
@@ -167,7 +186,7 @@ def _select(chosen: Array, first: Array, second: Array) -> Array:
     return where(chosen.reshape(chosen.shape[0], *[1] * (first.ndim - 1)), first, second)
 
 
-class Scan(Control, internal=True):
+class Scan(Control):
     """Runs `body(*carries, *items, *invariants)` for each item of the sequences, and stacks the other results."""
 
     body: Graph
@@ -194,6 +213,17 @@ class Scan(Control, internal=True):
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         results, steps = super().infer(*inputs), self.steps(inputs)
         return (*results[: self.carries], *[Spec((steps, *y.shape), y.dtype) for y in results[self.carries :]])
+
+    def _check_form(self, *inputs: Spec) -> None:
+        are_there = min(self.carries, self.sequences, len(inputs) - self.carries - self.sequences) >= 0
+        require(are_there, "counts of carries and sequences that its operands have", TypeError)
+        require((self.length is None) == bool(self.sequences), "either sequences or a length", TypeError)
+        require(all(x.ndim for x in self.split(inputs)[1]), "sequences with an axis to go along", TypeError)
+        super()._check_form(*inputs)
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        require(len({x.shape[0] for x in self.split(inputs)[1]}) < 2, "sequences of one length")
+        super()._check_sizes(*inputs)
 
     def forward(self, *inputs: Array) -> tuple[Array, ...]:
         (carries, sequences, invariants), step, steps = self.split(inputs), runner(self.body), self.steps(inputs)
@@ -284,7 +314,7 @@ def _as_array(x: Array) -> Array:
     return np.asarray(x) if isinstance(x, np.generic) else x
 
 
-class While(Control, internal=True):
+class While(Control):
     """Runs `body(*carries, *invariants)` for as long as the last carry, a boolean, is true."""
 
     body: Graph
@@ -309,6 +339,11 @@ class While(Control, internal=True):
 
     def work(self, *inputs: Any) -> int:
         return min(self.max_steps or 100, 100) * super().work()
+
+    def _check_form(self, *inputs: Spec) -> None:
+        last = [(y.ndim, y.dtype) for y in self.body.outputs[-1:]]
+        require(last == [(0, bool_)], "one boolean as its last carry", TypeError)
+        super()._check_form(*inputs)
 
     def forward(self, *inputs: Array) -> tuple[Array, ...]:
         carries, invariants, step = inputs[: self.carries], inputs[self.carries :], runner(self.body)
@@ -335,7 +370,7 @@ class While(Control, internal=True):
         wanted = [at for at in sorted(self._reached(grads)) if needed[at]]
         seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
         operands = [*seeds.values(), *inputs]
-        found = dict(zip(wanted, run(_pullback(self._as_scan, list(seeds), wanted, operands), operands)))
+        found = dict(zip(wanted, runner(_pullback(self._as_scan, list(seeds), wanted, operands))(operands)))
         return tuple(map(found.get, range(len(inputs))))
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> tuple[Array, ...]:
@@ -365,7 +400,7 @@ def _pullback(function: Any, seeded: Sequence[int], wanted: Sequence[int], specs
     return body_of(backward, specs, keeps_checks=False)
 
 
-class Cond(Control, internal=True):
+class Cond(Control):
     """Runs one of two bodies on the operands after the first, which is the boolean that chooses."""
 
     if_true: Graph
