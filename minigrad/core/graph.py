@@ -68,6 +68,11 @@ class Node(NamedTuple):
         """The dynamic sizes in the op's settings. With any, the node is not constant even if its inputs are."""
         return set(names_in(self.op._settings)) if isinstance(self.op, Primitive) else set()
 
+    @property
+    def all_size_names(self) -> set[str]:
+        """Those in the shapes of its operands and results too."""
+        return self.size_names.union(names_in_shapes(self.inputs + self.outputs))
+
     def op_at(self, sizes: Mapping[str, int]) -> Op:
         """The op, with numbers for the sizes in its settings."""
         return self.op._at(sizes) if sizes and self.size_names else self.op  # type: ignore[attr-defined]

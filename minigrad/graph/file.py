@@ -13,7 +13,7 @@ from ..autograd.custom_rules import OpaqueBackward
 from ..core.devices import is_array, to_host
 from ..core.dtypes import DType, as_dtype
 from ..core.errors import FileFormatError
-from ..core.graph import Graph, Node, Value, names_in_shapes
+from ..core.graph import Graph, Node, Value
 from ..core.op import BUILT_IN_OPS, Array, Op, Primitive, Spec
 from ..core.quantized import CodedType, coded_type
 from ..core.sizes import OPERATORS, Size, names_in, resolved, sizes_in
@@ -26,7 +26,7 @@ from ..ops.base import call  # noqa: F401  (these define the ops that `import mi
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
 from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401
-from ..passes.verifier import check_node, check_settings, described
+from ..passes.verifier import at_sizes, check_node, check_settings, described
 from ..transforms.control.bodies import Body
 from ..transforms.control.ops import Control
 from ..transforms.freezing import Frozen
@@ -375,14 +375,11 @@ def _verify(graph: Graph, shapes: Sequence[Any], names: Sequence[str]) -> None:
     sizes = next((trial for trial in trials if _allows(graph, shapes, trial)), None)
     for number, node in enumerate(graph.nodes):
         if isinstance(node.op, Primitive):
-            is_exact = sizes is not None or not (node.size_names or names_in_shapes(node.inputs + node.outputs))
-            place = f"node {number}, {node.op._name} of {described(node.inputs)},"
-            with _at(place):
-                at = sizes or trials[-1]
-                inputs, results = ([Spec(resolved(x.shape, at), x.dtype) for x in each] for each in node[1:])
-                op: Any = node.op_at(at)
-                with suppress(*() if is_exact else (ValueError, IndexError, ArithmeticError)):
-                    check_node(op, inputs, results)
+            excused = (ValueError, IndexError, ArithmeticError) if sizes is None and node.all_size_names else ()
+            with _at(f"node {number}, {node.op._name} of {described(node.inputs)},"):
+                parts = at_sizes(node, sizes or trials[-1])
+                with suppress(*excused):
+                    check_node(*parts)
 
 
 def _allows(graph: Graph, shapes: Sequence[Any], sizes: dict[str, int]) -> bool:

@@ -8,7 +8,7 @@ A fault that no choice of sizes could mend is a `TypeError`.
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -16,10 +16,13 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ..core.dtypes import DType, float32
-from ..core.graph import Graph, as_tuple
+from ..core.graph import Graph, Node, as_tuple
+from ..core.interpreter import bound_sizes
 from ..core.op import Array, Fused, Op, Primitive, Spec
+from ..core.sizes import resolved
 from ..core.verification import MAX_ELEMENTS, check_shape, require
 from ..ops.arrays import keys
+from ..ops.base.call import Call
 from ..ops.elementwise.family import Elementwise
 from ..ops.neural.loop import Loop
 from ..transforms.control.ops import Control
@@ -46,6 +49,12 @@ def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array])
     return found
 
 
+def at_sizes(node: Node, sizes: Mapping[str, int]) -> tuple[Any, list[Spec], list[Spec]]:
+    """What `check_node` takes, with these numbers for the dynamic sizes."""
+    inputs, results = ([Spec(resolved(x.shape, sizes), x.dtype) for x in each] for each in node[1:])
+    return node.op_at(sizes), inputs, results
+
+
 def _verified(op: Primitive, inputs: Sequence[Array]) -> Sequence[Spec]:
     """The `Spec`s of an op's results, if it fits these operands."""
     check_settings(op)
@@ -62,6 +71,10 @@ def _verified(op: Primitive, inputs: Sequence[Array]) -> Sequence[Spec]:
         return _verified(as_scan(op, inputs), inputs)[op._states :]
     for body in op.bodies if isinstance(op, Control) else ():
         _check_body(body)
+    if isinstance(op, Call) and (sizes := bound_sizes(op.graph, [x.shape for x in inputs])):
+        for node in op.graph.nodes:  # which have been verified only with trial numbers
+            if isinstance(node.op, Primitive) and sizes.keys() >= node.all_size_names:
+                check_node(*at_sizes(node, sizes))
     return as_tuple(op.infer(*inputs))
 
 

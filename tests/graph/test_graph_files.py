@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import gzip
 import io
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from op_cases import CASES
+from op_cases import CASES, control
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -263,6 +265,76 @@ def test_a_wrong_node_is_refused(op, settings, inputs, results, message):
         mg.Graph.load(signed(document, arrays))
 
 
+def with_loops(x):
+    """Its nodes are a scan, a while loop and a branch, with a few others between."""
+    h, ys = mg.scan(lambda h, pair: (h * pair[0] + pair[1], h), mg.ones(3), (x, x))
+    h = mg.while_loop(lambda h: h.sum() > 1, lambda h: h / 2, h, max_steps=9)
+    return mg.cond(h[0] > 0, mg.sin, mg.cos, ys)
+
+
+@pytest.mark.parametrize(
+    ("op", "path", "new", "message"),
+    [
+        ("scan", "settings carries", 2, "operands that its|counts of carries"),
+        ("scan", "settings carries", -1, "counts of carries"),
+        ("scan", "settings sequences", 1, "the operands that its body takes"),
+        ("scan", "settings sequences", 0, "either sequences or a length"),
+        ("scan", "settings length", 2, "either sequences or a length"),
+        ("scan", "settings body", None, "its body cannot be None"),
+        ("scan", "inputs 2", 1, "sequences of one length"),
+        ("scan", "results 1 shape 0", 3, "it gives"),
+        ("scan", "settings body graph inputs 1 shape 0", 4, "the operands that its body takes"),
+        ("scan", "settings body graph inputs 1 shape 0", size("m"), "no shape before it has the size 'm'"),
+        ("scan", "settings body graph nodes 1 results 0 shape 0", 4, "carries that keep their shapes"),
+        ("scan", "settings body graph nodes 1 results 0 dtype", "int32", "carries that keep their shapes"),
+        ("scan", "settings body graph nodes 0 results 0 shape 0", 1, "in its body, node 0, multiply .* it gives"),
+        ("scan", "settings body graph nodes 0 inputs 0", 7, "refers to value 7"),
+        ("scan", "settings body graph outputs", [], "carries that keep their shapes"),
+        ("while", "settings max_steps", -1, "max_steps of -1 is out of range"),
+        ("while", "settings max_steps", 2**64, "out of range"),
+        ("while", "settings body graph outputs 2 value", 0, "one boolean as its last carry"),
+        ("while", "settings body graph outputs", [], "one boolean as its last carry"),
+        ("cond", "inputs 0", 2, "one boolean to choose by"),
+        ("cond", "inputs 0", 0, "operands of types"),
+        ("cond", "settings if_false graph inputs 0 shape 0", 3, "the operands that its body takes"),
+        ("cond", "settings if_false graph nodes 0 results 0 shape 0", 3, "branches that give the same"),
+        ("cond", "settings if_false graph outputs 1 value", 0, "branches that give the same"),
+    ],
+)
+def test_a_wrong_loop_or_branch_is_refused(op, path, new, message):
+    graph = mg.Graph.trace(lambda x, longer, mask: with_loops(x), X, mg.ones((5, 3)), X > 0)
+    document, arrays = contents(graph)
+    *keys, last = [int(key) if key.isdigit() else key for key in path.split()]
+    node = next(node for node in document["nodes"] if node["op"] == op)
+    functools.reduce(operator.getitem, keys, node)[last] = new
+    with pytest.raises(mg.FileFormatError, match=message):
+        mg.Graph.load(signed(document, arrays))
+
+
+@pytest.mark.parametrize("function", [Scale(), lambda x: x[x > 0].sum() + x], ids=["called back", "sized by data"])
+def test_a_body_holds_only_what_tracing_would_put_there(function):
+    document, arrays = contents(mg.Graph.trace(lambda x: mg.scan(lambda h, _: (-h, None), x, length=2), X))
+    inner, more = contents(mg.Graph.trace(function, X))
+    document["nodes"][0]["settings"]["body"]["graph"] = json.loads(json.dumps(inner).replace('{"size": "n"}', "3"))
+    with pytest.raises(mg.FileFormatError, match=r"needs (to be compiled|sizes that do not depend on the data)"):
+        mg.Graph.load(signed(document, arrays | more), ops=[Scale])
+
+
+def test_nesting_has_a_limit_and_takes_no_exponential_time():
+    def nest(depth, x):
+        return mg.scan(lambda h, _: (nest(depth - 1, h), None), x, length=9)[0] if depth else -x
+
+    def traced(depth):
+        return mg.Graph.trace(lambda x: nest(depth, x), X, dynamic_axes={"x": [0]})
+
+    document, arrays = contents(reloaded(traced(16)))
+    with pytest.raises(ValueError, match=r"cannot save .* nested past 16 levels"):
+        saved(traced(17))
+    document["nodes"][0]["settings"]["body"]["graph"] = copy.deepcopy(document)
+    with pytest.raises(mg.FileFormatError, match="nested past 16 levels"):
+        mg.Graph.load(signed(document, arrays))
+
+
 def test_sizes_that_only_a_run_knows_are_verified_before_compiling():
     graph = mg.Graph()
     graph.add_output("y", mg.argsort(graph.input("x", ["n"])))
@@ -270,6 +342,22 @@ def test_sizes_that_only_a_run_knows_are_verified_before_compiling():
     document["nodes"][0]["settings"]["count"], document["nodes"][0]["results"][0]["shape"] = 9, [9]
     with pytest.raises(ValueError, match="count within"):
         mg.jit(mg.Graph.load(signed(document, arrays)))(mg.ones(4))
+
+
+@pytest.mark.parametrize("is_in_a_custom_op", [False, True])
+def test_so_are_those_in_a_body(is_in_a_custom_op):
+    class Ranks(mg.Op):
+        def forward(self, x):
+            return mg.argsort(x).sum()
+
+    def function(x):
+        return mg.cond(x.sum() > 0, Ranks() if is_in_a_custom_op else lambda x: mg.argsort(x).sum(), lambda x: 0, x)
+
+    document, arrays = contents(mg.Graph.trace(function, mg.ones(4), dynamic_axes={"x": [0]}))
+    node = next(holder for holder, key in places(document) if holder[key] == "argsort")
+    node["settings"]["count"], node["results"][0]["shape"] = 9, [9]
+    with pytest.raises(ValueError, match="count within"):
+        mg.jit(mg.Graph.load(signed(document, arrays), ops=[Ranks]))(mg.ones(4))
 
 
 def test_the_compiler_checks_the_bounds_of_its_own_plan():
@@ -317,7 +405,8 @@ TYPES = ["bool", "uint8", "int32", "int64", "uint64", "float16", "float32", "flo
 
 def mutate(document, rng):
     """Mostly small changes to one node, since those come nearest to getting through."""
-    node = rng.choice(document["nodes"] or [document])
+    nodes = [holder for holder, key in places(document) if key == "settings"]  # those in bodies too
+    node = rng.choice(nodes or [document])
     part = rng.choice([document, node, node, *[node.get("settings") or node] * 4])
     holder, key = rng.choice(list(places(part)))
     old = holder[key]
@@ -348,6 +437,16 @@ def cover_up(document, valid, arrays):
         document["outputs"] = [{"name": str(back), "value": count - 1 - back} for back in range(len(specs))]
 
 
+def ends_soon(document, valid):
+    """A valid file may loop for ever."""
+
+    def bodies(document):
+        return [node["settings"]["body"] for node in document["nodes"] if node["op"] == "while"]
+
+    lengths = [holder[key] for holder, key in places(document) if key in ("length", "max_steps")]
+    return bodies(document) == bodies(valid) and all(type(n) is not int or n < 1000 for n in lengths)
+
+
 RUN_SURVIVORS = """
 import sys, warnings, io, numpy as np, minigrad as mg
 warnings.simplefilter("ignore")
@@ -372,11 +471,12 @@ assert ran
 
 
 @pytest.mark.parametrize("examples", [15, pytest.param(700, marks=pytest.mark.large)])
-def test_mutated_files_are_refused_or_run_within_bounds(examples, tmp_path):
+@pytest.mark.parametrize("cases", [CASES, control.CASES], ids=["any op", "loops"])
+def test_mutated_files_are_refused_or_run_within_bounds(cases, examples, tmp_path):
     survivors, refusals = {}, []
 
     @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
-    @given(st.sampled_from([case for case in CASES if case.inputs]), st.booleans(), st.randoms(use_true_random=True))
+    @given(st.sampled_from([case for case in cases if case.inputs]), st.booleans(), st.randoms(use_true_random=True))
     def load_mutants(case, dynamic, rng):
         valid, arrays, inputs = valid_file(case, dynamic)
         for _ in range(5):
@@ -389,7 +489,7 @@ def test_mutated_files_are_refused_or_run_within_bounds(examples, tmp_path):
                 refusals.append(error)
                 continue
             is_small = all(type(n) is not int or n < 1000 for x in graph._form.values() for n in x.shape)
-            if is_small and document != valid:
+            if is_small and document != valid and ends_soon(document, valid):
                 survivors[json.dumps(document)] = np.frombuffer(file.getvalue(), np.uint8), inputs
 
     load_mutants()

@@ -31,7 +31,7 @@ _SIZES = 32  # for which each segment stays compiled
 
 
 def _names(nodes: Sequence[Node]) -> set[str]:
-    return {name for node in nodes for name in (*node.size_names, *names_in_shapes(node.inputs + node.outputs))}
+    return {name for node in nodes for name in node.all_size_names}
 
 
 class _Segment:
