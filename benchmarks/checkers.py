@@ -90,7 +90,7 @@ def bug_with_minigrad(bug, wrong: bool) -> str:
 
 
 def bug_with_torch(bug, wrong: bool) -> str:
-    """In float64, which it is made for, and with its options for forward mode and second derivatives where they apply."""
+    """In float64, which it is made for, and with its checks of forward mode and second derivatives where needed."""
     import torch
 
     inputs = [x.to(torch.promote_types(x.dtype, torch.float64)).requires_grad_() for x in bug.inputs()]

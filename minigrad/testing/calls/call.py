@@ -90,7 +90,7 @@ class Call:
     def _first_run(self, framework: Framework) -> Exploration:
         self.framework, self.coverage = framework, Coverage(framework, self._wrt)
         self.coverage.add_arguments(self._leaves, has_rule=self.vjp is not None)
-        self._constants = [leaf.value for _, leaf in self._leaves]
+        self._constants = [framework.constant(leaf.value) for _, leaf in self._leaves]
         if not framework.takes_numpy and self._wrt is None and not self.coverage.variables:
             choice.refuse_numpy_arrays([x.value for at, x in self._leaves if at is not None and not x.is_attribute])
         flat = self._flat(self.fn, [each for each in self.coverage.variables if not each.is_optional])
@@ -180,7 +180,12 @@ class Call:
 
     def _flat(self, fn: Function, variables: Sequence[Candidate], chosen: Mapping[str, Projection] = {}) -> "_Flat":
         slots = [self.framework.slot(each.name, each.value) for each in variables]
-        slots = [slot._replace(parameter=x.value) if x.place is None else slot for slot, x in zip(slots, variables)]
+        firsts: dict[int, int] = {}
+        for at, each in enumerate(variables):
+            if each.place is None:
+                slots[at] = slots[at]._replace(parameter=each.value)
+            elif self.framework.is_own(each.value) and (first := firsts.setdefault(id(each.value), at)) != at:
+                slots[at] = slots[at]._replace(alias=first)
         is_rebuilt = "immutable" in self.framework.features and any(each.place is None for each in variables)
         return _Flat(
             self,

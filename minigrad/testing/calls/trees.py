@@ -83,8 +83,8 @@ def _sparse_tensor(value: Any) -> Branches | None:
         make = partial(torch.sparse_compressed_tensor, plain.crow_indices(), plain.col_indices(), layout=value.layout)
     else:
         make = partial(torch.sparse_compressed_tensor, plain.ccol_indices(), plain.row_indices(), layout=value.layout)
-    values = plain.values().clone().requires_grad_(value.requires_grad)
-    return Branches({".values()": values}, lambda children: make(children[0], value.shape, check_invariants=False))
+    values, shape = plain.values().clone().requires_grad_(value.requires_grad), value.shape
+    return Branches({".values()": values}, lambda children: make(children[0], shape, check_invariants=False))
 
 
 def sparse_matrix(value: Any) -> Branches | None:

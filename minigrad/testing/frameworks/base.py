@@ -1,8 +1,9 @@
 """What the checker needs of a framework: arrays in and out, runs that leave no mark, and its derivatives."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +35,7 @@ class Slot(NamedTuple):
     strides: Strides | None = None
     parameter: Any = None
     device: Any = None
+    alias: int | None = None  # the earlier variable that was handed in as the same object
 
 
 class Pass(NamedTuple):
@@ -122,6 +124,22 @@ class Framework:
     def running(self, slots: Sequence[Slot], variables: Sequence[Array]) -> AbstractContextManager[Any]:
         """A block for one call of the function, in which the parameters are their variables."""
         return sandbox()
+
+    @contextmanager
+    def dirty_memory(self) -> Iterator[None]:
+        """A block in which memory that is not initialized holds NaN, and not the zeros that it often has by luck."""
+
+        def dirty(empty: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if type(array := empty(*args, **kwargs)) is np.ndarray and array.dtype.kind in "fc":
+                array.fill(np.nan)
+            return array
+
+        clean = {name: getattr(np, name) for name in ("empty", "empty_like")}
+        vars(np).update({name: partial(dirty, empty) for name, empty in clean.items()})
+        try:
+            yield
+        finally:
+            vars(np).update(clean)
 
     def shortcut(self, f: Flat, plain: Flat, arrays: Sequence[Array], slots: Sequence[Slot]) -> Flat:
         """Something cheaper than `plain`, which is a repeatable `f` on NumPy arrays, for many calls near `arrays`."""

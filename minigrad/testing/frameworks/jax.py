@@ -15,7 +15,7 @@ from .base import Flat, Framework, Pass, Slot, Use, caller_outside, is_inexact, 
 
 class Jax(Framework):
     name = "JAX"
-    features = frozenset({"forward mode", "forward rule", "immutable"})
+    features = frozenset({"forward mode", "immutable"})
 
     def __init__(self) -> None:
         self._jax = sys.modules["jax"]

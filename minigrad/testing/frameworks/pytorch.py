@@ -44,6 +44,8 @@ class Torch(Framework):
     def obstacle(self, leaf: Any) -> str | None:
         if self.is_own(leaf) and (leaf.is_nested or leaf.is_mkldnn or leaf.is_meta):
             return "its layout cannot be varied"
+        if self.is_own(leaf) and leaf.element_size() < (8 if leaf.is_complex() else 2):
+            return f"its type, {leaf.dtype}, is too narrow"
         return super().obstacle(leaf)
 
     def slot(self, name: str, leaf: Any) -> Slot:
@@ -104,6 +106,17 @@ class Torch(Framework):
     def running(self, slots: Sequence[Slot], variables: Sequence[Array]) -> AbstractContextManager[Any]:
         return nullcontext()
 
+    @contextmanager
+    def dirty_memory(self) -> Iterator[None]:
+        torch, switch = self._torch, self._torch._C._set_deterministic_algorithms  # the public one loads the compiler
+        before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+        switch(True, warn_only=True)  # which has `empty` fill its result
+        try:
+            with super().dirty_memory():
+                yield
+        finally:
+            switch(before[0], warn_only=before[1])
+
     def watching(self, note: Callable[[Use], None]) -> AbstractContextManager[Any]:
         def around(kind: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             if package_of(kind) == "torch" or kwargs:
@@ -122,15 +135,14 @@ class Torch(Framework):
         torch, is_recording = self._torch, self._torch.is_grad_enabled()
 
         def kept(x: Any) -> Any:
-            if not self.is_own(x):
-                return x
             if x.layout != torch.strided or x.is_contiguous() or not is_inexact(x):
                 return x.detach().clone().requires_grad_(x.requires_grad)
             return self.from_numpy(self.to_numpy(x), self.slot("", x)).requires_grad_(x.requires_grad)
 
         device = next((x.device.type for x in args if self.is_own(x)), "cpu")
         autocast = torch.autocast(device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-        function, inputs = partial(autocast(kind.apply)), list(map(kept, args))
+        copies = {id(x): kept(x) for x in args if self.is_own(x)}
+        function, inputs = partial(autocast(kind.apply)), [copies.get(id(x), x) for x in args]
         function.forward = kind.apply  # type: ignore[attr-defined]
         needed = [x for x in inputs if self.is_own(x) and x.requires_grad and is_recording]
         return Use(kind.__name__, f"{kind.__name__}.backward", caller_outside("torch"), function, inputs, needed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.op import Array, Shape
+from ...core.op import Array
 
 
 class Strides(NamedTuple):
@@ -15,7 +15,7 @@ class Strides(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def in_order(cls, shape: Shape, axes: Sequence[int], step: int = 1, offset: int = 0) -> "Strides":
+    def in_order(cls, shape: Sequence[int], axes: Sequence[int], step: int = 1, offset: int = 0) -> "Strides":
         """With these axes from the outermost to the innermost. The array is broadcast along any others."""
         steps = [0] * len(shape)
         for axis in reversed(axes):

@@ -10,7 +10,7 @@ from .finite_differences import Derivative, Line, Vjp
 from .kinks import Outlier
 from .mistakes import likely_mistake
 from .report import Report
-from .subject import Subject, Vector, only
+from .subject import Subject, Vector, only, worst_element
 
 
 def failure(subject: Subject, element: int, message: str, analytic: float, numeric: float, seen: float) -> Report:
@@ -65,10 +65,7 @@ def at_edge(subject: Subject, x: Vector, direction: Vector, vjp: Vjp) -> Report:
             else abs(slope.value - vjp.gradient[elements] @ direction[elements]) - slope.error
         )
 
-    moving = np.flatnonzero(direction)
-    while moving.size > 1:
-        moving = max(np.array_split(moving, 2), key=gap)
-    element, step = int(moving[0]), only(direction, moving)
+    step = only(direction, element := worst_element(direction, gap))
     where = f"{place(subject, x, element)}, at the edge of the function's domain"
     if one_sided(subject, x, step, vjp.cotangent).is_infinite:
         return undecided(subject, element, f"the derivative looks infinite for {where}; try other inputs")
@@ -138,19 +135,21 @@ def _severity(derivative: Derivative) -> float:
     return float(np.nan_to_num(np.float64(derivative.gap) / derivative.tolerance))
 
 
-def _narrow_quickly(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative] | None:
-    """Bisect the direction until one element moves, keeping the step. `None` if the error no longer shows."""
+def suspect(line: Line, vjp: Vjp, step: float) -> int:
+    """The element with the largest error, by bisecting the direction and keeping the step."""
     subject, x = line.subject, line.x
 
     def gap(elements: Vector) -> float:
-        step = derivative.step * only(line.direction, elements)
-        rise = (subject.forward(x + step) - subject.forward(x - step)) @ vjp.cotangent
-        return float(abs(rise - 2 * vjp.gradient[elements] @ step[elements]))
+        move = step * only(line.direction, elements)
+        rise = (subject.forward(x + move) - subject.forward(x - move)) @ vjp.cotangent
+        return float(abs(rise - 2 * vjp.gradient[elements] @ move[elements]))
 
-    moving = np.flatnonzero(line.direction)
-    while moving.size > 1:
-        moving = max(np.array_split(moving, 2), key=gap)
-    line = Line(subject, x, only(line.direction, moving))
+    return worst_element(line.direction, gap)
+
+
+def _narrow_quickly(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative] | None:
+    """The line along which only the suspect moves. `None` if the error no longer shows."""
+    line = Line(line.subject, line.x, only(line.direction, suspect(line, vjp, derivative.step)))
     return (line, derivative) if (derivative := line.compare(vjp)).is_wrong else None
 
 
@@ -175,11 +174,9 @@ def _narrow_output(line: Line, vjp: Vjp, noise: float) -> tuple[int, Derivative]
             Vjp(line.subject, line.x, cotangent, np.random.default_rng(0)), least_noise=noise * max(abs(cotangent))
         )
 
-    outputs = np.flatnonzero(vjp.cotangent)
-    while outputs.size > 1:
-        outputs = max(np.array_split(outputs, 2), key=lambda half: _excess(compare(only(vjp.cotangent, half))))
-    derivative = compare(only(np.ones_like(vjp.cotangent), outputs))
-    return (int(outputs[0]), derivative) if derivative.is_wrong else None
+    output = worst_element(vjp.cotangent, lambda half: _excess(compare(only(vjp.cotangent, half))))
+    derivative = compare(only(np.ones_like(vjp.cotangent), output))
+    return (output, derivative) if derivative.is_wrong else None
 
 
 def _excess(derivative: Derivative) -> float:

@@ -71,11 +71,14 @@ class Line:
     At first it has only some of the steps. Others are taken where they decide the result, and all before a failure.
     """
 
-    def __init__(self, subject: Subject, x: Vector, direction: Vector) -> None:
+    def __init__(self, subject: Subject, x: Vector, direction: Vector, shortest: float = 0.0) -> None:
         self.subject, self.x, self.direction = subject, x, direction
         self._eps = float(np.max(subject.inputs.eps[direction != 0], initial=2.0**-52))
         self._ratio = 4.0 if self._eps < 1e-10 else 2.0
         self._ladder = 0.5 / self._ratio ** np.arange(round(math.log(0.5 / self._eps, self._ratio)), -1, -1)
+        self._ladder = self._ladder[
+            min(np.searchsorted(self._ladder, shortest), len(self._ladder) - _NOISY_STEPS - 3) :
+        ]
         self.center = subject.forward(x)
         self.steps = np.zeros(0)
         self.above = self.below = np.zeros((0, self.center.size))
@@ -132,6 +135,13 @@ class Line:
         if derivative.is_wrong and derivative.numeric == 0:  # the change may have been lost in a sum such as 1 + exp(x)
             lost = _SIGMAS * norm(u * self.subject.outputs.eps) / derivative.step
             derivative = derivative._replace(tolerance=max(derivative.tolerance, min(lost, 1e-6 * norm(u))))
+        return self._allowing_for_jumps(derivative, u) if derivative.is_wrong and derivative.analytic else derivative
+
+    def _allowing_for_jumps(self, derivative: Derivative, u: Vector) -> Derivative:
+        """Believe the shortest steps if they all side with backward: the teeth of a saw only look like noise."""
+        shortest = (self.above[:3] - self.below[:3]) @ u / (2 * self.steps[:3])
+        if np.all(abs(shortest - derivative.analytic) < derivative.gap / 16):
+            return derivative._replace(numeric=float(shortest[-1]), tolerance=derivative.gap / 16, step=self.steps[2])
         return derivative
 
     def compare_through_stairs(self, vjp: Vjp) -> Derivative:
@@ -140,7 +150,7 @@ class Line:
         Only fine, dense stairs count as rounding. A function such as `floor` really has derivative 0.
         """
         u, derivative = vjp.cotangent, self.compare(vjp)
-        if derivative.is_wrong or np.array_equal(self.center, np.round(self.center)):
+        if derivative.is_wrong or self._is_rounded_on_purpose(1 if derivative.analytic else 7):
             return derivative
         largest = self._largest_stair(u, 2.0**-7 if derivative.analytic else 2.0**-10)
         for stretch, coarse in self._coarse_noises(u, derivative.noise, beyond=derivative.step):
@@ -149,6 +159,12 @@ class Line:
             if other.differs_from(derivative) and all(smallest < jump < largest for jump in jumps):
                 return self._allowing_for_bends(other, u)
         return derivative
+
+    def _is_rounded_on_purpose(self, places: int) -> bool:
+        """Whether the outputs have fewer decimal places than this, which no binary type does by itself."""
+        shifted = self.center * 10.0 ** np.arange(places)[:, None]
+        slack = 2 * self.subject.outputs.eps * abs(shifted) * (np.arange(places) > 0)[:, None]
+        return bool(np.all((abs(shifted - np.round(shifted)) <= slack) & (slack < 0.01), axis=1).any())
 
     def _compare(self, vjp: Vjp, noise: float) -> Derivative:
         moving = self.direction != 0

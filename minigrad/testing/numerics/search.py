@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from .edges import inward, one_sided
-from .findings import at_edge, at_kink, not_finite, place, undecided, wrong_derivative
-from .finite_differences import Derivative, Line, Vjp
+from .findings import at_edge, at_kink, not_finite, place, suspect, undecided, wrong_derivative
+from .finite_differences import Derivative, Line, Vjp, noise_floor
 from .kinks import Neighbourhood
 from .report import Report
 from .subject import OutOfEvaluations, Subject, Vector, norm, only, signed
 
 # A pass rules out an error of 10%, or of 0.1% if everything is float64.
 _NEEDED, _NEEDED_IN_FLOAT64 = 0.08, 0.0008
+_OVERREACHES = 16
 
 
 def needed_resolution(subject: Subject) -> float:
-    is_wide = np.max(np.concatenate([subject.inputs.eps, subject.outputs.eps]), initial=0) < 1e-10
-    return _NEEDED_IN_FLOAT64 if is_wide and not subject.noise else _NEEDED
+    return _NEEDED_IN_FLOAT64 if subject.eps < 1e-10 and not subject.noise else _NEEDED
 
 
 def search(subject: Subject, rng: np.random.Generator, *, explain: bool = True) -> Report:
@@ -78,6 +78,24 @@ def _second_opinion(line: Line, vjp: Vjp) -> tuple[Line, Derivative]:
     return again, derivative
 
 
+def _without_overreach(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Line, Derivative]:
+    """Measure again if the suspect is a small element that has leapt over many jumps, and is right at its own scale."""
+    subject, x = line.subject, line.x
+    for _ in range(_OVERREACHES):
+        if not derivative.is_wrong or not np.any(is_small := (x != 0) & (4 * abs(x) < abs(line.direction))):
+            break
+        if not is_small[at := suspect(line, vjp, derivative.step)]:
+            break
+        far, near = [Line(subject, x, only(each, at)).compare(vjp) for each in (line.direction, x)]
+        is_clear = near.tolerance / abs(x[at]) < far.gap / abs(line.direction[at]) / 2
+        is_at_jump = near.noise > 1000 * noise_floor(subject, line.center, vjp.cotangent)
+        if near.is_wrong or not (is_clear or is_at_jump):
+            break
+        line = Line(subject, x, line.direction - only(line.direction - x, at))
+        derivative = line.compare(vjp)
+    return line, derivative
+
+
 class Survey:
     """A search for errors at one point, input by input."""
 
@@ -88,7 +106,7 @@ class Survey:
         self._scales = [np.where(self._inward == 0, scale, 0) for scale in subject.scales(x)]
         self._left_domain: set[int] = set()  # the first elements of the inputs for which a random line did
         self.bent = False  # whether a kink may be near
-        eps = np.max(np.concatenate([subject.inputs.eps, subject.outputs.eps]), initial=0)
+        eps = subject.eps
         self._needed = needed_resolution(subject)
         self._range = 16.0 if eps > 1e-4 else 1e9 if eps > 1e-10 else 1e70  # of weights that will not overflow
         # Both signs and a large size, for a rule may mistreat the gradient that it is given.
@@ -111,6 +129,8 @@ class Survey:
             for line, vjp, derivative in self._comparisons(part):
                 if derivative.tolerance < derivative.gap < 2 * derivative.tolerance:
                     line, derivative = _second_opinion(line, vjp)
+                if derivative.is_wrong:
+                    line, derivative = _without_overreach(line, vjp, derivative)
                 if derivative.is_wrong:
                     report = Report("fail", "the gradient is wrong", derivative.tolerance / derivative.gap, name)
                     with suppress(OutOfEvaluations):
@@ -161,24 +181,29 @@ class Survey:
         vjps = [self._vjp(signed(self._rng, self._subject.outputs.values.size)) for _ in range(6)]
         return sum(norm(vjp.gradient[part]) - 4 * norm(vjp.noise[part]) for vjp in vjps) <= 0
 
-    def _line(self, part: slice, direction: Vector) -> Line:
+    def _line(self, part: slice, direction: Vector, shortest: float = 0.0) -> Line:
         whole = np.zeros_like(self._x)
         whole[part] = direction[part]
-        return Line(self._subject, self._x, np.where(np.isfinite(self._x), whole, 0))
+        return Line(self._subject, self._x, np.where(np.isfinite(self._x), whole, 0), shortest)
 
     def _comparisons(self, part: slice) -> Iterator[tuple[Line, Vjp, Derivative]]:
         own, typical, unit = self._scales
         vjps = [vjp for vjp in self.vjps if np.isfinite(vjp.gradient[part][own[part] > 0]).all()]
         # Random directions reveal a single wrong element as well as many.
-        for scale in (scales := [own, typical]):  # may grow
+        for scale in (own, typical):
             if scale[part].any():
                 line = self._line(part, scale * signed(self._rng, scale.size))
-                if line.leaves_domain and scale is typical:  # a small element may be near an edge, but zeros must move
-                    scales.append(np.where(own == 0, typical, 0))
-                elif line.leaves_domain:
-                    self._left_domain.add(part.start)
                 balanced = self._balanced(line)
                 yield from ((line, vjp, line.compare(vjp)) for vjp in [*vjps, *balanced])
+                if scale is own and line.leaves_domain:
+                    self._left_domain.add(part.start)
+        # Only that last line has moved the zeros. It may have left the domain by a tiny element, or have met a formula
+        # that cancels near 0, as sin(x) / x does. Then they move alone, and not by the shortest steps.
+        if (zeros := np.where(own == 0, typical, 0))[part].any() and vjps:
+            terms, shortest = norm(np.nan_to_num(vjps[-1].gradient * typical)[part]), self._subject.eps**0.4
+            if not (seen := line.compare(vjps[-1])).tolerance <= self._needed * terms or seen.step < shortest / 64:
+                line = self._line(part, zeros * signed(self._rng, zeros.size), shortest)
+                yield line, vjps[0], line.compare(vjps[0])
         if typical[part].any():
             chosen = part.start + self._rng.choice(
                 np.flatnonzero((own[part] >= np.median(own[part])) & (typical[part] > 0))

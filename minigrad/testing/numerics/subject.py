@@ -1,7 +1,7 @@
 """The function under test, as a map from one float64 vector to another, whatever its framework and types."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,6 +44,14 @@ def only(vector: Vector, elements: Any) -> Vector:
     result = np.zeros_like(vector)
     result[elements] = vector[elements]
     return result
+
+
+def worst_element(vector: Vector, badness: Callable[[Vector], float]) -> int:
+    """Bisect the elements that are not zero, keeping the worse half. NaN is the worst."""
+    elements = np.flatnonzero(vector)
+    while elements.size > 1:
+        elements = max(np.array_split(elements, 2), key=lambda half: np.nan_to_num(badness(half), nan=np.inf))
+    return int(elements[0]) if elements.size else 0
 
 
 def _wide(array: Array) -> DType:
@@ -115,6 +123,7 @@ class Subject:
     output_names: Sequence[str]
     noise: float = 0.0  # the relative accuracy of the function and its gradient, if worse than their rounding
     is_metered: bool = False  # whether the calls of the function are counted, and may run out
+    grads_start: int | None = None  # in a derivative, the first element of the inputs that is a `grad`
 
     def __post_init__(self) -> None:
         # By way of the framework, which may narrow them: JAX does, without 64-bit mode.
@@ -125,6 +134,11 @@ class Subject:
     @cached_property
     def outputs(self) -> Layout:
         return Layout(self.run(), self.output_names)
+
+    @cached_property
+    def eps(self) -> float:
+        """Of the narrowest type among the inputs and outputs."""
+        return float(np.max(np.concatenate([self.inputs.eps, self.outputs.eps]), initial=0))
 
     @cached_property
     def plain(self) -> Pass:
@@ -220,6 +234,7 @@ class Subject:
             measured=backward_of(self.measured),
             arrays=[*self.inputs.arrays, *self.outputs.split(signed(rng, self.outputs.values.size))],
             slots=[*self.slots, *[Slot(f"grad of {name}") for name in self.output_names]],
+            grads_start=self.x.size,
             output_names=[f"the gradient of {slot.name}" for slot in self.slots],
         )
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..frameworks.base import BrokenRule
 from .findings import broken
+from .rehearsal import Rehearsal
 from .report import Report
 from .search import search
-from .situations import Rehearsal
 from .sketch import sketch
 from .subject import OutOfEvaluations, Subject, join, norm, signed
 
@@ -19,20 +19,24 @@ _REPEATS, _METERED_REPEATS = 40, 1  # a function may differ only now and then
 def verdict(subject: Subject, order: int, seed: int) -> Report:
     """The report on the subject's derivatives, up to this order."""
     rng = np.random.default_rng([seed, 0x67726164])  # not the stream that made the inputs, if their seed is the same
-    report = _check(subject, rng, rehearse=True)
+    report = _check(subject, rng)
     for level in range(2, order + 1):
         if not report or not subject.outputs.values.size:
             break
         subject = subject.derivative(rng)
-        higher = _check(subject, rng, rehearse=False)._skipping(report.skipped)
+        higher = _check(subject, rng)
+        skipped = {
+            f"{name}, at order {level}": why for name, why in higher.skipped.items() if name not in report.skipped
+        }
+        higher = replace(higher, skipped=report.skipped | skipped)
         if not higher:
             note = f"in the derivative of order {level}, where the outputs are the gradients of order {level - 1}: "
             return replace(higher, message=note + higher.message)
-        report = max(report, higher, key=lambda each: each.resolution)
+        report = replace(max(report, higher, key=lambda each: each.resolution), skipped=higher.skipped)
     return report
 
 
-def _check(subject: Subject, rng: np.random.Generator, *, rehearse: bool) -> Report:
+def _check(subject: Subject, rng: np.random.Generator) -> Report:
     try:
         if reason := why_uncheckable(subject):
             return Report("inconclusive", reason)
@@ -40,11 +44,11 @@ def _check(subject: Subject, rng: np.random.Generator, *, rehearse: bool) -> Rep
         if (report := rehearsal.first_pass()) is not None:
             return report
         if subject.is_metered:
-            return _within_budget(subject, rng, rehearsal if rehearse else None)
+            return _within_budget(subject, rng, rehearsal)
         report = _thoroughly(subject, rng)
         if report.verdict == "fail":
             return _with_strides_named(subject, report, rng)
-        if not rehearse or (not report and report.resolution == math.inf):
+        if not report and report.resolution == math.inf:
             return report
         return (report if (found := rehearsal.run()) is None else found)._skipping(rehearsal.skipped)
     except BrokenRule as error:
@@ -53,19 +57,17 @@ def _check(subject: Subject, rng: np.random.Generator, *, rehearse: bool) -> Rep
         return Report("inconclusive", "max_evaluations ran out before anything was measured")
 
 
-def _within_budget(subject: Subject, rng: np.random.Generator, rehearsal: Rehearsal | None) -> Report:
+def _within_budget(subject: Subject, rng: np.random.Generator, rehearsal: Rehearsal) -> Report:
     """The cheapest stages first. The whole search has the last word, if there is enough left for it."""
     report = sketch(subject, rng)
-    found = rehearsal.run() if rehearsal and report.verdict != "fail" else None
+    found = rehearsal.run() if report.verdict != "fail" else None
     try:
         report = _thoroughly(subject, rng)
     except OutOfEvaluations:
         reached = f"a resolution of {report.resolution:.0e}" if report.resolution < 1 else "no useful resolution"
         if report.verdict != "fail":
             report = report._adding(f"max_evaluations cut the search short, at {reached}.")
-    return (report if found is None or report.verdict == "fail" else found)._skipping(
-        rehearsal.skipped if rehearsal else {}
-    )
+    return (report if found is None or report.verdict == "fail" else found)._skipping(rehearsal.skipped)
 
 
 def _thoroughly(subject: Subject, rng: np.random.Generator) -> Report:
