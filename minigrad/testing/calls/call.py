@@ -1,5 +1,6 @@
 """A call of the user's function, as a flat function of its variables."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ...tensors.transactions import sandbox
 from ..frameworks import choice
 from ..frameworks.base import BrokenRule, Exploration, Framework, Pass, Slot, is_inexact
 from ..frameworks.pair import NumPyPair
-from ..numerics.subject import OutOfEvaluations, Subject, signed
+from ..numerics.subject import OutOfEvaluations, Subject, join, norm, signed
 from .coverage import Candidate, Coverage, as_list
 from .generators import Generators
 from .projection import Project, Projection, projections, pulled_through
@@ -20,6 +21,8 @@ from .reach import argument_names, is_jax_module, with_modules, within_reach
 from .trees import ARGUMENTS, Tree, is_scipy_sparse, sparse_matrix
 
 Function = Callable[..., Any]
+
+_LARGEST_CONSTANT = 100_000  # elements; a larger array that a JAX function closes over is taken for data
 
 
 class Budget:
@@ -89,10 +92,8 @@ class Call:
 
     def _first_run(self, framework: Framework) -> Exploration:
         self.framework, self.coverage = framework, Coverage(framework, self._wrt)
-        self.coverage.add_arguments(self._leaves, has_rule=self.vjp is not None)
+        self.coverage.add_arguments(self._leaves, has_rule=self.vjp is not None, is_plain=self._plain)
         self._constants = [framework.constant(leaf.value) for _, leaf in self._leaves]
-        if not framework.takes_numpy and self._wrt is None and not self.coverage.variables:
-            choice.refuse_numpy_arrays([x.value for at, x in self._leaves if at is not None and not x.is_attribute])
         flat = self._flat(self.fn, [each for each in self.coverage.variables if not each.is_optional])
 
         def run() -> list[Any]:
@@ -103,16 +104,17 @@ class Call:
         return framework.explore(run, self._objects)
 
     def _add_modules(self) -> None:
-        """The arrays of the modules that a JAX function uses are its parameters. Others are its constants."""
+        """The arrays of the modules that a JAX function uses are its parameters. Those in a dict or list may be."""
         tree, is_own = with_modules(self.fn), self.framework.is_own
+        meant = {id(x.value) for each in self._objects if is_jax_module(each) for x in Tree("", each).leaves}
         held = {id(x.value): x for x in reversed(tree.leaves) if is_own(x.value) and is_inexact(x.value)}
-        for leaf in reversed(held.values()):
-            self.coverage.consider(Candidate(leaf.name, leaf.value))
-        hidden = {id(x.value) for each in self._objects if is_jax_module(each) for x in Tree("", each).leaves}
+        held = {key: leaf for key, leaf in held.items() if key in meant or leaf.value.size <= _LARGEST_CONSTANT}
+        for key, (name, value, _) in reversed(held.items()):
+            self.coverage.consider(Candidate(name, value, is_setting=key not in meant, is_optional=key not in meant))
         for key, (name, value) in self._reach.items():
             if is_own(value) and is_inexact(value) and key not in held and not self.coverage.has(name):
                 reason = "the function closes over it; pass it as an argument to have it checked"
-                self.coverage.skip(name, reason, is_meant=key in hidden and self._wrt is None)
+                self.coverage.skip(name, reason, is_meant=key in meant and self._wrt is None)
 
     def _choose_outputs(self, found: Exploration, wanted: Collection[int]) -> None:
         self.outputs: dict[int, str] = {}
@@ -161,10 +163,10 @@ class Call:
             subject = of([*tried, *required])
             u = signed(np.random.default_rng(0), subject.outputs.values.size)
             pairs = zip(tried, subject.gradients(subject.x, subject.cotangent(u)))
-            return [x for x, g in pairs if g is None or (x.is_setting and not g.any())]
+            return [x for x, g in pairs if g is None or (x.is_setting and not 0 < norm(join([g])) < np.inf)]
 
         def raises(tried: list[Candidate]) -> bool:
-            with suppress(Exception):
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 excused.extend(without_gradient(tried))
                 return False
             return True
@@ -174,8 +176,8 @@ class Call:
         if optional and raises(optional):
             is_broken = bool(required) and raises([])  # then the check will say why
             excused += [each for each in optional if (each.is_setting if is_broken else raises([each]))]
-        if len(excused) < sum(each.place is not None for each in self.coverage.variables):
-            for each in excused:
+        for group in [each for each in excused if each.is_setting], [each for each in excused if not each.is_setting]:
+            for each in group if self.coverage.can_spare(*[each.name for each in group]) else ():
                 self.coverage.skip(each.name, "it requires no gradient, and backward gives it none")
 
     def _flat(self, fn: Function, variables: Sequence[Candidate], chosen: Mapping[str, Projection] = {}) -> "_Flat":

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..frameworks.base import Exploration, Framework, is_inexact, is_numpy
+from ..frameworks.choice import foreign_rules
 from .trees import Leaf, is_module
 
 
@@ -16,7 +19,7 @@ class Candidate(NamedTuple):
     value: Any
     place: int | None = None  # among the leaves of the arguments; a parameter has none
     position: int | None = None  # of its argument
-    is_setting: bool = False  # whether it is checked only on request
+    is_setting: bool = False  # whether it is more likely a constant than an input
     is_optional: bool = False  # whether nobody has asked for its gradient, so that a rule need give none
 
 
@@ -38,10 +41,12 @@ class Coverage:
     def has(self, name: str) -> bool:
         return name in self._names
 
-    def can_spare(self, name: str | None) -> bool:
-        """Whether this argument is optional, and another is checked."""
-        arguments = [each for each in self.variables if each.place is not None]
-        return len(arguments) > 1 and any(each.name == name and each.is_optional for each in arguments)
+    def can_spare(self, *names: str | None) -> bool:
+        """Whether these are optional. Not all the arrays that were handed in are: the user has meant something."""
+        spared = [each for each in self.variables if each.name in names and each.is_optional]
+        handed_in = [each.name for each in self.variables if each.place is not None and not each.is_setting]
+        leaves_some = not set(names).issuperset(handed_in) or all(each.is_setting for each in spared)
+        return len(self.variables) > len(spared) == len(names) and leaves_some
 
     def consider(self, candidate: Candidate, why_not: str | None = None) -> None:
         """Vary it, unless there is a reason why not, which `wrt` overrides."""
@@ -57,23 +62,29 @@ class Coverage:
         else:
             self.variables.append(candidate)
 
-    def add_arguments(self, leaves: Sequence[tuple[int | None, Leaf]], has_rule: bool) -> None:
+    def add_arguments(self, leaves: Sequence[tuple[int | None, Leaf]], *, has_rule: bool, is_plain: bool) -> None:
+        """`leaves` come with the positions of their arguments. If the call `is_plain`, no gradient will be taken."""
         floats = [(at, position, leaf) for at, (position, leaf) in enumerate(leaves) if is_inexact(leaf.value)]
         has_arrays = any(not (_is_number(leaf.value) or leaf.is_attribute) for *_, leaf in floats)
         is_asked = any(_requires_grad(leaf.value) for *_, leaf in floats)
         for at, position, (name, value, is_attribute) in floats:
-            is_number = _is_number(value) and (has_arrays or position is None or not self.framework.takes_numpy)
-            is_setting = is_number or (is_numpy(value) and (is_attribute or not self.framework.takes_numpy))
-            is_optional = (is_asked and not _requires_grad(value)) or (has_rule and (is_setting or position is None))
-            kind = "a Python number" if _is_number(value) else "a NumPy array"
-            why_not = f"it is taken for a setting, as {kind}; wrt can name it" if is_setting and not has_rule else None
-            self.consider(Candidate(name, value, at, position, is_setting, is_optional), why_not)
+            is_number = _is_number(value)
+            is_foreign = is_numpy(value) and not (is_number or self.framework.takes_numpy)
+            if is_foreign and np.ndim(value) and position is not None and not is_attribute and self.wrt is None:
+                raise foreign_rules("torch", f"; or if {name} is a constant, leave it out of `wrt`")
+            is_setting = is_foreign or (is_number and (has_arrays or position is None))
+            is_setting = is_setting or (is_attribute and is_numpy(value))
+            # A setting is tried if it can be: a `vjp` may well have a gradient for a number.
+            is_tried = not (is_foreign or is_plain) and (has_rule or not is_number)
+            is_optional = is_setting or (is_asked and not _requires_grad(value)) or (has_rule and position is None)
+            why_not = "it is taken for a setting; wrt can name it" if is_setting and not is_tried else None
+            self.consider(Candidate(name, value, at, position, is_setting, is_optional and not is_plain), why_not)
 
     def add_parameters(self, found: Exploration, names: dict[int, tuple[str, Any]], handed_in: Iterable[Any]) -> None:
         """`handed_in` has the objects within reach. The parameters of their modules are all accounted for."""
         trained, read = set(map(id, found.parameters)), set(map(id, found.tensors))
         listed = {id(p): p for each in handed_in if is_module(each) for p in each.parameters()}
-        arguments = {id(each.value): each for each in self.variables}
+        arguments = {id(each.value) for each in self.variables}
         for at, (key, p) in enumerate(({id(x): x for x in found.tensors} | listed).items()):
             name = names[key][0] if key in names else f"<parameter {at} of shape {tuple(p.shape)}>"
             is_named = any(each is p for each in self.wrt or ())

@@ -107,7 +107,8 @@ def _callable(value: Any) -> Branches | None:
         return partial(func, *values[: len(value.args)], **dict(zip(value.keywords, values[len(value.args) :])))
 
     def leads_on(x: Any) -> bool:
-        return is_jax_module(x) or isinstance(x, FunctionType | MethodType | partial)
+        is_small_container = isinstance(x, dict | list | tuple) and len(x) <= _CHILDREN
+        return is_small_container or is_jax_module(x) or isinstance(x, FunctionType | MethodType | partial)
 
     if isinstance(value, MethodType):
         return Branches({"": value.__self__}, lambda children: MethodType(value.__func__, children[0]), True)
@@ -122,5 +123,5 @@ def _callable(value: Any) -> Branches | None:
 
 
 def with_modules(fn: Any) -> Tree:
-    """A JAX function as a tree, whose leaves are those of the modules that it uses."""
+    """A JAX function as a tree, whose leaves are those of the modules and containers that it uses."""
     return Tree("", fn, [_callable, *RESULTS])

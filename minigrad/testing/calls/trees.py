@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import lru_cache, partial
-from types import MemberDescriptorType, ModuleType
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +51,12 @@ def is_jax_node(value: Any) -> bool:
 
 
 def _sequence(value: Any) -> Branches | None:
-    if not isinstance(value, tuple | list | deque):
+    if not isinstance(value, tuple | list | deque | set | frozenset):
         return None
     kind = type(value)
     fields = getattr(kind, "_fields", None) or getattr(kind, "__match_args__", ())
     keys = [f".{name}" for name in fields] if len(fields) == len(value) else [f"[{at}]" for at in range(len(value))]
-    return Branches(dict(zip(keys, value)), getattr(kind, "_make", kind))
+    return Branches(dict(zip(keys, value)), getattr(kind, "_make", kind), isinstance(value, set | frozenset))
 
 
 def _mapping(value: Any) -> Branches | None:
@@ -135,7 +135,8 @@ def _object(value: Any) -> Branches | None:
     is_code = isinstance(value, type | ModuleType) or (callable(value) and hasattr(value, "__name__"))
     if is_code or type(value).__module__ in ("builtins", "functools") or not (fields := attributes(value)):
         return None
-    return Branches({f".{name}": x for name, x in fields.items()}, rebuild, not dataclasses.is_dataclass(value))
+    is_record = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
+    return Branches({f".{name}": x for name, x in fields.items()}, rebuild, not is_record)
 
 
 LIBRARIES = {"minigrad", "numpy", "scipy", "torch", "jax", "jaxlib", "cupy", "ml_dtypes"}
@@ -166,6 +167,7 @@ class Tree:
         self.value, self.leaves = value, [Leaf(name.lstrip("."), value, bool(within))]
         self._branches = None if any(value is each for each in within) else branches(value, openers)
         self._children: list[Tree] = []
+        self._is_outside = bool(within)
         if self._branches and len(within := [*within, value] if self._branches.is_ordinary else within) <= _DEPTH:
             self._children = [Tree(name + key, x, openers, within) for key, x in self._branches.children.items()]
             leaves = [leaf for child in self._children for leaf in child.leaves]
@@ -185,7 +187,10 @@ class Tree:
     def _rebuilt(self, leaves: Iterator[Any]) -> Any:
         if self._branches is None:
             return next(leaves)
-        return self._branches.rebuild([child._rebuilt(leaves) for child in self._children])
+        children = [child._rebuilt(leaves) for child in self._children]
+        if self._is_outside and all(new is child.value for new, child in zip(children, self._children)):
+            return self.value  # the function may count on its identity
+        return self._branches.rebuild(children)
 
     def spread(self, other: Any) -> list[Any]:
         """For each leaf, its counterpart in a value that is nested alike, or the `None` that stands above it."""

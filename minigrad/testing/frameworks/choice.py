@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from ...core import pytree
 from ...core.devices import CPU
 from ...tensors.tensor import Tensor
@@ -44,12 +42,6 @@ def has_tensors(leaves: Sequence[Any]) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in leaves)
 
 
-def refuse_numpy_arrays(leaves: Sequence[Any]) -> None:
-    """For a function of PyTorch that has no tensor to check among its arguments."""
-    if any(isinstance(leaf, np.ndarray) and is_inexact(leaf) for leaf in leaves):
-        raise foreign_rules("torch")
-
-
 def by_trial(
     explore: Callable[[Framework], Exploration], leaves: Sequence[Any], reach: Collection[Any]
 ) -> tuple[Framework, Exploration]:
@@ -82,10 +74,10 @@ def by_trial(
     raise foreign_rules(package) from cause
 
 
-def foreign_rules(package: str) -> TypeError:
+def foreign_rules(package: str, advice: str = "") -> TypeError:
     return TypeError(
         f"gradcheck: the function is one of {package}, whose gradient rules would not run on these arrays. "
-        f"Write {_CALLS[package]}"
+        f"Write {_CALLS[package]}{advice}"
     )
 
 

@@ -80,7 +80,7 @@ class Torch(Framework):
             return parameter.requires_grad_(is_needed) if parameter.is_leaf else parameter
         leaf = tensor.requires_grad_(is_needed)
         leaf._is_a_variable = True
-        if 0 in leaf.stride():
+        if slot.strides and slot.strides.overlaps(array.shape):
             return leaf
         variable = self.from_numpy(array, slot).copy_(leaf) if slot.strides else leaf.clone()  # a leaf takes no writes
         self._leaves[id(variable)] = variable, leaf
@@ -169,7 +169,7 @@ class Torch(Framework):
         for leaf in leaves:
             leaf.grad = None
         if pairs:
-            (outputs, grads), retained = zip(*pairs), how.retained or how.recorded
+            (outputs, grads), retained = zip(*pairs), how.retained or how.recorded or self._outside.has_history
             if self._outside.is_reentrant:
                 self._torch.autograd.backward(outputs, grads, retained, how.recorded)
             else:
@@ -205,7 +205,7 @@ class Torch(Framework):
         with duals.dual_level():
             given = list(inputs)
             for at, tangent in tangents.items():
-                if hasattr(x := inputs[at], "_is_a_variable"):  # a broadcast, which takes no writes
+                if hasattr(x := inputs[at], "_is_a_variable"):  # one whose elements overlap, which takes no writes
                     given[at] = duals.make_dual(x.contiguous(), tangent)
                     continue
                 with self._torch.no_grad():  # in place, as a parameter must stay the same object

@@ -38,12 +38,16 @@ class Outside:
                 results = run()
             self._walk_graph(results, sightings)
         finally:
-            for registry, old in registries:
-                registry.update(old)
+            _rebind(registries)
             self._written = sightings.undo()
         self._tensors = [x for x, *_ in sightings.outside.values()]
         marked = [at for at, y in enumerate(results) if id(y) in sightings.marked and not y.requires_grad]
         return Exploration(results, self._tensors, [x for x in self._tensors if id(x) in sightings.trained], marked)
+
+    @property
+    def has_history(self) -> bool:
+        """Whether a backward pass may run into a graph of the user's, which it must not free."""
+        return any(x.grad_fn for x in self._tensors)
 
     def _walk_graph(self, results: list[Any], sightings: "_Sightings") -> None:
         """Find the leaves that only compiled code has used."""
@@ -67,6 +71,9 @@ class Outside:
         """A block in which the tensors may get other data and gradients, and the modules other tensors."""
         registries = [each for module in self._modules for each in self._registries(module) if each[1]]
         states = [(x, x.data, x.requires_grad, x.grad if x.is_leaf else None, x._version) for x in self._tensors]
+        # A tensor that was computed outside is varied by itself, so no gradient may flow on into its history.
+        dams = [x.grad_fn.register_prehook(lambda grads: (None,) * len(grads)) for x in self._tensors if x.grad_fn]
+        self.torch.clear_autocast_cache()  # which has the parameters' old values
         try:
             for x, *_ in states:
                 x.grad = None
@@ -76,9 +83,16 @@ class Outside:
                 _put_back(self.torch, x, data, requires_grad, grad, version)
             for x, value in self._written:
                 x.data.copy_(value)
-            for registry, old in registries:
-                for name, x in old.items():
-                    registry[name] = x
+            _rebind(registries)
+            self.torch.clear_autocast_cache()
+            for dam in dams:
+                dam.remove()
+
+
+def _rebind(registries: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    for registry, old in registries:
+        for name, x in old.items():
+            registry[name] = x
 
 
 def _put_back(torch: Any, x: Any, data: Any, requires_grad: bool, grad: Any, version: int) -> None:

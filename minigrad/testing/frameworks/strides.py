@@ -22,6 +22,11 @@ class Strides(NamedTuple):
             steps[axis], step = step, step * shape[axis]
         return cls(tuple(steps), offset)
 
+    def overlaps(self, shape: Sequence[int]) -> bool:
+        """Whether two elements may share a place, as in a broadcast or in sliding windows."""
+        axes = sorted((abs(step), size) for step, size in zip(self.steps, shape) if size > 1)
+        return any(step <= sum(s * (n - 1) for s, n in axes[:at]) for at, (step, _) in enumerate(axes))
+
     def view(self, array: Array) -> Array:
         """A copy that lies this way, in the buffer `.base`. Of elements that share a place, the last one wins."""
         ends = [step * (size - 1) for step, size in zip(self.steps, array.shape)]
