@@ -57,7 +57,10 @@ def halved(x):
 
 
 def chosen(x):
-    return (mg.cond(x.sum() > 0, lambda: mg.sin(x) * x.shape[1], lambda: mg.ones(x.shape)),)
+    return (
+        mg.cond(x.sum() > 0, lambda: mg.sin(x) * x.shape[1], lambda: mg.ones(x.shape)),
+        mg.cond(x.shape[0] > 2, mg.sin, mg.cos, x),
+    )
 
 
 def nested(x):

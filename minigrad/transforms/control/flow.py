@@ -225,7 +225,7 @@ def _as_result(leaf: Any) -> Any:
 
 def _predicate(what: str, x: Any) -> Any:
     """`x` as a boolean of Python's, or if it is a tensor, as one without axes."""
-    x = asarray(x) if isinstance(x, LateArray) else x  # as in a custom op's method
+    x = asarray(x) if isinstance(x, LateArray | Size) else x  # as in a custom op's method, or of a dynamic axis
     if not isinstance(x, Tensor):
         return bool(x)
     if lenient(x.size != 1):
