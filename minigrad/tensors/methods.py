@@ -64,8 +64,13 @@ class Methods(Attributes, Generic[TensorT]):
                 f"np.{ufunc.__name__} cannot write the result of a tensor into out=; "
                 "for `array += tensor`, write `array = array + tensor` or use tensor.numpy()"
             )
-        if method != "__call__" or options.keys() - {"axis"}:  # only `np.vecdot` takes that
-            raise TypeError(f"np.{ufunc.__name__} on tensors takes no options or methods; use tensor.numpy()")
+        if method in ("outer", "reduce", "accumulate"):
+            implementation(ufunc)
+            return implementation(getattr(np.ufunc, method))(ufunc, *inputs, **options)
+        if method != "__call__":
+            raise TypeError(f"np.{ufunc.__name__}.{method} takes no tensors; use mg.scatter_add, or tensor.numpy()")
+        if options.keys() - {"axis"}:  # only `np.vecdot` takes that
+            raise TypeError(f"np.{ufunc.__name__} on tensors takes no options; use tensor.numpy()")
         return implementation(ufunc)(*inputs, **options)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:

@@ -373,7 +373,7 @@ def argmin(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Arra
     return _arg_reduce(Argmin, x, axis, keepdims)
 
 
-def _averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
+def averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
     """The operand of an average, in the `dtype` that was asked for."""
     if dtype is not None and dtypes.kind(as_dtype(dtype)) not in "fc":
         raise TypeError(f"{name}: dtype must be a float or complex type, not {as_dtype(dtype)}")
@@ -383,7 +383,7 @@ def _averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
 @implements(np.mean)
 def mean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The average, even where the sum would overflow; of integers, in float32."""
-    x = _averaged("mean", x, dtype)
+    x = averaged("mean", x, dtype)
     op = _over(Mean, x, axis, keepdims)
     if _is_huge_and_narrow(x):
         return _narrowed(divide(sum(x, op.axes, dtypes.float64, keepdims=keepdims), op.count(x)), x)
@@ -427,7 +427,7 @@ def var(
     correction: float | None = None,
 ) -> Array:
     """The squared deviations from the mean, summed and divided by `count - ddof`; `correction` means `ddof` too."""
-    return _variance("var", _averaged("var", x, dtype), axis, ddof, keepdims, correction)
+    return _variance("var", averaged("var", x, dtype), axis, ddof, keepdims, correction)
 
 
 @implements(np.std)
@@ -441,7 +441,7 @@ def std(
     correction: float | None = None,
 ) -> Array:
     """The square root of `var`, even where that would overflow or underflow. Its gradient on constant data is 0."""
-    return _variance("std", _averaged("std", x, dtype), axis, ddof, keepdims, correction)
+    return _variance("std", averaged("std", x, dtype), axis, ddof, keepdims, correction)
 
 
 def widen_exactly(x: Array) -> Array:
@@ -493,7 +493,7 @@ def nansum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bo
 @implements(np.nanmean)
 def nanmean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The average of the elements that are not NaN."""
-    x = _averaged("nanmean", x, dtype)
+    x = averaged("nanmean", x, dtype)
     axis = reduced_axes("nanmean", axis, x.ndim)
     total = nansum(_in_double(x), axis, keepdims=keepdims)
     return _narrowed(total / cast(sum(~isnan(x), axis, keepdims=keepdims), total.dtype), x)

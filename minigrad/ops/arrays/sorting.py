@@ -198,7 +198,7 @@ def topk(
     return FlatSelection(results[0], results[1], ravel(results[2])) if flat_indices else Selection(*results)
 
 
-def _ordered(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Any, Shape]:
+def ordered_rows(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Any, Shape]:
     """The elements that go into each result, sorted along a last axis; their count; and the shape of the results."""
     reduction = Sum(reduced_axes(name, axis, x.ndim), bool(keepdims))
     count, kept = reduction.count(x), x.ndim - len(reduction.axes)
@@ -213,7 +213,7 @@ def _ordered(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, An
 def median(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The middle element, or the mean of the middle two; NaN if there is one."""
     x = operand(x)
-    ordered, count, shape = _ordered("median", x, axis, keepdims)
+    ordered, count, shape = ordered_rows("median", x, axis, keepdims)
     low, high, top = (ordered[..., place] for place in ((count - 1) // 2, count // 2, count - 1))
     middle = where(isnan(top), top, where(count % 2 == 1, low, low / 2 + high / 2))
     return cast(middle, dtypes.inexact(x.dtype)).reshape(shape)
@@ -230,7 +230,7 @@ def on_segment(x: Array, x0: Array, x1: Array, y0: Array, y1: Array) -> Array:
 def _quantile(name: str, whole: int, x: Array, q: Array, axis: Axes, keepdims: bool) -> Array:
     x, q = operand(x), operand(q, dtypes.float64)
     Refuse(f"{name}: q must be from 0 to {whole}, not {{}}")(~(greater_equal(q, 0) & less_equal(q, whole)), q)
-    ordered, count, shape = _ordered(name, x, axis, keepdims)
+    ordered, count, shape = ordered_rows(name, x, axis, keepdims)
     last = most(count - 1, 0)
     place = divide(multiply(ravel(q), last), whole)
     start = minimum(floor(place), most(last - 1, 0))  # on an element too there is a segment, whose derivative `q` gets

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from importlib import import_module
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# The rarer functions and the methods of ufuncs. The package `compositions` fills this, when it is first needed.
+COMPOSITIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def implements(*originals: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -23,7 +26,11 @@ def implements(*originals: Callable[..., Any]) -> Callable[[Function], Function]
 
 
 def implementation(original: Callable[..., Any]) -> Callable[..., Any]:
-    if original not in IMPLEMENTATIONS:
+    if original in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[original]
+    if original not in COMPOSITIONS:
+        import_module("minigrad.compositions")
+    if original not in COMPOSITIONS:
         if isinstance(original, np.ufunc) and not hasattr(np, original.__name__):
             raise TypeError(
                 f"the ufunc {original.__name__} takes no tensors; for those of scipy.special, "
@@ -33,7 +40,16 @@ def implementation(original: Callable[..., Any]) -> Callable[..., Any]:
             f"minigrad has no {original.__name__}; call it on tensor.numpy(), which drops the gradient, "
             "or write it as an mg.Op"
         )
-    return IMPLEMENTATIONS[original]
+    return COMPOSITIONS[original]
+
+
+def check_stands_in(original: Callable[..., Any]) -> None:
+    """Raise unless our function may run where the user called NumPy's on arrays.
+
+    A composition may not: it may write to its operand, take indices among its data, or pick another valid order.
+    """
+    if original not in IMPLEMENTATIONS:
+        raise TypeError(f"minigrad has no {original.__name__} that can stand in for NumPy's on arrays")
 
 
 def call_instead(original: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

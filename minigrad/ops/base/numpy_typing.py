@@ -9,7 +9,7 @@ from ...core import dtypes, pytree
 from ...core.dtypes import DType
 from ...core.op import QUIET, Array, Operand
 from ...core.sizes import Size
-from .numpy_api import call_instead, implementation
+from .numpy_api import call_instead, check_stands_in, implementation
 from .operands import cast
 
 Form: TypeAlias = Literal["array", "scalar", "view", "read-only view"]  # of a result in NumPy; a view may be a copy
@@ -50,7 +50,7 @@ def call_ufunc(ufunc: np.ufunc, inputs: Sequence[Any], out: DType | None, dtype:
 
 def call_function(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, list[Form]]:
     """`function(*args, **options)`, and the form of each result. NumPy tells the types, on tiny samples."""
-    implementation(function)
+    check_stands_in(function)
     if options.get("copy", True) is not True and function is not np.astype:
         raise TypeError(f"np.{function.__name__} is asked not to copy")
     if function in _FORMS:

@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ....core import pytree
 from ....core.op import Array
-from ....ops.base.numpy_api import call_instead
+from ....ops.base.numpy_api import call_instead, check_stands_in
 from ....ops.base.numpy_typing import call_ufunc
 from ....ops.base.operands import LateArray
 from ....tensors.tensor import Tensor, independent
@@ -83,6 +83,7 @@ class ArrayArgument(LateArray, NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(issubclass(kind, Tensor) for kind in types):
             return NotImplemented
+        check_stands_in(function)
         return _both(function, lambda *args, **kwargs: call_instead(function, args, kwargs), *args, **kwargs)
 
     __array__, __bool__, __contains__ = _unsupported("a conversion"), _unsupported("a branch"), _unsupported("`in`")

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .... import nn
+from .... import compositions, nn  # noqa: F401  (the first fills its table)
 from ....autograd.modes import Mode
 from ....core.op import Op
-from ....ops.base.numpy_api import IMPLEMENTATIONS
+from ....ops.base.numpy_api import COMPOSITIONS, IMPLEMENTATIONS
 from ....optim.grad_scaler import GradScaler
 from ....optim.optimizer import Optimizer
 from ....random import Generator
@@ -44,7 +44,11 @@ _PURE = {
 }
 # minigrad's packages whose functions act on tensors alone. What else they do, they report to the trace.
 _OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "random", "linalg", "array_api")
-_OWN_MODULES = (*[f"minigrad.{name}" for name in _OWN_PACKAGES], "minigrad.compiler.frontend.dispatch")
+_OWN_MODULES = (
+    "minigrad.compositions",
+    *[f"minigrad.{name}" for name in _OWN_PACKAGES],
+    "minigrad.compiler.frontend.dispatch",
+)
 OWN_KINDS = (Tensor, Op, Mode, nn.Module, Optimizer, GradScaler, Generator)
 # Attributes that lead out of the objects that guards understand.
 _SPECIAL_NAMES = {"__init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
@@ -67,7 +71,8 @@ def is_pure(item: Any) -> bool:
         return is_builtin_error or is_own_kind or issubclass(item, np.generic | Enum)
     if isinstance(item, types.FunctionType) and is_own(item):
         return str(item.__globals__["__name__"]).startswith(_OWN_MODULES)
-    return isinstance(item, np.ufunc) or (type(item) is type(np.sum) and item in IMPLEMENTATIONS)
+    is_numpys = type(item) is type(np.sum) and (item in IMPLEMENTATIONS or item in COMPOSITIONS)
+    return is_numpys or isinstance(item, np.ufunc)
 
 
 def is_safe_attribute(name: str) -> bool:
