@@ -42,7 +42,7 @@ qr = public_any(decompositions.qr)
 @public
 @full_precision
 def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
-    """`V @ diag(f(w)) @ V.mT` for the `eigh` of a real symmetric matrix, of which the lower triangle is read.
+    """`V @ diag(f(w)) @ V.mT` for the `eigh` of a symmetric or Hermitian matrix, from its lower triangle.
 
     `f` works element by element, on a float64 tensor, and what it closes over gets a gradient too. The gradient is
     right at repeated eigenvalues; a higher derivative raises there.
@@ -54,15 +54,17 @@ def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     from .transforms.derivatives import vjp  # only now, to keep `import minigrad` quick
 
     a = solvers.matrices("matrix_function", asarray(a))
-    if a.dtype.kind == "c":
-        raise TypeError(f"matrix_function takes real matrices, not {a.dtype}")
-    wide = decompositions.mirrored(cast(a, dtypes.float64))
+    wide = decompositions.mirrored(cast(a, dtypes.common(a.dtype, dtypes.float64)))
     values, vectors = decompositions.eigh(wide)
-    images, pullback = vjp(lambda w: asarray(f(w), dtypes.float64), values)
+    images, pullback = vjp(lambda w: asarray(f(w)), values)
+    if images.dtype.kind == "c":
+        raise TypeError("matrix_function: f must give real numbers; add up the functions of its two parts")
     if not same_shape(images.shape, values.shape):
         raise ValueError(f"matrix_function: f must be elementwise, but made shape {images.shape} of {values.shape}")
+    images = cast(images, dtypes.float64)
     differences = spectral.divided_differences(values, images, *pullback(ones_like(images)))
-    return cast(spectral.Recompose()(wide, vectors, images[..., None, :], differences), dtypes.inexact(a.dtype))
+    row, differences = cast(images[..., None, :], wide.dtype), cast(differences, wide.dtype)
+    return cast(spectral.Recompose()(wide, vectors, row, differences), dtypes.inexact(a.dtype))
 
 
 claim_names(globals())

@@ -61,11 +61,11 @@ def _checked(op: Op, answer: Any, out: Any, inputs: Sequence[Array], adopt: Call
         )
     out_shapes = [part.shape for part in (out if isinstance(out, tuple) else (out,))]
     for position, (gradient, x) in enumerate(zip(gradients, inputs)):
-        if gradient is None or not (hasattr(x, "dtype") and dtypes.is_float(x.dtype)):
+        if gradient is None or not (hasattr(x, "dtype") and dtypes.is_differentiable(x.dtype)):
             gradients[position] = None
             continue
         gradient = gradients[position] = adopt(gradient)
-        if not dtypes.is_float(gradient.dtype):
+        if not dtypes.is_differentiable(gradient.dtype):
             raise TypeError(f"{op._name}.backward returned {gradient.dtype} for input {position}, not floats")
         if not same_shape(gradient.shape, x.shape) and not (
             any(same_shape(gradient.shape, y) for y in out_shapes) and broadcasts_to(x.shape, gradient.shape)
@@ -251,7 +251,9 @@ def as_applied(op: Op, settings: tuple[Any, ...]) -> Op:
 
 def with_all_gradients(grads: tuple[Array, ...], outs: tuple[Array, ...]) -> tuple[Array, ...]:
     """Zeros for the float results that were not used, since a rule should not have to ask which were."""
-    return tuple([np.zeros_like(y) if g is None and dtypes.is_float(y.dtype) else g for g, y in zip(grads, outs)])
+    return tuple(
+        [np.zeros_like(y) if g is None and dtypes.is_differentiable(y.dtype) else g for g, y in zip(grads, outs)]
+    )
 
 
 def custom_backward(op: Op, grad: Any, out: Any, inputs: Sequence[Array], *, lifted: bool) -> tuple[Array, ...]:

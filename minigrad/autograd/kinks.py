@@ -15,6 +15,7 @@ from ..ops.elementwise.arithmetic import add, multiply
 from ..ops.elementwise.family import where
 from ..ops.elementwise.kinks import Kinked, PastKinks
 from ..ops.linalg.product import matmul
+from .complex_rules import as_gradient_of
 from .modes import RECORDING
 from .probe import Probe
 from .tape import Backpropagation, Edge, Lift, Mark, Node, lifted
@@ -66,7 +67,7 @@ class _Probe(Probe):
             for edge, like in zip(parents, inputs):
                 if edge:
                     nan = self._nan(op, hit, BroadcastTo(broadcast_shapes(op._name, grad.shape, like.shape))(grad))
-                    yield edge, like, cast(sum_to(where(hit, nan, 0), like.shape), like.dtype)
+                    yield edge, like, as_gradient_of(sum_to(where(hit, nan, 0), like.shape), like.dtype)
 
     def _nan(self, op: Kinked, hit: Array, grad: Array) -> Array:
         """NaN as a multiple of this pass's cotangent, so that `jvp`, which transposes the pass, finds it too."""

@@ -26,6 +26,7 @@ class Probe(Backpropagation):
         self._starts += 1
         counts = cumsum(cast(places, dtypes.float64)).reshape(places.shape) + self._starts * math.pi
         seed = cast(where(places, counts * counts * math.e % 1 + 1, 0), dtype)
+        seed = seed * (0.8 + 0.6j) if dtype.kind == "c" else seed  # it must reach both parts
         self._accumulate(edge, seed, seed)
 
     def advance(self, last: Node) -> list[Any]:

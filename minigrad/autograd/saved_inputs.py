@@ -23,7 +23,7 @@ def to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: 
     saved = []
     for given, array in zip(inputs, arrays):
         if isinstance(array, (np.ndarray, Lazy)) or type(array) in DEVICE_ARRAYS:
-            if not op._reads_inputs and dtypes.is_float(array.dtype):
+            if not op._reads_inputs and dtypes.is_differentiable(array.dtype):
                 array = Spec(array.shape, array.dtype)
             elif given is array or (may_copy_views and pins_large_base(array)):  # the user may change theirs
                 array = keeping_broadcast(lambda part: part.copy(order="K"), array)

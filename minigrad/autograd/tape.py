@@ -18,9 +18,9 @@ from ..core.sizes import same_shape
 from ..ops.arrays.index import Erased, Patch
 from ..ops.arrays.reduce import sum_to
 from ..ops.base.broadcasts import LARGE, is_huge, repeats
-from ..ops.base.operands import cast
 from ..ops.elementwise.family import drop_unused
 from .accumulator import Accumulator
+from .complex_rules import as_gradient_of, complex_backward
 from .custom_rules import as_applied, custom_backward
 from .modes import without_autocast
 from .trace import TRACE
@@ -169,6 +169,8 @@ class Backpropagation:
             answer = custom_backward(as_applied(op, node.settings), grad, out, inputs, lifted=bool(lift))
         elif type(grad) is tuple and op._is_told_what_is_needed:
             answer = op.backward(grad, out, *inputs, needed=[edge is not None for edge in parents])
+        elif inputs[0].dtype.kind == "c":
+            answer = complex_backward(op, grad, out, inputs)
         elif type(grad) is np.ndarray and grad.size > LARGE and repeats(grad):
             answer = op._backward_of_broadcast(grad, out, *inputs)
         else:
@@ -193,7 +195,7 @@ class Backpropagation:
                 if not same_shape(gradient.shape, like.shape) if lift else gradient.shape != like.shape:
                     gradient = sum_to(gradient, like.shape)  # undo broadcasting
                 if gradient.dtype != like.dtype:
-                    gradient = cast(gradient, like.dtype)
+                    gradient = as_gradient_of(gradient, like.dtype)
                 if isinstance(gradient, np.generic):
                     gradient = np.asarray(gradient)
             self._accumulate(edge, like, gradient)

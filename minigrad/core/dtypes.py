@@ -68,8 +68,13 @@ def kind(dtype: DType) -> str:
 
 @cache
 def is_float(dtype: DType) -> bool:
-    """Whether values of this type can have a gradient."""
     return kind(dtype) == "f"
+
+
+@cache
+def is_differentiable(dtype: DType) -> bool:
+    """Whether values of this type can have a gradient."""
+    return kind(dtype) in "fc"
 
 
 def is_integer(dtype: DType) -> bool:

@@ -9,7 +9,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping
-from enum import IntEnum
+from enum import Enum, IntEnum
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
@@ -51,6 +51,14 @@ class Effect(IntEnum):
     MAY_FAIL = 1  # it raises on some values, as an index does
     CHECK = 2  # it is an assertion
     EXTERNAL = 3  # it reads or changes the world outside, as any custom op may
+
+
+class OnComplex(Enum):
+    """What the tape does with a built-in backward rule that reads complex values. See `autograd/complex_rules.py`."""
+
+    REFUSED = 0
+    HOLOMORPHIC = 1  # the rule for real numbers serves, and the tape gives it the conjugates
+    OWN_RULE = 2  # the rule is right as it stands
 
 
 class Operand:
@@ -126,6 +134,7 @@ class Op:
     _reads_inputs: ClassVar[bool] = True
     _reads_output: ClassVar[bool] = True
     _differentiable: ClassVar[bool] = True
+    _on_complex: ClassVar[OnComplex] = OnComplex.REFUSED
     # Whether it is elementwise with a derivative that can be inf or NaN, which the tape masks for unused elements.
     _singular: ClassVar[bool] = False
     _is_view: ClassVar[bool] = False  # in NumPy, a write to the result would reach the first input

@@ -90,7 +90,7 @@ class Executor:
         for x, array, shape in zip(self._graph.inputs, arrays, self._input_shapes):
             if array.shape != shape:
                 raise ValueError(f"the input {x.name!r} was bound to shape {shape}, not {array.shape}")
-        leaves = [wrap(x.copy("K")).requires_grad_(dtypes.is_float(x.dtype)) for x in arrays]
+        leaves = [wrap(x.copy("K")).requires_grad_(dtypes.is_differentiable(x.dtype)) for x in arrays]
         with enable_grad():
             outputs = [asarray(y) for y in run(self._graph, leaves)]
         self._latest = leaves, outputs
@@ -104,7 +104,7 @@ class Executor:
         if self._latest is None:
             raise RuntimeError("backward needs a call of forward first")
         leaves, outputs = self._latest
-        floats = [y for y in outputs if dtypes.is_float(y.dtype)]
+        floats = [y for y in outputs if dtypes.is_differentiable(y.dtype)]
         outputs = floats if len(grads) == len(floats) else outputs
         found = gradients(outputs, leaves, list(grads) or None, zeros=True, retain_graph=True)
         named = {x.name: grad._data for x, grad in zip(self._graph.inputs, found) if grad is not None}

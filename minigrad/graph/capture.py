@@ -10,7 +10,7 @@ from .. import random
 from ..autograd.modes import RECORDING, holding
 from ..core import pytree
 from ..core.devices import to_host
-from ..core.dtypes import is_float, uint64
+from ..core.dtypes import is_differentiable, uint64
 from ..core.graph import Value, as_tuple
 from ..core.lazy import forced
 from ..core.op import Array, Effect, Op, Primitive, Spec
@@ -81,7 +81,7 @@ class _Capture(Staging):
 
     def record(self, op: Op, inputs: Sequence[Array], out: Any) -> Any:
         if self._is_under_no_grad():
-            self._unrecorded |= {x: None for x in as_tuple(out) if isinstance(x, Value) and is_float(x.dtype)}
+            self._unrecorded |= {x: None for x in as_tuple(out) if isinstance(x, Value) and is_differentiable(x.dtype)}
         return out
 
     def check_generators(self) -> None:

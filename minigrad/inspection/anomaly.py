@@ -97,7 +97,7 @@ def _call_of(node: Node) -> str:
 
 
 def _is_inexact(x: Any) -> bool:
-    return isinstance(x, float) or (hasattr(x, "dtype") and (dtypes.is_float(x.dtype) or x.dtype.kind == "c"))
+    return isinstance(x, float) or (hasattr(x, "dtype") and dtypes.is_differentiable(x.dtype))
 
 
 def _array(x: Any) -> Array:

@@ -20,6 +20,7 @@ from ..ops.base.precision import low_precision
 from ..ops.elementwise.family import where
 from ..ops.linalg.product import matmul
 from ..ops.neural.attention import Attention
+from ..ops.neural.row_sums import real_floats
 from ..ops.neural.softmax import softmax
 from ..tensors.autocast import in_low_precision
 from ..tensors.public import public
@@ -47,7 +48,7 @@ def _attend(
     query: Array, key: Array, value: Array, masks: Sequence[Array], scale: float, dropout_p: float
 ) -> tuple[Array, Array]:
     """The output and the attention weights. A boolean mask is true where a query may attend; a float one is added."""
-    q, k, v = map(widen, promote(query, key, value))
+    q, k, v = (real_floats("attention", x) for x in promote(query, key, value))
     q = cast(q * scale, k.dtype)
     is_one_batch = same_shape(q.shape[:-2], k.shape[:-2]) and same_shape(k.shape[:-2], v.shape[:-2])
     if not dropout_p and is_one_batch and all(m.dtype == dtypes.bool_ for m in masks):

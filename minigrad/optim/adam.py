@@ -43,6 +43,8 @@ def _step_pack(pack: FlatBuffers, numbers: tuple[float, ...], decoupled: bool) -
     count = steps.item(0) + 1
     steps.fill(count)
     grads, factors = pack.gradient(), _factors(numbers, count, decoupled, params.dtype)
+    if params.dtype.kind == "c":  # each part is a parameter
+        params, grads, means, squares = (x.view(x.real.dtype) for x in (params, grads.ravel(), means, squares))
     if params.size <= BLOCK:
         _update_in_place(params, grads, means, squares, factors, decoupled)
     else:

@@ -40,7 +40,8 @@ class Adagrad(Builtin):
         fresh = [param for param in params if "sum" not in self.state[param]]
         super()._make_state(params, group)
         for param in fresh:
-            self.state[param]["sum"] += group["initial_accumulator_value"]
+            one = 1 + 1j if param.dtype.kind == "c" else 1
+            self.state[param]["sum"] += group["initial_accumulator_value"] * one
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         self._make_state([param], group)

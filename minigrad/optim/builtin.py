@@ -14,7 +14,7 @@ from ..core import dtypes
 from ..core.op import Array
 from ..core.threads import in_turn
 from ..ops.base.operands import cast, widen
-from ..ops.elementwise.arithmetic import minimum
+from ..ops.elementwise.arithmetic import Complex, imag, minimum, real
 from ..tensors.creation import asarray, zeros_like
 from ..tensors.snapshot import copy_beside
 from ..tensors.tensor import Tensor, wrap
@@ -114,12 +114,28 @@ class Builtin(Optimizer):
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
         for param in params:
             grad: Any = param._grad
-            if param.dtype.itemsize > 2:
+            if param.dtype.kind == "c":
+                param._rebind(self._update_parts(param, grad, group, numbers))
+            elif param.dtype.itemsize > 2:
                 param._rebind(cast(self._update(param, widen(param), grad, group, numbers), param.dtype))
             else:
                 [master] = self._state_of(param, (MASTER,))
                 master._rebind(self._update(param, unrounded(param, master), grad, group, numbers))
                 param._rebind(cast(master, param.dtype))
+
+    def _update_parts(self, param: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
+        """`_update` for a complex parameter. As in PyTorch, each part is a parameter, and the state is complex."""
+        results, states = [], []
+        for part in real, imag:
+            weights, state = part(param), self.state[param].items()
+            self.state[weights] = {name: part(x) if x.dtype.kind == "c" else x.copy() for name, x in state}
+            try:
+                results.append(self._update(weights, weights, part(grad), group, numbers))
+            finally:
+                states.append(self.state.pop(weights))
+        for name, x in zip(states[0], self._state_of(param, tuple(states[0]))):
+            x._rebind(Complex()(states[0][name], states[1][name]) if x.dtype.kind == "c" else states[0][name])
+        return Complex()(*results)
 
     def _loaded_group(self, own: Group, saved: Group) -> Group:
         if missing := [name for name in self._numbers if name not in saved]:

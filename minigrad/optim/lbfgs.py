@@ -20,7 +20,9 @@ _VECTORS, _HISTORIES = ("d", "prev_flat_grad"), ("old_dirs", "old_stps", "ro")
 
 
 def _flat(tensors: list[Tensor]) -> Array:
-    return np.concatenate([widen(tensor._value()).reshape(-1) for tensor in tensors])
+    """All elements in one real vector, where a complex one takes two places."""
+    vectors = [widen(tensor._value()).ravel() for tensor in tensors]
+    return np.concatenate([x.view(x.real.dtype) for x in vectors])
 
 
 def _largest(vector: Array) -> float:
@@ -116,8 +118,9 @@ class LBFGS(Optimizer):
     def _parts(self, vector: Array) -> Iterator[tuple[Tensor, Array]]:
         start = 0
         for param in self._parameters():
-            yield param, vector[start : start + param.size].reshape(param.shape)
-            start += param.size
+            is_complex = param.dtype.kind == "c"
+            part = vector[start : (start := start + param.size * (2 if is_complex else 1))]
+            yield param, (part[::2] + 1j * part[1::2] if is_complex else part).reshape(param.shape)
 
     def _position(self, state: dict[str, Any]) -> Array:
         if MASTER not in state:

@@ -47,7 +47,7 @@ def gradients(
     def gradient_of(x: Tensor) -> Tensor | None:
         if x._edge in found:
             return independent(found[x._edge])  # an input may be given twice
-        return zeros_like(x) if zeros and dtypes.is_float(x.dtype) else None
+        return zeros_like(x) if zeros and dtypes.is_differentiable(x.dtype) else None
 
     return tuple(map(gradient_of, sources))
 

@@ -30,7 +30,7 @@ def check_non_finite(tensors: Tensor | Iterable[Tensor | None], scale: Any = 1.0
     """
     given = [x for x in ([tensors] if isinstance(tensors, Tensor) else tensors) if x is not None]
     for x in given:
-        if not isinstance(x, Tensor) or not dtypes.is_float(x.dtype):
+        if not isinstance(x, Tensor) or not dtypes.is_differentiable(x.dtype):
             found = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"check_non_finite scales in place, so it needs float tensors, not {found}")
     if not is_weak(scale):

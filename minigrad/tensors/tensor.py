@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..autograd.complex_rules import lacks_rule
 from ..autograd.custom_rules import custom_argument
 from ..autograd.modes import RECORDING, holding
 from ..autograd.repeated_eigenvalues import backpropagation
@@ -176,8 +177,8 @@ class Tensor(Writes["Tensor"]):
             return
         if not self.is_leaf:
             raise RuntimeError("requires_grad can be changed only on a leaf; use .detach() to make one")
-        if flag and not dtypes.is_float(self.dtype):
-            raise TypeError(f"only real floating-point tensors can require a gradient, not {self.dtype}")
+        if flag and not dtypes.is_differentiable(self.dtype):
+            raise TypeError(f"only floating-point and complex tensors can require a gradient, not {self.dtype}")
         self._note_change("requires_grad")
         self._edge = (Node(), 0) if flag else None
         if flag:
@@ -289,15 +290,13 @@ def recorded(op: Op, inputs: Sequence[Array], arrays: list[Array], out: Any) -> 
 
 def _with_node(op: Op, inputs: Sequence[Array], parents: list[Edge | None], saved: list[Array], out: Any) -> Any:
     """Add a node to the tape, and wrap the op's results as tensors with edges to it."""
-    if isinstance(op, Fused) and type(op).backward is Op.backward:
+    if isinstance(op, Fused) and lacks_rule(op, saved):
         return op.decompose(*inputs)  # it has no rule; checked only now, to spare the fast path
     several = type(out) is tuple
     node = Node(op, parents, saved, out if op._reads_output else (None,) * len(out) if several else None)
     results = []
     for position, array in enumerate(out if several else (out,)):
-        if array.dtype.kind == "c":
-            raise TypeError(f"{op._name}: a complex result cannot have a gradient; use .detach() on its inputs")
-        results.append(wrap(array, (node, position) if dtypes.is_float(array.dtype) else None))
+        results.append(wrap(array, (node, position) if dtypes.is_differentiable(array.dtype) else None))
     return tuple(results) if several else results[0]
 
 
@@ -378,6 +377,10 @@ def _seed(output: Tensor, grad: Any) -> Array:
                 f"the gradient of a result of shape {output.shape} needs a `grad` of that shape; "
                 "or reduce the result first, with .sum() or .mean()"
             )
+        if output.dtype.kind == "c":
+            raise TypeError(
+                f"the gradient of a {output.dtype} result needs a `grad`; or make the loss real, with abs() or .real"
+            )
         one = np.array(1, output.dtype, ndmin=output.ndim)
         return wrap(to_device(one, output.device) if DEVICE_ARRAYS else one)
     seed: Tensor = cast(grad, output.dtype) if isinstance(grad, Tensor) else Tensor(grad, output.dtype)
@@ -411,7 +414,7 @@ def differentiate(
                     raise TypeError("gradients of a graph come from graph.bind, or from inside the traced function")
             elif not has_elements(output._data):
                 raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
-            seed: Array = _seed(output, grad) if dtypes.is_float(output.dtype) else None
+            seed: Array = _seed(output, grad) if dtypes.is_differentiable(output.dtype) else None
             if output._edge:
                 seeds.append((output._edge, seed if on_tensors else seed._value()))
         backward = backward_class(targets, retain=retain, lift=lift if on_tensors else None)

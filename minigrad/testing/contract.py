@@ -129,7 +129,7 @@ class _Contract:
         if not self._places:
             raise TypeError("check_op needs at least one tensor or array among the inputs")
         self._arrays = [asarray(self._leaves[at]).numpy().copy() for at in self._places]
-        self._floats = [at for at, x in enumerate(self._arrays) if dtypes.is_float(x.dtype)]
+        self._floats = [at for at, x in enumerate(self._arrays) if dtypes.is_differentiable(x.dtype)]
         self._seed = random.get_state()
         self._is_differentiable = self._draws = False  # `values` finds out
         self.custom_ops = _CustomOps()  # `arguments_untouched` finds them
@@ -153,7 +153,7 @@ class _Contract:
         def function(*floats: Tensor) -> list[Tensor]:
             given = dict(zip(self._floats, floats))
             results = self._results(*[given.get(at, x) for at, x in enumerate(inputs)])
-            return [y for y in results if dtypes.is_float(y.dtype)]
+            return [y for y in results if dtypes.is_differentiable(y.dtype)]
 
         return function, [inputs[at] for at in self._floats]
 
@@ -175,7 +175,7 @@ class _Contract:
 
     def _require_gradient(self) -> None:
         if not self._is_differentiable:
-            raise _Skip("there is no real float input and result to differentiate")
+            raise _Skip("there is no float input and result to differentiate")
 
     def arguments_untouched(self) -> None:
         tensors = _tensors(self._arrays)
@@ -186,8 +186,7 @@ class _Contract:
 
     def values(self) -> None:
         results = self._results(*self._arrays)
-        kinds = {"f" if dtypes.is_float(y.dtype) else y.dtype.kind for y in results}
-        self._is_differentiable = bool(self._floats) and "f" in kinds and "c" not in kinds
+        self._is_differentiable = bool(self._floats) and any(dtypes.is_differentiable(y.dtype) for y in results)
         self._draws = not np.array_equal(random.get_state().numpy(), self._seed.numpy())
         if self._reference is None:
             raise _Skip("no reference was given")
@@ -224,14 +223,15 @@ class _Contract:
         step, rng = 1e-5, np.random.default_rng(0)
 
         def signed(like: Array) -> NDArray[Any]:
-            return np.array(rng.choice([-1, 1], like.shape) * rng.uniform(1, 2, like.shape))
+            sizes = rng.choice([-1, 1], like.shape) * rng.uniform(1, 2, like.shape)
+            return np.array(sizes * np.exp(1j * rng.uniform(0.4, 1.2, like.shape)) if like.dtype.kind == "c" else sizes)
 
         def moved(at: int, change: NDArray[Any]) -> list[Tensor]:
             return list(function(*_tensors([*floats[:at], floats[at] + change, *floats[at + 1 :]])))
 
         results, pullback = vjp(lambda *inputs: list(function(*inputs)), *floats)
         has_parameters = any(y.requires_grad for y in results)
-        if self._draws or has_parameters or any(x.dtype != np.float64 for x in (*floats, *results)):
+        if self._draws or has_parameters or any(x.dtype.char not in "dD" for x in (*floats, *results)):
             return False
         weights = list(map(signed, results))
         for cotangents in (weights, [-1000 * each for each in weights]):  # a rule may mistreat a sign or a size
@@ -348,15 +348,17 @@ def _tensors(arrays: Arrays) -> list[Tensor]:
 
 
 def _shrunk(x: NDArray[Any]) -> NDArray[Any]:
-    return x * 0.9 if dtypes.is_float(x.dtype) else x
+    return x * 0.9 if dtypes.is_differentiable(x.dtype) else x
 
 
 def _weights(like: Array) -> NDArray[Any]:
-    return np.array(np.cos(1 + np.arange(like.size)).reshape(like.shape), like.dtype)
+    angles = (1 + np.arange(like.size)).reshape(like.shape)
+    return np.array(np.exp(1j * angles) if like.dtype.kind == "c" else np.cos(angles), like.dtype)
 
 
 def _products(tensors: Sequence[Tensor], weights: Arrays) -> NDArray[Any]:
-    return np.concatenate([np.ravel(x.numpy().astype(float) * w.astype(float)) for x, w in zip(tensors, weights)])
+    pairs = [(x.numpy().astype(complex), w.astype(complex)) for x, w in zip(tensors, weights)]
+    return np.concatenate([np.ravel(x.real * w.real + x.imag * w.imag) for x, w in pairs])
 
 
 def _strided(x: NDArray[Any]) -> NDArray[Any]:
@@ -367,7 +369,7 @@ def _strided(x: NDArray[Any]) -> NDArray[Any]:
 
 
 def _eps(dtype: Any) -> float:
-    return epsilon(dtype) if dtype.kind == "c" or dtypes.is_float(dtype) else 0
+    return epsilon(dtype) if dtypes.is_differentiable(dtype) else 0
 
 
 def _tolerance(eps: float) -> float:

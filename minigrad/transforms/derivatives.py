@@ -26,15 +26,13 @@ Argnums = int | Sequence[int]
 
 
 def _is_float(leaf: Any) -> bool:
-    return leaf is not None and not isinstance(leaf, str) and dtypes.is_float(operand(leaf).dtype)
+    return leaf is not None and not isinstance(leaf, str) and dtypes.is_differentiable(operand(leaf).dtype)
 
 
 def _check_primals(name: str, leaves: list[Any]) -> None:
     for leaf in leaves:
         if hasattr(leaf, "named_parameters"):
             raise TypeError(f"{name} cannot differentiate a module; pass its parameters, and use mg.functional_call")
-        if leaf is not None and not isinstance(leaf, str) and operand(leaf).dtype.kind == "c":
-            raise TypeError(f"{name} cannot differentiate with respect to complex numbers; pass their two parts")
     if not any(map(_is_float, leaves)):
         raise TypeError(f"{name} differentiates with respect to floats, and got none; write 3.0 rather than 3")
 
@@ -196,7 +194,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         pullback = _pullback_of("grad", f, argnums, has_aux, args, kwargs)
         value = pullback.out
-        if not isinstance(value, Tensor) or value.shape != () or not _is_float(value):
+        if not isinstance(value, Tensor) or value.shape != () or not dtypes.is_float(value.dtype):
             found = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
             raise TypeError(f"grad needs a function that returns one float, not {found}; for more, use mg.jacobian")
         gradients = pullback(ones_like(value), last_use=True)
@@ -244,7 +242,8 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
                 gradients = pullback(pytree.unflatten(pullback.out_structure, cotangents))
                 return gradients if isinstance(argnums, Iterable) else gradients[0]
 
-            rows = vmap(row)(eye(y.size, dtype=y.dtype, device=y.device).reshape(y.size, *y.shape))
+            units = eye(y.size, dtype=y.dtype, device=y.device).reshape(y.size, *y.shape)
+            rows = _of_both_parts(vmap(row), units) if y.dtype.kind == "c" else vmap(row)(units)
             return pytree.map_leaves(lambda x: x if x is None else independent(x.reshape(y.shape + x.shape[1:])), rows)
 
         blocks = [block(position, y) if _is_float(y) else None for position, y in enumerate(pullback.out_leaves)]
@@ -252,6 +251,17 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
         return (result, pullback.aux) if has_aux else result
 
     return evaluate
+
+
+def _of_both_parts(rows: Callable[[Tensor], Any], units: Tensor) -> Any:
+    """The Jacobian of a complex result, from the gradients of its real and imaginary parts."""
+    (first, structure), (second, _) = pytree.flatten(rows(units)), pytree.flatten(rows(units * 1j))
+    if any(x is not None and x.dtype.kind == "c" for x in first):
+        raise TypeError(
+            "jacobian: a complex result has two derivatives in a complex argument; take those of its .real and .imag. "
+            "For a holomorphic function, the first is the conjugate of the complex derivative"
+        )
+    return pytree.unflatten(structure, [a if a is None else a + 1j * b for a, b in zip(first, second)])
 
 
 def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:

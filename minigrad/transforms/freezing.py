@@ -24,7 +24,7 @@ from ..core.cpython import frame_at
 from ..core.graph import Graph, Value, as_tuple
 from ..core.handlers import is_under_handler
 from ..core.interpreter import run
-from ..core.op import Array, Effect, Op, Operand, Spec
+from ..core.op import Array, Effect, OnComplex, Op, Operand, Spec
 from ..core.sizes import DYNAMIC_GRAPHS, Size, evaluate, names_in, rescoped, written
 from ..core.threads import LOCK
 from ..ops.base.broadcasts import keeping_broadcast
@@ -50,6 +50,7 @@ class Frozen(Call):
     _reads_output = True
     # The graph of `backward`, and the arguments that it has gradients for. It is no setting, so no file holds it.
     _pullback = cast(tuple[Graph, list[int]] | None, None)
+    _on_complex = OnComplex.OWN_RULE
 
     def given(self, operands: Sequence[Array]) -> list[Any]:
         return _filled(self.arguments, operands)
@@ -223,7 +224,7 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
 
     def backward(*tensors: Tensor) -> list[Array]:
         rest = iter(tensors)
-        grads = tuple([next(rest) if dtypes.is_float(y.dtype) else None for y in results])
+        grads = tuple([next(rest) if dtypes.is_differentiable(y.dtype) else None for y in results])
         outs = tuple([next(rest) for _ in results])
         grad, out = (grads, outs) if several else (grads[0], outs[0])
         gradients = backward_on_tensors(op, grad, out, _filled(arguments, list(rest)), is_last=True)
@@ -234,8 +235,8 @@ def _trial(original: Op, inputs: Sequence[Any]) -> Verdict:
     try:
         trials = [_staged(op, forward, operands)]
         results, several = trials[0][0].graph.outputs, trials[0][0].structure is not None
-        floats = [y for y in results if dtypes.is_float(y.dtype)]
-        if floats and any(dtypes.is_float(x.dtype) for x in operands) and _has_backward(op):
+        floats = [y for y in results if dtypes.is_differentiable(y.dtype)]
+        if floats and any(dtypes.is_differentiable(x.dtype) for x in operands) and _has_backward(op):
             method = "backward"
             trials.append(_staged(op, backward, [*floats, *results, *operands]))
     except (Exception, Unmatched) as error:

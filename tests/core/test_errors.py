@@ -12,7 +12,7 @@ MISTAKES = [
     (lambda x: mg.tensor([300], "uint8"), OverflowError, "300"),
     (lambda x: mg.tensor(np.ma.array([1])), TypeError, "filled"),
     (lambda x: mg.tensor([1], requires_grad=True), TypeError, "int64"),
-    (lambda x: mg.tensor([1j], requires_grad=True), TypeError, "complex64"),
+    (lambda x: mg.tensor([True], requires_grad=True), TypeError, "bool"),
     (lambda x: mg.asarray([1], copy=False), ValueError, "copy=False"),
     (lambda x: mg.zeros((2, -1)), ValueError, r"zeros.*\(2, -1\)"),
     (lambda x: x.to("tpu"), ValueError, "tpu"),
@@ -67,7 +67,7 @@ MISTAKES = [
     (lambda x: x.astype("int32").__itruediv__(2), TypeError, "float32 in int32"),
     (lambda x: x.astype("uint8") + 300, OverflowError, "300"),
     (lambda x: (x * 1j).sort(), TypeError, "sort.*complex64"),
-    (lambda x: x.requires_grad_() * 1j, TypeError, "complex"),
+    (lambda x: (x.requires_grad_() * 1j).sum().backward(), TypeError, "complex"),
     # Other libraries' ways
     (lambda x: np.fft.fft(x), TypeError, r"fft.*\.numpy\(\)"),
     (lambda x: np.ones(3).__iadd__(x[0]), TypeError, "out="),

@@ -14,7 +14,8 @@ from minigrad.graph.onnx import elementwise, translation
 
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
 REFUSED = {"solve", "solve_triangular", "inv", "slogdet", "cofactors", "cholesky", "eigh", "svd", "svdvals", "qr"}
-REFUSED |= {"recompose", "warn_at_repeats", "polygamma", "nextafter", "complex_part", "conjugate", "encode", "codes"}
+REFUSED |= {"recompose", "warn_at_repeats", "polygamma", "nextafter", "encode", "codes"}
+REFUSED |= {"complex", "complex_part", "conjugate"}
 REFUSED_AT_TIMES = {"det", "random_state"}
 ALSO = {("linalg.det", "float64"), ("linalg.det", "gradient"), ("digamma", "gradient")}
 

@@ -43,7 +43,7 @@ def solve_triangular(a, b, **options):
 
 def complement(basis):
     """What is well defined of the columns that `TALL` lacks: the projection on their space."""
-    return basis[..., :2], basis[..., 2:] @ basis[..., 2:].mT
+    return basis[..., :2], basis[..., 2:] @ basis[..., 2:].conj().mT
 
 
 CASES = [

@@ -27,7 +27,9 @@ class Data(NamedTuple):
         values = rng.uniform(self.low, self.high, shape)
         if self.ridge and len(shape) > 1:
             values += self.ridge * np.eye(*shape[-2:]) * np.arange(1, shape[-1] + 1)
-        if np.dtype(dtype).kind != "f":
+        if np.dtype(dtype).kind == "c":
+            values = np.asarray(values + 1j * rng.uniform(-1, 1, shape))
+        elif np.dtype(dtype).kind != "f":
             return np.array(rng.random(shape) < 0.6 if dtype == "bool" else np.ceil(values), dtype)
         if self.nan:
             values.flat[1::5] = np.nan
@@ -44,6 +46,7 @@ class Case(NamedTuple):
     fixed_size: bool = True  # whether the result's size follows from the shapes of the float inputs, as vmap needs
     float_type: str | None = None  # of the result, where that does not follow from the inputs
     spellings: tuple = ()  # NumPy's function and the method, which must do the same on tensors
+    calling: Callable | None = None  # makes the same call of another library's function
 
     def arrays(self, dtype="float64", form="plain"):
         rng = np.random.default_rng(0)
@@ -79,7 +82,7 @@ def op(name, *arguments, ref=None, **options):
         flags["spellings"] = (calling(others[0]),)
     shown = {key: value.__name__ if isinstance(value, FunctionType) else value for key, value in options.items()}
     label = " ".join([name, *[f"{key}={value}" for key, value in shown.items() if np.size(value) < 3]])
-    return Case(label, calling(ours), calling(ref or find(np)), inputs, **flags)
+    return Case(label, calling(ours), calling(ref or find(np)), inputs, calling=calling, **flags)
 
 
 def syntax(name, function, *inputs, **flags):

@@ -72,6 +72,7 @@ CASES = [
     op("reciprocal", POSITIVE, ref=lambda x: 1 / x),
     *[op(name, X) for name in ("positive", "absolute", "real", "imag", "conj")],
     *[op(name, COMPLEX, float_type="float32", **MADE) for name in ("real", "imag", "conj")],
+    op("nan_to_num", COMPLEX, **MADE),
     *[op(name, COLUMN, ROW) for name in ("hypot", "copysign", "logaddexp", "arctan2", "atan2")],
     syntax("np.nextafter", np.nextafter, COLUMN, ROW, **FLOAT),
     *[op(name, POSITIVE, POSITIVE_ROW) for name in ("mod", "pow")],

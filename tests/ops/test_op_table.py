@@ -150,7 +150,9 @@ def test_check_op(case, mode, monkeypatch):
             monkeypatch.setattr(f"minigrad.testing.contract._Contract.{name}", lambda contract: None)
 
     def without_derivatives(*tensors):
-        return [y.astype("complex128") for y in parts(case.function(*tensors))]
+        return [
+            (mg.nan_to_num(y.astype("float64"), nan=99) * 2**55).astype("int64") for y in parts(case.function(*tensors))
+        ]
 
     arrays = case.arrays(contract_type(case))
     has_no_slope = case.name in ("tensor", "detach") or (not case.differentiable and np.isnan(arrays[0]).any())

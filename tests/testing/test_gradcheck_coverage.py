@@ -121,8 +121,7 @@ def test_complex_gradients():
     assert mg.gradcheck(jax_sine(), jax.numpy.asarray(z))
     failure(jax_sine(1j), jax.numpy.asarray(z))
     assert mg.gradcheck(np.sin, z, vjp=lambda g, z: g * np.cos(z).conj())
-    report = check(lambda x, z: x * abs(z), X, z)
-    assert report.verdict == "inconclusive" and "complex" in report.skipped["z"]
+    assert mg.gradcheck(lambda x, z: x * abs(z) * mg.sin(z), X, z)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

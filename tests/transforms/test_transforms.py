@@ -246,8 +246,8 @@ def test_tangents_and_cotangents_are_matched_by_key():
 
 
 def test_what_has_no_gradient_is_refused_by_name():
-    with pytest.raises(TypeError, match="grad cannot differentiate with respect to complex"):
-        mg.grad(lambda pair: pair[0] + abs(pair[1]))((1.0, 1j))
+    with pytest.raises(TypeError, match="one float, not complex64"):
+        mg.grad(lambda pair: pair[0] + pair[1])((1.0, 1j))
     with pytest.raises(TypeError, match="functional_call"):
         mg.grad(lambda model: model.weight.sum())(mg.nn.Linear(1, 1))
 

@@ -61,6 +61,7 @@ def _beside(like: Tensor, x: Array) -> Array:
 
 def _total_norm(grads: list[Tensor], order: float) -> Array:
     """The global norm of the gradients, in float64, which holds the square of any narrower float."""
+    grads = [abs(grad) if grad.dtype.kind == "c" else grad for grad in grads]
     if order == 2 and TRACE.get() and all(grad.dtype.itemsize < 8 for grad in grads):
         # Compiled, this is one pass over each gradient, where a norm needs another to find a safe scale.
         return sqrt(reduce(add, [_beside(grads[0], square(cast(grad, dtypes.float64)).sum()) for grad in grads]))
@@ -96,7 +97,7 @@ def _clip_norm(order: float, error_if_nonfinite: bool, grads: list[Tensor], max_
     scales = {dtype: cast(scale, dtype) for dtype in dict.fromkeys(dtypes.widened(grad.dtype) for grad in grads)}
     for grad in grads:
         grad._update(_scaled, _beside(grad, scales[dtypes.widened(grad.dtype)]))
-    return asarray(total, reduce(dtypes.common, scales))
+    return asarray(total, dtypes.real_type(reduce(dtypes.common, scales)))
 
 
 def _scaled(grad: Array, scale: Array) -> Array:
@@ -111,6 +112,8 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
 
 def _clip_values(grads: list[Tensor], bound: Any) -> None:
     for grad in grads:
+        if grad.dtype.kind == "c":
+            raise TypeError(f"clip_grad_value_: {grad.dtype} has no order; use clip_grad_norm_")
         own = cast(bound, grad.dtype) if isinstance(bound, Tensor) else bound
         grad._update(lambda x, limit: clip(x, -limit, limit), own)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.dtypes import DType, DTypeLike, as_dtype
-from ...core.op import Array, Op, Spec
+from ...core.op import Array, OnComplex, Op, Spec
 from ...core.verification import require
 from ..base.axes import along, with_size
 from ..base.batching import AlongAxis
@@ -84,6 +84,7 @@ class Cumsum(Cumulative):
 
 class Cumprod(Cumulative):
     ufunc = np.multiply
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
         # The product before each element, times what flows back to it. No division, so zeros are no trouble.
@@ -97,6 +98,7 @@ class RunningExtreme(Cumulative, family=True):
     """A cumulative maximum or minimum. Never `exclusive`, since the ufunc has no identity."""
 
     _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def down_columns(self, x: Array) -> Array:
         if isinstance(x, np.ndarray):
@@ -136,10 +138,11 @@ class Recurrence(AlongAxis):
 
     reverse: bool
     _reads_output = True
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def forward(self, terms: Array, links: Array) -> Array:
-        out = terms.astype(dtypes.float64)
-        totals, spans = np.moveaxis(out, self.axis, 0), np.moveaxis(links.astype(dtypes.float64), self.axis, 0)
+        out = terms.astype(dtypes.common(terms.dtype, dtypes.float64))
+        totals, spans = np.moveaxis(out, self.axis, 0), np.moveaxis(links.astype(out.dtype), self.axis, 0)
         if self.reverse:
             totals, spans = totals[::-1], spans[::-1]
         reach = 1

@@ -10,7 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype, real_type
-from ...core.op import Array, Fused, Primitive, Shape, Spec
+from ...core.op import Array, Fused, OnComplex, Primitive, Shape, Spec
 from ...core.sizes import Size, lenient, most, same_shape
 from ...core.verification import require
 from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
@@ -131,6 +131,7 @@ class Variance(Reduction, Fused, Kinked):
     ddof: float
     root: bool
     _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def compute(self, x: Array) -> Array:
         if x.dtype.kind == "f":
@@ -189,6 +190,8 @@ def _in_double(x: Array) -> Array:
 
 
 class Prod(Reduction):
+    _on_complex = OnComplex.HOLOMORPHIC
+
     def compute(self, x: Array) -> Array:
         product = x.prod(self.axes, dtypes.widened(x.dtype), keepdims=self.keepdims)
         return product.astype(x.dtype, copy=False)
@@ -206,6 +209,7 @@ class Prod(Reduction):
 
 class Extremum(Reduction, family=True):
     needs_elements = _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
         winners = (x == self.aligned(out, x)) | isnan(x)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...core import dtypes
-from ...core.op import Array
+from ...core.op import Array, OnComplex
 from ...core.sizes import lenient, shape_rule
 from ..base.axes import broadcast_shapes, one_axis, with_size
 from ..base.operands import cast, promote
@@ -18,6 +18,7 @@ class MaxAt(UpdateAt):
     """Raises the elements at an index to the values, which have the selected shape."""
 
     _reads_inputs = _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def write(self, out: Array, *inputs: Array) -> None:
         combine_at(np.maximum, out, self.key, inputs[0], inputs[1:])

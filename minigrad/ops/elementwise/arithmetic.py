@@ -7,11 +7,11 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.dtypes import DType, real_type
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, OnComplex, Operand, Spec
 from ..base.numpy_api import implements
-from ..base.operands import cast, copy, operand, promote
+from ..base.operands import copy, operand, promote
 from .checks import Refuse
-from .family import Elementwise, Inexact, NonDifferentiable, binary, unary, where
+from .family import Elementwise, Inexact, binary, drop_unused, unary, where
 from .kinks import Kinked
 
 
@@ -184,16 +184,25 @@ class Step(Elementwise, family=True):
 
 
 class Sign(Step):
-    """-1, 0 or 1; NaN stays NaN. The gradient is zero."""
+    """-1, 0 or 1, with a gradient of zero; NaN stays NaN. Of a complex number, `x / abs(x)`, or 0 at 0."""
 
     compute = np.sign
     kinds = "uifc"
+    _reads_inputs = True
+    _on_complex = OnComplex.OWN_RULE
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        if x.dtype.kind != "c":
+            return zero_gradient(grad)
+        unit = sign(x)  # it can only turn
+        return drop_unused(grad, 1j * unit * (imag(conj(unit) * grad) / where(x == 0, math.inf, abs(x))))
 
 
 class Abs(Elementwise, Kinked):
     """The absolute value. Its subgradient at 0 is 0."""
 
     compute = np.absolute
+    _on_complex = OnComplex.OWN_RULE
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
         return grad * sign(x)
@@ -241,18 +250,46 @@ class Nextafter(Inexact):
         return grad, lambda: zero_gradient(grad)
 
 
-class ComplexPart(NonDifferentiable):
+class ComplexPart(Elementwise):
     imaginary: bool
+    _singular = _reads_inputs = False
 
     def compute(self, x: Array) -> Array:
         return (x.imag if self.imaginary else x.real).copy()
+
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
+        zero = grad.dtype.type(0)
+        return Complex()(zero, grad) if self.imaginary else Complex()(grad, zero)
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(inputs[0].shape, real_type(inputs[0].dtype))
 
 
-class Conjugate(NonDifferentiable):
+class Complex(Elementwise):
+    """The number with these real and imaginary parts. `a + 1j * b` would make NaN of an infinity."""
+
+    _singular = _reads_inputs = False
+    _takes = "floats"
+
+    def compute(self, a: Array, b: Array) -> Array:
+        shape, dtype = self.infer(a, b)
+        out = np.empty_like(a if a.ndim >= b.ndim and not isinstance(a, np.generic) else b, dtype, shape=shape)
+        out.real, out.imag = a, b
+        return out
+
+    def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
+        return lambda: real(grad), lambda: imag(grad)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(super().infer(*inputs).shape, dtypes.common(inputs[0].dtype, dtypes.complex64))
+
+
+class Conjugate(Elementwise):
     compute = np.conjugate
+    _singular = _reads_inputs = False
+
+    def backward(self, grad: Array, out: None, x: Spec) -> Array:
+        return self(grad)
 
 
 class Extreme(Elementwise, family=True):
@@ -384,6 +421,11 @@ def conj(x: Array, /) -> Array:
     return Conjugate()(x) if x.dtype.kind == "c" else copy(x)
 
 
+def conjugated(x: Array) -> Array:
+    """`conj` without a copy of real numbers."""
+    return Conjugate()(x) if x.dtype.kind == "c" else x
+
+
 @implements(np.nan_to_num)
 def nan_to_num(x: Array, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Array:
     """A copy with NaN and the infinities replaced, the latter by default with the extremes of the type.
@@ -393,7 +435,7 @@ def nan_to_num(x: Array, *, nan: float = 0.0, posinf: float | None = None, negin
     x = operand(x)
     if x.dtype.kind == "c":
         re, im = (nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (real(x), imag(x)))
-        return add(re, multiply(cast(im, x.dtype), 1j))
+        return Complex()(re, im)
     if not dtypes.is_float(x.dtype):
         return copy(x)
     largest = np.nextafter(x.dtype.type(math.inf), x.dtype.type(0))  # np.finfo does not know bfloat16

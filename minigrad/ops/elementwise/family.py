@@ -12,7 +12,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, OnComplex, Operand, Spec
 from ..base.axes import broadcast_shapes
 from ..base.batching import Broadcasting
 from ..base.broadcasts import LARGE, collapsed, stretched
@@ -25,6 +25,7 @@ class Elementwise(Broadcasting, family=True):
 
     A subclass gives `compute` and `backward`; `unary` or `binary` makes its function, with the class's docstring.
     Derive from `Inexact` if integers give floats, and mix in `Kinked` if the derivative is missing at some points.
+    An op that takes complex numbers and is not holomorphic must say so, in `_on_complex`.
     """
 
     # A ufunc, or a method that acts like one. A plain function, as `np.where` is, needs `staticmethod`.
@@ -32,6 +33,7 @@ class Elementwise(Broadcasting, family=True):
     decompose: ClassVar[Any] = None  # optionally, a decomposition, for a back end that has no rule for this op
     kinds: ClassVar[str] = "buifc"  # the `dtype.kind`s that the common type may have; others are refused
     _singular = True
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def forward(self, *inputs: Array) -> Array:
         for x in inputs:
@@ -156,6 +158,9 @@ class DropUnused(Elementwise):
         if can_look and not np.count_nonzero(lost):
             return gradient  # `upstream` broadcasts to its shape
         return np.where(lost & (upstream == 0), gradient.dtype.type(0), gradient)
+
+    def _operand_types(self, *given: DType) -> list[DType]:
+        return [given[0] if dtypes.real_type(given[-1]) == given[0] else given[-1], given[-1]]  # as from `abs`
 
     def backward(self, grad: Array, out: None, upstream: Array, gradient: Array) -> tuple[Any, ...]:
         return None, where((gradient != gradient) & (upstream == 0), 0, grad)

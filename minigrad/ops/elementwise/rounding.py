@@ -34,7 +34,7 @@ class Trunc(Step):
 
 
 class Rint(Step):
-    compute = np.rint
+    compute, kinds = np.rint, "fc"
     _takes = "floats"
 
 

@@ -47,7 +47,12 @@ class SteepAtOne(Inexact, Kinked, family=True):
     steep = True
 
     def kinks(self, out: None, *inputs: Array) -> Array:
-        return abs(inputs[0]) == 1
+        return (inputs[0] == 1) | (inputs[0] == -1)
+
+
+def _cosine_of_arcsin(x: Array) -> Array:
+    """`sqrt(1 - x * x)`. On a branch cut, the sign of a zero tells the side, and only subtracting from it keeps it."""
+    return sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))
 
 
 class Arcsin(SteepAtOne):
@@ -56,7 +61,7 @@ class Arcsin(SteepAtOne):
     compute = np.arcsin
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad / sqrt((1 - x) * (1 + x))
+        return grad / _cosine_of_arcsin(x)
 
 
 class Arccos(SteepAtOne):
@@ -65,7 +70,7 @@ class Arccos(SteepAtOne):
     compute = np.arccos
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return -grad / sqrt((1 - x) * (1 + x))
+        return -grad / _cosine_of_arcsin(x)
 
 
 class Arctan(Inexact):
@@ -114,7 +119,7 @@ class Arcsinh(Inexact):
     compute = np.arcsinh
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad / hypot(x, 1)
+        return grad / (sqrt(x * x - -1) if x.dtype.kind == "c" else hypot(x, 1))
 
 
 class Arccosh(SteepAtOne):
@@ -123,7 +128,7 @@ class Arccosh(SteepAtOne):
     compute = np.arccosh
 
     def backward(self, grad: Array, out: None, x: Array) -> Array:
-        return grad / (sqrt(x - 1) * sqrt(x + 1))
+        return grad / (sqrt(x - 1) * sqrt(x - -1))  # see `_cosine_of_arcsin`
 
 
 class Arctanh(Inexact):

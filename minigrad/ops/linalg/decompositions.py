@@ -7,7 +7,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import real_type
-from ...core.op import Array, Effect, Operand, Spec
+from ...core.op import Array, Effect, OnComplex, Operand, Spec
 from ...core.sizes import lenient, most, shape_rule
 from ..arrays import reduce
 from ..arrays.manipulation import tril, triu
@@ -16,25 +16,30 @@ from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, widen
 from ..base.precision import full_precision
 from ..base.tracked import Tracked
-from ..elementwise.arithmetic import multiply, zero_gradient
+from ..elementwise.arithmetic import imag, multiply, real, zero_gradient
 from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate, where
 from ..elementwise.kinks import Kinked
 from ..elementwise.logic import greater
-from .product import conjugated, matmul
+from .product import adjoint, matmul
 from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices, solve
 
 T = TypeVar("T")
 
 
+def _lower(a: Array) -> Array:
+    """What is read of a symmetric or Hermitian matrix: its lower triangle, with a real diagonal."""
+    return tril(where(diagonal_mask(a), real(a), a) if a.dtype.kind == "c" else a)
+
+
 def mirrored(a: Array) -> Array:
-    """The symmetric matrix with the lower triangle of `a`."""
-    return tril(a) + _adjoint(tril(a, -1))
+    """The symmetric or Hermitian matrix with the lower triangle of `a`."""
+    return _lower(a) + adjoint(tril(a, -1))
 
 
 def _folded(grad: Array) -> Array:
     """The adjoint of `mirrored`: each element below the diagonal stands for two."""
-    return tril(grad) + tril(grad.mT, -1)
+    return _lower(grad) + tril(adjoint(grad), -1)
 
 
 def _largest(x: Array, axes: int) -> Array:
@@ -51,13 +56,13 @@ def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Ar
     """The gradient of the first `rank` columns of `basis`, and those. The others only rotate to stay orthogonal."""
     if lenient(basis.shape[-1] == rank):
         return grad, basis
-    kept, within = basis[..., :rank], matmul(basis[..., rank:].mT, grad[..., rank:])
-    arbitrary = _stands_out(within - within.mT, _largest(grad, 2))
+    kept, within = basis[..., :rank], matmul(adjoint(basis[..., rank:]), grad[..., rank:])
+    arbitrary = _stands_out(within - adjoint(within), _largest(grad, 2))
     Refuse(
         "svd or qr: the loss depends on the basis of the extra vectors, which is arbitrary, so it has no gradient; "
         "leave those out with full_matrices=False or mode='reduced'"
     )(arbitrary, arbitrary)
-    return grad[..., :rank] - matmul(basis[..., rank:], matmul(grad[..., rank:].mT, kept)), kept
+    return grad[..., :rank] - matmul(basis[..., rank:], matmul(adjoint(grad[..., rank:]), kept)), kept
 
 
 class _Spectrum:
@@ -78,11 +83,11 @@ class _Spectrum:
         self._is_zero = self._sizes <= 256 * self._eps * self._size
 
     def over_gaps(self, rotation: Array, gaps: Array, *, partial: bool = False) -> Array:
-        """`(rotation - rotation.mT) / gaps` for each pair of different vectors.
+        """`(rotation - adjoint(rotation)) / gaps` for each pair of different vectors.
 
         A `partial` loss has one side of an `svd`. As in `svd(a).U @ svd(a).Vh`, another call may cancel its rotation.
         """
-        width, pairs, numerator = abs(detach(gaps)), ~diagonal_mask(gaps), rotation - rotation.mT
+        width, pairs, numerator = abs(detach(gaps)), ~diagonal_mask(gaps), rotation - adjoint(rotation)
         closed = (width <= self._rounding) | ~pairs
         if self._for_values is None:
             pairs = pairs & ((self._sizes == 0) | (self._sizes.mT == 0)) if partial else pairs
@@ -94,6 +99,16 @@ class _Spectrum:
         differ = _stands_out(self._for_values - self._for_values.mT, _largest(self._for_values, 1))
         used = between | (self._is_zero & differ)
         return self._quotient(numerator, gaps, closed & ~resolved, pairs & used)
+
+    def refuse_phases(self, rotation: Array) -> None:
+        """Raise if the loss changes when a complex vector is multiplied by a number of magnitude 1."""
+        if rotation.dtype.kind == "c":
+            size = self._size + 2.0**-10  # a gradient that has cancelled is all rounding
+            arbitrary = diagonal_mask(rotation) & _stands_out(imag(rotation), size)
+            Refuse(
+                "eigh or svd: the loss depends on the phase of a complex vector, which is arbitrary, "
+                "so it has no gradient"
+            )(arbitrary, arbitrary)
 
     def over_values(self, numerator: Array, row: Array) -> Array:
         """`numerator / row`, for the gaps from singular values to the zeros that a matrix has if it is not square."""
@@ -149,11 +164,13 @@ class Spectral(Tracked):
 class Cholesky(MatrixOp):
     compute = staticmethod(np.linalg.cholesky)
     _reads_inputs, _reads_output = False, True
+    _on_complex = OnComplex.OWN_RULE
 
     def backward(self, grad: Array, out: Array, a: Spec) -> Array:
-        inner, divide = tril(matmul(out.mT, tril(grad))), SolveTriangular(False)
+        upper, divide = adjoint(out), SolveTriangular(False)
+        inner = tril(matmul(upper, tril(grad)))
         inner = where(diagonal_mask(out), inner / 2, inner)
-        return _folded(divide(out.mT, divide(out.mT, inner).mT))
+        return _folded(divide(upper, adjoint(divide(upper, inner))))
 
 
 @implements(np.linalg.cholesky)
@@ -177,6 +194,7 @@ class EighResult(NamedTuple, Generic[T]):
 class Eigh(Spectral, MatrixOp):
     lower: bool
     _reads_inputs, _reads_output = False, True
+    _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Any:
         return np.linalg.eigh(a, "L" if self.lower else "U")
@@ -185,10 +203,12 @@ class Eigh(Spectral, MatrixOp):
         (for_values, for_vectors), (values, vectors) = grads, out
         left = vectors * or_zeros(for_values, values)[..., None, :]
         if for_vectors is not None:
-            rotation, gaps = matmul(vectors.mT, for_vectors), values[..., None, :] - values[..., None]
-            left = left + matmul(vectors, _Spectrum(values, for_values, rotation).over_gaps(rotation / 2, gaps))
-        grad = _folded(matmul(left, vectors.mT))
-        return grad if self.lower else grad.mT
+            rotation, gaps = matmul(adjoint(vectors), for_vectors), values[..., None, :] - values[..., None]
+            spectrum = _Spectrum(values, for_values, rotation)
+            spectrum.refuse_phases(rotation)
+            left = left + matmul(vectors, spectrum.over_gaps(rotation / 2, gaps))
+        grad = _folded(matmul(left, adjoint(vectors)))
+        return grad if self.lower else adjoint(grad)
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:
         return Spec(a.shape[:-1], real_type(a.dtype)), Spec(a.shape, a.dtype)
@@ -229,6 +249,7 @@ class Svd(Spectral, MatrixOp):
     full: bool
     values_at = 1
     _reads_inputs, _reads_output = False, True
+    _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Any:
         return np.linalg.svd(a, self.full)
@@ -236,19 +257,25 @@ class Svd(Spectral, MatrixOp):
     def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], a: Spec) -> Array:
         (for_u, for_s, for_vh), (u, s, vh) = map(or_zeros, grads, out), out
         rank, row, column = s.shape[-1], s[..., None, :], s[..., None]
-        (for_u, u), (for_v, v) = _without_complement(for_u, u, rank), _without_complement(for_vh.mT, vh.mT, rank)
+        for_u, u = _without_complement(for_u, u, rank)
+        for_v, v = _without_complement(adjoint(for_vh), adjoint(vh), rank)
         if grads[0] is None and grads[2] is None:  # a singular value has a kink at 0, like `abs`
-            return matmul(u * where((s == 0) & (for_s != 0), 0, for_s)[..., None, :], v.mT)
-        within_u, within_v = matmul(u.mT, for_u), matmul(v.mT, for_v)
+            return matmul(u * where((s == 0) & (for_s != 0), 0, for_s)[..., None, :], adjoint(v))
+        within_u, within_v = matmul(adjoint(u), for_u), matmul(adjoint(v), for_v)
         spectrum = _Spectrum(s, grads[1], concatenate([for_u, for_v], -2))
         together = spectrum.over_gaps(within_u + within_v, row - column, partial=grads[0] is None or grads[2] is None)
         opposed = spectrum.over_gaps(within_u - within_v, row + column)  # a value of 0 repeats the negative of another
+        if a.dtype.kind == "c":  # the phases of a pair of vectors are arbitrary, but not their difference
+            spectrum.refuse_phases(within_u + within_v)
+            opposed = opposed + 1j * spectrum.over_values(
+                where(diagonal_mask(opposed), imag(within_u - within_v), 0), row
+            )
         left = u * for_s[..., None, :] + matmul(u, (together + opposed) / 2)
         if lenient(a.shape[-2] > rank):
             left = left + spectrum.over_values(for_u - matmul(u, within_u), row)
         if lenient(a.shape[-1] > rank):
-            return matmul(left, v.mT) + matmul(u, spectrum.over_values(for_v - matmul(v, within_v), row).mT)
-        return matmul(left, v.mT)
+            return matmul(left, adjoint(v)) + matmul(u, adjoint(spectrum.over_values(for_v - matmul(v, within_v), row)))
+        return matmul(left, adjoint(v))
 
     def infer(self, a: Spec) -> tuple[Spec, ...]:
         *stack, rows, columns = a.shape
@@ -261,6 +288,7 @@ class Svdvals(Spectral, MatrixOp, Kinked):
     """The singular values alone. The vectors are computed only in the backward pass."""
 
     _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Array:
         return np.linalg.svd(a, compute_uv=False)
@@ -331,18 +359,14 @@ def pinv(a: Array, rcond: Array = None, *, rtol: Array = None) -> Array:
     wide = _for_ranking(a)
     u, values, vh = svd(detach(wide), full_matrices=False)
     kept = _significant(a, values, rtol if rcond is None else rcond)[..., None, :]
-    u, v, inverses = u * kept, _adjoint(vh) * kept, kept / where(kept, values[..., None, :], 1)
+    u, v, inverses = u * kept, adjoint(vh) * kept, kept / where(kept, values[..., None, :], 1)
     # The gradient of `svd` fails where values repeat. So that only picks bases in which `a` is the product
     # `columns @ inv(core) @ rows`, whose outer factors are orthonormal and stay of full rank as `a` moves.
-    move, left, right = wide - detach(wide), _adjoint(u * inverses), v * inverses
-    columns, rows, identity = u + matmul(move, right), _adjoint(v) + matmul(left, move), diagonal_mask(v)
+    move, left, right = wide - detach(wide), adjoint(u * inverses), v * inverses
+    columns, rows, identity = u + matmul(move, right), adjoint(v) + matmul(left, move), diagonal_mask(v)
     core, dropped = identity * inverses + matmul(matmul(left, move), right), identity & ~kept
-    for_columns, for_rows = (solve(matmul(x, _adjoint(x)) + dropped, x) for x in (_adjoint(columns), rows))
-    return cast(matmul(matmul(_adjoint(for_rows), core), for_columns), dtypes.inexact(a.dtype))
-
-
-def _adjoint(a: Array) -> Array:
-    return conjugated(a).mT
+    for_columns, for_rows = (solve(matmul(x, adjoint(x)) + dropped, x) for x in (adjoint(columns), rows))
+    return cast(matmul(matmul(adjoint(for_rows), core), for_columns), dtypes.inexact(a.dtype))
 
 
 class QRResult(NamedTuple):
@@ -355,6 +379,7 @@ class QRResult(NamedTuple):
 class Qr(MatrixOp):
     complete: bool
     _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Any:
         return np.linalg.qr(a, "complete" if self.complete else "reduced")
@@ -365,15 +390,16 @@ class Qr(MatrixOp):
         if lenient(a.shape[-1] == rank):
             return self._for_leading(for_q, for_r, q, r[..., :rank, :])
         for_rest = for_r[..., rank:]  # these columns of `r` are just `q.mT @ a`
-        leading = self._for_leading(for_q + matmul(a[..., rank:], for_rest.mT), for_r[..., :rank], q, r[..., :rank])
+        for_q = for_q + matmul(a[..., rank:], adjoint(for_rest))
+        leading = self._for_leading(for_q, for_r[..., :rank], q, r[..., :rank])
         return concatenate([leading, matmul(q, for_rest)], -1)
 
     def _for_leading(self, for_q: Array, for_r: Array, q: Array, r: Array) -> Array:
         """The gradient of the columns that determine `q`: NaN if they are dependent, unless it is unused."""
-        scaled = for_q + matmul(q, mirrored(matmul(r, for_r.mT) - matmul(for_q.mT, q)))
+        scaled = for_q + matmul(q, mirrored(matmul(r, adjoint(for_r)) - matmul(adjoint(for_q), q)))
         anywhere = reduce.Any((r.ndim - 2, r.ndim - 1), True)
         singular = anywhere(diagonal_mask(r) & (r == 0))
-        grad = SolveTriangular(False)(where(singular, diagonal_mask(r), r), scaled.mT).mT
+        grad = adjoint(SolveTriangular(False)(where(singular, diagonal_mask(r), r), adjoint(scaled)))
         return where(singular & (anywhere(for_q != 0) | anywhere(for_r != 0)), np.nan, grad)
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.errors import AxisError
-from ...core.op import Array, Fused, Operand, Primitive, Spec
+from ...core.op import Array, Fused, OnComplex, Operand, Primitive, Spec
 from ...core.sizes import DYNAMIC_GRAPHS, lenient, same_shape
 from ...core.verification import require
 from ..arrays.manipulation import diagonal
@@ -20,16 +20,20 @@ from ..base.batching import aligned
 from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote, stack
 from ..base.precision import low_precision
-from ..elementwise.arithmetic import multiply
+from ..elementwise.arithmetic import conjugated, multiply
 
 
 class Matmul(Primitive):
     """The product of two matrices, or of two stacks of them that broadcast."""
 
+    _on_complex = OnComplex.HOLOMORPHIC
+
     def forward(self, a: Array, b: Array) -> Array:
         return a.dot(b) if a.ndim == 2 == b.ndim else a @ b  # the same bits as in `Affine`, with less set-up
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
+        if grad.ndim == 2:  # as in `forward`, since `@` may round complex numbers otherwise
+            return lambda: grad.dot(b.T), lambda: a.T.dot(grad)
         return lambda: grad @ b.mT, lambda: a.mT @ grad
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
@@ -89,6 +93,8 @@ def dot(a: Array, b: Array) -> Array:
 
 class Affine(Fused):
     """`x @ weight.T + bias` for a matrix `x`."""
+
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def forward(self, x: Array, weight: Array, bias: Array) -> Array:
         out = x.dot(weight.T)
@@ -193,8 +199,9 @@ def inner(a: Array, b: Array, /) -> Array:
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
 
 
-def conjugated(x: Array) -> Array:
-    return np.conj(x) if x.dtype.kind == "c" else x
+def adjoint(a: Array) -> Array:
+    """The conjugate transpose."""
+    return conjugated(a).mT
 
 
 @implements(np.vecdot, np.linalg.vecdot)

@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from ...core import dtypes
 from ...core.devices import linalg_errors, on_device
 from ...core.dtypes import real_type
-from ...core.op import Array, Effect, Operand, Spec
+from ...core.op import Array, Effect, OnComplex, Operand, Spec
 from ...core.sizes import lenient
 from ...core.verification import require
 from ..arrays.cumulative import product_of_others
@@ -18,11 +18,11 @@ from ..base.axes import as_integer, broadcast_shapes
 from ..base.batching import Broadcasting
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
-from ..base.operands import cast, copy, operand, promote, widen
+from ..base.operands import cast, copy, operand, or_zeros, promote, widen
 from ..base.precision import full_precision
-from ..elementwise.arithmetic import zero_gradient
+from ..elementwise.arithmetic import Complex, conjugated, imag, zero_gradient
 from ..elementwise.family import drop_unused, where
-from .product import conjugated, matmul
+from .product import adjoint, matmul
 
 # Up to this size, a general solver beats further splitting of a triangular system.
 _SMALL_TRIANGLE = 32
@@ -81,6 +81,7 @@ def _solve(a: Array, b: Array) -> Array:
 
 class Solver(MatrixOp, family=True):
     _reads_output = True
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
         return Spec((*broadcast_shapes(self._name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
@@ -174,6 +175,7 @@ def solve_triangular(
 class Inv(MatrixOp):
     compute = staticmethod(np.linalg.inv)
     _reads_inputs, _reads_output = False, True
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def backward(self, grad: Array, out: Array, a: Spec) -> Array:
         return -matmul(matmul(out.mT, grad), out.mT)
@@ -203,6 +205,7 @@ def matrix_power(a: Array, n: int) -> Array:
 
 class Det(MatrixOp):
     compute = staticmethod(np.linalg.det)
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def backward(self, grad: Array, out: None, a: Array) -> Array:
         grad = grad[..., None, None]
@@ -215,8 +218,10 @@ class Det(MatrixOp):
 class Cofactors(MatrixOp):
     """The gradient of the determinant: the transposed adjugate, which singular matrices have too."""
 
+    _on_complex = OnComplex.HOLOMORPHIC
+
     def compute(self, a: Array) -> Array:
-        wide = a.astype(np.float64)
+        wide = a.astype(dtypes.common(a.dtype, dtypes.float64))
         determinant = np.linalg.det(wide)[..., None, None]
         regular = np.abs(determinant) >= np.finfo(np.float64).tiny
         out = determinant * np.linalg.inv(np.where(regular, wide, diagonal_mask(a))).mT
@@ -224,7 +229,7 @@ class Cofactors(MatrixOp):
         if hard.any():
             u, s, vh = np.linalg.svd(wide[hard])
             others = product_of_others(s)
-            out[hard] = (u * others[:, None] * np.sign(np.linalg.det(u @ vh))[:, None, None]) @ vh
+            out[hard] = ((u * others[:, None]) @ vh).conj() * np.sign(np.linalg.det(u @ vh))[:, None, None]
         return out.astype(a.dtype)
 
     def backward(self, grad: Array, out: None, a: Array) -> Array:
@@ -257,12 +262,16 @@ class SlogdetResult(NamedTuple, Generic[T]):
 class Slogdet(MatrixOp):
     compute = staticmethod(np.linalg.slogdet)
     _reads_output = True
+    _on_complex = OnComplex.OWN_RULE
 
     def backward(self, grads: tuple[Any, Any], out: tuple[Array, Array], a: Array) -> Array:
-        if grads[1] is None:
+        for_sign, grad = grads
+        if for_sign is not None and a.dtype.kind == "c":  # the sign turns by the imaginary part of the logarithm
+            grad = Complex()(or_zeros(grad, out[1]), imag(conjugated(out[0]) * for_sign))
+        if grad is None:
             return zero_gradient(a)
-        grad, singular = grads[1][..., None, None], (out[0] == 0)[..., None, None]
-        derivative = where(singular, np.nan, Inv()(where(singular, diagonal_mask(a), a)).mT)
+        grad, singular = grad[..., None, None], (out[0] == 0)[..., None, None]
+        derivative = where(singular, np.nan, adjoint(Inv()(where(singular, diagonal_mask(a), a))))
         return drop_unused(grad, grad * derivative)
 
     def infer(self, a: Spec) -> tuple[Spec, Spec]:

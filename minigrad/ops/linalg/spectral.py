@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.op import Array, Spec
+from ...core.op import Array, OnComplex, Spec
 from ..arrays.reduce import Sum
 from ..base.axes import broadcast_shapes
 from ..elementwise.family import drop_unused, where
-from .product import matmul
+from .product import adjoint, matmul
 from .solvers import MatrixOp, diagonal_mask
 
 
@@ -19,14 +19,16 @@ class Recompose(MatrixOp):
     eigenvalues. Unlike the gradient of the vectors, those stay finite where eigenvalues meet.
     """
 
+    _on_complex = OnComplex.OWN_RULE
+
     def compute(self, a: Array, vectors: Array, row: Array, differences: Array) -> Array:
-        return vectors * row @ vectors.mT
+        return vectors * row @ adjoint(vectors)
 
     def backward(self, grad: Array, out: None, a: Array, vectors: Array, row: Array, differences: Array) -> Any:
-        inner, diagonal = matmul(matmul(vectors.mT, grad), vectors), diagonal_mask(vectors)
+        inner, diagonal = matmul(matmul(adjoint(vectors), grad), vectors), diagonal_mask(vectors)
         rotation = where(diagonal, 0, drop_unused(inner, inner * differences))
         for_row = Sum((inner.ndim - 2,), True)(where(diagonal, inner, 0))
-        return lambda: matmul(matmul(vectors, rotation), vectors.mT), None, for_row, None
+        return lambda: matmul(matmul(vectors, rotation), adjoint(vectors)), None, for_row, None
 
     def infer(self, a: Spec, vectors: Spec, row: Spec, differences: Spec) -> Spec:  # type: ignore[override]
         return Spec(broadcast_shapes(self._name, vectors.shape, row.shape), a.dtype)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...core.op import Array, Fused, Shape, Spec
+from ...core.op import Array, Fused, OnComplex, Shape, Spec
 from ...core.sizes import same_shape
 from ...core.verification import require
 from ..arrays.reduce import Sum
@@ -30,6 +30,7 @@ class ConvolutionOp(Fused, family=True):
     padding: Widths
     dilation: Shape
     groups: int
+    _on_complex = OnComplex.HOLOMORPHIC
 
     def sibling(self, kind: type[Sibling], *sizes: Shape) -> Sibling:
         return kind(self.stride, self.padding, self.dilation, self.groups, *sizes)

@@ -30,11 +30,6 @@ class Minigrad(Framework):
     def is_own(self, leaf: Any) -> bool:
         return isinstance(leaf, Tensor)
 
-    def obstacle(self, leaf: Any) -> str | None:
-        if (reason := super().obstacle(leaf)) or np.dtype(getattr(leaf, "dtype", type(leaf))).kind != "c":
-            return reason
-        return "minigrad has no complex gradients; use the real and imaginary parts"
-
     def slot(self, name: str, leaf: Any) -> Slot:
         array, device = (leaf._data, leaf.device) if isinstance(leaf, Tensor) else (leaf, self._device)
         return super().slot(name, array)._replace(device=device)

@@ -10,7 +10,7 @@ from ...autograd import tape
 from ...autograd.modes import RECORDING, holding
 from ...autograd.trace import TRACE, Trace
 from ...core.devices import CPU, DEVICE_ARRAYS
-from ...core.dtypes import is_float, uint64
+from ...core.dtypes import is_differentiable, uint64
 from ...core.errors import user_line
 from ...core.graph import Graph, Node, Value, as_tuple
 from ...core.op import Array, Op, Spec
@@ -59,7 +59,7 @@ class _Capture(Staging):
 
     def read(self, tensor: Tensor) -> Array:
         x = super().read(tensor)
-        return detach(x) if isinstance(x, Value) and is_float(x.dtype) and self._stops_gradients() else x
+        return detach(x) if isinstance(x, Value) and is_differentiable(x.dtype) and self._stops_gradients() else x
 
     def before_write(self, tensor: Tensor) -> None:
         if tensor._edge and self._was_recording and self._stops_gradients():
@@ -153,7 +153,7 @@ def _checked(function: Callable[..., Sequence[Tensor]], trace: _Capture) -> Call
 
 def _with_history(x: Tensor) -> Tensor:
     """An argument as one that requires a gradient, which it may in some step. It is no leaf, so it can be written."""
-    if not (is_float(x.dtype) and RECORDING.get()):
+    if not (is_differentiable(x.dtype) and RECORDING.get()):
         return x
     return wrap(x._data, (tape.Node(Cast(x.dtype), [None], [Spec(x.shape, x.dtype)]), 0))
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from ...autograd.modes import RECORDING
 from ...autograd.trace import TRACE
-from ...core.dtypes import DType, bool_, is_float
+from ...core.dtypes import DType, bool_, is_differentiable
 from ...core.errors import user_line
 from ...core.graph import Graph, Node
 from ...core.interpreter import interpret
-from ...core.op import Array, Effect, Primitive, Spec, Symbol
+from ...core.op import Array, Effect, OnComplex, Primitive, Spec, Symbol
 from ...core.sizes import Size, same_shape
 from ...core.verification import require
 from ...ops.arrays.shape import Concatenate, broadcast_to, moveaxis
@@ -39,6 +39,7 @@ class Control(Primitive, family=True):
     """
 
     _is_told_what_is_needed = True
+    _on_complex = OnComplex.OWN_RULE
     _first: ClassVar[int] = 0  # the operand that is a body's first input
 
     if TYPE_CHECKING:
@@ -135,9 +136,11 @@ def sources_of(body: Graph) -> list[Sources]:
     def apply(node: Node, operands: list[Sources]) -> list[Sources]:
         if isinstance(node.op, Control):
             return [_union([operands[at] for at in each]) for each in node.op.sources]
-        return [_union(operands if node.op._differentiable and is_float(y.dtype) else ()) for y in node.outputs]
+        return [
+            _union(operands if node.op._differentiable and is_differentiable(y.dtype) else ()) for y in node.outputs
+        ]
 
-    inputs = [frozenset([at] if is_float(x.dtype) else ()) for at, x in enumerate(body.inputs)]
+    inputs = [frozenset([at] if is_differentiable(x.dtype) else ()) for at, x in enumerate(body.inputs)]
     return interpret(body, inputs, apply, lambda constant: frozenset())
 
 
@@ -334,7 +337,7 @@ class While(Control):
 
     @property
     def sources(self) -> list[Sources]:
-        own = [frozenset([at] if is_float(x.dtype) else ()) for at, x in enumerate(self.body.outputs)]
+        own = [frozenset([at] if is_differentiable(x.dtype) else ()) for at, x in enumerate(self.body.outputs)]
         return [first | later for first, later in zip(own, super().sources)]  # it may take no step
 
     def work(self, *inputs: Any) -> int:

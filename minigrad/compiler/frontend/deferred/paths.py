@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ....core.dtypes import is_float
+from ....autograd.complex_rules import lacks_rule
+from ....core.dtypes import is_differentiable
 from ....core.graph import Graph, Node, Value, as_tuple
-from ....core.op import Array, Effect, Op, Primitive, Spec
+from ....core.op import Array, Effect, Primitive, Spec
 from ....ops.arrays.index import Index, Update
 from ....ops.arrays.shape import Reshape
 from ....ops.base.broadcasts import collapsed
@@ -82,10 +83,12 @@ class Step:
         self.node, self.several = Node(op, tuple(operands), outputs), type(results) is tuple
         self.may_fail = op._effect > Effect.NONE or isinstance(op, Control)  # a loop may be interrupted for good
         self.count += 1
-        floats = [at for at, slot in enumerate(outputs) if is_float(slot.dtype)]
-        is_usual = type(op).backward is not Op.backward and not isinstance(op, NEED_THE_WHOLE_PASS)
-        self.edges = floats if floats and is_usual and all(slot.dtype.kind != "c" for slot in outputs) else None
-        self.unread = [(at, x.spec) for at, x in enumerate(operands) if not op._reads_inputs and is_float(x.dtype)]
+        floats = [at for at, slot in enumerate(outputs) if is_differentiable(slot.dtype)]
+        is_usual = not lacks_rule(op, operands) and not isinstance(op, NEED_THE_WHOLE_PASS)
+        self.edges = floats if floats and is_usual else None
+        self.unread = [
+            (at, x.spec) for at, x in enumerate(operands) if not op._reads_inputs and is_differentiable(x.dtype)
+        ]
         if not op._is_view:
             touched = [*operands[1:]] if isinstance(op, Update) else [*operands[isinstance(op, Index) :], *outputs]
             self.elements += sum([x.size for x in touched])
