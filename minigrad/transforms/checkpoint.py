@@ -78,7 +78,8 @@ def _checksums(y: Array) -> Array:
     """Strided sums that cover every element of `y`, by which to compare two runs."""
     flat = np.nan_to_num(collapsed(y).ravel(), nan=0, posinf=0, neginf=0)
     whole = len(flat) - len(flat) % _CHECKSUMS
-    return np.concatenate([flat[:whole].reshape(-1, _CHECKSUMS).sum(0, float), flat[whole:].astype(float)])
+    wide = complex if flat.dtype.kind == "c" else float
+    return np.concatenate([flat[:whole].reshape(-1, _CHECKSUMS).sum(0, wide), flat[whole:].astype(wide)])
 
 
 def _agree(a: Array, b: Array) -> bool:

@@ -212,7 +212,7 @@ def is_inexact(leaf: Any) -> bool:
     if isinstance(leaf, type) or (dtype := getattr(leaf, "dtype", None)) is None:
         return False
     if isinstance(dtype, np.dtype):
-        return dtype.kind == "c" or dtypes.is_float(dtype)
+        return dtypes.is_differentiable(dtype)
     return "float" in str(dtype) or "complex" in str(dtype)
 
 

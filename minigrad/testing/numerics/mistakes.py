@@ -50,6 +50,10 @@ def _pattern(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
         return (
             "The function is flat here: a mask is missing, or this is a straight-through rule and needs `surrogate=`."
         )
+    if any(y.dtype.kind == "c" for y in subject.outputs.arrays):
+        conjugated = subject.inputs.conjugate(subject.backward(x, subject.outputs.conjugate(u)))
+        if matches(numeric, conjugated[chosen]):
+            return "A conjugate is missing: backward must multiply by the conjugate of the derivative."
     factor = float(analytic @ (numeric / norm(numeric)) / norm(numeric))
     # Any one number is some factor off, so other elements or other weights must confirm it.
     confirmed = wrong.sum() > 1 if size > 1 else matches(abs(u) @ jacobian, subject.backward(x, abs(u))[part] / factor)

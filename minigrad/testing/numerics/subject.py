@@ -90,6 +90,9 @@ class Layout:
         filled = [np.zeros(like.shape) if x is None else x for x, like in zip(arrays, self.arrays)]
         return join([(x if wide.kind == "c" else x.real).astype(wide) for x, wide in zip(filled, self._wide)])
 
+    def conjugate(self, vector: Vector) -> Vector:
+        return join([vector[part].view(wide).conj() for part, wide in zip(self.parts, self._wide)])
+
     def rounded(self, vector: Vector) -> Vector:
         return join(self.split(vector))
 
