@@ -32,7 +32,13 @@ from .decomposition import as_scan
 # The range of each integer in a setting of that name. Any other must fit int64.
 _RANGES = dict.fromkeys(["size", "stride", "dilation", "groups"], (1, MAX_ELEMENTS))
 _RANGES |= dict.fromkeys(["axis", "axes", "count", "length", "widths", "padding", "spatial"], (0, MAX_ELEMENTS))
-_RANGES |= {"shape": (-1, MAX_ELEMENTS), "digits": (1, 64), "order": (1, 170), "max_steps": (0, 2**63 - 1)}
+_RANGES |= {
+    "shape": (-1, MAX_ELEMENTS),
+    "digits": (1, 64),
+    "order": (0, 500),
+    "derivative": (0, 100),
+    "max_steps": (0, 2**63 - 1),
+}
 
 
 def check_node(op: Primitive, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Spec]:

@@ -14,6 +14,7 @@ from ..ops.arrays import sorting as _sorting
 from ..ops.base import operands as _operands
 from ..ops.elementwise import arithmetic as _arithmetic
 from ..ops.elementwise import convert as _convert
+from ..ops.elementwise import incomplete_gamma as _incomplete_gamma
 from ..ops.elementwise import logic as _logic
 from ..ops.elementwise import rounding as _rounding
 from ..ops.elementwise import special as _special
@@ -122,6 +123,17 @@ erfc = _public(_special.erfc)
 erfinv = _public(_special.erfinv)
 gammaln = _public(_special.gammaln)
 digamma = _public(_special.digamma)
+polygamma = _public(_special.polygamma)
+gamma = _public(_special.gamma)
+betaln = _public(_special.betaln)
+ndtr = _public(_special.ndtr)
+log_ndtr = _public(_special.log_ndtr)
+ndtri = _public(_special.ndtri)
+i0 = _public(_special.i0)
+i0e = _public(_special.i0e)
+i1 = _public(_special.i1)
+i1e = _public(_special.i1e)
+gammainc = _public(_incomplete_gamma.gammainc)
 
 round = _public(_rounding.round)
 rint = _public(_rounding.rint)

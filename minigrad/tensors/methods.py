@@ -1,5 +1,6 @@
 """A tensor's operators and function-like methods, each of which just calls the function."""
 
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, ClassVar, Concatenate, Generic, Never, ParamSpec, Self, TypeVar
@@ -13,7 +14,7 @@ from ..ops.arrays import cumulative, index, manipulation, reduce, search, shape,
 from ..ops.arrays.sorting import Selection
 from ..ops.base import operands
 from ..ops.base.axes import Axes, ShapeLike
-from ..ops.base.numpy_api import implementation
+from ..ops.base.numpy_api import IMPLEMENTATIONS, implementation
 from ..ops.base.operands import LateFloat
 from ..ops.elementwise import arithmetic, convert, logic, rounding, transcendental, trigonometry
 from ..ops.linalg import product
@@ -71,6 +72,10 @@ class Methods(Attributes, Generic[TensorT]):
             raise TypeError(f"np.{ufunc.__name__}.{method} takes no tensors; use mg.scatter_add, or tensor.numpy()")
         if options.keys() - {"axis"}:  # only `np.vecdot` takes that
             raise TypeError(f"np.{ufunc.__name__} on tensors takes no options; use tensor.numpy()")
+        if ufunc not in IMPLEMENTATIONS and getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
+            special = self._array_api().special
+            if ufunc.__name__ in special.__all__:
+                return getattr(special, ufunc.__name__)(*inputs)
         return implementation(ufunc)(*inputs, **options)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:

@@ -20,7 +20,8 @@ DIFFERENTIABLE = {
     "logsumexp with weights": lambda x: special.logsumexp(x[0], b=x[1]),
     "softmax": lambda x: special.softmax(x, axis=0),
     "log_softmax": special.log_softmax,
-    "xlogy": lambda x: special.xlogy(x[0], x),
+    **{name: lambda x, name=name: getattr(special, name)(x[0], x) for name in ("xlogy", "betaln", "gammainc")},
+    "polygamma": lambda x: special.polygamma(1, x + 1),
     "zscore": lambda x: stats.zscore(x, axis=1, ddof=1),
     "skew": lambda x: stats.skew(x, axis=None, bias=False),
     "entropy": stats.entropy,
@@ -38,7 +39,7 @@ def test_again_with_the_array_api_switched_on():
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_it_gives_the_gradient_or_without_its_switch_an_error(name):
     function, x = DIFFERENTIABLE[name], mg.tensor(DATA, requires_grad=True)
-    if not DISPATCHING:
+    if not (DISPATCHING or isinstance(getattr(special, name, None), np.ufunc)):
         with pytest.raises(TypeError, match=r"drop its gradient|SCIPY_ARRAY_API=1"):
             function(x)
         return
@@ -52,7 +53,7 @@ def test_it_gives_the_gradient_or_without_its_switch_an_error(name):
 @pytest.mark.parametrize(
     "call",
     [
-        special.gamma,
+        special.k0,
         stats.norm.cdf,
         lambda x: stats.pearsonr(x[0], x[1]),
         lambda x: integrate.quad(np.sin, 0, x[0, 0]),

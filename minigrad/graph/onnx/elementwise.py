@@ -8,7 +8,6 @@ import numpy as np
 
 from ...core.dtypes import float32, float64, uint64
 from ...core.op import Array
-from ...ops.kernels import approximations
 from .builder import Wire
 
 # ONNX's op of the same meaning.
@@ -173,5 +172,4 @@ FORMULAS: dict[str, Callable[..., Array]] = {
     "arcsinh": lambda x: np.copysign(_unless_huge(abs(x), abs(x) + x * x / (1 + np.sqrt(1 + x * x))), x),
     "arccosh": lambda x: _unless_huge(x, x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
-    **{name: _in_float64(getattr(approximations, name)) for name in ("erf", "erfc", "erfinv", "gammaln", "digamma")},
 }

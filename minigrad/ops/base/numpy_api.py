@@ -33,8 +33,8 @@ def implementation(original: Callable[..., Any]) -> Callable[..., Any]:
     if original not in COMPOSITIONS:
         if isinstance(original, np.ufunc) and not hasattr(np, original.__name__):
             raise TypeError(
-                f"the ufunc {original.__name__} takes no tensors; for those of scipy.special, "
-                "set SCIPY_ARRAY_API=1 before importing SciPy, or use minigrad.array_api.special"
+                f"the ufunc {original.__name__} takes no tensors. Those of scipy.special do if they are in "
+                "minigrad.array_api.special, and a few more with SCIPY_ARRAY_API=1 set before SciPy is imported"
             )
         raise TypeError(
             f"minigrad has no {original.__name__}; call it on tensor.numpy(), which drops the gradient, "

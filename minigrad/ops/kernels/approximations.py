@@ -1,11 +1,10 @@
-"""The error and gamma functions of float64 arrays, to a few ulps.
+"""The error function and the normal distribution, of float64 arrays, to a few ulps.
 
-Around the zeros that `gammaln` and its derivatives have below 0, the error is that small only absolutely.
+Like the formulas of `gamma.py` and `bessel.py`, these run on tensors too, which makes them native under `jit`.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,6 +19,13 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
         result *= x
     result += coefficients[0]
     return result
+
+
+def choose(condition: Array, if_true: Callable[[], Array], if_false: Callable[[], Array]) -> Array:
+    """`np.where` of two float64 formulas. On the host, one that no element needs is skipped."""
+    if isinstance(condition, np.ndarray | np.generic) and (count := np.count_nonzero(condition)) in (0, condition.size):
+        return if_true() if count else if_false()
+    return np.where(condition, if_true(), if_false())
 
 
 # artanh(erf(x)) / x in powers of x * x: a least-squares fit up to the limit, weighted by the relative error of erf.
@@ -38,17 +44,27 @@ def _erf_below_one(x: Array) -> Array:
     return x * polynomial(x * x, _ERF_TAYLOR)
 
 
-def _erfc_above_zero(x: Array) -> Array:
-    """The midpoint rule on `erfc(x) = 2 x exp(-x²) / pi * integral of exp(-t²) / (x² + t²) from 0`.
+def _gaussian(x: Array, factor: float) -> Array:
+    """`exp(-factor * x²)`, for `x` from 0 on and a factor of 1 or 1/2."""
+    x = np.minimum(x, 40)
+    head = np.rint(x * 2**16) * 2**-16  # its square is exact; `exp` would magnify a rounding
+    return np.exp(factor * (head - x) * (head + x)) * np.exp(-factor * head * head)
+
+
+def _scaled_erfc(x: Array) -> Array:
+    """`exp(x²) erfc(x)` from 0 on, by the midpoint rule on `2 x / pi * integral of exp(-t²) / (x² + t²) from 0`.
 
     With a step of 1/2 it is off by `exp(-4 pi²)`, and below `2 pi` by the residue of the pole at `t = ix`.
     """
-    x = np.minimum(x, 30)
+    x = np.minimum(x, 1e100)  # beyond, it is only added to or multiplied by what swamps it
     square = x * x
     integral = sum(math.exp(-t * t) / (square + t * t) for t in [step / 2 + 0.25 for step in range(12, -1, -1)])
-    head = x.astype(np.float32).astype(np.float64)  # its square is exact; `exp` would magnify a rounding
-    tail = x / math.pi * integral * np.exp((head - x) * (head + x)) * np.exp(-head * head)
-    return tail + (x < 2 * math.pi) * 2 / (1 + np.exp(4 * math.pi * x))
+    residue = 2 * np.exp(square) / (1 + np.exp(4 * math.pi * x))
+    return x / math.pi * integral + np.where(x < 2 * math.pi, residue, 0)
+
+
+def _erfc_above_zero(x: Array) -> Array:
+    return _scaled_erfc(x) * _gaussian(x, 1)
 
 
 def erf(x: Array) -> Array:
@@ -73,68 +89,34 @@ def erfinv(y: Array) -> Array:
     return np.copysign(np.where(size == 1, math.inf, x), y)
 
 
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
-_FAR = 10  # from here on, the asymptotic series with those numbers are exact to rounding
-_DIGAMMA_ZERO, _DIGAMMA_ZERO_REST = 1.4616321449683622, 9.549995429965697e-17
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
-def _zeta(power: int, x: Array) -> Array:
-    """The Hurwitz zeta function, `sum((x + k) ** -power)`: the first terms directly, the rest by Euler-Maclaurin."""
-    terms = _FAR + 2 * power
-    far = x + terms
-    series = [number * math.comb(power + n - 2, n - 1) / n for n, number in _BERNOULLI.items()]
-    rest = far ** (1 - power) * (1 / (power - 1) + (0.5 + polynomial(far**-2, series) / far) / far)
-    return sum(((x + k) ** -power for k in reversed(range(terms))), rest)
+def _scaled_tail(x: Array) -> Array:
+    """The probability that a standard normal is above `x`, times `exp(x² / 2)`."""
+    return _scaled_erfc(x * math.sqrt(0.5)) / 2
 
 
-@cache
-def _gammaln_taylor() -> list[float]:
-    """The Taylor coefficients of `gammaln` around 2, for a distance up to 1/2."""
-    return [0, 1 - np.euler_gamma, *[(-1) ** n * _zeta(n, 2.0) / n for n in range(2, 28)]]
+def ndtr(x: Array) -> Array:
+    tail = _scaled_tail(np.abs(x)) * _gaussian(np.abs(x), 0.5)
+    return np.where(x > 0, 1 - tail, tail)
 
 
-def gammaln(x: Array) -> Array:
-    """Stirling's series far out; nearer, `gamma(x + 1) = x gamma(x)` leads to 2; below 0, the reflection formula."""
-    size = np.abs(x)
-    whole = np.rint(size)
-    offset, logarithm = size - whole, np.log(size)
-    rising = math.prod(np.where(whole > k, offset + k, 1) for k in range(2, _FAR))
-    steps = np.where(whole > 1, np.log(rising), -np.log1p(offset) - np.where(whole == 0, logarithm, 0))
-    near = polynomial(offset, _gammaln_taylor()) + steps
-    series = polynomial(size**-2, [number / (n * (n - 1)) for n, number in _BERNOULLI.items()]) / size
-    far = (size - 0.5) * (logarithm - 1) + (math.log(2 * math.pi) / 2 - 0.5 + series)
-    positive = np.where(size < _FAR, near, far)
-    sinc = np.where(offset == 0, 1, np.sin(math.pi * offset) / (math.pi * offset))
-    reflected = -np.log(np.abs(offset) * sinc) - logarithm - positive
-    return np.where(np.isinf(x), math.inf, np.where(x < 0, reflected, positive))
+def log_ndtr(x: Array) -> Array:
+    scaled = _scaled_tail(np.abs(x))
+    return choose(x > 0, lambda: np.log1p(-scaled * _gaussian(x, 0.5)), lambda: np.log(scaled) - x / 2 * x)
 
 
-def digamma(x: Array) -> Array:
-    """`digamma(x) - digamma(zero)`, with `x - zero` drawn out of each term so that nothing cancels near the zero.
-
-    The terms are those of `digamma(x) = digamma(x + 1) - 1 / x`, and then of the asymptotic series.
-    """
-    y = np.where(x < 0, 1 - x, x)
-    distance = y - _DIGAMMA_ZERO - _DIGAMMA_ZERO_REST
-    u, v = 1 / (y + _FAR), 1 / (_DIGAMMA_ZERO + _FAR)
-    at_zero, quotient = 0.0, 0.0  # the series in v * v, and its divided difference between u * u and v * v
-    for n, number in reversed(_BERNOULLI.items()):
-        at_zero = at_zero * v * v + number / n
-        quotient = quotient * u * u + at_zero
-    rest = distance * u * v * (0.5 + (u + v) * quotient)
-    steps = sum((distance / (_DIGAMMA_ZERO + k) / (y + k) for k in reversed(range(_FAR))), rest)
-    positive = steps + np.log1p(distance * v)
-    offset = x - np.rint(x)
-    reflected = np.where(offset == 0, math.nan, positive - math.pi / np.tan(math.pi * offset))
-    return np.where(x < 0, reflected, np.where(x == 0, -1 / x, np.where(x == math.inf, x, positive)))
-
-
-def polygamma(x: Array, order: int) -> Array:
-    """A derivative of `digamma`, from the Hurwitz zeta function; below 0, by the reflection formula."""
-    power = order + 1
-    total = _zeta(power, np.where(x < 0, 1 - x, x))
-    if np.any(x < 0):
-        offset = x - np.rint(x)
-        sign = (-1) ** power
-        total = np.where(x < 0, _zeta(power, offset) + sign * _zeta(power, 1 - offset) - sign * total, total)
-    return (-1) ** power * float(math.factorial(order)) * total
+def ndtri(p: Array) -> Array:
+    """Hastings' rational form, which has three digits, and then Halley's method; in the tails, through logarithms."""
+    tail = np.minimum(p, 1 - p)
+    central, logarithm = 0.5 - tail, np.log(tail)
+    root = np.sqrt(-2 * logarithm)
+    x = root - polynomial(root, (2.515517, 0.802853, 0.010328)) / polynomial(root, (1, 1.432788, 0.189269, 0.001308))
+    x = np.where(central < 0.01, central * ROOT_TWO_PI, x)
+    for _ in range(2):
+        half_square = x * x / 2
+        inner = (central - _erf_below_one(x * math.sqrt(0.5)) / 2) * np.exp(half_square)
+        newton = ROOT_TWO_PI * np.where(tail > 0.15, inner, _scaled_tail(x) - np.exp(logarithm + half_square))
+        x = x + newton / (1 - x * newton / 2)
+    return np.copysign(np.where(tail == 0, math.inf, x), p - 0.5)
