@@ -61,6 +61,7 @@ if _typing.TYPE_CHECKING:
     from . import nn as nn
     from . import optim as optim
     from . import testing as testing
+    from . import tree as tree
     from .compiler.cpu.cores import get_num_threads as get_num_threads
     from .compiler.cpu.cores import set_num_threads as set_num_threads
     from .compiler.frontend.dispatch import jit as jit
@@ -87,7 +88,7 @@ if _typing.TYPE_CHECKING:
 
     bfloat16: _np.dtype[_np.generic]
 else:
-    _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "testing")
+    _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "testing", "tree")
     _HOMES = {
         "jit": "compiler.frontend.dispatch",
         "get_num_threads": "compiler.cpu.cores",

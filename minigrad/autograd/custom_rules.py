@@ -131,7 +131,7 @@ def on_tensors(op: Op, method: Callable[..., Any], *arguments: Any) -> tuple[Any
 
     The method gets mimics of them, and so computes as it does on arrays.
     """
-    leaves, structure = pytree.flatten(arguments)
+    leaves, structure = pytree.flatten(arguments, opens=pytree.never)
     given: list[Array] = [Reshape(x.shape)(x) if isinstance(x, Operand) else x for x in leaves]  # each is told apart
     used: set[Array] = set()
     with holding(STRICT_EXPORTS, True), holding(TRACE, trace := InMethod(given, used)):

@@ -256,4 +256,4 @@ def as_tensors(tree: Any) -> Any:
             return float(x)  # type: ignore[arg-type]
         return x._read() if type(x) is Mimic else x.copy() if type(x) is np.ndarray else x
 
-    return pytree.map_leaves(convert, tree)
+    return pytree.map_leaves(convert, tree, opens=pytree.never)

@@ -12,6 +12,7 @@ from ..core.sizes import least, lenient, likely, most
 from ..ops.arrays.shape import at_least, broadcast_to, concatenate
 from ..ops.base.axes import Axes, one_axis, several_axes, with_size
 from ..ops.base.operands import cast, operand, promote, widen
+from ..ops.elementwise.arithmetic import conjugated
 from ..ops.elementwise.family import where
 from .common import check_choice, check_ndim, composes, double, floats, unrounded
 
@@ -141,5 +142,5 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
 @composes(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     a, v = promote(a, v)
-    flipped = np.flip(np.conj(v) if v.dtype.kind == "c" else v)
+    flipped = np.flip(conjugated(v))
     return _convolved("correlate", a, flipped, mode, leans_right=mode == "same" and lenient(a.size < v.size))

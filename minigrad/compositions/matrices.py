@@ -12,8 +12,8 @@ from ..core.op import Array
 from ..core.sizes import lenient, shape_rule
 from ..ops.base.axes import several_axes
 from ..ops.base.operands import cast, promote
+from ..ops.elementwise.arithmetic import conjugated
 from ..ops.elementwise.family import where
-from ..ops.linalg.product import conjugated
 from ..ops.linalg.solvers import diagonal_mask, matrices
 from .common import check_ndim, composes, floats
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from .devices import on_device
 from .dtypes import as_dtype
-from .pytree import flatten
+from .pytree import flatten, never
 
 _COMPARED = 1 << 20  # bytes
 
 
 def protected_call(op: Any, method: str, *arguments: Any) -> Any:
     """Call a method of a user's op, which must leave its arguments alone."""
-    leaves = flatten(arguments)[0]
+    leaves = flatten(arguments, opens=never)[0]
     if any(hasattr(x, "requires_grad") for x in leaves):
         raise TypeError(f"{op._name} got tensors inside a list, tuple or dict; pass each as an argument: op(*tensors)")
     # `np.add.at`, LAPACK and other C code ignore the read-only flag. So compare the small, and hand over large copies.

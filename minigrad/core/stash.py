@@ -11,7 +11,7 @@ import numpy as np
 
 from .devices import is_array, to_host
 from .proxies import proxy
-from .pytree import flatten
+from .pytree import flatten, never
 
 _DEPTH, _WIDTH = 3, 32  # of the search through an attribute's containers and objects
 _SAMPLE = 1 << 12  # elements of an array by which to tell that it was written in place
@@ -57,7 +57,7 @@ def _is_counted(old: Any, new: Any) -> bool:
 
 
 def _fingerprint(out: Any, inputs: Sequence[Any]) -> int:
-    return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs))[0]]))
+    return hash(tuple([np.asarray(to_host(x)).tobytes() for x in flatten((out, *inputs), opens=never)[0]]))
 
 
 class Stash:

@@ -54,10 +54,12 @@ class Shards:
         self._is_ahead, self._is_new = self._is_ahead or self._is_new, True
         self._under_way[self] = self._under_way.pop(self, None)
         self._kept.clear()
-        if Tensor not in map(type, pytree.flatten(batch)[0]):  # nothing will report
+        if Tensor not in map(type, pytree.flatten(batch, opens=pytree.never)[0]):  # nothing will report
             self.note_use(self._iteration)
             return batch
-        return pytree.map_leaves(lambda x: _ShardTensor(x, self, self._iteration) if type(x) is Tensor else x, batch)
+        return pytree.map_leaves(
+            lambda x: _ShardTensor(x, self, self._iteration) if type(x) is Tensor else x, batch, opens=pytree.never
+        )
 
     def note_use(self, iteration: int) -> None:
         if not RECORDING.get():

@@ -164,7 +164,10 @@ def _restore_attributes(graph: SymbolicGraph) -> None:
     while graph.attributes:
         module, before = graph.attributes.pop()
         for name, item in list(vars(module).items()):
-            if any(isinstance(x, Tensor) and isinstance(x._data, Value) for x in pytree.flatten(item)[0]):
+            if any(
+                isinstance(x, Tensor) and isinstance(x._data, Value)
+                for x in pytree.flatten(item, opens=pytree.never)[0]
+            ):
                 if name in before:
                     setattr(module, name, before[name])
                 else:
@@ -174,7 +177,12 @@ def _restore_attributes(graph: SymbolicGraph) -> None:
 def _as_argument(given: Any) -> Any:
     """An example argument with tensors in place of its data. A pytree of arrays stays a pytree."""
     leaves, _ = pytree.flatten(given)
-    if given is None or isinstance(given, dict) or any(getattr(x, "ndim", 0) or isinstance(x, Tensor) for x in leaves):
+    if (
+        given is None
+        or isinstance(given, dict)
+        or pytree.field_names(type(given))
+        or any(getattr(x, "ndim", 0) or isinstance(x, Tensor) for x in leaves)
+    ):
         return pytree.map_leaves(lambda x: x if x is None or isinstance(x, Tensor) else Tensor(x), given)
     return Tensor(given)
 
@@ -203,7 +211,7 @@ def _named_leaves(name: str, item: Any, prefix: str = "") -> list[tuple[str, Any
         return [] if item is None else [(name, item)]
     keys = structure[1] or getattr(item, "_fields", None)
     names = [f"{prefix}{key}" for key in keys] if keys else [f"{name}_{at}" for at in range(len(item))]
-    children = item.values() if isinstance(item, dict) else item
+    children = (pytree.branches(item) or {}).values()
     return [pair for name, child in zip(names, children) for pair in _named_leaves(name, child, name + ".")]
 
 

@@ -122,7 +122,7 @@ class _Contract:
     def __init__(self, op: Callable[..., Any], inputs: Sequence[Any], reference: Callable[..., Any] | None) -> None:
         if isinstance(op, type):
             raise TypeError(f"check_op needs an instance, such as {op.__name__}(), not the class")
-        self._leaves, self._structure = pytree.flatten(tuple(inputs))
+        self._leaves, self._structure = pytree.flatten(tuple(inputs), opens=pytree.never)
         gpu = next((x.device for x in self._leaves if isinstance(x, Tensor) and x.device != CPU), None)
         self._op, self._reference = _by_way_of(gpu, op) if gpu else op, reference
         self._places = [at for at, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor | np.ndarray)]

@@ -95,7 +95,7 @@ def checkpoint(f: Callable[..., R], *args: Any) -> R:
     """
     if is_transformed() or not RECORDING.get():
         return f(*args)
-    kept = pytree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args)
+    kept = pytree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, args, opens=pytree.never)
     segment = _Segment(TRACE.get())
     result: R
     with closing(segment):

@@ -206,7 +206,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
 def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The function that gives the gradient of the scalar function `f` in the arguments numbered `argnums`.
 
-    An argument may be a tensor, an array, a float, or a pytree (nested lists, tuples and dicts) of those, and its
+    An argument may be a tensor, an array, a float, or a pytree (see `mg.tree`) of those, and its
     gradient is nested likewise. With `has_aux`, `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
     >>> mg.grad(mg.grad(lambda x: x**3))(2.0)

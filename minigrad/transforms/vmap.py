@@ -116,11 +116,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         level = _Batching(*sizes)
         with holding(TRACE, level):
             given = [level.wrap(batches[at]) if at in batches else leaf for at, leaf in enumerate(leaves)]
-            inner_args, inner_kwargs = pytree.unflatten(structure, given)
+            inner_args, inner_kwargs = pytree.replaced((args, kwargs), structure, given)
             result = f(*inner_args, **inner_kwargs)
         outs, out_structure = pytree.flatten(result)
         placed = map(functools.partial(_placed, level), outs, pytree.spread("out_axes", out_axes, result))
-        return pytree.unflatten(out_structure, placed)
+        return pytree.replaced(result, out_structure, placed)
 
     return mapped
 

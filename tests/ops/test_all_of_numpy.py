@@ -320,35 +320,31 @@ def test_values_and_gradients(call):
         assert_same(*[[np.sort(abs(np.asarray(y)), None) for y in each] for each in (found, expected)])
         return
     assert_same(found, expected, 1e-11 if {*used} <= SMOOTH else 1e-6)
-    if call not in COMMON and name_of(call) not in ("spacing", "poly"):
+    if call not in COMMON and name_of(call) != "spacing":
         check_gradient(function, used)
 
 
 def check_gradient(function, used):
     """Along one random direction, against central differences of NumPy's own results."""
     random, arrays = np.random.default_rng(1), [DATA[name] for name in used]
-    moved = [at for at, name in enumerate(used) if name in SMOOTH - {"z"}]
-    if not moved or "z" in used or any(np.iscomplexobj(y) for y in on_arrays(function, arrays)):
+
+    def noise(like):
+        return random.normal(size=like.shape) + (1j * random.normal(size=like.shape) if like.dtype.kind == "c" else 0)
+
+    if not (steps := {at: 1e-6 * noise(arrays[at]) for at, name in enumerate(used) if name in SMOOTH}):
         return
-    steps = {at: 1e-6 * random.normal(size=arrays[at].shape) for at in moved}
-    tensors = [mg.tensor(x, requires_grad=at in moved) for at, x in enumerate(arrays)]
-    sides = [
-        on_arrays(function, [x + sign * steps[at] if at in steps else x for at, x in enumerate(arrays)])
-        for sign in (1, -1)
-    ]
-    for y, above, below in zip(function(*tensors), *sides):
-        if np.asarray(above).dtype.kind == "f" and np.size(above):
+    tensors = [mg.tensor(x, requires_grad=at in steps) for at, x in enumerate(arrays)]
+    sides = [[x + sign * steps[at] if at in steps else x for at, x in enumerate(arrays)] for sign in (1, -1)]
+    for y, above, below in zip(function(*tensors), *[on_arrays(function, side) for side in sides]):
+        if np.asarray(above).dtype.kind in "fc" and np.size(above):
             with np.errstate(invalid="ignore"):
                 change = (above - below) / 2
-            weights = np.where(abs(change) < 1e-3, random.normal(size=y.shape), 0)  # not at a jump, or NaN
-            gradients = mg.gradients(
-                mg.where(weights != 0, y * weights, 0).sum(),
-                [tensors[at] for at in moved],
-                zeros=True,
-                retain_graph=True,
-            )
-            found = sum(np.sum(g.numpy() * steps[at]) for g, at in zip(gradients, moved))
-            assert found == pytest.approx(np.sum(np.where(weights != 0, change, 0) * weights), rel=1e-5, abs=1e-11)
+            is_used = abs(change) < 1e-3  # not at a jump, or NaN
+            weights = np.where(is_used, noise(y), 0)
+            total = mg.real(mg.where(is_used, y * weights, 0).sum())
+            gradients = mg.gradients(total, [tensors[at] for at in steps], zeros=True, retain_graph=True)
+            found = sum(np.vdot(g.numpy(), step).real for g, step in zip(gradients, steps.values()))
+            assert found == pytest.approx(np.sum(np.where(is_used, change, 0) * weights).real, rel=1e-5, abs=1e-11)
 
 
 FIRST = list({name_of(call): call for call in reversed(STATIC)}.values())
@@ -404,6 +400,7 @@ def test_what_is_not_supported_says_so(call, message):
         function(*[mg.tensor(DATA[name]) for name in used])
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("call", [call for call in STATIC + DYNAMIC if name_of(call) not in (*WRITERS, *LEFT_OUT)])
 def test_any_one_operand_may_be_an_array(call):
     function, used = function_of(call)

@@ -15,7 +15,7 @@ from ...core.errors import JitError, JitWarning, warn
 from ...core.threads import LOCK, exclusively, in_turn
 from ...nn import Module
 from ..cpu import cores
-from .arguments import Arguments, TooManyLeaves
+from .arguments import Arguments, Records, TooManyLeaves
 from .budget import Account, Tally
 from .deferred.calls import Deferrer
 from .deferred.trace import Deferring
@@ -62,7 +62,7 @@ class _Dispatcher:
         self._latest: Compiled | Tally | str = "it has not been called"
         self._outlook, self._why_not_whole = _Outlook.GOOD, ""
         self._takes_much = self._has_warned = False
-        self._earlier_compilations = 0
+        self._earlier_compilations, self._records = 0, Records()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -101,8 +101,12 @@ class _Dispatcher:
         if (signature := arguments.signature()) is None:  # its ops join the graph of its symbolic arguments
             return self._function(*args, **kwargs)
         account = self._budget.accounts.get(signature) or self._budget.open(signature, arguments.size())
+        outlook = self._outlook
         if account.variants and (result := self._run_whole(account, arguments)) is not NOT_RUN:
             return result
+        if arguments.records and self._records.note_miss(arguments.records):
+            self._outlook = outlook
+            return self._call(args, kwargs)
         if not account.should_defer():
             account.note_eager_call()
             self._latest = _TOO_SMALL if account.has_given_up else account.last_obstacle or _NEW_SHAPES
@@ -119,8 +123,11 @@ class _Dispatcher:
 
     def _flattened(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         try:
-            return Arguments.of(args, kwargs, is_shallow=self._takes_much)
+            return Arguments.of(args, kwargs, is_shallow=self._takes_much, opens=self._records.opens)
         except TooManyLeaves:
+            if not self._records.are_too_large:
+                self._records.are_too_large = True
+                return self._flattened(args, kwargs)
             self._takes_much = True
             self._stop_watching("its arguments have too many items to check on each call")
             return self._flattened(args, kwargs)

@@ -85,7 +85,7 @@ def _partitioned(graph: Graph) -> tuple[Graph, dict[Op, _Segment]]:
 def _state(item: Any) -> list[Any]:
     """What compiled code takes from an inline op's attributes."""
     if isinstance(item, Op):
-        return [part for leaf in pytree.flatten(vars(item))[0] for part in _state(leaf)]
+        return [part for leaf in pytree.flatten(vars(item), opens=pytree.never)[0] for part in _state(leaf)]
     return [item._data if isinstance(item, Tensor) else item]
 
 

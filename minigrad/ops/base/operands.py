@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import dtypes
+from ...core import dtypes, pytree
 from ...core.devices import DEVICE_ARRAYS, adopted, device_of, no_codes, on_device
 from ...core.dtypes import PYTHON_DEFAULTS, DType, as_dtype
 from ...core.op import Array, Effect, Op, Operand, Spec
@@ -171,7 +171,9 @@ def _to_array(data: Any, dtype: DType | None, *, typed: bool) -> Array:
         raise ValueError(f"a tensor cannot be made of ragged data: {error}") from None
     if array.dtype.kind in "OSU":
         if not (array.size and all(isinstance(item, (int, float, np.number, np.bool_)) for item in array.flat)):
-            raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}")
+            is_closed = pytree.field_names(type(data)) and pytree.fields_of(data) is None
+            hint = "; a dataclass is a pytree only if all its attributes are fields" if is_closed else ""
+            raise TypeError(f"tensors hold booleans and numbers, but got {type(data).__name__} {data!r:.60}{hint}")
         if dtype is not None:
             return cast(array, dtype)
         if typed:

@@ -96,7 +96,9 @@ def _noting_libraries(met: set[str]) -> Iterator[None]:
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         package = (module := str(frame.f_globals.get("__name__"))).partition(".")[0]
         is_rule = package in _CALLS and module.startswith(_RULES.get(package, ""))
-        if is_rule and any(type(x) is Tensor for x in pytree.flatten(list(frame.f_locals.values()))[0]):
+        if is_rule and any(
+            type(x) is Tensor for x in pytree.flatten(list(frame.f_locals.values()), opens=pytree.never)[0]
+        ):
             met.add(package)
 
     outer = sys.gettrace()

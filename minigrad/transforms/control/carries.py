@@ -40,26 +40,18 @@ def tensors_of(tree: Any) -> list[Tensor]:
     return [independent(asarray(leaf)) for leaf in pytree.flatten(tree)[0] if leaf is not None]
 
 
-def _children(tree: Any, path: str) -> list[tuple[Any, str]]:
-    """The keys of a container, each with the path to its child."""
-    if isinstance(tree, dict):
-        return [(key, f"{path}[{key!r}]") for key in tree]
-    fields = getattr(tree, "_fields", None)
-    return [(at, f"{path}.{fields[at]}" if fields else f"{path}[{at}]") for at in range(len(tree))]
-
-
 def _paths(tree: Any, path: str) -> Iterator[str]:
     if tree is ...:
         yield path
-    elif tree is not None:
-        for key, longer in _children(tree, path):
-            yield from _paths(tree[key], longer)
+    for key, child in (pytree.branches(tree) or {}).items():
+        yield from _paths(child, path + pytree.step(tree, key))
 
 
 def _described(tree: Any) -> str:
-    if pytree.flatten(tree)[1] is None:
+    if (children := pytree.branches(tree)) is None:
         return "None" if tree is None else "a tensor"
-    return f"a {type(tree).__name__} of {', '.join(sorted(map(repr, tree))) if isinstance(tree, dict) else len(tree)}"
+    contents = len(tree) if isinstance(tree, tuple | list) else ", ".join(sorted(map(repr, children)))
+    return f"a {type(tree).__name__} of {contents}"
 
 
 def _matched(old: Any, new: Any, path: str, what: str) -> Iterator[Any]:
@@ -68,9 +60,9 @@ def _matched(old: Any, new: Any, path: str, what: str) -> Iterator[Any]:
         raise TypeError(f"{what}: {path} is {_described(old)} and then {_described(new)}")
     if old is ...:
         yield new
-    elif old is not None:
-        for key, longer in _children(old, path):
-            yield from _matched(old[key], new[key], longer, what)
+    children = pytree.branches(new) or {}
+    for key, child in (pytree.branches(old) or {}).items():
+        yield from _matched(child, children[key], path + pytree.step(old, key), what)
 
 
 class Retyped(Exception):

@@ -1,6 +1,6 @@
 """Compiling a call that was seen to be closed. Having no side effects, it can run again under a tracer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -50,12 +50,12 @@ def _with_proxies(tracer: Tracer, arguments: Arguments, floats: FloatUses) -> Ar
     return arguments.with_leaves([proxy(*each) for each in enumerate(arguments.leaves)])
 
 
-def _containers(tree: Any) -> Iterator[int]:
-    """The ids of the lists and dicts in a pytree."""
-    if pytree.flatten(tree)[1] is not None:
+def _containers(tree: Any, leaves: Container[int] = ()) -> Iterator[int]:
+    """The ids of the lists, dicts and dataclasses in a pytree."""
+    if (children := pytree.branches(tree)) is not None and id(tree) not in leaves:
         yield from () if isinstance(tree, tuple) else [id(tree)]
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from _containers(child)
+        for child in children.values():
+            yield from _containers(child, leaves)
 
 
 def _has_other_keys(structure: pytree.Structure) -> bool:
@@ -71,6 +71,8 @@ def _obstacle(arguments: Arguments, watch: Watch) -> str | None:
         return "it uses type, and is given an array or a float"
     if len(set(arrays)) < len(arrays):
         return "it is given one array twice"
+    if shared := {*map(type, arguments.records)} & {*map(type, watch.reach.seen.values())}:
+        return f"it is given a {shared.pop().__name__}, and can reach one that may be the same object"
     return "it is given a dict whose keys are not strings" if _has_other_keys(arguments.structure) else None
 
 
@@ -94,7 +96,10 @@ def compile_whole(
                     if change := watch.first_change():  # it has stored a proxy where an equal value was
                         tracer.refuse(change)
                         reach.guards.restore()
-                made, older = list(_containers(result)), {*_containers(given[:2]), *reach.seen}
+                made, older = (
+                    list(_containers(result)),
+                    {*_containers(given[:2], {*map(id, given.leaves)}), *reach.seen},
+                )
                 if len(set(made) - older) < len(made) or is_rearranged(given):
                     tracer.refuse("it returns or changes a list or dict that is held elsewhere")
                 if outline(result) != expected:

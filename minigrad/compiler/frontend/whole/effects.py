@@ -40,7 +40,7 @@ class Effects:
         for node in tracer.graph.nodes:  # a user's op keeps the float arguments among its settings
             if not isinstance(node.op, Primitive):
                 pytree.map_leaves(concrete, vars(node.op))
-        leaves, self.structure = pytree.flatten(result)
+        leaves, self.structure = pytree.flatten(result, opens=pytree.is_bare)
         returned = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         for tensor in (*arguments, *returned):
             tracer.hold(tensor)

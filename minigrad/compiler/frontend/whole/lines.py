@@ -1,5 +1,6 @@
 """Following the lines of a user's code by `sys.settrace`, so that each one's reach is guarded before it runs."""
 
+import dataclasses
 import gc
 import sys
 import sysconfig
@@ -9,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from ....autograd.trace import WATCH, NotClosed
+from ....core import pytree
 from ....core.cpython import stack
 from ....core.errors import Place
 from .bytecode import Line, lines_of
@@ -17,6 +19,7 @@ from .reachability import Denial, Reachable
 
 _OURS = ("minigrad", "numpy", "functools")  # the last is the module of a `partial`
 _INSTALLED = (*[sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")], "<frozen")  # not shown
+_FIELD_READERS = (pytree.fields_of.__code__, dataclasses.replace.__code__)  # read what no line names
 
 
 class _Stop(BaseException):
@@ -81,6 +84,8 @@ class Lines:
         code, is_wanted = frame.f_code, bool(self._outer and self._outer._enter(frame))
         if self.is_over():
             return is_wanted
+        if code is _FIELD_READERS[0] or code is _FIELD_READERS[1]:
+            self._denying(self.reach.read_fields, frame.f_locals[code.co_varnames[0]])
         if self.reach.has_reached(code):
             if (id(code), None) not in self._seen:
                 self._denying(self.reach.enter, code)

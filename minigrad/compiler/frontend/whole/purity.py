@@ -3,6 +3,7 @@
 import abc
 import builtins
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -38,7 +39,7 @@ _PURE = {
         *[getattr(np, name) for name in _NUMPY.split()],
         *[item for module in (math, itertools, operator) for name, item in vars(module).items() if name[0] != "_"],
         *(functools.partial, functools.reduce, tuple.__new__, types.SimpleNamespace, abc.ABC, abc.ABCMeta),
-        *(collections.OrderedDict, collections.defaultdict, collections.deque),
+        *(collections.OrderedDict, collections.defaultdict, collections.deque, dataclasses.replace),
     )
     if each not in (operator.attrgetter, operator.methodcaller)
 }
@@ -46,12 +47,13 @@ _PURE = {
 _OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "random", "linalg", "array_api")
 _OWN_MODULES = (
     "minigrad.compositions",
+    "minigrad.tree",
     *[f"minigrad.{name}" for name in _OWN_PACKAGES],
     "minigrad.compiler.frontend.dispatch",
 )
 OWN_KINDS = (Tensor, Op, Mode, nn.Module, Optimizer, GradScaler, Generator)
 # Attributes that lead out of the objects that guards understand.
-_SPECIAL_NAMES = {"__init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
+_SPECIAL_NAMES = {"__init__", "__post_init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
 _WRITING_METHODS = {"tofile", "dump"}
 
 

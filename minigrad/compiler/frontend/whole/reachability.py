@@ -50,6 +50,7 @@ _SHOWS_SETTINGS = {"param_groups", "state_dict", "load_state_dict"}  # of an opt
 _FIELD = type(collections.namedtuple("Sample", "field").field)  # type: ignore[attr-defined]
 _INERT = (*PLAIN, CodedType, Size, LateArray)
 _FORMATTERS = {"format", "format_map"}  # whose text may name any attribute
+_FROZEN_INIT = "__dataclass_builtins_object__"  # whose `__setattr__` fills a new frozen dataclass
 _DESCRIPTORS = (property, cached_property, staticmethod, classmethod)
 
 
@@ -98,7 +99,8 @@ class Reachable:
         self._walk()
 
     def add_line(self, code: CodeType, namespace: dict[str, Any], line: Line) -> None:
-        if unsafe := [name for name in (*line.attributes, *line.methods) if not is_safe_attribute(name)]:
+        unsafe = [name for name in (*line.attributes, *line.methods) if not is_safe_attribute(name)]
+        if unsafe and _FROZEN_INIT not in code.co_freevars:
             raise Denial(f"it uses .{unsafe[0]}")
         if line.other:
             raise Denial(f"it has {line.other}")
@@ -116,6 +118,10 @@ class Reachable:
             self._read_anything()
         if line.formats_or_compares:
             self._show_namespaces()
+        self._walk()
+
+    def read_fields(self, record: Any) -> None:
+        self._name(set(getattr(record, "__dataclass_fields__", ())), self._names)
         self._walk()
 
     def take_state_anew(self, optimizer: Optimizer) -> None:

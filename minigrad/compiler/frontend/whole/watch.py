@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from operator import is_
 from types import FrameType
 from typing import Any
 
@@ -121,7 +122,7 @@ class Watch(Lines):
                 self._argument_guards.add(path, CONTENTS, leaf)
             else:
                 roots[path] = leaf
-        return roots
+        return roots | {f"the class of the argument {at}": type(x) for at, x in enumerate(self._arguments.records)}
 
     def deny(self, reason: str) -> None:
         self._witness.refuse(reason)
@@ -145,13 +146,15 @@ class Watch(Lines):
             if reason := self.denial or self.first_change() or (changed and f"it changes {changed.path}"):
                 self.deny(reason)
             elif is_rearranged(self._arguments):
-                self.deny("it changes a list or dict that it was given")
+                kinds = "dataclass, list or dict" if self._arguments.records else "list or dict"
+                self.deny(f"it changes a {kinds} that it was given")
         return self._witness.denial
 
 
 def is_rearranged(arguments: Arguments) -> bool:
-    """Whether a list or a dict among the arguments has changed since they were flattened."""
+    """Whether a list, dict or dataclass among the arguments has changed since they were flattened."""
     if arguments.structure is None:
         return False
-    now = Arguments.of(arguments.args, arguments.kwargs)
-    return now.structure != arguments.structure or not all(map(same, now.leaves, arguments.leaves))
+    now = arguments.again()
+    is_alike = all(map(same, now.leaves, arguments.leaves)) and all(map(is_, now.records, arguments.records))
+    return now.structure != arguments.structure or not is_alike
