@@ -11,20 +11,24 @@ from .core.exports import claim_names
 from .core.sizes import same_shape
 from .ops.base.operands import cast
 from .ops.base.precision import full_precision
-from .ops.linalg import decompositions, norms, solvers, spectral
+from .ops.linalg import decompositions, eigenvalues, exponential, norms, solvers, spectral
 from .ops.linalg.decompositions import EighResult, QRResult, SVDResult
+from .ops.linalg.eigenvalues import EigResult
 from .ops.linalg.solvers import SlogdetResult
-from .tensors.creation import asarray, ones_like
+from .tensors.creation import asarray, full_like
 from .tensors.public import public, public_any, public_as
 from .tensors.tensor import Tensor
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
 __all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals", "matrix_function"]
-__all__ += ["SlogdetResult", "EighResult", "SVDResult", "QRResult"]
+__all__ += ["cho_solve", "lstsq", "eig", "eigvals", "expm"]
+__all__ += ["SlogdetResult", "EigResult", "EighResult", "SVDResult", "QRResult"]
 
 norm = public(norms.norm)
 solve = public(solvers.solve)
 solve_triangular = public(solvers.solve_triangular)
+cho_solve = public(solvers.cho_solve)
+lstsq = public_any(decompositions.lstsq)
 inv = public(solvers.inv)
 matrix_power = public(solvers.matrix_power)
 det = public(solvers.det)
@@ -32,6 +36,9 @@ slogdet = public_as(SlogdetResult[Tensor], solvers.slogdet)
 cholesky = public(decompositions.cholesky)
 eigh = public_as(EighResult[Tensor], decompositions.eigh)
 eigvalsh = public(decompositions.eigvalsh)
+eig = public_as(EigResult[Tensor], eigenvalues.eig)
+eigvals = public(eigenvalues.eigvals)
+expm = public(exponential.expm)
 svd = public_any(decompositions.svd)
 svdvals = public(decompositions.svdvals)
 matrix_rank = public(decompositions.matrix_rank)
@@ -44,8 +51,8 @@ qr = public_any(decompositions.qr)
 def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     """`V @ diag(f(w)) @ V.mT` for the `eigh` of a symmetric or Hermitian matrix, from its lower triangle.
 
-    `f` works element by element, on a float64 tensor, and what it closes over gets a gradient too. The gradient is
-    right at repeated eigenvalues; a higher derivative raises there.
+    `f` works element by element, on a float64 tensor, and may give complex numbers. What it closes over gets a
+    gradient too. The gradient is right at repeated eigenvalues; a higher derivative raises there.
 
     >>> mg.grad(lambda a: mg.linalg.matrix_function(a + a.T, mg.exp)[0, 1])(mg.zeros((2, 2)))
     Tensor([[0., 1.],
@@ -57,14 +64,18 @@ def matrix_function(a: Any, f: Callable[[Tensor], Tensor]) -> Any:
     wide = decompositions.mirrored(cast(a, dtypes.common(a.dtype, dtypes.float64)))
     values, vectors = decompositions.eigh(wide)
     images, pullback = vjp(lambda w: asarray(f(w)), values)
-    if images.dtype.kind == "c":
-        raise TypeError("matrix_function: f must give real numbers; add up the functions of its two parts")
     if not same_shape(images.shape, values.shape):
         raise ValueError(f"matrix_function: f must be elementwise, but made shape {images.shape} of {values.shape}")
-    images = cast(images, dtypes.float64)
-    differences = spectral.divided_differences(values, images, *pullback(ones_like(images)))
-    row, differences = cast(images[..., None, :], wide.dtype), cast(differences, wide.dtype)
-    return cast(spectral.Recompose()(wide, vectors, row, differences), dtypes.inexact(a.dtype))
+
+    def recomposed(part: Tensor, direction: complex) -> Any:
+        part = cast(part, dtypes.float64)
+        differences = spectral.divided_differences(values, part, *pullback(full_like(images, direction)))
+        return spectral.Recompose()(wide, vectors, cast(part[..., None, :], wide.dtype), cast(differences, wide.dtype))
+
+    dtype = dtypes.inexact(a.dtype)
+    if images.dtype.kind != "c":
+        return cast(recomposed(images, 1), dtype)
+    return cast(recomposed(images.real, 1) + 1j * recomposed(images.imag, 1j), dtypes.common(dtype, dtypes.complex64))
 
 
 claim_names(globals())

@@ -48,7 +48,7 @@ VIEWS = {"broadcast_to", "diagonal", "moveaxis", "squeeze", "swapaxes", "transpo
 TAKE_NO_SCALARS = {"concatenate", "stack", "dot", "matmul", "searchsorted", "solve"}
 WAITING = {"nonzero", "flatnonzero", "sliding_window_view"}
 THRUST = {"sort", "argsort", "partition", "argpartition", "unique"}
-CUSOLVER = {"cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve", "svd"}
+CUSOLVER = {"cholesky", "det", "eig", "eigh", "inv", "qr", "slogdet", "solve", "svd"}
 
 
 def _take_along_axis(x, indices, axis):

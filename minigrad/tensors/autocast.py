@@ -15,7 +15,7 @@ from ..core.dtypes import DType, DTypeLike, as_dtype
 from ..core.op import Array, Operand
 from ..ops.base.numpy_api import IMPLEMENTATIONS
 from ..ops.base.operands import cast
-from ..ops.linalg import decompositions, solvers  # noqa: F401  (they add to the table of NumPy's functions)
+from ..ops.linalg import decompositions, eigenvalues, solvers  # noqa: F401  (they add to the table of NumPy's functions)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,5 +1,6 @@
 """How a tensor's value leaves minigrad: as text, as Python numbers or as an array."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def _asks_for_arrays(function: Any, args: tuple[Any, ...]) -> bool:
     return function in (np.atleast_1d, np.atleast_2d) or (
         function is np.broadcast_arrays and any(x is None for x in args)
     )
+
+
+def _is_in_sparse_product() -> bool:
+    """Whether `sparse @ tensor` asks for an array. SciPy leaves the product to us only if it gets a 0-d object."""
+    asking = frame_at(1).f_back
+    caller = asking and asking.f_back
+    return bool(caller and caller.f_code.co_qualname == "_spbase.__matmul__")
 
 
 class Conversions(Methods[TensorT]):
@@ -111,6 +119,8 @@ class Conversions(Methods[TensorT]):
         return codes_of(self._export(".tolist()")).tolist()
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if "scipy.sparse" in sys.modules and _is_in_sparse_product():
+            return np.empty((), object)
         self._check_unrecorded()
         return np.array(self.numpy(), dtype, copy=copy)
 

@@ -1,7 +1,10 @@
 """Products, norms, solvers and decompositions."""
 
+from functools import partial
+
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 
 import minigrad as mg
 
@@ -46,7 +49,35 @@ def complement(basis):
     return basis[..., :2], basis[..., 2:] @ basis[..., 2:].conj().mT
 
 
+def cho_solve(c, b, lower):
+    return solve_triangular(c, solve_triangular(c, b, lower=lower, trans=int(not lower)), lower=lower, trans=int(lower))
+
+
+def our_cho_solve(c, b, lower):
+    return mg.linalg.cho_solve((c, lower), b)
+
+
+def in_parts(function):
+    """A function with complex results, as one with real results of the type of a float operand."""
+
+    def call(a):
+        results = y if isinstance(y := function(a), tuple) else [y]
+        parts = [part for y in results for part in (y.real, y.imag)]
+        return tuple([part.astype(a.dtype) if a.dtype.kind in "fV" else part for part in parts])
+
+    return call
+
+
+def expm(a):
+    return scipy.linalg.expm(a.mT.mT.astype(float))  # `mT` refuses a number, as we do
+
+
+SPARSE = scipy.sparse.csr_array(np.array([[0, 2, 0, -1], [0, 0, 0, 0], [3, 0, 0, 1]], np.int8))
+
+
 CASES = [
+    syntax("sparse @ x", lambda x: SPARSE @ x, Data((4, N))),
+    syntax("x @ sparse", lambda x: x @ SPARSE.T, X),
     op("outer", X, ROW, **ANY),
     op("kron", X, Data((2,))),
     op("cross", Data((N, 3)), Data((3,))),
@@ -86,6 +117,15 @@ CASES = [
     op("linalg.solve_triangular", SQUARE, Data((N,)), ref=solve_triangular, lower=True),
     op("linalg.solve_triangular", STACK, Data((N, 2)), ref=solve_triangular, check_finite=True),
     op("linalg.solve_triangular", SQUARE, Data((2, N, 1)), ref=solve_triangular, trans="T", unit_diagonal=True),
+    *[
+        Case(f"linalg.cho_solve {lower=}", partial(our_cho_solve, lower=lower), partial(cho_solve, lower=lower), inputs)
+        for lower, inputs in ((True, [SQUARE, Data((N,))]), (False, [STACK, Data((N, 2))]))
+    ],
+    op("linalg.lstsq", Data((4, 2), -1, 1, ridge=2), ROW),
+    op("linalg.lstsq", Data((2, 4), -1, 1, ridge=2), Data((2, 3))),
+    op("linalg.expm", Data((2, N, N), -1, 1), ref=expm),
+    Case("linalg.eig", in_parts(mg.linalg.eig), in_parts(np.linalg.eig), [STACK], "f"),
+    Case("linalg.eigvals", in_parts(mg.linalg.eigvals), in_parts(np.linalg.eigvals), [STACK]),
     op("linalg.inv", STACK),
     op("linalg.det", Data((2, N, N), -1, 1)),
     op("linalg.slogdet", Data((2, N, N), -1, 1, ridge=-3)),

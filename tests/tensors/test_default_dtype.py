@@ -67,7 +67,7 @@ def test_other_defaults_are_refused(dtype):
 def test_no_op_of_the_table_passes_through_float32(narrow):
     found = {}
     for case in CASES:
-        if case.float_type in (None, "float64") and not any(x.dtype == "float32" for x in case.arrays()):
+        if case.float_type in (None, "float64") and not any(x.dtype in ("f4", "c8") for x in case.arrays()):
             for dtype in [{"f": "float64", "i": "int32", "b": "bool"}[kind] for kind in case.kinds if kind in "fib"]:
                 tensors = [mg.tensor(x, requires_grad=x.dtype.kind == "f") for x in case.arrays(dtype)]
                 results = pytree.flatten(case.function(*tensors))[0]

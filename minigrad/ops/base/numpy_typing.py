@@ -53,6 +53,8 @@ def call_function(function: Any, args: Any, options: dict[str, Any]) -> tuple[An
     check_stands_in(function)
     if options.get("copy", True) is not True and function is not np.astype:
         raise TypeError(f"np.{function.__name__} is asked not to copy")
+    if function is np.linalg.lstsq:
+        raise TypeError("np.linalg.lstsq gives residuals whose shape depends on the values")
     if function in _FORMS:
         return _moved(function, args, options)
     if function in _WITHOUT_WEAK_NUMBERS:

@@ -1,5 +1,7 @@
 """A run-time assertion on values. As an op rather than a Python branch, it survives `jit` and `vmap`."""
 
+from numpy.linalg import LinAlgError
+
 from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import DType
@@ -7,7 +9,7 @@ from ...core.op import Array, Effect, Spec
 from ...core.verification import require
 from .family import Predicate
 
-_ERRORS = {error.__name__: error for error in (ValueError, RuntimeError)}
+_ERRORS = {error.__name__: error for error in (ValueError, RuntimeError, LinAlgError)}
 
 
 class Refuse(Predicate):

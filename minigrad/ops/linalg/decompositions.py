@@ -13,10 +13,10 @@ from ..arrays import reduce
 from ..arrays.manipulation import tril, triu
 from ..arrays.shape import at_least, concatenate
 from ..base.numpy_api import implements
-from ..base.operands import cast, detach, operand, or_zeros, widen
+from ..base.operands import cast, detach, operand, or_zeros, promote, widen
 from ..base.precision import full_precision
 from ..base.tracked import Tracked
-from ..elementwise.arithmetic import imag, multiply, real, zero_gradient
+from ..elementwise.arithmetic import conjugated, imag, multiply, real, zero_gradient
 from ..elementwise.checks import Refuse
 from ..elementwise.family import Predicate, where
 from ..elementwise.kinks import Kinked
@@ -420,3 +420,29 @@ def qr(a: Array, mode: str = "reduced") -> Any:
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     result = QRResult(*in_float32(Qr(mode == "complete"), matrices("qr", a, square=False)))
     return result.R if mode == "r" else result
+
+
+@implements(np.linalg.lstsq)
+@full_precision
+def lstsq(a: Array, b: Array, rcond: Array = None) -> tuple[Array, Array, Array, Array]:
+    """The shortest `x` that minimizes `|a @ x - b|`; the squared residuals; and the rank and singular values of `a`.
+
+    `rcond` is as in `pinv`. The residuals are empty if `a` has no more rows than columns. Unlike in NumPy, they are
+    otherwise there whatever the rank, so that no shape depends on the values.
+    """
+    a, b = promote(a, b)
+    wide, is_vector = _for_ranking(matrices("lstsq", a, square=False)), b.ndim == 1
+    if not b.ndim or lenient(b.shape[-min(b.ndim, 2)] != a.shape[-2]):
+        raise np.linalg.LinAlgError(f"lstsq: shapes {a.shape} and {b.shape} differ in their numbers of rows")
+    targets, values = cast(b[:, None] if is_vector else b, wide.dtype), svdvals(wide)
+    if rcond is not None:
+        rcond = where(operand(rcond) < 0, float(np.finfo(values.dtype).eps), operand(rcond, values.dtype))
+    inverse = pinv(wide, rcond)
+    x = matmul(inverse, targets)
+    x = x + detach(matmul(inverse, targets - matmul(wide, x)))  # 0, but for the rounding that an inverse magnifies
+    misses = targets - matmul(wide, x)
+    residuals = real(conjugated(misses) * misses).sum(-2)
+    dtype, rank = dtypes.inexact(a.dtype), reduce.count_nonzero(_significant(a, values, rcond), -1)
+    residuals = residuals if a.shape[-2] > a.shape[-1] else residuals[..., :0]
+    residuals, values = cast(residuals, real_type(dtype)), cast(values, real_type(dtype))
+    return cast(x[..., 0] if is_vector else x, dtype), residuals, cast(rank, np.dtype(np.int32)), values

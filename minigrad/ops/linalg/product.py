@@ -21,6 +21,7 @@ from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote, stack
 from ..base.precision import low_precision
 from ..elementwise.arithmetic import conjugated, multiply
+from .sparse import is_sparse, sparse_matmul
 
 
 class Matmul(Primitive):
@@ -62,7 +63,9 @@ def as_rows(x: Array) -> Array:
 @implements(np.matmul)
 @low_precision
 def matmul(a: Array, b: Array, /) -> Array:
-    """`a @ b`: the matrix product, over the last two axes of stacks of matrices."""
+    """`a @ b`: the matrix product, over the last two axes of stacks of matrices. One may be of `scipy.sparse`."""
+    if not (isinstance(a, Operand) and isinstance(b, Operand)) and (is_sparse(a) or is_sparse(b)):
+        return sparse_matmul(a, b)
     a, b = promote(a, b)
     _check_inner_sizes(a, b)
     dtype = a.dtype

@@ -172,6 +172,24 @@ def solve_triangular(
     return _solved(SolveTriangular(bool(lower), bool(check_finite)), a, b)
 
 
+@full_precision
+def cho_solve(
+    c_and_lower: tuple[Array, bool], b: Array, overwrite_b: bool = False, check_finite: bool = False
+) -> Array:
+    """`solve` with a positive definite matrix, given its Cholesky factor and whether that is the lower triangle.
+
+    >>> mg.linalg.cho_solve((mg.linalg.cholesky([[4, 2], [2, 2]]), True), [8, 6])
+    Tensor([1., 2.])
+    """
+    if not (isinstance(c_and_lower, tuple) and len(c_and_lower) == 2):
+        raise TypeError("cho_solve takes a pair first, as in SciPy: cho_solve((cholesky(a), True), b)")
+    (factor, b), lower = promote(c_and_lower[0], b), bool(c_and_lower[1])
+    x = widen(b[:, None] if b.ndim == 1 else b)
+    for trans in "NC" if lower else "CN":
+        x = solve_triangular(widen(factor), x, trans, lower, check_finite=check_finite)
+    return cast(x[..., 0] if b.ndim == 1 else x, dtypes.inexact(b.dtype))
+
+
 class Inv(MatrixOp):
     compute = staticmethod(np.linalg.inv)
     _reads_inputs, _reads_output = False, True
