@@ -11,6 +11,7 @@ from types import ModuleType as _ModuleType
 
 import numpy as _np
 
+from . import fft as fft
 from . import linalg as linalg
 from . import random as random
 from .autograd.modes import enable_grad as enable_grad
@@ -109,7 +110,7 @@ else:
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.
     __all__ = [name for name, item in globals().items() if name[0] != "_" and not isinstance(item, _ModuleType)]
-    __all__ += ["linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
+    __all__ += ["fft", "linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:

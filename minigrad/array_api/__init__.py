@@ -26,6 +26,7 @@ from ..tensors.functions import invert as bitwise_invert
 from ..tensors.functions import left_shift as bitwise_left_shift
 from ..tensors.functions import right_shift as bitwise_right_shift
 from ..tensors.functions import transpose as permute_dims
+from .. import fft
 from . import linalg, special
 from .adapters import (
     argsort, astype, broadcast_arrays, cumulative_prod, cumulative_sum, expand_dims, from_dlpack, meshgrid, nextafter,
@@ -40,7 +41,8 @@ newaxis = None
 empty, empty_like = zeros, zeros_like
 
 __all__ = [
-    "__array_api_version__", "__array_namespace_info__", "linalg", "special", "e", "inf", "nan", "newaxis", "pi",
+    "__array_api_version__", "__array_namespace_info__", "fft", "linalg", "special",
+    "e", "inf", "nan", "newaxis", "pi",
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64",
     "complex64", "complex128", "astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type",
     "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",

@@ -17,6 +17,7 @@ from ..ops.arrays.index import Index
 from ..ops.base.broadcasts import LARGE, is_huge
 from ..ops.base.operands import Cast
 from ..passes.common_subexpressions import eliminate_common_subexpressions
+from ..passes.complex_pairs import split_complex
 from ..passes.dead_code import eliminate_dead_code, is_observable
 from ..passes.decomposition import decompose
 from ..passes.identities import drop_identities
@@ -89,7 +90,7 @@ def keep_strides(graph: Graph, arrays: Mapping[Value, Array]) -> None:
     """Have a program take those large inputs as they lie of which it only indexes a part. Others must be contiguous."""
     read_whole = {x for node in graph.nodes for x in node.inputs[isinstance(node.op, Index) :]} | {*graph.outputs}
     for value, x in arrays.items():
-        is_large_view = type(x) is np.ndarray and x.size > LARGE and not x.flags.c_contiguous
+        is_large_view = type(x) is np.ndarray and x.size > LARGE and not x.flags.c_contiguous and x.dtype.kind != "c"
         if is_large_view and value not in read_whole and all(s >= 0 and not s % x.itemsize for s in x.strides):
             value.strides = x.strides
 
@@ -124,6 +125,7 @@ def build(graph: Graph, replaces: Mapping[int, Value | None]) -> Program:
     eliminate_dead_code(graph, is_observable)
     if backend is not NumPyProgram:
         optimize_loops(graph)
+        split_complex(graph)
     if add_sparsely(graph):
         eliminate_dead_code(graph, is_observable)
     return backend(graph, replaces)

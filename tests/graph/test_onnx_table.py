@@ -15,15 +15,15 @@ from minigrad.graph.onnx import elementwise, translation
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
 REFUSED = {"solve", "solve_triangular", "inv", "slogdet", "cofactors", "cholesky", "eigh", "svd", "svdvals", "qr"}
 REFUSED |= {"recompose", "warn_at_repeats", "gammainc", "eig", "expm", "nextafter", "encode", "codes"}
-REFUSED |= {"complex", "complex_part", "conjugate"}
-REFUSED_AT_TIMES = {"det", "random_state"}
+REFUSED |= {"fft", "complex", "complex_part", "conjugate"}
+REFUSED_AT_TIMES = {"det", "random_state", "cast"}
 ALSO = {("linalg.det", "float64"), ("linalg.det", "gradient")}
 
 
 def is_refused(case):
     factorizing = r"(np\.)?linalg\.(solve|cho|lstsq|expm|inv|slogdet|eig|svd|pinv|matrix_[rf]|qr"
     factorizing += r"|norm ord=(nuc|-?2 axis=\(|2 keepdims))"
-    is_complex = any(x.dtype.kind == "c" for x in case.arrays())
+    is_complex = any(x.dtype.kind == "c" for x in case.arrays()) or re.match(r"fft\.\w*fft[2n]?\b", case.name)
     return is_complex or bool(re.match(f"{factorizing}|astype quantized|np.nextafter|gammainc", case.name))
 
 

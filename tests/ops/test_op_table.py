@@ -23,7 +23,7 @@ from minigrad.ops.elementwise.family import Elementwise
 TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
 PUBLIC = {
     prefix + name: getattr(module, name)
-    for prefix, module in (("", mg), ("", F), ("linalg.", mg.linalg))
+    for prefix, module in (("", mg), ("", F), ("linalg.", mg.linalg), ("fft.", mg.fft))
     for name in module.__all__
 }
 OPS = BUILT_IN_OPS

@@ -164,7 +164,7 @@ class NativeProgram:
 
     def _operands(self, step: NumPyCall, arrays: list[Array]) -> list[Array]:
         views = iter(step.inputs)
-        return [x.content if x.is_constant else self._array(next(views), arrays) for x in step.node.inputs]
+        return [x.content if x.is_constant else _typed(self._array(next(views), arrays), x) for x in step.node.inputs]
 
     def _patch(self, step: Any, arrays: list[Array], log: UndoLog) -> None:
         target, *operands = self._operands(step, arrays)
@@ -179,7 +179,7 @@ class NativeProgram:
         for x, result in zip(step.results, run_node(node, inputs)):
             slot = self._places[x.buffer].slot
             if x.buffer in self._outputs:
-                arrays[slot].reshape(x.shape)[...] = result
+                arrays[slot].reshape(result.shape)[...] = result
             else:
                 arrays[slot] = np.asarray(result, order="C", copy=None if result.base is None else True)
 
@@ -212,6 +212,11 @@ def as_bytes(array: Array, buffer: Buffer) -> Array:
     """The memory of an array that holds a buffer. For a strided input, that includes the gaps."""
     flat = array.reshape(-1) if array.flags.c_contiguous else as_strided(array, (buffer.size,), (array.itemsize,))
     return flat.view(np.uint8)
+
+
+def _typed(array: Array, value: Value) -> Array:
+    """The array of a view as NumPy knows the value, which if complex has no axis for its parts."""
+    return array.view(value.dtype)[..., 0] if value.dtype.kind == "c" else array
 
 
 def _named(stmt: Statement) -> str:

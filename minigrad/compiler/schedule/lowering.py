@@ -1,4 +1,7 @@
-"""Lowering a graph to a `Plan`: each op becomes a view, statements for kernels, or a call of NumPy."""
+"""Lowering a graph to a `Plan`: each op becomes a view, statements for kernels, or a call of NumPy.
+
+The view of a complex value is real, with a last axis for the two parts. Only NumPy knows it for complex.
+"""
 
 import math
 from collections import defaultdict
@@ -9,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DType, float32, float64, int64
+from ...core.dtypes import DType, float32, float64, int64, real_type
 from ...core.graph import Graph, Node, Value
 from ...core.interpreter import interpret
 from ...core.op import Op, Shape, Spec
@@ -22,7 +25,7 @@ from ...ops.arrays.shape import BroadcastTo, Concatenate, Reshape, Transpose
 from ...ops.arrays.sorting import Argsort, Pick, Place
 from ...ops.arrays.window import Fold, Pad, Unfold, Windowed
 from ...ops.base.operands import Cast, Stack
-from ...ops.elementwise.arithmetic import Add
+from ...ops.elementwise.arithmetic import Add, Complex, ComplexPart
 from ...ops.elementwise.family import Elementwise
 from ...ops.elementwise.logic import LogicalNot
 from ...ops.linalg.decompositions import Cholesky
@@ -38,7 +41,7 @@ from .plan import NumPyCall, Plan, constant, fresh, order_like
 from .tuning import Tuning
 from .views import Buffer, View, run
 
-_VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold
+_VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold | ComplexPart
 _SMALL_MATRIX_OPS = Solve | SolveTriangular | Inv | Det | Slogdet | Cofactors | Cholesky
 
 
@@ -63,7 +66,7 @@ class Lowering:
             at for at, x in replaces.items() if x in chains and chains[x][-1].outputs[0] is graph.outputs[at]
         }
         self._patches = {node.outputs[0] for at in self.patched for node in chains[replaces[at]]}  # type: ignore[index]
-        patched = {replaces[at]: fresh(graph.outputs[at].shape, graph.outputs[at].dtype) for at in self.patched}
+        patched = {replaces[at]: _fresh_for(graph.outputs[at]) for at in self.patched}
         results = self._lower(graph, list(map(patched.get, graph.inputs, given)))
         made = {x.buffer for item in self.plan.items if isinstance(item, NumPyCall) for x in item.results}
         made |= self._aliases.keys()
@@ -127,16 +130,20 @@ class Lowering:
     def _view(self, x: View | Value) -> View:
         """A constant gets a buffer only when native code needs it."""
         if isinstance(x, Value) and x not in self._constants:
-            self._constants[x] = constant(np.asarray(x.content))
+            self._constants[x] = constant(
+                np.stack([x.content.real, x.content.imag], -1) if x.dtype.kind == "c" else np.asarray(x.content)
+            )
         return self._constants[x] if isinstance(x, Value) else x
 
     def _in_numpy(self, node: Node, inputs: Sequence[View]) -> list[View]:
-        results = [fresh(x.shape, x.dtype) for x in node.outputs]
+        results = list(map(_fresh_for, node.outputs))
         self.plan.items.append(NumPyCall(node, tuple(inputs), tuple(results)))
         return results
 
     def _is_native(self, node: Node) -> bool:
         op, inputs, outputs = node
+        if isinstance(op, Complex | ComplexPart):
+            return all(x.size and x.dtype.char in "fdFD" for x in (*inputs, *outputs))
         if not all(map(_fits_kernels, (*inputs, *outputs))):
             return False
         if isinstance(op, Loop):
@@ -179,6 +186,13 @@ class Lowering:
                 return plan.strided(x).at(op.key)
             case Unfold():
                 return _windows(op, plan.strided(x))
+            case ComplexPart():
+                return plan.strided(x).along(len(shape), int(op.imaginary))
+            case Complex():
+                result = _fresh_for(node.outputs[0])
+                for at, part in enumerate((x, *others)):
+                    plan.write(result.along(len(shape), at), part)
+                return result
             case Elementwise() | Cast():
                 return plan.compute(op, dtype, x, *others)
             case Matmul():
@@ -367,9 +381,13 @@ class Lowering:
                     plan.write(plan.mark_rewritten(result), y)
 
 
+def _fresh_for(x: Value) -> View:
+    return fresh((*x.shape, 2), real_type(x.dtype)) if x.dtype.kind == "c" else fresh(x.shape, x.dtype)
+
+
 def _input(x: Value) -> View:
     if x.strides is None:
-        return fresh(x.shape, x.dtype)
+        return _fresh_for(x)
     steps = [stride // x.dtype.itemsize for stride in x.strides]
     span = 1 + sum([(size - 1) * step for size, step in zip(x.shape, steps)])
     return View(Buffer(span, x.dtype), tuple(map(run, x.shape, steps)))

@@ -44,7 +44,7 @@ _PURE = {
     if each not in (operator.attrgetter, operator.methodcaller)
 }
 # minigrad's packages whose functions act on tensors alone. What else they do, they report to the trace.
-_OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "random", "linalg", "array_api")
+_OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "random", "linalg", "fft", "array_api")
 _OWN_MODULES = (
     "minigrad.compositions",
     "minigrad.tree",
