@@ -18,6 +18,7 @@ TARGETS = {
     "small-linalg": 3,
     "ragged": 1.2,
 }
+FURTHER_TARGETS = {"fft": 1.0}  # which are no part of the means
 MEAN_TARGET, RAGGED_FIRST_TARGET = 2.3, 0.4
 EAGER = [name for name in (*TARGETS, *loops.TARGETS) if name != "ragged"]
 EAGER_TARGET, EAGER_MEAN_TARGET = 0.35, 0.75
@@ -26,8 +27,8 @@ EAGER_TARGET, EAGER_MEAN_TARGET = 0.35, 0.75
 def section(report: Report, options: Namespace) -> Iterator[str]:
     times, notes = {}, {}
     for name in options.programs:
-        if name in TARGETS or name in EAGER:  # compiled loops have a section of their own
-            contenders = CONTENDERS if name in TARGETS else ["mg.eager", "torch"]
+        if name in TARGETS | FURTHER_TARGETS or name in EAGER:  # compiled loops have a section of their own
+            contenders = CONTENDERS if name in TARGETS | FURTHER_TARGETS else ["mg.eager", "torch"]
             times[name], notes[name] = warm_steps(report, options, name, contenders)
         if name == "ragged":
             cold = first_calls(report, options, name, CONTENDERS, PASSES[name])
@@ -41,7 +42,7 @@ def comparisons(report: Report, times: dict[str, Figures], notes: dict[str, str]
     yield table([["Step (ms)", *CONTENDERS], *rows])
 
     rows, speed_ups = [["Workload", "Fastest peer", "mg.jit over it", *VERDICT, "Note"]], {}
-    for name, target in (TARGETS | {"ragged-first": RAGGED_FIRST_TARGET}).items():
+    for name, target in (TARGETS | {"ragged-first": RAGGED_FIRST_TARGET} | FURTHER_TARGETS).items():
         if name in times:
             own, best = times[name], fastest(times[name], PEERS)
             absent = [peer for peer in PEERS if not isinstance(own.get(peer), float)]
@@ -50,7 +51,7 @@ def comparisons(report: Report, times: dict[str, Figures], notes: dict[str, str]
             rows.append([f"`{name}`", best or "-", *verdict, notes.get(name, "")])
             report.plot("Many kinds of work: mg.jit over the fastest peer", name, speed_ups[name], target)
     verdict = report.judge(mean(map(speed_ups.get, TARGETS)), MEAN_TARGET)
-    yield table([*rows, ["Geometric mean, without `ragged-first`", "", *verdict, ""]])
+    yield table([*rows, ["Geometric mean, without `ragged-first` and `fft`", "", *verdict, ""]])
 
     speed_ups = {name: ratio(own.get("torch"), own.get("mg.eager")) for name, own in times.items() if name in EAGER}
     rows = [[f"`{name}`", *report.judge(speed_up, EAGER_TARGET)] for name, speed_up in speed_ups.items()]

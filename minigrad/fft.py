@@ -43,13 +43,13 @@ def fftfreq(n: int, d: Any = 1.0, device: str | None = None, *, dtype: DTypeLike
     Tensor([ 0. ,  0.5, -1. , -0.5])
     """
     n = _length("fftfreq", n)
-    return _per_period((arange(n, device=device) + n // 2) % n - n // 2, n, d, dtype)
+    return _per_period((arange(n, device=device or asarray(d).device) + n // 2) % n - n // 2, n, d, dtype)
 
 
 def rfftfreq(n: int, d: Any = 1.0, device: str | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """`fftfreq` for the terms of an `rfft`."""
     n = _length("rfftfreq", n)
-    return _per_period(arange(n // 2 + 1, device=device), n, d, dtype)
+    return _per_period(arange(n // 2 + 1, device=device or asarray(d).device), n, d, dtype)
 
 
 def _length(name: str, n: int) -> int:

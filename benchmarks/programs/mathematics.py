@@ -79,3 +79,15 @@ def small_linalg(fw: Framework, batch: int = 1000, side: int = 4) -> Program:
         return fw.F.mse_loss(xp.linalg.solve(a, b), solutions) + ((xp.linalg.det(a) - 1) ** 2).mean()
 
     return fw.trainer(loss, lr=1e-2), lambda rng: (normal(rng, batch, 8), *normal(rng, 2, batch, side, 1))
+
+
+def fft(fw: Framework, batch: int = 8, side: int = 128) -> Program:
+    """Phase retrieval: fits a complex image to the magnitudes of its transforms through random phase masks."""
+    xp = fw.xp
+    real, imag = (fw.parameter(fw.draw(side, side, fan_in=2)) for _ in range(2))
+
+    def loss(angles: Any, measured: Any) -> Any:
+        field = (real() + 1j * imag()) * xp.exp(1j * angles)
+        return fw.F.mse_loss(xp.abs(xp.fft.fft2(field, norm="ortho")), measured)
+
+    return fw.trainer(loss, lr=1e-2), lambda rng: (normal(rng, batch, side, side), abs(normal(rng, batch, side, side)))

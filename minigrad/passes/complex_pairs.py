@@ -51,8 +51,10 @@ def _in_parts(node: Node) -> Graph | None:
         return None
     if isinstance(op, arithmetic.Power) and inputs[1].is_constant and not inputs[1].shape:
         formula = partial(_constant_power, complex(inputs[1].content))
-    elif isinstance(op, (Cast, *_PARTWISE)):
-        formula = partial(_cast if isinstance(op, Cast) else _partwise, op)
+    elif isinstance(op, Cast):
+        formula = partial(_cast, op)
+    elif isinstance(op, _PARTWISE):
+        formula = partial(_partwise, op)
     return formula and stage(formula, [Spec(x.shape, x.dtype) for x in inputs]).graph
 
 

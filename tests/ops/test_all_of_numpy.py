@@ -302,7 +302,7 @@ def test_values_and_gradients(call):
     function, used = function_of(call)
     arrays = [DATA[name] for name in used]
     expected = on_arrays(function, arrays)
-    if name_of(call).startswith(("fft.", "i0", "linalg.eig", "linalg.lstsq", "roots", "poly")):
+    if name_of(call).startswith(("i0", "linalg.eig", "linalg.lstsq", "roots", "poly")):
         try:
             function(*map(mg.tensor, arrays))
         except TypeError as error:

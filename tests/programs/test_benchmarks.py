@@ -31,6 +31,7 @@ TINY = {
     "llama": {"batch": 2, "context": 5, "vocabulary": 11, "width": 16, "hidden": 7},
     "custom-op": {"batch": 3, "widths": (4, 5, 3)},
     "gp": {"points": 7},
+    "fft": {"batch": 2, "side": 5},
     "hmm": {"batch": 2, "states": 3, "symbols": 5, "steps": 6},
     "kalman": {"size": 5, "observed": 3, "steps": 4},
     "decode": {"count": 3, "vocabulary": 11, "width": 8},
@@ -143,7 +144,7 @@ def test_all_frameworks_agree_on_a_program(name):
 
 
 def test_every_program_has_a_target():
-    assert list(PROGRAMS) == [*breadth.TARGETS, *loops.TARGETS, *loops.FURTHER_TARGETS]
+    assert list(PROGRAMS) == [*breadth.TARGETS, *breadth.FURTHER_TARGETS, *loops.TARGETS, *loops.FURTHER_TARGETS]
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

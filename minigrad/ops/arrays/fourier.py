@@ -58,7 +58,7 @@ class Fft(AlongAxis):
 
     def _counts(self, length: int | Size, like: Array) -> Array:
         """How many frequencies each of the half spectrum stands for: itself, and its negative if that is another."""
-        half: int = length // 2 + 1  # type: ignore[assignment]
+        half: int = length // 2 + 1
         frequencies = positions(half) if isinstance(like, Operand) else np.arange(half, like=like)
         counts = cast(2 * frequencies % length != 0, real_type(like.dtype)) + 1
         return counts.reshape(half, *[1] * (like.ndim - 1 - self.axis))
@@ -68,7 +68,7 @@ class Fft(AlongAxis):
             return Spec(x.shape, x.dtype)
         if self.inverse:
             return Spec(with_size(x.shape, self.axis, self.real_length), real_type(x.dtype))  # type: ignore[arg-type]
-        return Spec(with_size(x.shape, self.axis, self.real_length // 2 + 1), _complex_type(x.dtype))  # type: ignore[arg-type]
+        return Spec(with_size(x.shape, self.axis, self.real_length // 2 + 1), _complex_type(x.dtype))
 
     def _operand_types(self, *given: dtypes.DType) -> list[dtypes.DType]:
         wide = _complex_type(given[0])

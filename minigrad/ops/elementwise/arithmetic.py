@@ -274,7 +274,7 @@ class Complex(Elementwise):
     def compute(self, a: Array, b: Array) -> Array:
         shape, dtype = self.infer(a, b)
         out = np.empty_like(a if a.ndim >= b.ndim and not isinstance(a, np.generic) else b, dtype, shape=shape)
-        out.real, out.imag = a, b
+        out.real[...], out.imag[...] = a, b
         return out
 
     def backward(self, grad: Array, out: None, a: Spec, b: Spec) -> tuple[Any, ...]:
