@@ -144,11 +144,9 @@ def poly(seq_of_zeros: Array) -> Array:
 
 @composes(np.roots)
 def roots(p: Array) -> Array:
+    """Always complex, as `eigvals` is."""
     p = trim_zeros(_coefficients("roots", *floats(p))[0], "f")
-    if p.size < 2:
-        return p[:0]
-    core = trim_zeros(p, "b")
-    if core.size < 2:
-        return np.zeros_like(p[1:])
+    if (core := trim_zeros(p, "b")).size < 2:
+        return np.zeros_like(p[1:], dtypes.common(p.dtype, dtypes.complex64))
     companion = concatenate([-core[None, 1:] / core[0], np.eye(core.size - 2, core.size - 1, dtype=p.dtype)])
     return np.pad(np.linalg.eigvals(companion), (0, p.size - core.size))

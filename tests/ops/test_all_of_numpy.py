@@ -245,11 +245,8 @@ UNSUPPORTED = {
     "put(np.zeros(3), j, u)": "cannot write tensors into an array",
 }
 
-# The functions that do not take tensors, with the reason that their error gives.
-LEFT_OUT = {}
-
 WRITERS = ("put", "put_along_axis", "place", "fill_diagonal")
-UP_TO_ORDER_AND_SIGN = ("linalg.eig", "linalg.eigvals", "linalg.eigh", "linalg.svd", "roots")
+UP_TO_ORDER_AND_SIGN = ("linalg.eig", "linalg.eigvals", "linalg.eigh", "linalg.svd")
 
 
 def name_of(call):
@@ -291,10 +288,9 @@ def assert_same(found, expected, tolerance=1e-6):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def test_each_name_is_tested_or_left_out():
+def test_each_name_is_tested():
     assert len(set(NAMES)) == 348
     assert not set(NAMES) - {*map(name_of, COMMON + STATIC + DYNAMIC)}
-    assert len(LEFT_OUT) <= 18
 
 
 @pytest.mark.parametrize("call", COMMON + STATIC + DYNAMIC)
@@ -302,16 +298,8 @@ def test_values_and_gradients(call):
     function, used = function_of(call)
     arrays = [DATA[name] for name in used]
     expected = on_arrays(function, arrays)
-    if name_of(call).startswith(("i0", "linalg.eig", "linalg.lstsq", "roots", "poly")):
-        try:
-            function(*map(mg.tensor, arrays))
-        except TypeError as error:
-            if "minigrad has no" in str(error):
-                pytest.skip("not there yet")
-    if reason := LEFT_OUT.get(name_of(call)):
-        with pytest.raises(TypeError, match=reason):
-            function(*map(mg.tensor, arrays))
-        return
+    if name_of(call) == "roots":
+        expected = [expected[0].astype(complex)]
     if name_of(call) == "result_type":
         assert function(*map(mg.tensor, arrays)) == expected
         return
@@ -379,10 +367,9 @@ def test_vmap_and_graphs(call):
 @pytest.mark.parametrize("call", STATIC + DYNAMIC)
 def test_jit(call):
     function, used = function_of(call)
-    if name_of(call) not in (*LEFT_OUT, "roots", "poly"):
-        jitted, tensors = mg.jit(function), [mg.tensor(DATA[name]) for name in used]
-        for _ in range(2):
-            assert_same(jitted(*tensors), function(*tensors))
+    jitted, tensors = mg.jit(function), [mg.tensor(DATA[name]) for name in used]
+    for _ in range(2):
+        assert_same(jitted(*tensors), function(*tensors))
 
 
 @pytest.mark.parametrize("call", REFUSED)
@@ -401,7 +388,7 @@ def test_what_is_not_supported_says_so(call, message):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("call", [call for call in STATIC + DYNAMIC if name_of(call) not in (*WRITERS, *LEFT_OUT)])
+@pytest.mark.parametrize("call", [call for call in STATIC + DYNAMIC if name_of(call) not in WRITERS])
 def test_any_one_operand_may_be_an_array(call):
     function, used = function_of(call)
     for plain in used if len(used) > 1 else ():
