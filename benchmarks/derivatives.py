@@ -1,4 +1,4 @@
-"""The Jacobian and the Hessian of two dense layers, against `torch.autograd.functional` with its defaults."""
+"""The Jacobian and the Hessian of two dense layers, against `torch.autograd.functional`; and the cost of `jvp`."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .report import Report, milliseconds, ratio, table
+from .report import VERDICT, Report, milliseconds, ratio, table
 from .runner import bursts, race
+from .workloads import WORKLOADS
 
 VARIABLES = 100
+MOST_EVALUATIONS = 4
 CONTENDERS = "mg.eager", "torch"
 
 
@@ -41,6 +43,23 @@ def _derivatives(name: str, contender: str, burst: float) -> Iterator[Any]:
     yield from bursts(call, burst)
 
 
+def _jvp(name: str, is_plain: bool, burst: float) -> Iterator[Any]:
+    """A model's forward pass, alone or with tangents for all its parameters."""
+    import minigrad as mg
+
+    mg.random.seed(0)
+    workload = WORKLOADS[name]
+    model, x = workload.module(mg), mg.tensor(workload.data(np.random.default_rng(0))[0][0])
+    params = {key: value.detach() for key, value in model.named_parameters()}
+
+    def f(params: Any) -> Any:
+        return mg.functional_call(model, params, (x,))
+
+    call = partial(f, params) if is_plain else lambda: mg.jvp(f, (params,), (params,))[0]
+    yield call().numpy()
+    yield from bursts(call, burst)
+
+
 def section(report: Report, options: Namespace) -> Iterator[str]:
     rows = [[f"{VARIABLES} variables (ms)", *CONTENDERS, "Speed-up"]]
     for name in FUNCTIONS:
@@ -49,4 +68,12 @@ def section(report: Report, options: Namespace) -> Iterator[str]:
         ours, theirs = map(report.note_failures(name, times).get, CONTENDERS)
         speed_up = ratio(theirs, ours)
         rows.append([f"`{name}`", milliseconds(ours), milliseconds(theirs), f"{speed_up:.2f}x" if speed_up else "-"])
+    yield table(rows)
+
+    rows = [["Forward pass (ms)", "Alone", "With `jvp`", "Evaluations", *VERDICT]]
+    for name in [name for name in options.workloads if not name.endswith("-odd")]:
+        ways = {way: partial(_jvp, name, way == "alone", options.burst) for way in ("alone", "jvp")}
+        alone, both = map(report.note_failures(name, race(name, ways, options.rounds)).get, ways)
+        verdict = report.judge(ratio(both, alone), MOST_EVALUATIONS, at_most=True)
+        rows.append([f"`{name}`", milliseconds(alone), milliseconds(both), *verdict])
     yield table(rows)

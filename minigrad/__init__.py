@@ -80,11 +80,11 @@ if _typing.TYPE_CHECKING:
     from .transforms.control.flow import scan as scan
     from .transforms.control.flow import while_loop as while_loop
     from .transforms.derivatives import grad as grad
-    from .transforms.derivatives import hessian as hessian
-    from .transforms.derivatives import jacobian as jacobian
-    from .transforms.derivatives import jvp as jvp
     from .transforms.derivatives import value_and_grad as value_and_grad
     from .transforms.derivatives import vjp as vjp
+    from .transforms.forward import jvp as jvp
+    from .transforms.jacobians import hessian as hessian
+    from .transforms.jacobians import jacobian as jacobian
     from .transforms.vmap import vmap as vmap
 
     bfloat16: _np.dtype[_np.generic]
@@ -106,7 +106,9 @@ else:
         "checkpoint": "transforms.checkpoint",
         "vmap": "transforms.vmap",
         **dict.fromkeys(["scan", "while_loop", "cond"], "transforms.control.flow"),
-        **dict.fromkeys(["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"], "transforms.derivatives"),
+        **dict.fromkeys(["grad", "value_and_grad", "vjp"], "transforms.derivatives"),
+        **dict.fromkeys(["hessian", "jacobian"], "transforms.jacobians"),
+        "jvp": "transforms.forward",
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.
     __all__ = [name for name, item in globals().items() if name[0] != "_" and not isinstance(item, _ModuleType)]

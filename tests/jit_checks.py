@@ -34,7 +34,7 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             a, b = a.numpy(), b.numpy()
         if not isinstance(b, np.ndarray):
             assert type(a) is type(b) and a == b, position
-        elif b.dtype.kind == "f":
+        elif b.dtype.kind in "fc":
             np.testing.assert_allclose(a, b, rtol, atol, err_msg=f"leaf {position}", strict=True)
         else:
             np.testing.assert_array_equal(a, b, err_msg=f"leaf {position}", strict=True)

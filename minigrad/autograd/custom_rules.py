@@ -103,7 +103,7 @@ class OpaqueBackward(Op, file_name="opaque_backward"):
 
     def backward(self, *arguments: Any) -> NoReturn:
         raise NoSecondDerivative(
-            f"{self.op._name} has no second derivative or jvp: for those, its backward may use only NumPy functions "
+            f"{self.op._name} has no second derivative: for that, its backward may use only NumPy functions "
             f"that work on tensors, and make buffers with np.zeros_like(x). On tensors it failed: {self.obstacle}"
         )
 
@@ -120,7 +120,7 @@ class InMethod(Trace):
         return super().intercept(op, inputs)
 
     def escape(self, tensor: Any, how: str) -> None:
-        if tensor._edge and RECORDING.get():
+        if (tensor._edge or tensor._dual()) and RECORDING.get():
             raise TypeError(f"{how} drops the gradient")
         super().escape(tensor, how)
 
@@ -182,7 +182,7 @@ def _without_derivative(op: Op, position: int, result: Array, reason: str) -> Ar
             f"On tensors, forward failed: {reason}"
         )
 
-    if is_symbolic(result):  # a graph keeps no hook
+    if is_symbolic(result) or result._dual():  # a graph keeps no hook, and forward mode calls none
         refuse(result)
     result = result.copy()
     if result.requires_grad:

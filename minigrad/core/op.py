@@ -65,6 +65,7 @@ class Operand:
     """An input that ops dispatch to: a tensor records them on the tape, and a graph value adds a node."""
 
     __slots__ = ()
+    _is_dual: ClassVar[bool] = False  # whether it is a `primal` with tangents, as under `jvp`
 
     if TYPE_CHECKING:
 
@@ -242,6 +243,9 @@ class Primitive(Op):
     # The batching rule: `batch(inputs, mapped)` is the result with a leading batch axis, which the inputs that
     # are `mapped` have too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None
+    # The forward-mode rule: `jvp(tangents, out, *inputs)`, with `None` for an input that has no tangent. Without it,
+    # forward mode goes through the decomposition, or transposes `backward`.
+    jvp: ClassVar[Any] = None
 
     # For the verifier, what the op's function guarantees and `infer` takes for granted.
     # `_operand_types(*given)` lists the types that the operands must have. Without it, all have one type.

@@ -14,7 +14,7 @@ from ..core.devices import CPU, device_of, is_array, make_current, on_device, to
 from ..core.dtypes import DTypeLike
 from ..core.errors import user_line, warn
 from ..core.lazy import Lazy, has_elements
-from ..core.op import Array, Symbol
+from ..core.op import Array, Operand, Symbol
 from ..core.quantized import codes_of, no_arithmetic
 from ..core.safeguards import read_only
 from ..core.threads import QUEUE, exclusively
@@ -67,7 +67,10 @@ class Conversions(Methods[TensorT]):
     def _shown(self) -> Array:
         if trace := TRACE.get():
             trace.note_effect(f"it formats a tensor at {user_line()}")
-        return self._value()
+        return dual.primal._shown() if (dual := self._dual()) else self._value()
+
+    def _dual(self) -> Any:
+        return self._data if isinstance(self._data, Operand) and self._data._is_dual else None
 
     def __repr__(self) -> str:
         if isinstance(data := self._shown(), Symbol):
@@ -82,17 +85,24 @@ class Conversions(Methods[TensorT]):
         return f"{name}({content}{notes})"
 
     def __format__(self, spec: str) -> str:
+        if dual := self._dual():
+            return format(dual.primal, spec)
         is_number = not self.shape or (spec and self._data.size == 1)
         return format(codes_of(self._shown()).item() if is_number and has_elements(self._data) else str(self), spec)
 
     def _export(self, how: str) -> Array:
         if trace := TRACE.get():
+            if dual := self._dual():
+                self._content()
+                return dual.primal._export(how)
             self._content()
             trace.escape(self, how)
         data = self._value()
         return data._export(how) if isinstance(data, Symbol) else data
 
     def _is_recorded(self) -> bool:
+        if dual := self._dual():
+            return not dual.level.is_stopped()
         return self._edge is not None and self._edge[0].inputs is not None and RECORDING.get()
 
     def _scalar(self, how: str) -> Any:

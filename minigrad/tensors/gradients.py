@@ -42,6 +42,8 @@ def gradients(
         grads = [grads]
     if len(grads) != len(results):
         raise ValueError(f"gradients: there are {len(results)} outputs but {len(grads)} grads")
+    if any(x._dual() and not x._edge for x in sources):
+        raise TypeError("gradients: under jvp, call .requires_grad_() on an input first, or use mg.grad")
     found = differentiate(results, grads, {x._edge for x in sources if x._edge}, retain_graph, create_graph)
 
     def gradient_of(x: Tensor) -> Tensor | None:

@@ -412,7 +412,7 @@ def differentiate(
             if isinstance(output._data, Symbol):
                 if trace is None:
                     raise TypeError("gradients of a graph come from graph.bind, or from inside the traced function")
-            elif not has_elements(output._data):
+            elif not (has_elements(output._data) or output._data._is_dual):
                 raise TypeError("under vmap, take gradients with mg.grad or mg.vjp")
             seed: Array = _seed(output, grad) if dtypes.is_differentiable(output.dtype) else None
             if output._edge:

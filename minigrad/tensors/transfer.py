@@ -7,12 +7,14 @@ from ..autograd.trace import TRACE
 from ..core.devices import CPU, device_of, mixed, on_device, to_device
 from ..core.op import Array, Op, Operand, Spec, Symbol
 from ..ops.base.batching import Broadcasting
+from ..ops.base.tangents import linear
 
 
 class Transfer(Broadcasting, internal=True):
     source: str
     target: str
     _reads_inputs = False
+    jvp = linear
 
     def __call__(self, *inputs: Array) -> Any:
         return inputs[0] if isinstance(inputs[0], Symbol) else super().__call__(*inputs)  # an `mg.Graph` has no devices

@@ -23,7 +23,8 @@ from ..graph.editing import Graph
 from ..graph.file import Unsavable
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor, independent, wrap
-from ..transforms.derivatives import jvp, vjp
+from ..transforms.derivatives import vjp
+from ..transforms.forward import jvp
 from ..transforms.inline import obstacle_to
 from ..transforms.vmap import vmap
 from .checker import gradcheck

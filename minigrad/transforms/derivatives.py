@@ -1,51 +1,55 @@
-"""Derivatives as functions, in the manner of JAX.
+"""Reverse-mode derivatives as functions, in the manner of JAX.
 
-All rest on `vjp`, which differentiates with respect to nodes of its own on the one tape. Each call has its
-own nodes, so nested calls cannot confuse their perturbations.
+They rest on `vjp`, which differentiates with respect to nodes of its own on the one tape. Each call has its own nodes,
+so nested calls cannot confuse their perturbations.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from ..autograd import tape
-from ..autograd.modes import RECORDING, STRICT_EXPORTS, holding, no_grad
+from ..autograd.custom_rules import is_symbolic
+from ..autograd.modes import RECORDING, STRICT_EXPORTS, holding
 from ..autograd.trace import TRACE
 from ..core import dtypes, pytree
 from ..core.op import Symbol
 from ..core.sizes import same_shape
 from ..ops.base.operands import operand
-from ..tensors.creation import arange, asarray, eye, ones_like, zeros_like
+from ..tensors.creation import arange, asarray, ones_like, zeros_like
 from ..tensors.tensor import Tensor, differentiate, independent, wrap
-from .vmap import vmap
-from .vmap_levels import active_levels, unwrapped, with_batch_axes, wrapped
+from .duals import dual_levels
+from .vmap_levels import active_levels, level_of, unwrapped, with_batch_axes, wrapped
 
 Argnums = int | Sequence[int]
 
 
-def _is_float(leaf: Any) -> bool:
+def can_vary(leaf: Any) -> bool:
     return leaf is not None and not isinstance(leaf, str) and dtypes.is_differentiable(operand(leaf).dtype)
 
 
-def _check_primals(name: str, leaves: list[Any]) -> None:
+def check_primals(name: str, leaves: list[Any]) -> None:
     for leaf in leaves:
         if hasattr(leaf, "named_parameters"):
             raise TypeError(f"{name} cannot differentiate a module; pass its parameters, and use mg.functional_call")
-    if not any(map(_is_float, leaves)):
+    if not any(map(can_vary, leaves)):
         raise TypeError(f"{name} differentiates with respect to floats, and got none; write 3.0 rather than 3")
 
 
-class _Pullback:
+class Pullback:
     """A recorded call of `f`, as its VJP function: from cotangents of the results to those of the arguments."""
 
     def __init__(self, name: str, f: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
-        self._name, self._levels, self._has_aux = name, active_levels(), has_aux
+        self._name, self._has_aux, forward = name, has_aux, next(iter(dual_levels()), None)
+        # Under `jvp` the tape records duals, which hide the batch axes of any `vmap` further out.
+        self._levels = [level for level in active_levels() if not forward or level.is_within(forward)]
         leaves, self._in_structure = pytree.flatten(tuple(primals))
-        _check_primals(name, leaves)
+        check_primals(name, leaves)
         # Under `vmap`, each example needs a gradient of its own even for an input that all share.
-        given = [with_batch_axes(asarray(leaf), self._levels) if _is_float(leaf) else None for leaf in leaves]
+        given = [with_batch_axes(asarray(leaf), self._levels) if can_vary(leaf) else None for leaf in leaves]
+        if forward:
+            given = [x if x is None or forward.dual_of(x) else forward.wrap(independent(x)) for x in given]
         start, was_recording = next(tape.clock), RECORDING.get()
         with holding(RECORDING, True), holding(STRICT_EXPORTS, True):
             self._inputs = [x if x is None else _variable(x, was_recording) for x in given]
@@ -59,7 +63,7 @@ class _Pullback:
             out, aux = result if has_aux else (result, None)
             out = pytree.map_leaves(lambda leaf: leaf if leaf is None else asarray(leaf), out)
             self.out_leaves, self.out_structure = pytree.flatten(out)
-            self._outputs = [with_batch_axes(y, self._levels) if _is_float(y) else None for y in self.out_leaves]
+            self._outputs = [with_batch_axes(y, self._levels) if can_vary(y) else None for y in self.out_leaves]
             others = [unwrapped(x) for x in pytree.flatten(aux)[0] if isinstance(x, Tensor)]
         # Results get a history only if something outside can want one; otherwise they are plain values.
         is_in_body = (trace := TRACE.get()) is not None and trace.may_be_differentiated()
@@ -92,13 +96,40 @@ class _Pullback:
         create_graph = RECORDING.get() and (self.keeps_graph or has_history)
         targets = {x._edge for x in self._inputs if x is not None and x._edge}
         outputs, grads = [y for y, _ in pairs], [seed for _, seed in pairs]
-        found = differentiate(outputs, grads, targets, create_graph or not last_use, create_graph)
+        is_recorded = create_graph or _carries_tangents()
+        found = differentiate(outputs, grads, targets, is_recorded or not last_use, is_recorded)
+        found = {edge: _detached(x) for edge, x in found.items()} if is_recorded and not create_graph else found
         gradients = [
             x if x is None else wrapped(found[x._edge] if x._edge in found else zeros_like(x), self._levels)
             for x in self._inputs
         ]
         result: tuple[Any, ...] = pytree.unflatten(self._in_structure, gradients)
         return result
+
+    def of_one(self, position: int, cotangent: Tensor) -> tuple[Any, ...]:
+        """The gradients, given only that of one leaf of the result."""
+        cotangents = [cotangent if at == position else None for at in range(len(self.out_leaves))]
+        return self(pytree.unflatten(self.out_structure, cotangents))
+
+    def uneven_point(self) -> list[Any]:
+        """For each leaf of the result, a cotangent of which no element vanishes or cancels another."""
+        return [uneven_like(y, at) if can_vary(y) else None for at, y in enumerate(self.out_leaves)]
+
+    def transposed(self, point: Sequence[Any]) -> Callable[[Any], Any]:
+        """The function from tangents of the arguments to those of the result.
+
+        A pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward. It is
+        taken at a `point`, in which the tape takes zeros for unused elements.
+        """
+        if all(x is None for x in point):
+            return lambda tangents: pytree.unflatten(self.out_structure, point)
+        second = Pullback("jvp", self, (pytree.unflatten(self.out_structure, point),), False)
+        second.keeps_graph = self.keeps_graph or any(isinstance(y, Tensor) and is_symbolic(y) for y in self.out_leaves)
+        return lambda tangents: second(tangents)[0]
+
+
+def _carries_tangents() -> bool:
+    return any(not level.is_stopped() for level in dual_levels()[:1])
 
 
 def _variable(x: Tensor, keeps_history: bool) -> Tensor:
@@ -119,6 +150,10 @@ def _is_users_leaf(node: tape.Node) -> bool:
 
 
 def _detached(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor) and _carries_tangents():  # which go on, without the tape of the duals
+        if level := level_of(leaf):
+            return level.wrap(_detached(leaf._data.examples))
+        return wrap(leaf._data, leaf._data.primal._edge) if leaf._dual() else independent(leaf)
     if isinstance(leaf, Tensor) and isinstance(leaf._data, Symbol):  # a graph may yet be differentiated
         return wrap(leaf._read())
     return independent(leaf.detach()) if isinstance(leaf, Tensor) else leaf
@@ -133,43 +168,20 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     >>> pullback(mg.tensor([1.0, 10.0]))
     (Tensor([ 2., 40.]),)
     """
-    pullback = _Pullback("vjp", f, primals, has_aux)
+    pullback = Pullback("vjp", f, primals, has_aux)
     return pullback.results(lambda cotangents: pullback(cotangents))
 
 
-def _uneven_like(y: Tensor, start: int) -> Tensor:
+def uneven_like(y: Tensor, start: int) -> Tensor:
     """Pseudo-random numbers from 1 to 2, in the shape and type of `y`."""
     steps = arange(y.size, dtype=dtypes.float64, device=y.device) + start * math.pi
     return asarray((steps * steps * math.e % 1 + 1).reshape(y.shape), y.dtype)
 
 
-def jvp(
-    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
-) -> tuple[Any, ...]:
-    """`f(*primals)`, and its Jacobian-vector product with `tangents`. With `has_aux`, `aux` comes third.
-
-    >>> mg.jvp(mg.square, (3.0,), (1.0,))
-    (Tensor(9.), Tensor(6.))
-    """
-    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
-        raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
-    pullback = _Pullback("jvp", f, primals, has_aux)
-    points = [_uneven_like(y, at) if _is_float(y) else None for at, y in enumerate(pullback.out_leaves)]
-    point = pytree.unflatten(pullback.out_structure, points)
-    if not any(map(_is_float, pullback.out_leaves)):
-        return pullback.results(point)
-    has_history = any(isinstance(t, Tensor) and unwrapped(t)._edge for t in pytree.flatten(tangents)[0])
-    # The pullback is linear in its cotangents, so pulling the tangents back through it pushes them forward.
-    # That holds at any point where none vanish or cancel, since the tape takes zeros for unused elements.
-    is_symbolic = any(isinstance(y, Tensor) and isinstance(unwrapped(y)._data, Symbol) for y in pullback.out_leaves)
-    with nullcontext() if pullback.keeps_graph or has_history or is_symbolic else no_grad():
-        (pushed,) = _Pullback("jvp", pullback, (point,), False)(tuple(tangents))
-    return pullback.results(pushed)
-
-
-def _pullback_of(
-    name: str, f: Callable[..., Any], argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> _Pullback:
+def partially_applied(
+    name: str, f: Callable[..., Any], argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """`f` as a function of the arguments numbered `argnums`, and those."""
     numbers = list(argnums) if isinstance(argnums, Iterable) else [argnums]
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise TypeError(f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments")
@@ -181,7 +193,7 @@ def _pullback_of(
         replaced = dict(zip(numbers, chosen))
         return f(*[replaced.get(number, given) for number, given in enumerate(args)], **kwargs)
 
-    return _Pullback(name, of_chosen, [args[number] for number in numbers], has_aux)
+    return of_chosen, tuple([args[number] for number in numbers])
 
 
 def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -192,7 +204,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        pullback = _pullback_of("grad", f, argnums, has_aux, args, kwargs)
+        pullback = Pullback("grad", *partially_applied("grad", f, argnums, args, kwargs), has_aux)
         value = pullback.out
         if not isinstance(value, Tensor) or value.shape != () or not dtypes.is_float(value.dtype):
             found = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
@@ -220,50 +232,3 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
         return (gradient, value[1]) if has_aux else gradient
 
     return evaluate
-
-
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """The function that gives every derivative of `f`, with the shape of the result followed by the argument's.
-
-    It takes one backward pass, batched over the elements of the result. The options are those of `grad`.
-
-    >>> mg.jacobian(mg.cumsum)(mg.zeros(2))
-    Tensor([[1., 0.],
-            [1., 1.]])
-    """
-
-    @functools.wraps(f, updated=())
-    def evaluate(*args: Any, **kwargs: Any) -> Any:
-        pullback = _pullback_of("jacobian", f, argnums, has_aux, args, kwargs)
-
-        def block(position: int, y: Tensor) -> Any:
-            def row(unit: Tensor) -> Any:
-                cotangents = [unit if at == position else None for at in range(len(pullback.out_leaves))]
-                gradients = pullback(pytree.unflatten(pullback.out_structure, cotangents))
-                return gradients if isinstance(argnums, Iterable) else gradients[0]
-
-            units = eye(y.size, dtype=y.dtype, device=y.device).reshape(y.size, *y.shape)
-            rows = _of_both_parts(vmap(row), units) if y.dtype.kind == "c" else vmap(row)(units)
-            return pytree.map_leaves(lambda x: x if x is None else independent(x.reshape(y.shape + x.shape[1:])), rows)
-
-        blocks = [block(position, y) if _is_float(y) else None for position, y in enumerate(pullback.out_leaves)]
-        result = pytree.unflatten(pullback.out_structure, blocks)
-        return (result, pullback.aux) if has_aux else result
-
-    return evaluate
-
-
-def _of_both_parts(rows: Callable[[Tensor], Any], units: Tensor) -> Any:
-    """The Jacobian of a complex result, from the gradients of its real and imaginary parts."""
-    (first, structure), (second, _) = pytree.flatten(rows(units)), pytree.flatten(rows(units * 1j))
-    if any(x is not None and x.dtype.kind == "c" for x in first):
-        raise TypeError(
-            "jacobian: a complex result has two derivatives in a complex argument; take those of its .real and .imag. "
-            "For a holomorphic function, the first is the conjugate of the complex derivative"
-        )
-    return pytree.unflatten(structure, [a if a is None else a + 1j * b for a, b in zip(first, second)])
-
-
-def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """The function that gives every second derivative of `f`: the `jacobian` of its `jacobian`."""
-    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -45,8 +45,8 @@ def _verdict(op: Op, inputs: Sequence[Any]) -> Verdict:
 def inlined(op: Op, inputs: Sequence[Any], trace: Trace) -> Any:
     """The result of a custom op as built-in ops give it, for a trace that builds a graph; `None` to keep the op."""
     tensors, staging = [x for x in inputs if isinstance(x, Tensor)], _staging(trace)
-    if any(map(level_of, tensors)) or (staging and not isinstance(staging.graph, Subgraph)):
-        return None  # `vmap` comes first; and an `mg.Graph` holds the op itself
+    if any(level_of(x) or x._dual() for x in tensors) or (staging and not isinstance(staging.graph, Subgraph)):
+        return None  # `vmap` and `jvp` come first; and an `mg.Graph` holds the op itself
     if not staging and any(isinstance(x._data, Value) for x in tensors):
         return None
     obstacle: str | None = _DECLINED

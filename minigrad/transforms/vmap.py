@@ -25,7 +25,7 @@ from .inline import is_inline, traced_forward, with_tensors
 from .vmap_levels import Level, level_of
 
 
-class _Batching(Level):
+class Batching(Level):
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         mapped = [level_of(x) is self for x in inputs]
         if not any(mapped):
@@ -113,7 +113,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 f"vmap needs one number of examples, but the mapped arguments have {shape_rule(sorted)(sizes)}"
             )
 
-        level = _Batching(*sizes)
+        level = Batching(*sizes)
         with holding(TRACE, level):
             given = [level.wrap(batches[at]) if at in batches else leaf for at, leaf in enumerate(leaves)]
             inner_args, inner_kwargs = pytree.replaced((args, kwargs), structure, given)

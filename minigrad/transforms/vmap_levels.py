@@ -116,8 +116,10 @@ def unwrapped(x: Tensor) -> Tensor:
 
 def with_batch_axes(x: Tensor, levels: Sequence[Level]) -> Tensor:
     """`x` with a leading batch axis for each of these levels. It stays wrapped for levels that began later."""
-    if (later := level_of(x)) and later not in levels:
+    if isinstance(later := _later(x, levels), Level):
         return later.wrap(moveaxis(with_batch_axes(x._data.examples, levels), len(levels), 0))
+    if later:
+        return x._data.mapped(lambda part: with_batch_axes(part, levels))  # type: ignore[no-any-return]
     for level in reversed(levels):
         x = level.unwrap(x)
     return x
@@ -125,11 +127,19 @@ def with_batch_axes(x: Tensor, levels: Sequence[Level]) -> Tensor:
 
 def wrapped(x: Tensor, levels: Sequence[Level]) -> Tensor:
     """`x` with its leading batch axes hidden in these levels: the inverse of `with_batch_axes`."""
-    if later := level_of(x):
+    if isinstance(later := _later(x, levels), Level):
         return later.wrap(wrapped(moveaxis(x._data.examples, 0, len(levels)), levels))
+    if later:
+        return x._data.mapped(lambda part: wrapped(part, levels))  # type: ignore[no-any-return]
     for level in levels:
         x = level.wrap(x)
     return x
+
+
+def _later(x: Tensor, levels: Sequence[Level]) -> Trace | None:
+    """The call of `vmap` or `jvp` that wraps `x`, if it began within all these levels."""
+    own = getattr(x._data, "level", None)
+    return own if own and levels and own is not levels[-1] and own.is_within(levels[-1]) else None
 
 
 def for_each_example(draw: Callable[[Shape], Tensor], shape: Shape) -> Tensor:

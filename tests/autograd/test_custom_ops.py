@@ -138,8 +138,9 @@ def test_a_rule_that_leaves_tensors_does_not_lose_a_derivative_silently(x, leave
     op = custom(np.square, lambda grad, x: 2 * grad * leave(x))
     (first,) = mg.gradients(op(x).sum(), x, create_graph=True)
     assert first.tolist() == [-2, 1, 4]
-    for differentiate in (first.sum().backward, lambda: mg.jvp(op, (x,), (x,))):
-        with pytest.raises(NotImplementedError, match="Mine has no second derivative or jvp"):
+    assert mg.jvp(op, (x,), (x,))[1].tolist() == [2, 0.5, 8]
+    for differentiate in (first.sum().backward, lambda: mg.jvp(mg.grad(lambda x: op(x).sum()), (x,), (x,))):
+        with pytest.raises(NotImplementedError, match="Mine has no second derivative"):
             differentiate()
 
 

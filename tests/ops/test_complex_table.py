@@ -133,3 +133,16 @@ def test_single_precision_stays_and_create_graph_changes_nothing(case):
     for x, a, b in zip(leaves, recorded, mg.gradients(loss, leaves, zeros=True)):
         assert a.dtype == b.dtype == x.dtype
         assert_allclose(a.numpy(), b.numpy(), rtol=1e-5, atol=1e-6)
+
+
+@every(2)
+def test_forward_mode_is_the_transpose_of_backward(case):
+    arrays, function = case.arrays("complex128"), function_of(case)
+    tangents = [np.exp(1j * np.arange(1, 1 + x.size)).reshape(x.shape) if x.dtype.kind == "c" else None for x in arrays]
+
+    def f(*tensors):
+        return score(mg, parts(function(*map(mg.asarray, tensors))))
+
+    slopes = mg.grad(f, range(len(arrays)))(*arrays)
+    expected = sum((slope.numpy().conj() * t).real.sum() for slope, t in zip(slopes, tangents) if t is not None)
+    assert_allclose(mg.jvp(f, arrays, tangents)[1].item(), expected, 1e-7, 1e-8)

@@ -193,6 +193,37 @@ def test_vmap_keeps_float32(case):
     assert_same(parts(mg.vmap(case.function)(*[np.stack([x, x]) for x in arrays])), expected, exact=False)
 
 
+@each_differentiable
+def test_forward_mode_is_the_transpose_of_backward(case):
+    arrays = case.arrays("float64")
+    moving = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
+    slopes = dict(zip(moving, gradients(score(case, *(tensors := leaves(arrays))), tensors)))
+    for chosen in [moving, *([[at] for at in moving] if len(moving) > 1 else [])]:
+        tangents = [weights(x) ** 3 if at in chosen else None for at, x in enumerate(arrays)]
+        pushed = mg.jvp(lambda *tensors: score(case, *tensors), arrays, tangents)[1]
+        expected = sum((slopes[at] * tangents[at]).sum().item() for at in chosen)
+        assert not pushed.requires_grad
+        assert_allclose(pushed.item(), expected, *[1e-8 if pushed.dtype == np.float64 else 1e-2] * 2)
+
+
+@every(6, lambda case: case.differentiable and case.fixed_size)
+def test_forward_mode_nests_with_reverse_mode_and_itself(case):
+    arrays = case.arrays("float64")
+    at = next(at for at, x in enumerate(arrays) if x.dtype.kind == "f")
+    x, v = arrays[at], weights(arrays[at])
+
+    def f(x):
+        return score(case, *[x if place == at else mg.tensor(other) for place, other in enumerate(arrays)])
+
+    def along(f):
+        return lambda x: mg.jvp(f, (x,), (v,))[1]
+
+    expected = mg.grad(lambda x: (mg.grad(f)(x) * v).sum())(x).numpy()
+    tolerances = [1e-7 if f(mg.tensor(x)).dtype == np.float64 else 1e-2] * 2
+    assert_allclose([along(mg.grad(f))(x).numpy(), mg.grad(along(f))(x).numpy()], [expected] * 2, *tolerances)
+    assert_allclose(along(along(f))(x).item(), (expected * v).sum(), *tolerances)
+
+
 @each(lambda case: case.inputs)
 def test_a_write_to_a_result_does_not_reach_the_arguments(case):
     tensors = leaves(case.arrays(dtype := types(case)[0]))

@@ -28,8 +28,8 @@ def test_a_plain_op_has_every_property(dtype):
 
 def test_an_op_in_scipy_is_checked_for_what_it_promises():
     checked = check_op(custom(special.j0, lambda grad, x: -grad * special.j1(x)), X, reference=special.j0)
-    assert checked.skipped.keys() == {"second derivative", "jvp"}
-    assert "skipped jvp: a backward rule works on arrays only" in repr(checked)
+    assert checked.skipped.keys() == {"second derivative"}
+    assert "skipped second derivative: a backward rule works on arrays only" in repr(checked)
 
 
 def test_a_wider_result_is_held_to_the_precision_of_its_inputs():

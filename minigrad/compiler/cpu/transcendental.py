@@ -94,7 +94,7 @@ def _wave(x: Reg, name: str, phase: float) -> Reg:
     is_huge = x.intrinsic("fabs") > _MOST_TURNS
     with x.code.when(is_huge.any()):
         result.value = is_huge.select(x.intrinsic(name), result.value)
-    return result.value
+    return result.value  # type: ignore[no-any-return]
 
 
 def sin(x: Reg) -> Reg:

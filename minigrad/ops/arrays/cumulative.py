@@ -15,6 +15,7 @@ from ..base.broadcasts import LARGE
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, widen
 from ..base.precision import full_precision
+from ..base.tangents import linear
 from ..elementwise.arithmetic import add, nan_to_num, subtract
 from ..elementwise.family import drop_unused, where
 from ..elementwise.transcendental import exp, log
@@ -67,6 +68,7 @@ class Cumsum(Cumulative):
     ufunc = np.add
     _reads_inputs = False
     _takes = "numbers"
+    jvp = linear
 
     def write(self, target: Array, source: Array, carried: DType) -> None:
         is_long = type(source) is np.ndarray and source.ndim > 1 and source.size > LARGE

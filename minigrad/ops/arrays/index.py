@@ -19,6 +19,7 @@ from ..base.broadcasts import LARGE, collapsed, repeats
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import as_type, cast, copy, is_weak, operand, widen
+from ..base.tangents import linear
 from ..elementwise.family import NonDifferentiable, where
 from . import keys
 from .keys import ARRAY, Key
@@ -77,6 +78,7 @@ class BatchedKey:
 class Index(Primitive):
     key: Key
     _reads_inputs, _checked = False, slice(1, None)
+    jvp = linear
 
     @property
     def _effect(self) -> Effect:
@@ -192,6 +194,7 @@ class UpdateAt(Update, family=True):
 class Assign(UpdateAt):
     _takes_wide_gradient = True  # narrowing it at each assignment of a loop would be quadratic
     _checked = slice(2, None)
+    jvp = linear
 
     @property
     def _effect(self) -> Effect:
@@ -307,6 +310,7 @@ class AddAt(Update):
     """Adds values at several indices; repeats add up. After `x` come, for each key, its values and arrays."""
 
     keys: tuple[Key, ...]
+    jvp = linear
 
     def patches(self, inputs: tuple[Array, ...]) -> Iterator[Patch]:
         start = 0

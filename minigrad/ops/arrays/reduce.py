@@ -18,6 +18,7 @@ from ..base.broadcasts import LARGE, collapsed, is_huge, repeats, stretched
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, promote, widen
 from ..base.precision import full_precision
+from ..base.tangents import linear
 from ..elementwise.arithmetic import abs, divide, multiply, real, sqrt, square, subtract
 from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
@@ -73,10 +74,15 @@ class Reduction(Primitive, family=True):
         """A result or its gradient, in a shape that broadcasts against the input."""
         return result if self.keepdims else result.reshape(self.kept_shape(x))
 
+    def jvp(self, tangents: Sequence[Array], out: Array, *inputs: Array) -> Array:
+        slopes = self.backward(np.ones_like(out), out, *inputs)  # each element goes into one result
+        return Sum(self.axes, self.keepdims)(drop_unused(tangents[0], tangents[0] * slopes))
+
 
 class Sum(Reduction):
     _reads_inputs = False
     _takes = "numbers"
+    jvp = linear
 
     def compute(self, x: Array) -> Array:
         carried = dtypes.widened(x.dtype)
@@ -102,6 +108,7 @@ class Mean(Sum, Fused):
 
     _looks_at_values = True
     _takes = "floats"
+    jvp = linear
 
     def compute(self, x: Array) -> Array:
         total = super().compute(x)

@@ -29,6 +29,7 @@ from ..base.batching import AlongAxis, aligned
 from ..base.broadcasts import LARGE
 from ..base.numpy_api import implements
 from ..base.operands import operand, promote
+from ..base.tangents import linear
 
 
 class View(Primitive, family=True):
@@ -36,6 +37,7 @@ class View(Primitive, family=True):
 
     _reads_inputs = False
     _is_view = True
+    jvp = linear
 
 
 def _reshaped_broadcast(x: Array, shape: Shape) -> Array:
@@ -226,6 +228,7 @@ implements(np.fliplr)(partial(flip, axis=1))
 
 class Concatenate(AlongAxis):
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)

@@ -16,6 +16,7 @@ from ..base.batching import AlongAxis
 from ..base.broadcasts import is_huge
 from ..base.numpy_api import implements
 from ..base.operands import cast, operand
+from ..base.tangents import linear
 from ..elementwise.arithmetic import divide, minimum, multiply
 from ..elementwise.checks import Refuse
 from ..elementwise.family import where
@@ -69,6 +70,7 @@ class Pick(AlongAxis):
     """The elements at indices from `Argsort`, which are in range and do not repeat within a row."""
 
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, x: Array, indices: Array) -> Array:
         return picked(x.swapaxes(self.axis, -1), indices.swapaxes(self.axis, -1)).swapaxes(self.axis, -1)
@@ -92,6 +94,7 @@ class Place(AlongAxis):
 
     length: int
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, values: Array, indices: Array) -> Array:
         values, indices = values.swapaxes(self.axis, -1), indices.swapaxes(self.axis, -1)

@@ -13,6 +13,7 @@ from ...core.op import Array, Primitive, Shape, Spec
 from ...core.sizes import any_below
 from ...core.verification import require
 from ..base.batching import all_mapped
+from ..base.tangents import linear
 from .index import getitem
 
 Widths: TypeAlias = tuple[tuple[int, int], ...]  # before and after, along each axis
@@ -58,6 +59,9 @@ class Pad(Primitive):
         require(not isinstance(self.fill, complex) or x.dtype.kind == "c", "a real fill")
         with np.errstate(all="ignore"):
             np.full((), self.fill, x.dtype)
+
+    def jvp(self, tangents: Sequence[Array], out: Array, x: Array) -> Array:
+        return Pad(self.widths, 0)(*tangents)
 
 
 def padded(x: Array, widths: Widths, fill: float = 0) -> Array:
@@ -126,6 +130,7 @@ class Unfold(Windowed):
 
     _reads_inputs = False
     _is_view = True
+    jvp = linear
 
     def forward(self, x: Array) -> Array:
         shape, outer = self.infer(x).shape, x.strides[: -self.rank]
@@ -147,6 +152,7 @@ class Fold(Windowed):
 
     spatial: Shape
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, windows: Array) -> Array:
         shape, positions = self.infer(windows).shape, self.positions(self.spatial)

@@ -19,6 +19,7 @@ from .batching import AlongAxis, Broadcasting
 from .broadcasts import keeping_broadcast
 from .dynamic import Number, apply_nullary
 from .numpy_api import implements
+from .tangents import linear
 
 
 class LateFloat:
@@ -40,6 +41,7 @@ class Cast(Broadcasting):
 
     dtype: DType
     _reads_inputs = False
+    jvp = linear
 
     @property
     def _effect(self) -> Effect:
@@ -87,6 +89,7 @@ def or_zeros(grad: Array | None, result: Array) -> Array:
 
 class Stack(AlongAxis):
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, *parts: Array) -> Array:
         return np.stack(parts, self.axis)

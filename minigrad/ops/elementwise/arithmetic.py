@@ -10,6 +10,7 @@ from ...core.dtypes import DType, real_type
 from ...core.op import Array, OnComplex, Operand, Spec
 from ..base.numpy_api import implements
 from ..base.operands import copy, operand, promote
+from ..base.tangents import linear
 from .checks import Refuse
 from .family import Elementwise, Inexact, binary, drop_unused, unary, where
 from .kinks import Kinked
@@ -253,6 +254,7 @@ class Nextafter(Inexact):
 class ComplexPart(Elementwise):
     imaginary: bool
     _singular = _reads_inputs = False
+    jvp = linear
 
     def compute(self, x: Array) -> Array:
         return (x.imag if self.imaginary else x.real).copy()
@@ -270,6 +272,7 @@ class Complex(Elementwise):
 
     _singular = _reads_inputs = False
     _takes = "floats"
+    jvp = linear
 
     def compute(self, a: Array, b: Array) -> Array:
         shape, dtype = self.infer(a, b)

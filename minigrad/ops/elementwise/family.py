@@ -3,7 +3,7 @@
 The functions first promote all operands to one type, so `forward` and `backward` never promote.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType
+from ...core.graph import as_tuple
 from ...core.op import Array, OnComplex, Operand, Spec
 from ..base.axes import broadcast_shapes
 from ..base.batching import Broadcasting
@@ -63,6 +64,17 @@ class Elementwise(Broadcasting, family=True):
 
     def prepare(self, *values: Any) -> list[Array]:
         return promote(*values, rule=self.operand_type)
+
+    def jvp(self, tangents: Sequence[Array], out: Array, *inputs: Array) -> Array:
+        """The Jacobian in each operand is diagonal, so the backward rule is the forward one too."""
+        total = None
+        for at, tangent in enumerate(tangents):
+            if tangent is None or (part := as_tuple(self.backward(tangent, out, *inputs))[at]) is None:
+                continue
+            part = part() if type(part) is FunctionType else part
+            part = drop_unused(tangent, part) if self._singular else part
+            total = part if total is None else total + part
+        return total
 
 
 class Inexact(Elementwise, family=True):

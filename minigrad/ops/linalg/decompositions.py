@@ -1,5 +1,6 @@
 """Cholesky, eigenvalue, singular value and QR decompositions, of matrices and of stacks of them."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import any_fault
 from ...core.dtypes import real_type
-from ...core.op import Array, Effect, OnComplex, Operand, Spec
+from ...core.op import Array, Effect, OnComplex, Op, Operand, Spec
 from ...core.sizes import lenient, most, shape_rule
 from ..arrays import reduce
 from ..arrays.manipulation import tril, triu
 from ..arrays.shape import at_least, concatenate
+from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, or_zeros, promote, widen
 from ..base.precision import full_precision
@@ -63,6 +65,22 @@ def _without_complement(grad: Array, basis: Array, rank: int) -> tuple[Array, Ar
         "leave those out with full_matrices=False or mode='reduced'"
     )(arbitrary, arbitrary)
     return grad[..., :rank] - matmul(basis[..., rank:], matmul(adjoint(grad[..., rank:]), kept)), kept
+
+
+def in_gauge(op: Op, out: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+    """The cotangents of a decomposition, less what depends on the phases of its vectors or the basis of extra ones.
+
+    Transposed at such a point, the backward rule gives the tangents along which those do not turn.
+    """
+    rank, found = shape_rule(min)(out[-1].shape[-2:] + out[-2].shape[-1:]), list(cotangents)
+    for at in [1] if isinstance(op, Eigh) else [0, 2] if isinstance(op, Svd) else [0]:
+        if found[at] is not None:
+            vectors, grad = (x.mT if at == 2 else x for x in (detach(out[at]), found[at]))
+            if vectors.dtype.kind == "c" and not isinstance(op, Qr):
+                grad = grad - 1j * vectors * reduce.sum(imag(conjugated(vectors) * grad), -2, keepdims=True)
+            grad = where(positions(grad.shape[-1]) < rank, grad, 0)
+            found[at] = grad.mT if at == 2 else grad
+    return found
 
 
 class _Spectrum:

@@ -20,6 +20,7 @@ from ..base.batching import aligned
 from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote, stack
 from ..base.precision import low_precision
+from ..base.tangents import multilinear
 from ..elementwise.arithmetic import conjugated, multiply
 from .sparse import is_sparse, sparse_matmul
 
@@ -28,6 +29,7 @@ class Matmul(Primitive):
     """The product of two matrices, or of two stacks of them that broadcast."""
 
     _on_complex = OnComplex.HOLOMORPHIC
+    jvp = multilinear
 
     def forward(self, a: Array, b: Array) -> Array:
         return a.dot(b) if a.ndim == 2 == b.ndim else a @ b  # the same bits as in `Affine`, with less set-up
@@ -112,6 +114,13 @@ class Affine(Fused):
 
     def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
         return Spec((x.shape[0], weight.shape[0]), x.dtype)
+
+    def jvp(self, tangents: Sequence[Array], out: Array, x: Array, weight: Array, bias: Array) -> Array:
+        along_x, along_weight, total = tangents
+        for a, b in (along_x, weight), (x, along_weight):
+            if a is not None and b is not None:
+                total = a @ b.T if total is None else a @ b.T + total
+        return total
 
 
 _affine = Affine()

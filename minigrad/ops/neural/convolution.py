@@ -17,6 +17,7 @@ from ...core.verification import require
 from ..arrays.reduce import Sum
 from ..arrays.shape import flip, moveaxis
 from ..arrays.window import Fold, Unfold, Widths, cropped, extended, interior, padded
+from ..base.tangents import multilinear
 from ..linalg.product import Matmul
 from .im2col import Im2col, contiguous
 
@@ -31,6 +32,7 @@ class ConvolutionOp(Fused, family=True):
     dilation: Shape
     groups: int
     _on_complex = OnComplex.HOLOMORPHIC
+    jvp = multilinear
 
     def sibling(self, kind: type[Sibling], *sizes: Shape) -> Sibling:
         return kind(self.stride, self.padding, self.dilation, self.groups, *sizes)

@@ -15,6 +15,7 @@ from ..arrays.reduce import SHORT_SUM, Max, Min, Reduction, Sum
 from ..arrays.shape import broadcast_to, expand_dims
 from ..arrays.window import Fold, Unfold, Widths, Windowed, cropped, extended, padded
 from ..base.dynamic import positions
+from ..base.tangents import linear
 from ..elementwise.family import where
 from ..elementwise.logic import equal, isnan
 
@@ -76,6 +77,7 @@ class SumPool(Pooling):
     """The sum of each window, of 32-bit floats or wider."""
 
     _reads_inputs = False
+    jvp = linear
 
     def forward(self, x: Array) -> Array:
         return self.combine(np.add, x, 0) if self.is_small else self.decompose(x)

@@ -69,7 +69,7 @@ class Framework:
     name: ClassVar[str] = "NumPy"
     takes_numpy: ClassVar[bool] = True  # whether NumPy's arrays among the arguments become its own
     # Which situations can arise in it (see `numerics/situations.py`), and whether its arrays are "immutable".
-    features: ClassVar[frozenset[str]] = frozenset()
+    features: frozenset[str] = frozenset()
 
     # Arrays
 

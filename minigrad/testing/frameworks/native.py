@@ -15,6 +15,7 @@ from ...ops.arrays.shape import Reshape
 from ...tensors.gradients import gradients
 from ...tensors.tensor import Tensor, independent, recorded, wrap
 from ...tensors.transactions import sandbox
+from ...transforms.forward import jvp
 from .base import Exploration, Flat, Framework, Pass, Slot, Use
 from .op_log import OpWatch, logged
 from .replay import Replay
@@ -56,6 +57,8 @@ class Minigrad(Framework):
     def explore(self, run: Callable[[], list[Any]], reach: Collection[Any]) -> Exploration:
         with sandbox():
             log, results = logged(run)
+        if any(hasattr(use.function.op, "jvp") for use in log.uses if use.is_custom):  # type: ignore[attr-defined]
+            self.features |= {"forward mode"}  # without a rule of the user's, that follows from `backward`
         return Exploration(results, list(log.outside), [x for x in log.outside if x.requires_grad and x.is_leaf])
 
     def running(self, slots: Sequence[Slot], variables: Sequence[Array]) -> AbstractContextManager[Any]:
@@ -104,3 +107,10 @@ class Minigrad(Framework):
         results = f(inputs)
         outputs = [results[at] for at in how.used]
         return outputs, pull
+
+    def pushforward(self, f: Flat, inputs: Sequence[Array], tangents: dict[int, Array]) -> Sequence[Array]:
+        def of_some(*duals: Array) -> list[Array]:
+            given = dict(zip(tangents, duals))
+            return f([given.get(at, x) for at, x in enumerate(inputs)])
+
+        return jvp(of_some, [inputs[at] for at in tangents], list(tangents.values()))[1]  # type: ignore[no-any-return]

@@ -15,6 +15,7 @@ from ...core.sizes import DYNAMIC_GRAPHS, HoldsSizes, Size, names_in, sizes_in
 from ...ops.base.broadcasts import collapsed
 from ...tensors.creation import asarray, zeros_like
 from ...tensors.tensor import Tensor, differentiate, wrap
+from ..forward import jvp
 from ..staging import Staging, Subgraph, stage
 from ..vmap import vmap
 from ..vmap_levels import level_of
@@ -103,6 +104,18 @@ def pulled_back(
 
 def _variable(x: Tensor) -> Tensor:
     return wrap(x._read(), (tape.Node(), 0))
+
+
+def with_tangents(body: Graph, moving: Sequence[bool], moved: Sequence[bool]) -> Callable[..., list[Array]]:
+    """A body in forward mode. Each input that is `moving`, and each result that is `moved`, has its tangent next."""
+
+    def on_pairs(*operands: Array) -> list[Array]:
+        rest = iter(operands)
+        primals, tangents = zip(*[(next(rest), next(rest) if flag else None) for flag in moving])
+        results, pushed = jvp(lambda *inputs: runner(body)(inputs), primals, tangents)
+        return [x for y, t, flag in zip(results, pushed, moved) for x in (y, t)[: 1 + flag]]
+
+    return on_pairs
 
 
 def on_examples(body: Graph, inputs: Sequence[Array], mapped: Sequence[bool]) -> tuple[list[Array], list[bool]]:

@@ -26,7 +26,7 @@ from ...ops.base.operands import Stack, or_zeros
 from ...ops.elementwise.family import where
 from ...tensors.tensor import Tensor
 from ..vmap_levels import Shared, level_of
-from .bodies import body_of, interned, on_examples, pulled_back, runner
+from .bodies import body_of, interned, on_examples, pulled_back, runner, with_tangents
 
 Sources = frozenset[int]  # positions among an op's operands
 _FLAT_STEPS = 256  # of a `while_loop`, beyond which its gradient skips the steps that were not taken in chunks
@@ -85,6 +85,23 @@ class Control(Primitive, family=True):
 
     def _reached(self, grads: Sequence[Array | None]) -> Sources:
         return _union([each for each, grad in zip(self.sources, grads) if grad is not None])
+
+    def jvp(self, tangents: Sequence[Array], out: Any, *inputs: Array) -> tuple[Array, ...]:
+        """The same op on pairs: each operand and result that can have a tangent is followed by it."""
+        given = {at for at, tangent in enumerate(tangents) if tangent is not None}
+        moved = [bool(given & each) for each in self.sources]
+        moving = [at in given or (at < self.carries and moved[at]) for at in range(len(inputs))]
+        moved[: self.carries] = moving[: self.carries]
+        pairs = [(x, or_zeros(t, x)) if flag else (x,) for x, t, flag in zip(inputs, tangents, moving)]
+        op = self._for_pairs(list(map(len, pairs)))
+        operands = [x for pair in pairs for x in pair]
+        op = op.with_bodies(lambda body: body_of(with_tangents(body, moving[self._first :], moved), op.given(operands)))
+        results = iter(op(*operands))
+        return tuple([(next(results), next(results) if flag else None)[1] for flag in moved])
+
+    def _for_pairs(self, counts: list[int]) -> Any:
+        """The op with settings for so many operands in the place of each."""
+        return self
 
     def __call__(self, *inputs: Array) -> Any:
         # Nothing tells how many carries the gradient of an endless loop would keep, so the tape records each step.
@@ -239,6 +256,10 @@ class Scan(Control):
             for column, y in zip(columns, results[self.carries :]):
                 column.append(y)
         return (*map(_as_array, carries), *[Stack(0)(*column[:: -1 if self.reverse else 1]) for column in columns])
+
+    def _for_pairs(self, counts: list[int]) -> "Scan":
+        carries, sequences, _ = map(sum, self.split(counts))
+        return self._with(carries=carries, sequences=sequences)
 
     def with_history(self) -> "Scan":
         """The scan that also stacks the carries from which its steps start."""
