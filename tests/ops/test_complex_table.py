@@ -57,11 +57,9 @@ def takes_complex(case):
 COMPLEX_CASES = list(filter(takes_complex, CASES))
 
 
-def every(stride):
-    """Every case, but only one in `stride` outside the large tests."""
-    marked = [
-        pytest.param(case, marks=pytest.mark.large if at % stride else ()) for at, case in enumerate(COMPLEX_CASES)
-    ]
+def each(is_quick):
+    """Every case, but only some outside the large tests."""
+    marked = [pytest.param(case, marks=() if is_quick(case) else pytest.mark.large) for case in COMPLEX_CASES]
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
@@ -118,14 +116,14 @@ def test_gradients_agree_with_pytorch():
     assert len(compared) >= 170
 
 
-@every(23)
+@each(lambda case: case.name in ("sign", "linalg.svd", "linalg.slogdet", "fft.irfft n=5"))
 def test_check_op(case):
     """Finite differences to second order, `vmap`, `jit` and graph files."""
     checked = mg.testing.check_op(function_of(case), *case.arrays("complex128"))
     assert checked.skipped.keys() == {"values"}
 
 
-@every(3)
+@each(lambda case: "linalg" in case.name)
 def test_single_precision_stays_and_create_graph_changes_nothing(case):
     tensors = [mg.tensor(x, requires_grad=is_inexact(x)) for x in case.arrays("complex64")]
     leaves, loss = list(filter(is_inexact, tensors)), score(mg, parts(function_of(case)(*tensors)))
