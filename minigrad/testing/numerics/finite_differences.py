@@ -16,6 +16,8 @@ _CLOSE = 2.0**-9  # a longer step may leap over a kink and all its effects
 _FLOAT32_ROUNDING = 2e-6  # always allowed, for a backward rule may hold float32 constants or intermediates
 _SOLVER_ERROR = 2e-5  # allowed too, but only relative to the largest term: a solver may stop short of its solution
 _STRETCHES = 2.0 ** np.array([-40, -32, -24, -16, -10, -6, -3])  # over which coarser noise is looked for
+_PLACES = np.sqrt(np.linspace(0.01, 1, 12))  # within a stretch; uneven, so as not to keep step with the stairs
+_UNFITTED = np.linalg.qr(np.vander(_PLACES, 4), "complete")[0][:, 4:].T  # gives what a cubic fails to fit there
 
 
 class Vjp:
@@ -135,7 +137,17 @@ class Line:
         if derivative.is_wrong and derivative.numeric == 0:  # the change may have been lost in a sum such as 1 + exp(x)
             lost = _SIGMAS * norm(u * self.subject.outputs.eps) / derivative.step
             derivative = derivative._replace(tolerance=max(derivative.tolerance, min(lost, 1e-6 * norm(u))))
+            derivative = self._allowing_for_residue(derivative, u) if derivative.is_wrong else derivative
         return self._allowing_for_jumps(derivative, u) if derivative.is_wrong and derivative.analytic else derivative
+
+    def _allowing_for_residue(self, derivative: Derivative, u: Vector) -> Derivative:
+        """A small gradient that the inputs' last bits turn around is what rounding has left of terms that cancel."""
+        if derivative.gap > math.sqrt(self._eps) * norm(u) * norm(self.direction):
+            return derivative
+        rng, moving = np.random.default_rng(0), self.direction != 0
+        nudged = (self.x * (1 + 8 * self.subject.inputs.eps * rng.normal(size=self.x.size)) for _ in range(8))
+        others = np.array([self.subject.backward(x, u)[moving] @ self.direction[moving] for x in nudged])
+        return derivative._replace(tolerance=max(derivative.tolerance, 4 * float(np.std(others))))
 
     def _allowing_for_jumps(self, derivative: Derivative, u: Vector) -> Derivative:
         """Believe the shortest steps if they all side with backward: the teeth of a saw only look like noise."""
@@ -250,18 +262,26 @@ class Line:
                 is_better = is_clear or (is_news and self._is_staircase(stretch, u, derivative.noise, coarse))
             else:
                 is_better = other.tolerance < derivative.tolerance and (was_wrong or not other.differs_from(derivative))
+                is_better = is_better and not (other.is_wrong and self._is_saw(stretch, u))
             if is_better:
                 derivative = self._allowing_for_bends(other, u) if other.is_wrong else other
         return derivative
 
     def _coarse_noises(self, u: Vector, noise: float, beyond: float = 0.0) -> Iterator[tuple[float, float]]:
-        """Longer stretches beside `x` over which there is more noise, and how much: what a cubic fails to fit."""
-        places = np.sqrt(np.linspace(0.01, 1, 12))  # uneven, so as not to keep step with the stairs
-        unfitted = np.linalg.qr(np.vander(places, 4), "complete")[0][:, 4:]
+        """Longer stretches beside `x` over which there is more noise, and how much."""
         for stretch in _STRETCHES[max(8 * self._eps, beyond) < _STRETCHES]:
-            coarse = 1.25 * _spread(unfitted.T @ np.array([self._change(stretch * place) for place in places]), u)
+            coarse = 1.25 * _spread(self._roughness(stretch), u)
             if coarse > 1.5 * noise:
                 yield stretch, coarse
+
+    def _roughness(self, stretch: float) -> Vector:
+        return np.asarray(_UNFITTED @ np.array([self._change(stretch * place) for place in _PLACES]))
+
+    def _is_saw(self, stretch: float, u: Vector) -> bool:
+        """Whether the noise is mostly in outputs that jump by much of their size, as no rounding does."""
+        sizes = np.sqrt(np.mean(self._roughness(stretch) ** 2, axis=0))
+        is_tooth = sizes > np.maximum(abs(self.center), abs(self.center + self._change(stretch))) / 8
+        return u.size > 1 and norm(sizes * u * is_tooth) > 0.9 * norm(sizes * u)
 
     def _is_staircase(self, stretch: float, u: Vector, noise: float, coarse: float) -> bool:
         """Whether the function has jumps: large enough to explain the `coarse` noise, small enough to be rounding."""

@@ -85,11 +85,7 @@ def _without_overreach(line: Line, vjp: Vjp, derivative: Derivative) -> tuple[Li
         if not derivative.is_wrong or not np.any(is_small := (x != 0) & (4 * abs(x) < abs(line.direction))):
             break
         if not is_small[at := suspect(line, vjp, derivative.step)]:
-            if not derivative.coarse:
-                break
-            at = int(
-                np.argmax(np.where(is_small, abs(vjp.gradient * line.direction), -1))
-            )  # its jumps may be that noise
+            break
         far, near = [Line(subject, x, only(each, at)).compare(vjp) for each in (line.direction, x)]
         is_clear = near.tolerance / abs(x[at]) < far.gap / abs(line.direction[at]) / 2
         is_at_jump = near.noise > 1000 * noise_floor(subject, line.center, vjp.cotangent)

@@ -86,7 +86,8 @@ def why_uncheckable(subject: Subject) -> str | None:
         return "the function returns no floats that have a gradient, so there is none to check"
     if y.size and not np.isfinite(y).any():
         return "every output is NaN or infinite at these inputs"
-    allowed = 4 * subject.noise * subject.outputs.largest(y)
+    rounding = np.minimum(16 * subject.outputs.eps, 2e-6)  # a parallel sum varies a little
+    allowed = (4 * subject.noise + rounding) * subject.outputs.largest(y)
     for _ in range(_METERED_REPEATS if subject.is_metered else _REPEATS):
         again = join(subject.run())
         if again.shape != y.shape or not np.all(
