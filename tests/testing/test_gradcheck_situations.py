@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from testing.rules import Sine, check, failure, jax, jax_sine, torch, torch_op, torch_sine
+from testing.rules import Sine, failure, jax, jax_sine, torch, torch_op, torch_sine
 
 import minigrad as mg
+from benchmarks.checkers import bug_with_minigrad
+from benchmarks.reported_bugs import BUGS
 from minigrad.testing import watch_gradients
 
 X = np.random.default_rng(0).normal(size=(2, 3))
@@ -219,7 +221,29 @@ def test_watching_a_script_that_imports_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_check_inside_the_block_is_not_watched():
+def test_watching_under_the_transforms_of_torch():
+    class Wrong(torch.autograd.Function):
+        generate_vmap_rule = True
+        forward, setup_context, backward = map(staticmethod, [lambda x: 2 * x, lambda *_: None, lambda ctx, g: g])
+
     with watch_gradients() as report:
-        assert not check(Sine(2.0), X[0, :1]) and not check(torch_sine(2.0), T[0, :1])
-    assert not report
+        torch.vmap(torch.func.grad(lambda x: Wrong.apply(x).sum()))(T)
+    assert report.op == "Wrong"
+
+
+def test_memory_that_is_not_initialized():
+    def backward(empty_like, g, x):
+        gradient = empty_like(x)
+        gradient[:1] = g
+        return gradient
+
+    assert "`empty`" in failure(lambda x: x[:1], X, vjp=lambda g, x: backward(np.empty_like, g, x)).message
+    failure(torch_op(lambda ctx, x: x[:1] + 0, lambda ctx, g, x: backward(torch.empty_like, g, x)), T)
+    assert not torch.are_deterministic_algorithms_enabled() and np.empty is np._core.multiarray.empty
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
+def test_a_reported_bug_fails_and_its_twin_passes(bug):
+    torch.manual_seed(0)
+    assert [bug_with_minigrad(bug, wrong) for wrong in (True, False)] == ["fail", "pass"]

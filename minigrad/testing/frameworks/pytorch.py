@@ -9,20 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...core.op import Array
-from .base import (
-    BrokenRule,
-    Exploration,
-    Flat,
-    Framework,
-    Pass,
-    Slot,
-    Snapshot,
-    Use,
-    caller_outside,
-    is_inexact,
-    package_of,
-)
-from .pytorch_state import Outside, around_functions
+from .base import BrokenRule, Exploration, Flat, Framework, Pass, Slot, Snapshot, Use, caller_outside, is_inexact
+from .pytorch_functions import around_functions, before_transformed_functions, users_name
+from .pytorch_state import Outside
 from .strides import Strides, laid_out
 
 _OFFSET = 1024  # as much of the room in front of a slice as is kept
@@ -117,9 +106,10 @@ class Torch(Framework):
         finally:
             switch(before[0], warn_only=before[1])
 
-    def watching(self, note: Callable[[Use], None]) -> AbstractContextManager[Any]:
+    @contextmanager
+    def watching(self, note: Callable[[Use], None]) -> Iterator[None]:
         def around(kind: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-            if package_of(kind) == "torch" or kwargs:
+            if not users_name(kind) or kwargs:
                 return apply(*args, **kwargs)
             note(use := self._use(kind, args))
             result = apply(*args)
@@ -129,7 +119,12 @@ class Torch(Framework):
                         y.register_hook(partial(lambda at, grad: None if grad is None else use.reached.add(at), at))
             return result
 
-        return around_functions(around)
+        def transformed(kind: Any, args: list[Any]) -> None:
+            if users_name(kind):
+                note(self._use(kind, args))
+
+        with around_functions(around), before_transformed_functions(transformed):
+            yield
 
     def _use(self, kind: Any, args: Sequence[Any]) -> Use:
         torch, is_recording = self._torch, self._torch.is_grad_enabled()
@@ -145,7 +140,7 @@ class Torch(Framework):
         function, inputs = partial(autocast(kind.apply)), [copies.get(id(x), x) for x in args]
         function.forward = kind.apply  # type: ignore[attr-defined]
         needed = [x for x in inputs if self.is_own(x) and x.requires_grad and is_recording]
-        return Use(kind.__name__, f"{kind.__name__}.backward", caller_outside("torch"), function, inputs, needed)
+        return Use(name := str(users_name(kind)), f"{name}.backward", caller_outside("torch"), function, inputs, needed)
 
     def knows_needs(self, f: Flat, inputs: Sequence[Array]) -> bool:
         return not self._outside.is_reentrant  # which gives no gradient unless an argument needs one, and warns of it

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .base import Exploration, is_inexact
+from .pytorch_functions import around_functions
 
 
 class Outside:
@@ -164,23 +165,3 @@ class _Sightings:
                 x.data.copy_(value)
                 written.append((x, value))
         return written
-
-
-@contextmanager
-def around_functions(around: Callable[..., Any]) -> Iterator[None]:
-    """A block in which `around(kind, apply, args, kwargs)` makes each call of a `torch.autograd.Function`."""
-    # In the base class, since users keep `Function.apply` under names of their own.
-    base = sys.modules["torch"].autograd.Function.__base__
-    outer = vars(base).get("apply")
-
-    def apply(kind: type, *args: Any, **kwargs: Any) -> Any:
-        return around(kind, outer.__get__(None, kind) if outer else super(base, kind).apply, args, kwargs)
-
-    base.apply = classmethod(apply)
-    try:
-        yield
-    finally:
-        if outer:
-            base.apply = outer
-        else:
-            del base.apply

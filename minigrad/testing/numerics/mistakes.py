@@ -12,7 +12,7 @@ _SMALL, _SAMPLE = 36, 12  # a small input is measured whole, a larger one at a f
 
 def likely_mistake(line: Line, vjp: Vjp, element: int, noise: float) -> str | None:
     """A sentence about the input that holds `element`, the one that moves along `line`."""
-    return _misuse_of_grad(line, vjp) or _pattern(line, vjp, element, noise)
+    return _misuse_of_grad(line, vjp) or _kink(line, vjp) or _pattern(line, vjp, element, noise)
 
 
 def _misuse_of_grad(line: Line, vjp: Vjp) -> str | None:
@@ -22,6 +22,16 @@ def _misuse_of_grad(line: Line, vjp: Vjp) -> str | None:
         return "Backward ignores the gradient that it is given: multiply by `grad`."
     if norm(gradient + 256 * other) > 0.1 * norm(gradient) + 8 * norm(vjp.noise[moving]):
         return "Backward is not linear in the gradient that it is given: does it clip or mask `grad`?"
+    return None
+
+
+def _kink(line: Line, vjp: Vjp) -> str | None:
+    """A central difference is then the mean of two slopes, and no pattern in it means anything."""
+    derivative, error, step = line.measure(vjp.cotangent)
+    at = np.searchsorted(line.steps, step) + np.arange(2) if step < line.steps[-1] else [0, 0]
+    jump, longer = (line.above[at] + line.below[at]) @ vjp.cotangent / line.steps[at]
+    if abs(jump) > 8 * error + abs(derivative) / 10 and abs(longer - jump) < abs(jump) / 8:
+        return "This is at a kink or a tie: a gradient must lie between the slopes, and tied elements must share it."
     return None
 
 

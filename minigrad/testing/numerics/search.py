@@ -197,13 +197,8 @@ class Survey:
                 yield from ((line, vjp, line.compare(vjp)) for vjp in [*vjps, *balanced])
                 if scale is own and line.leaves_domain:
                     self._left_domain.add(part.start)
-        # Only that last line has moved the zeros. It may have left the domain by a tiny element, or have met a formula
-        # that cancels near 0, as sin(x) / x does. Then they move alone, and not by the shortest steps.
-        if (zeros := np.where(own == 0, typical, 0))[part].any() and vjps:
-            terms, shortest = norm(np.nan_to_num(vjps[-1].gradient * typical)[part]), self._subject.eps**0.4
-            if not (seen := line.compare(vjps[-1])).tolerance <= self._needed * terms or seen.step < shortest / 64:
-                line = self._line(part, zeros * signed(self._rng, zeros.size), shortest)
-                yield line, vjps[0], line.compare(vjps[0])
+        if (zeros := (own == 0) & (typical > 0))[part].any() and vjps:
+            yield from self._at_zeros(part, zeros, line.compare(vjps[-1]), vjps[-1])
         if typical[part].any():
             chosen = part.start + self._rng.choice(
                 np.flatnonzero((own[part] >= np.median(own[part])) & (typical[part] > 0))
@@ -219,6 +214,19 @@ class Survey:
                 yield line, vjp, (derivative := line.compare(vjp, self._needed / 20))
                 if derivative.resolution <= self._needed:
                     return
+
+    def _at_zeros(
+        self, part: slice, zeros: Vector, seen: Derivative, vjp: Vjp
+    ) -> Iterator[tuple[Line, Vjp, Derivative]]:
+        """Zeros are where special cases are, so they also move alone. `seen` is from the line that moved them all."""
+        typical, shortest = self._scales[1], self._subject.eps**0.4
+        direction = zeros * np.minimum(typical, 1) * signed(np.random.default_rng(part.start), zeros.size)
+        # A formula that cancels near 0, as sin(x) / x does, is all rounding error at the shortest steps.
+        is_noisy = not seen.tolerance <= self._needed * norm(np.nan_to_num(vjp.gradient * typical)[part])
+        cancels = is_noisy or seen.step < shortest / 64
+        if cancels or not zeros[part].all():
+            line = self._line(part, direction, shortest * cancels)
+            yield line, vjp, line.compare(vjp)
 
     def _balanced(self, line: Line) -> list[Vjp]:
         """A cotangent under which small outputs count as much as large ones, if they differ much."""
