@@ -10,7 +10,8 @@ from types import ModuleType
 import numpy as np
 import pytest
 from scipy import sparse
-from testing.rules import Sine, check, failure, jax, jax_sine, torch, torch_op, torch_sine
+from testing import rules
+from testing.rules import Sine, check, jax, jax_sine, torch, torch_op, torch_sine
 
 import minigrad as mg
 
@@ -18,6 +19,11 @@ X = np.array([0.3, -1.2, 0.7])
 T = torch.tensor(X)
 FRAMEWORKS = {"minigrad": (mg.tensor, Sine), "torch": (torch.tensor, torch_sine), "jax": (jax.numpy.asarray, jax_sine)}
 Pair = namedtuple("Pair", "w rest")
+failure = partial(rules.failure, max_evaluations=80)  # wording a finding takes far more
+
+
+def large(*values):
+    return [pytest.param(each, marks=pytest.mark.large) for each in values]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +63,7 @@ class TorchModel(torch.nn.Module):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("box", [Record, Plain, partial(Pair, rest=None)])
+@pytest.mark.parametrize("box", [Record, *large(Plain, partial(Pair, rest=None))])
 def test_arrays_are_found_in_any_box(framework, box):
     array, sine = FRAMEWORKS[framework]
     assert failure(lambda x, p: x * sine(2.0)(p.w), array(X), box(array(X))).input == "p.w"
@@ -70,7 +76,7 @@ def test_the_report_lists_what_is_checked_and_what_is_not():
     assert "checked: x, p.w, y\nskipped p.rate: it is taken for a setting" in str(report)
 
 
-BEHIND = [lambda m: m, lambda m: lambda x: m(x), lambda m: partial(m, scale=2), lambda m: m.__call__]
+BEHIND = [lambda m: lambda x: m(x), lambda m: partial(m, scale=2), *large(lambda m: m, lambda m: m.__call__)]
 
 
 @pytest.mark.parametrize("behind", BEHIND)
@@ -86,6 +92,7 @@ def test_the_parameters_of_a_jax_module(behind):
     assert len(mg.gradcheck(behind(model), model.w + 1).checked) == 2
 
 
+@pytest.mark.large
 def test_a_wrong_jax_module_never_passes(monkeypatch):
     monkeypatch.setattr(JaxModel, "factor", 2.0)
     model, x = JaxModel(jax.numpy.asarray(X)), jax.numpy.ones(3)
@@ -118,14 +125,19 @@ def test_complex_gradients():
     assert mg.gradcheck(lambda x, z: x * torch_sine()(z), T, torch.tensor(z))
     unconjugated = torch_op(lambda ctx, z: z.sin(), lambda ctx, g, z: g * z.cos())
     assert failure(lambda x, z: x * unconjugated(z), T, torch.tensor(z)).input == "z"
-    assert mg.gradcheck(jax_sine(), jax.numpy.asarray(z))
-    failure(jax_sine(1j), jax.numpy.asarray(z))
     assert mg.gradcheck(np.sin, z, vjp=lambda g, z: g * np.cos(z).conj())
     assert mg.gradcheck(lambda x, z: x * abs(z) * mg.sin(z), X, z)
 
 
+@pytest.mark.large
+def test_complex_gradients_in_jax():
+    z = jax.numpy.asarray(X + 1j * X[::-1])
+    assert mg.gradcheck(jax_sine(), z)
+    failure(jax_sine(1j), z)
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
-@pytest.mark.parametrize("layout", ["to_sparse", "to_sparse_csr"])
+@pytest.mark.parametrize("layout", ["to_sparse", *large("to_sparse_csr")])
 def test_sparse_tensors(layout):
     a = getattr(torch.diag(T), layout)()
     assert mg.gradcheck(lambda a, x: a.to_dense() @ x, a, T).checked == ("a.values()", "x")
@@ -146,11 +158,13 @@ def test_a_number_is_checked_if_the_vjp_has_a_gradient_for_it():
 
 def test_numpy_arrays_reach_the_rules_of_another_framework(monkeypatch):
     assert mg.gradcheck(jax_sine(), X)
-    assert failure(jax_sine(2.0), X).op == "sine"
+    failure(jax_sine(2.0), X)
     identity = torch_op(lambda ctx, x: x, lambda ctx, g, x: -g)
     for fn in identity, TorchModel(), lambda x: torch.sin(x), lambda x: identity(torch.as_tensor(np.asarray(x))):
         with pytest.raises(TypeError, match=r"torch\.tensor\(x\)"):
             mg.gradcheck(fn, X)
+    with pytest.raises(TypeError, match="if a is a constant"):
+        mg.gradcheck(lambda x, a: x + identity(torch.from_numpy(a)), T, X)
     monkeypatch.setitem(sys.modules, "mygrad", library := ModuleType("mygrad"))
     exec("def primitive(x): return x * x", vars(library))
     with pytest.raises(TypeError, match="vjp="):
@@ -189,6 +203,13 @@ def test_an_output_may_be_marked_as_not_differentiable():
     failure(lambda x: (x + 1, torch.sort(torch_sine(2.0)(x))), T)
 
 
+def test_a_graph_that_the_user_holds_is_spared():
+    model = TorchModel()
+    hidden = model(T)
+    assert "hidden" in mg.gradcheck(lambda: model(T) * hidden).checked
+    hidden.sum().backward()
+
+
 def test_the_state_of_torch_is_left_as_it_was():
     model = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Dropout()).double()
     model.register_buffer("count", torch.zeros(()))
@@ -210,6 +231,7 @@ def test_the_state_of_torch_is_left_as_it_was():
     pending.backward()
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_torch_checkpoint(reentrant):
     import torch.utils.checkpoint

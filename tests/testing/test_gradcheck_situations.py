@@ -30,7 +30,7 @@ def test_inputs_keep_their_strides():
     careless = sine(lambda ctx, g, x: g * raw(x).cos())
     assert "strided input" in failure(careless, T.T).message
     assert mg.gradcheck(lambda x: x.T.view(-1), T.T)
-    failure(careless, T[:, :1].expand(2, 3))
+    failure(careless, T[:, :1].expand(2, 3), max_evaluations=50)
     assert mg.gradcheck(torch_sine(), T[:1].expand(2, 3))
 
     class Careless(Sine):
@@ -144,6 +144,7 @@ def test_the_guilty_function_in_a_torch_model():
     assert report.op == "Wrong" and f"Wrong.backward, called at {__file__}" in report.message
 
 
+@pytest.mark.large
 def test_the_guilty_rule_in_a_jax_model():
     wrong = jax_sine(1.1)
     report = failure(jax.jit(lambda x: jax.vmap(wrong)(jax.nn.relu(x) + 1)), jax.numpy.asarray(X))
