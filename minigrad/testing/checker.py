@@ -1,7 +1,7 @@
 """`gradcheck` and `numeric_gradient`."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,17 +12,15 @@ from numpy.typing import NDArray
 from ..core.errors import GradientError
 from ..core.op import Op
 from ..core.safeguards import WritesArgument
-from ..nn.module import Module
 from .blame import blame, blame_sole_op
-from .calls.call import Budget, Call
+from .calls.call import Call
+from .calls.flat import Budget, Function
 from .calls.projection import Project
 from .frameworks.base import Use
 from .numerics.finite_differences import Line
 from .numerics.report import Report
 from .numerics.subject import OutOfEvaluations, Subject
 from .numerics.verdict import verdict, why_uncheckable
-
-Function = Callable[..., Any]
 
 
 def gradcheck(
@@ -58,13 +56,10 @@ def gradcheck(
             raise ValueError(f"gradcheck: {name} must be a positive integer, not {count!r}")
     if not 0 <= (noise := noise or 0.0) < 1:
         raise ValueError(f"gradcheck: noise is a relative accuracy, from 0 to below 1, not {noise!r}")
-    if isinstance(fn, type) and (hasattr(fn, "apply") or issubclass(fn, Op)):
-        right = (
-            f"an instance, such as {fn.__name__}()"
-            if issubclass(fn, Op | Module) or hasattr(fn, "parameters")
-            else f"{fn.__name__}.apply"
-        )
-        raise TypeError(f"gradcheck needs {right}, not the class")
+    if isinstance(fn, type) and (issubclass(fn, Op) or hasattr(fn, "named_parameters")):
+        raise TypeError(f"gradcheck needs an instance, such as {fn.__name__}(), not the class")
+    if isinstance(fn, type) and hasattr(fn, "apply"):
+        raise TypeError(f"gradcheck needs {fn.__name__}.apply, not the class")
     if vjp and order > 1:
         raise ValueError("gradcheck: a `vjp` has no derivative of its own; check it as a function, with its own `vjp`")
     budget = Budget(max_evaluations)

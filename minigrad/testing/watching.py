@@ -38,18 +38,18 @@ def watch_gradients() -> Iterator[Report]:
     >>> report.verdict, report.op
     ('fail', 'Double')
     """
+
+    def watch(framework: Framework) -> None:
+        stack.enter_context(framework.watching(partial(samples.add, framework)))
+
     report, samples = Report("inconclusive", "the block has not ended yet"), _Samples()
     try:
-        with ExitStack() as stack:
-            stack.enter_context(Minigrad().watching(partial(samples.add, Minigrad())))
-            stack.enter_context(
-                _when_imported("torch", lambda: stack.enter_context(Torch().watching(partial(samples.add, Torch()))))
-            )
+        with ExitStack() as stack, _when_imported("torch", lambda: watch(Torch())):
+            watch(Minigrad())
             yield report
-    except Exception:  # a run that has blown up is the one to look at
-        vars(report).update(vars(samples.report()))
-        raise
-    vars(report).update(vars(samples.report()))
+    finally:  # a run that has blown up is the one to look at
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            vars(report).update(vars(samples.report()))
 
 
 @contextmanager
@@ -85,13 +85,7 @@ class _Samples:
         if not use.needed:
             return
         kinds = self._kept.setdefault((use.name, use.line), {})
-        kind = (
-            use.settings,
-            *[
-                (getattr(x, "shape", None), str(getattr(x, "dtype", x))[:40], any(x is y for y in use.needed))
-                for x in use.inputs
-            ],
-        )
+        kind = use.settings, *[_kind(x, use) for x in use.inputs]
         kept = kinds.setdefault(kind if kind in kinds or len(kinds) < _KINDS_PER_LINE else None, {})
         size = float(np.max([np.max(abs(framework.to_numpy(x)), initial=0) for x in use.needed]))
         kept.setdefault("first", (size, use))
@@ -116,6 +110,12 @@ class _Samples:
         message = "\n".join(each.message for each in sorted(verdicts, key=_rank) if not each)
         message = message or f"in {count} of {self._calls.total()} calls, {worst.message}"
         return replace(worst, message=message, checked=tuple(reports), skipped=skipped)
+
+
+def _kind(x: Any, use: Use) -> object:
+    if hasattr(x, "dtype"):
+        return tuple(getattr(x, "shape", ())), x.dtype, any(x is each for each in use.needed)
+    return x if isinstance(x, int | float | str) else type(x)
 
 
 def _about(use: Use, report: Report) -> Report:

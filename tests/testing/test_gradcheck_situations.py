@@ -30,7 +30,7 @@ def test_inputs_keep_their_strides():
     careless = sine(lambda ctx, g, x: g * raw(x).cos())
     assert "strided input" in failure(careless, T.T).message
     assert mg.gradcheck(lambda x: x.T.view(-1), T.T)
-    failure(careless, T[:, :1].expand(2, 3), max_evaluations=50)
+    failure(careless, T[:, :1].expand(2, 3))
     assert mg.gradcheck(torch_sine(), T[:1].expand(2, 3))
 
     class Careless(Sine):

@@ -1,7 +1,7 @@
 """Which arrays of a call are checked, and why the others are not."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +9,11 @@ import numpy as np
 
 from ..frameworks.base import Exploration, Framework, is_inexact, is_numpy
 from ..frameworks.choice import foreign_rules
-from .trees import Leaf, is_module
+from .arguments import Arguments
+from .reach import Reach, is_jax_module, with_modules
+from .trees import Leaf, Tree, is_module, is_scipy_sparse
+
+_LARGEST_CONSTANT = 100_000  # elements; a larger array that a JAX function closes over is taken for data
 
 
 class Candidate(NamedTuple):
@@ -28,6 +32,7 @@ class Coverage:
     framework: Framework
     wrt: Sequence[Any] | None
     variables: list[Candidate] = field(default_factory=list)
+    outputs: dict[int, str] = field(default_factory=dict)  # the names of those leaves of the result that are checked
     skipped: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # what was skipped, though the user may have meant it
     _found: set[int] = field(default_factory=set)  # the entries of `wrt` that have named something
@@ -37,9 +42,6 @@ class Coverage:
         self.variables = [each for each in self.variables if each.name != name]
         self.skipped[name] = reason
         self.doubts += [name] * is_meant
-
-    def has(self, name: str) -> bool:
-        return name in self._names
 
     def can_spare(self, *names: str | None) -> bool:
         """Whether these are optional. Not all the arrays that were handed in are: the user has meant something."""
@@ -62,9 +64,11 @@ class Coverage:
         else:
             self.variables.append(candidate)
 
-    def add_arguments(self, leaves: Sequence[tuple[int | None, Leaf]], *, has_rule: bool, is_plain: bool) -> None:
-        """`leaves` come with the positions of their arguments. If the call `is_plain`, no gradient will be taken."""
-        floats = [(at, position, leaf) for at, (position, leaf) in enumerate(leaves) if is_inexact(leaf.value)]
+    def add_arguments(self, arguments: Arguments, *, has_rule: bool, is_plain: bool) -> None:
+        """If the call `has_rule`, that is a `vjp`; if it `is_plain`, no gradient will be taken."""
+        floats = [
+            (at, arguments.positions[at], leaf) for at, leaf in enumerate(arguments.leaves) if is_inexact(leaf.value)
+        ]
         has_arrays = any(not (_is_number(leaf.value) or leaf.is_attribute) for *_, leaf in floats)
         is_asked = any(_requires_grad(leaf.value) for *_, leaf in floats)
         for at, position, (name, value, is_attribute) in floats:
@@ -80,13 +84,13 @@ class Coverage:
             why_not = "it is taken for a setting; wrt can name it" if is_setting and not is_tried else None
             self.consider(Candidate(name, value, at, position, is_setting, is_optional and not is_plain), why_not)
 
-    def add_parameters(self, found: Exploration, names: dict[int, tuple[str, Any]], handed_in: Iterable[Any]) -> None:
-        """`handed_in` has the objects within reach. The parameters of their modules are all accounted for."""
+    def add_parameters(self, found: Exploration, reach: Reach) -> None:
+        """Those that the function has read. The others of any module within reach are accounted for too."""
         trained, read = set(map(id, found.parameters)), set(map(id, found.tensors))
-        listed = {id(p): p for each in handed_in if is_module(each) for p in each.parameters()}
+        listed = {id(p): p for _, each in reach.values() if is_module(each) for p in each.parameters()}
         arguments = {id(each.value) for each in self.variables}
         for at, (key, p) in enumerate(({id(x): x for x in found.tensors} | listed).items()):
-            name = names[key][0] if key in names else f"<parameter {at} of shape {tuple(p.shape)}>"
+            name = reach[key][0] if key in reach else f"<parameter {at} of shape {tuple(p.shape)}>"
             is_named = any(each is p for each in self.wrt or ())
             if not is_inexact(p) or not (key in trained or key in listed or is_named):
                 continue
@@ -94,7 +98,7 @@ class Coverage:
                 name = f"{name}, as the function finds it outside"
             why_not = "it is frozen" if key not in trained else None
             if key not in read:
-                self._found.update(at for at, each in enumerate(self.wrt or ()) if _names(each, Candidate(name, p)))
+                self.consider(Candidate(name, p))  # `wrt` may name it
                 self.skip(name, "the function does not use it")
             elif "sparse" in str(getattr(p, "layout", "")):
                 self.skip(name, "it is sparse; pass it as an argument", is_meant=self.wrt is None and not why_not)
@@ -113,6 +117,38 @@ class Coverage:
             else each
             for each in self.variables
         ]
+
+    def add_modules(self, fn: Any, reach: Reach) -> None:
+        """The arrays of the modules that a JAX function uses are its parameters. Those in a dict or list may be."""
+
+        def floats(leaves: Sequence[Leaf]) -> dict[int, Leaf]:
+            return {id(x.value): x for x in leaves if self.framework.is_own(x.value) and is_inexact(x.value)}
+
+        meant = {key for _, each in reach.values() if is_jax_module(each) for key in floats(Tree("", each).leaves)}
+        held = floats(with_modules(fn).leaves)
+        for key, (name, value, _) in (floats([Leaf(*each) for each in reach.values()]) | held).items():
+            if key in held and (key in meant or value.size <= _LARGEST_CONSTANT):
+                self.consider(Candidate(name, value, is_setting=key not in meant, is_optional=key not in meant))
+            elif name not in self._names:
+                reason = "the function closes over it; pass it as an argument to have it checked"
+                self.skip(name, reason, is_meant=key in meant and self.wrt is None)
+
+    def add_outputs(self, results: Sequence[Leaf], marked: Collection[int], wanted: Collection[int]) -> None:
+        """`marked` counts among the leaves, and `wanted`, unless it is empty, among the floats."""
+        floats = [at for at, leaf in enumerate(results) if is_inexact(leaf.value)]
+        for at, (name, value, is_attribute) in enumerate(results):
+            if isinstance(value, Iterator):
+                self.skip(name, "it is an iterator; return a list", is_meant=True)
+            elif at not in floats or (is_attribute and type(value) is float):
+                continue
+            elif at in marked:
+                self.skip(name, "it is marked as not differentiable")
+            elif wanted and floats.index(at) not in wanted:
+                self.skip(name, "no gradient came to it")
+            elif obstacle := None if is_scipy_sparse(value) else self.framework.obstacle(value):
+                self.skip(name, obstacle, is_meant=True)
+            else:
+                self.outputs[at] = name
 
     def refuse_unknown_names(self) -> None:
         for at, each in enumerate(self.wrt or ()):

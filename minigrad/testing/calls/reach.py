@@ -6,17 +6,19 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..frameworks.base import package_of
 from .trees import LIBRARIES, RESULTS, Branches, Tree, attributes, branches, is_jax_node, is_module
 
+Reach: TypeAlias = dict[int, tuple[str, Any]]  # objects with their names, by `id`
+
 _OBJECTS, _CHILDREN = 2000, 200  # a function may reach a whole data set
 
 
-def within_reach(roots: Iterable[tuple[str, Any]]) -> dict[int, tuple[str, Any]]:
-    """By `id`, each object that these lead to, with its shortest name."""
-    found: dict[int, tuple[str, Any]] = {}
+def within_reach(roots: Iterable[tuple[str, Any]]) -> Reach:
+    """Each object that these lead to, with its shortest name."""
+    found: Reach = {}
     for name, value in (queue := list(roots)):  # grows as it goes
         if id(value) not in found and not isinstance(value, int | float | str | None):
             found[id(value)] = name.lstrip("."), value

@@ -42,9 +42,7 @@ def has_tensors(leaves: Sequence[Any]) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in leaves)
 
 
-def by_trial(
-    explore: Callable[[Framework], Exploration], leaves: Sequence[Any], reach: Collection[Any]
-) -> tuple[Framework, Exploration]:
+def by_trial(explore: Callable[[Framework], Exploration], leaves: Sequence[Any], reach: Collection[Any]) -> Exploration:
     """Try the function on minigrad's tensors. If another library is handed them, or answers, it is that one's."""
     device = next((x.device for x in (*leaves, *reach) if isinstance(x, Tensor) and x.device != CPU), CPU)
     ours, met, cause = Minigrad(device), set[str](), None
@@ -53,7 +51,7 @@ def by_trial(
             found = _sparing_pytorch(lambda: explore(ours), reach)
         met.update(package_of(type(y)).removesuffix("lib") for y in found.results)
         if met.isdisjoint(_CALLS):
-            return ours, found
+            return found
     except Exception as error:
         if (
             not met
@@ -69,8 +67,7 @@ def by_trial(
     if (package == "jax" and all(map(is_numpy, arrays))) or (
         package == "torch" and all(type(x) is float for x in arrays)
     ):
-        framework = _ADAPTERS[package]()
-        return framework, explore(framework)
+        return explore(_ADAPTERS[package]())
     raise foreign_rules(package) from cause
 
 

@@ -136,7 +136,7 @@ class Torch(Framework):
 
         device = next((x.device.type for x in args if self.is_own(x)), "cpu")
         autocast = torch.autocast(device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-        copies = {id(x): kept(x) for x in args if self.is_own(x)}
+        copies = {id(x): kept(x) for x in args if self.is_own(x) and is_recording}
         function, inputs = partial(autocast(kind.apply)), [copies.get(id(x), x) for x in args]
         function.forward = kind.apply  # type: ignore[attr-defined]
         needed = [x for x in inputs if self.is_own(x) and x.requires_grad and is_recording]

@@ -61,7 +61,7 @@ class _Lines:
         subject, gradient, worst = self._subject, self._gradient, 0.0
         draws = only(subject.scales(subject.x)[1] * signed(self._rng, gradient.size), part)
         along = np.where(gradient == 0, draws, np.copysign(draws, gradient))
-        size = abs(gradient[part] @ along[part])
+        size = abs(float(gradient[part] @ along[part]))
         for direction in [along, draws][: part.stop - part.start]:
             best = self._best(direction, float(gradient[part] @ direction[part]), size * needed_resolution(subject))
             if best.gap > 2 * best.error and self._is_confirmed(direction, best):
