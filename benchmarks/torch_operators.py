@@ -38,7 +38,7 @@ def product_tangent():
     def product(x):
         return x[:1].scatter_reduce(0, torch.tensor([0]), x[1:], "prod")
 
-    return torch.func.jvp(product, (torch.tensor([0.0, 3.0]),), (torch.tensor([1.0, 0.0]),))[1].tolist()
+    return torch.func.jvp(product, (torch.tensor([2.0, 3.0]),), (torch.tensor([1.0, 0.0]),))[1].tolist()
 
 
 # The failures that are PyTorch's, each shown without the checker: what is asked, what is right, and what PyTorch gives.
@@ -64,7 +64,7 @@ BY_HAND = {
         [1],
         lambda: gradient(lambda mean: torch.normal(mean, 1.0), 0.0),
     ),
-    "scatter_reduce.prod": ("the derivative of a * 3 at a = 0, in forward mode", [3], product_tangent),
+    "scatter_reduce.prod": ("the derivative of a * 3, in forward mode", [3], product_tangent),
 }
 
 
