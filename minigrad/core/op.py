@@ -244,7 +244,7 @@ class Primitive(Op):
     # are `mapped` have too. Without this rule, `vmap` loops.
     batch: ClassVar[Any] = None
     # The forward-mode rule: `jvp(tangents, out, *inputs)`, with `None` for an input that has no tangent. Without it,
-    # forward mode goes through the decomposition, or transposes `backward`.
+    # forward mode goes through the decomposition, or transposes `backward`. A seldom used tangent may be a lambda.
     jvp: ClassVar[Any] = None
 
     # For the verifier, what the op's function guarantees and `infer` takes for granted.

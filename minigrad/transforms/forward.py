@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count, repeat
 from operator import call, is_
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from ..core.sizes import same_shape
 from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import broadcast_to
 from ..ops.base.operands import cast, stack
+from ..ops.base.tangents import linear
 from ..ops.elementwise.arithmetic import conjugated, real
 from ..ops.elementwise.family import where
 from ..ops.elementwise.kinks import Kinked, PastKinks
@@ -102,7 +104,12 @@ class Forward(DualLevel):
         elif type(op) is PastKinks and probes[0] is not None:
             with holding(TRACE, self._rules):
                 first[0] = _fitted(where(probes[0] != 0, np.nan, 0 if first[0] is None else first[0]), results[0])
-        return out, list(zip(first, second))
+        return out, list(map(self._pair, first, second, results))
+
+    def _pair(self, tangent: Any, probe: Any, y: Tensor) -> Tangents | Callable[[], Tangents]:
+        if type(tangent) is not FunctionType and type(probe) is not FunctionType:
+            return tangent, probe
+        return lambda: (*self._through(_called, (tangent, probe), (y, y)),)
 
     def _through(self, push: Push, tangents: Sequence[Any], results: Sequence[Tensor]) -> list[Any]:
         if all(map(is_, tangents, repeat(None))):
@@ -117,10 +124,15 @@ class Forward(DualLevel):
 _without_autocast = without_autocast(call)
 
 
+def _called(tangents: Sequence[Any]) -> list[Any]:
+    return [tangent() if type(tangent) is FunctionType else tangent for tangent in tangents]
+
+
 def _rule_of(op: Any, inputs: Sequence[Array]) -> Any:
     """The op's `jvp`, as a function of tensors; `None` if it has none for these inputs."""
     if not op._is_custom:
-        is_real_only = op._on_complex is OnComplex.OWN_RULE and not op._is_told_what_is_needed
+        has_own_rule = op._on_complex is OnComplex.OWN_RULE and not op._is_told_what_is_needed
+        is_real_only = has_own_rule and type(op).jvp is not linear
         return None if is_real_only and any(x.dtype.kind == "c" for x in inputs) else op.jvp
     if isinstance(op, Mapped):
         return _rule_of(op.op, inputs) and partial(_mapped_jvp, op)
@@ -135,6 +147,8 @@ def _fitted(tangent: Any, y: Tensor) -> Any:
     """A tangent in the shape and type of its value."""
     if tangent is None or not is_differentiable(y.dtype):
         return None
+    if type(tangent) is FunctionType:
+        return tangent
     tangent = tangent if isinstance(tangent, Tensor) else asarray(tangent)
     return cast(tangent if same_shape(tangent.shape, y.shape) else broadcast_to(tangent, y.shape), y.dtype)
 

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.ops.base.operands import cast, widen
 from minigrad.ops.neural.convolution import ConvolutionWeightGradient
-from minigrad.ops.neural.pooling import MaxPool, MaxPoolGradient
+from minigrad.ops.neural.pooling import MaxPool, MaxPoolGradient, MaxPoolTangent
 
 from .makers import FLOAT, Case, Data, N, op
 
@@ -57,6 +57,16 @@ def max_pool_gradient(grad, x):
     return MaxPoolGradient(*settings)(grad, x, MaxPool(*settings)(x[:]))
 
 
+def max_pool_tangent(tangent, x):
+    settings = (2,), (2,), (1,), ((0, 0),)
+    return MaxPoolTangent(*settings)(tangent, x, MaxPool(*settings)(x[:]))
+
+
+def at_maxima(tangent, x):
+    pairs = x.reshape(len(x[:]), 2, 2)
+    return np.take_along_axis(tangent.reshape(pairs.shape), pairs.argmax(-1, keepdims=True), -1)[..., 0]
+
+
 def routed(grad, x):
     pairs = x.reshape(len(x[:]), 2, 2)
     return (grad[..., None] * (pairs == pairs.max(-1, keepdims=True))).reshape(x.shape)
@@ -99,4 +109,5 @@ CASES = [
         **FLOAT,
     ),
     Case("max_pool_gradient", max_pool_gradient, routed, [Data((N, 2)), Data((N, 4))], **FLOAT),
+    Case("max_pool_tangent", max_pool_tangent, at_maxima, [Data((N, 4)), Data((N, 4))], **FLOAT),
 ]

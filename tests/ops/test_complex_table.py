@@ -133,7 +133,7 @@ def test_single_precision_stays_and_create_graph_changes_nothing(case):
         assert_allclose(a.numpy(), b.numpy(), rtol=1e-5, atol=1e-6)
 
 
-@every(2)
+@each(lambda case: "linalg" in case.name or "fft" in case.name)
 def test_forward_mode_is_the_transpose_of_backward(case):
     arrays, function = case.arrays("complex128"), function_of(case)
     tangents = [np.exp(1j * np.arange(1, 1 + x.size)).reshape(x.shape) if x.dtype.kind == "c" else None for x in arrays]

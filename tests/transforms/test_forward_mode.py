@@ -95,6 +95,51 @@ def test_any_order_of_transforms(nest, f):
     assert f(X[0]).item() == pytest.approx(2**order * np.exp(0.6), 1e-12)
 
 
+LAYERS = {
+    "elman": lambda: nn.RNN(4, 3, bidirectional=True),
+    "gru": lambda: nn.GRU(4, 3, bidirectional=True),
+    "lstm": lambda: nn.LSTM(4, 3, 2),
+    "projected lstm": lambda: nn.LSTM(4, 3, bidirectional=True, proj_size=2),
+    "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 5, 0.0, "gelu"),
+    "pooling": lambda: nn.Sequential(nn.Conv1d(2, 2, 1), nn.MaxPool1d(3, 2, 1), nn.SiLU(), nn.Softmax(-1)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("order", ["value", "gradient", "slope"])
+def test_fused_layers_against_differences(name, order):
+    """The tangent of a gradient needs those of the results that only `backward` reads."""
+    mg.random.seed(0)
+    model, x = LAYERS[name]().astype(mg.float64), mg.random.normal(size=(3, 2, 4), dtype=mg.float64)
+    params = {key: value.detach() for key, value in model.named_parameters()}
+    along = {key: mg.random.normal(size=value.shape, dtype=mg.float64) for key, value in params.items()}
+
+    def value(params):
+        return sum(mg.sin(y).sum() for y in mg.tree.leaves(mg.functional_call(model, params, (x,))))
+
+    f = {
+        "value": value,
+        "gradient": lambda params: sum(mg.sin(g).sum() for g in mg.grad(value)(params).values()),
+        "slope": lambda params: mg.jvp(value, (params,), (along,))[1],
+    }[order]
+    up, down = (f({key: p + step * along[key] for key, p in params.items()}).item() for step in (1e-6, -1e-6))
+    slopes = mg.grad(f)(params)
+    for slope in mg.jvp(f, (params,), (along,))[1], sum((slopes[key] * along[key]).sum() for key in params):
+        assert slope.item() == pytest.approx((up - down) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gru", "projected lstm", "pooling"])
+def test_the_tangents_of_fused_layers_map_and_compile(name):
+    model, x = LAYERS[name](), mg.random.normal(size=(3, 2, 4))
+
+    def f(x):
+        return mg.tree.leaves(model(x))[0]
+
+    step, expected = mg.jit(lambda x: mg.jvp(f, (x,), (x,))[1]), (mg.jacobian(f, mode="reverse")(x) * x).sum((3, 4, 5))
+    for found in (mg.jacobian(f, mode="forward")(x) * x).sum((3, 4, 5)), *[step(x) for _ in range(3)]:
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5)
+
+
 def test_levels_do_not_confuse_their_tangents():
     d = TRANSFORMS["jvp"][0]
     assert d(lambda x: x * d(lambda y: x + y)(mg.tensor(1.0)))(mg.tensor(1.0)) == 1

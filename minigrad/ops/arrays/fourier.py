@@ -16,6 +16,7 @@ from ..base.batching import AlongAxis
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import cast, copy, operand, widen
+from ..base.tangents import linear
 from ..elementwise.arithmetic import conjugated, divide, multiply
 from .index import getitem
 from .manipulation import roll
@@ -34,6 +35,7 @@ class Fft(AlongAxis):
     real_length: int | Size | None
     _reads_inputs = False
     _takes = "floats"
+    jvp = linear
 
     def forward(self, x: Array) -> Array:
         routines = (np.fft.fft, np.fft.ifft) if self.real_length is None else (np.fft.rfft, np.fft.irfft)

@@ -21,4 +21,15 @@ def _or_zeros(tangent: Array, x: Array) -> Array:
 
 def multilinear(op: Op, tangents: Sequence[Array], out: Array, *inputs: Array) -> Array:
     """The rule of an op that is linear in each operand: the product rule."""
-    return reduce(add, [op(*inputs[:at], t, *inputs[at + 1 :]) for at, t in enumerate(tangents) if t is not None])
+    return total_of(*[op(*inputs[:at], t, *inputs[at + 1 :]) for at, t in enumerate(tangents) if t is not None])
+
+
+def total_of(*tangents: Array) -> Array:
+    """The sum, where `None` is zero."""
+    terms = [tangent for tangent in tangents if tangent is not None]
+    return reduce(add, terms) if terms else None
+
+
+def times_transposed(a: Array, b: Array) -> Array:
+    """`a @ b.mT`, where `None` is zero."""
+    return None if a is None or b is None else a @ b.mT

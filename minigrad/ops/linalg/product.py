@@ -18,7 +18,7 @@ from ..arrays.shape import at_least, expand_dims, moveaxis
 from ..base.axes import ShapeLike, as_integer, broadcast_shapes, broadcasts_to, one_axis, several_axes
 from ..base.batching import aligned
 from ..base.numpy_api import implements
-from ..base.operands import cast, operand, promote, stack
+from ..base.operands import cast, operand, or_zeros, promote, stack
 from ..base.precision import low_precision
 from ..base.tangents import multilinear
 from ..elementwise.arithmetic import conjugated, multiply
@@ -116,11 +116,10 @@ class Affine(Fused):
         return Spec((x.shape[0], weight.shape[0]), x.dtype)
 
     def jvp(self, tangents: Sequence[Array], out: Array, x: Array, weight: Array, bias: Array) -> Array:
-        along_x, along_weight, total = tangents
-        for a, b in (along_x, weight), (x, along_weight):
-            if a is not None and b is not None:
-                total = a @ b.T if total is None else a @ b.T + total
-        return total
+        along_x, along_weight, along_bias = tangents
+        rest = or_zeros(along_bias, bias)
+        rest = rest if along_weight is None else self(x, along_weight, rest)
+        return rest if along_x is None else Matmul()(along_x, weight.T) + rest
 
 
 _affine = Affine()

@@ -1,5 +1,6 @@
 """Fused dot-product attention: the usual case as one op, which saves most passes over the scores."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from ...core import dtypes
 from ...core.dtypes import DType
 from ...core.op import Array, Fused, Spec
 from ..base.operands import or_zeros
-from ..elementwise.family import where
+from ..base.tangents import times_transposed, total_of
+from ..elementwise.family import drop_unused, where
 from .row_sums import Pooled
 from .softmax import softmax
 
@@ -48,6 +50,15 @@ class Attention(Fused):
             for_scores += for_weights - _row_sums(for_weights, weights)
         for_scores *= weights
         return lambda: for_scores @ key, lambda: for_scores.mT @ query, lambda: weights.mT @ grad
+
+    def jvp(self, tangents: Sequence[Array], out: tuple[Array, Array], *inputs: Array) -> tuple[Any, ...]:
+        (query, key, value), (along_query, along_key, along_value), (result, weights) = inputs[:3], tangents[:3], out
+        direct = None if along_value is None else weights @ along_value
+        if (scores := total_of(times_transposed(along_query, key), times_transposed(query, along_key))) is None:
+            return direct, None
+        weighted = drop_unused(weights, scores * weights)
+        mean = _row_sums(weighted)
+        return total_of(weighted @ value - mean * result, direct), lambda: weighted - mean * weights
 
     def infer(self, query: Spec, key: Spec, value: Spec, *masks: Spec) -> tuple[Spec, Spec]:
         rows = query.shape[:-1]

@@ -58,6 +58,9 @@ class Gated(Broadcasting, Fused, family=True):
             result = second if result is None else result + second
         return result
 
+    def jvp(self, tangents: tuple[Array], out: tuple[Array, Array], x: Array) -> tuple[Any, ...]:
+        return self.backward((*tangents, None), out, x), lambda: self.backward((None, *tangents), out, x)
+
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         return Spec(x.shape, x.dtype), Spec(x.shape, x.dtype)
 

@@ -77,6 +77,15 @@ class Standardize(Fused):
             tangent -= row_sum(grad) / count
         return drop_unused(tangent, tangent * factor)
 
+    def jvp(self, tangents: tuple[Array], out: tuple[Array, ...], x: Spec) -> tuple[Any, ...]:
+        (tangent,), (result, factor) = tangents, out[:2]
+
+        def of_factor() -> Array:
+            radial = Pooled(self.axes)(tangent, result) / self._count(x)
+            return drop_unused(radial, -radial * factor * factor)
+
+        return self.backward((tangent, None), out, x), of_factor, None, None  # the Jacobian is symmetric
+
     def infer(self, x: Spec) -> tuple[Spec, ...]:
         return Spec(x.shape, x.dtype), *[Sum(self.axes, True).infer(x)] * 3
 

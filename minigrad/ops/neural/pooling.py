@@ -4,6 +4,7 @@ NumPy is slow at reducing short axes, so these go through a small window element
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -101,51 +102,95 @@ class MaxPool(Pooling):
         return self.reduce(Max, self.unfold(x, _lowest(x)))
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
-        return MaxPoolGradient(self.size, self.stride, self.dilation, self.padding)(grad, x, out)
+        return MaxPoolGradient(*self._settings)(grad, x, out)
+
+    def jvp(self, tangents: tuple[Array], out: Array, x: Array) -> Array:
+        return MaxPoolTangent(*self._settings)(*tangents, x, out)
 
     def indices(self, x: Array, maxima: Array) -> Array:
         """Where each of the maxima lies, as an offset in the last axes of `x`."""
         return self.winners(x, maxima).astype(dtypes.int64)
 
 
-class MaxPoolGradient(Pooling):
-    """Puts each element of `grad` where the maximum of its window lies in `x`."""
+class AtMaxima(Pooling, family=True):
+    """The base of max pooling's derivatives. They are linear in one operand; the others are `x` and its maxima."""
 
     _is_decomposition_verified = False
 
+    def is_usual(self, x: Array, maxima: Array) -> bool:
+        return self.is_small and x.itemsize <= 8 and (maxima > -math.inf).all()  # no NaN, or tie with the padding
+
+    def choices(self, x: Array, maxima: Array) -> Iterator[Array]:
+        """For each element of a window in turn, the windows in which it is the first maximum. `x` is padded."""
+        unclaimed = np.ones_like(maxima, bool)
+        for tap in self.taps(x):
+            chosen = tap == maxima
+            chosen &= unclaimed
+            unclaimed ^= chosen
+            yield chosen
+
+    def chosen(self, x: Array, maxima: Array) -> Array:
+        # Going by way of the windows keeps the result in the memory order of `x`.
+        candidates = where(self.unfold(x, _lowest(x)) < self.per_window(maxima), -1, self.offsets(x)[0])
+        return equal(candidates, self.per_window(self.winners(x, maxima)))
+
+
+def _masked(x: Array, mask: Array) -> Array:
+    """Masking the bits is faster than `where`, and unlike a product of floats it makes no NaN of an infinity."""
+    return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+
+
+class MaxPoolTangent(AtMaxima):
+    """Takes from each window of `tangent` the element where the maximum lies in `x`."""
+
+    def forward(self, tangent: Array, x: Array, maxima: Array) -> Array:
+        if not self.is_usual(x, maxima):
+            return self.decompose(tangent, x, maxima)
+        out, taps = np.zeros_like(maxima), self.taps(padded(tangent, self.padding))
+        for tap, chosen in zip(taps, self.choices(padded(x, self.padding, -math.inf), maxima)):
+            out += _masked(tap, chosen)
+        return out
+
+    def decompose(self, tangent: Array, x: Array, maxima: Array) -> Array:
+        return self.reduce(Sum, where(self.chosen(x, maxima), self.unfold(tangent, 0), 0))
+
+    def backward(self, grad: Array, out: None, tangent: Array, x: Array, maxima: Array) -> tuple[Any, ...]:
+        return MaxPoolGradient(*self._settings)(grad, x, maxima), None, None
+
+    def infer(self, tangent: Spec, x: Spec, maxima: Spec) -> Spec:  # type: ignore[override]
+        return Spec(maxima.shape, x.dtype)
+
+    def _check_sizes(self, tangent: Spec, x: Spec, maxima: Spec) -> None:
+        pooled = MaxPool(*self._settings).infer(x)
+        require(tangent.shape == x.shape and maxima.shape == pooled.shape, "the shapes of its pooling")
+
+
+class MaxPoolGradient(AtMaxima):
+    """Puts each element of `grad` where the maximum of its window lies in `x`."""
+
     def forward(self, grad: Array, x: Array, maxima: Array) -> Array:
-        if not (self.is_small and x.itemsize <= 8 and (maxima > -math.inf).all()):  # NaN, or a tie with the padding
+        if not self.is_usual(x, maxima):
             return self.decompose(grad, x, maxima)
         x = padded(x, self.padding, -math.inf)
         overlaps = any(span > stride for span, stride in zip(self.span, self.stride))
         out = np.zeros_like(x, dtypes.widened(x.dtype))
-        # Masking the bits is faster than `where`, and unlike a product of floats it makes no NaN of an infinity.
         aligned = np.empty_like(maxima, out.dtype)
         aligned[...] = grad
-        bits, unclaimed = aligned.view(f"i{out.itemsize}"), np.ones_like(maxima, bool)
-        for source, target in zip(self.taps(x), self.taps(out)):
-            chosen = source == maxima
-            chosen &= unclaimed
-            unclaimed ^= chosen
+        for target, chosen in zip(self.taps(out), self.choices(x, maxima)):
             if overlaps:
-                target += (bits * chosen).view(out.dtype)
+                target += _masked(aligned, chosen)
             else:
-                target[...] = (bits * chosen).view(out.dtype)
+                target[...] = _masked(aligned, chosen)
         return cropped(out, self.padding).astype(x.dtype, copy=False)
 
     def decompose(self, grad: Array, x: Array, maxima: Array) -> Array:
         return self.fold(where(self.chosen(x, maxima), self.per_window(grad), 0), x.shape)
 
     def backward(self, outer: Array, out: None, grad: Array, x: Array, maxima: Array) -> tuple[Any, ...]:
-        return self.reduce(Sum, where(self.chosen(x, maxima), self.unfold(outer, 0), 0)), None, None
+        return MaxPoolTangent(*self._settings)(outer, x, maxima), None, None
 
     def infer(self, grad: Spec, x: Spec, maxima: Spec) -> Spec:  # type: ignore[override]
         return Spec(x.shape, x.dtype)
-
-    def chosen(self, x: Array, maxima: Array) -> Array:
-        # Going by way of the windows keeps the result in the memory order of `x`.
-        candidates = where(self.unfold(x, _lowest(x)) < self.per_window(maxima), -1, self.offsets(x)[0])
-        return equal(candidates, self.per_window(self.winners(x, maxima)))
 
     def _check_sizes(self, grad: Spec, x: Spec, maxima: Spec) -> None:
         require(grad.shape == maxima.shape == MaxPool(*self._settings).infer(x).shape, "the shapes of its pooling")

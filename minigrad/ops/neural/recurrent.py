@@ -1,4 +1,4 @@
-"""The loops of recurrent layers, each with a second loop for backpropagation through time.
+"""The loops of recurrent layers, each with further loops for backpropagation through time and for forward mode.
 
 A cell takes `x`, the input's share of its gates, which one product gives for all steps. After its states it hands
 out the gates, for `backward` alone; those get gradients of their own only in higher derivatives.
@@ -13,6 +13,7 @@ from ...core.op import Array, Spec
 from ..arrays.reduce import Sum
 from ..arrays.shape import Concatenate
 from ..base.operands import or_zeros
+from ..base.tangents import times_transposed, total_of
 from ..elementwise.arithmetic import Relu
 from ..elementwise.family import where
 from ..elementwise.transcendental import Sigmoid, Tanh
@@ -24,8 +25,8 @@ _matmul, _relu, _sigmoid, _tanh = Matmul(), Relu(), Sigmoid(), Tanh()
 
 
 def _blocks(x: Array, count: int) -> list[Array]:
-    size = x.shape[1] // count
-    return [x[:, block * size : (block + 1) * size] for block in range(count)]
+    size = x.shape[-1] // count
+    return [x[..., block * size : (block + 1) * size] for block in range(count)]
 
 
 def _joined(*blocks: Array) -> Array:
@@ -69,6 +70,12 @@ class Elman(Loop):
         carried, for_x = back(np.zeros_like(h0), grads[0], h, weight)
         return lambda: back.last(carried), for_x, lambda: _weight_gradient(for_x, self.before(h0, h))
 
+    def jvp(self, tangents: Sequence[Array], out: tuple[Array], h0: Array, x: Array, weight: Array) -> Any:
+        (along_h0, along_x, along_weight), (h,) = tangents, out
+        along_x = or_zeros(total_of(along_x, times_transposed(self.before(h0, h), along_weight)), x)
+        # With the weight transposed, the backward loop is the forward one.
+        return ElmanGradient(self.reverse, self.relu)(or_zeros(along_h0, h0) @ weight.T, along_x, h, weight.T)[1:]
+
 
 class ElmanGradient(Loop):
     relu: bool
@@ -111,6 +118,27 @@ class Gru(Loop):
             lambda: _weight_gradient(for_product, previous),
             lambda: Sum((0,), False)(as_rows(for_product)),
         )
+
+    def jvp(self, tangents: Sequence[Array], out: Any, h0: Array, x: Array, weight: Array, bias: Array) -> Any:
+        (along_h0, along_x, along_weight, along_bias), previous = tangents, self.before(h0, out[0])
+        direct = total_of(np.zeros_like(x), times_transposed(previous, along_weight), along_bias)
+        return GruTangent(self.reverse)(
+            or_zeros(along_h0, h0), or_zeros(along_x, x), direct, previous, *out[1:], weight
+        )
+
+
+class GruTangent(Loop):
+    """The tangents of the results of `Gru`. `direct` is that of the product at a fixed `h`."""
+
+    _states, _sequences = 1, 7
+
+    def step(self, along_h: Array, along_x: Array, direct: Array, *operands: Array) -> tuple[Array, ...]:
+        previous, r, z, n, recalled, weight = operands
+        x_r, x_z, x_n = _blocks(along_x, 3)
+        h_r, h_z, along_recalled = _blocks(_matmul(along_h, weight.T) + direct, 3)
+        along_r, along_z = _sigmoid_vjp(x_r + h_r, r), _sigmoid_vjp(x_z + h_z, z)
+        along_n = _tanh_vjp(x_n + along_r * recalled + r * along_recalled, n)
+        return along_n + along_z * (previous - n) + z * (along_h - along_n), along_r, along_z, along_n, along_recalled
 
 
 class GruGradient(Loop):
@@ -184,6 +212,32 @@ class Lstm(Loop):
             lambda: _weight_gradient(for_x, self.before(h0, h)),
             lambda: _weight_gradient(for_projected[0], o * squashed),
         )
+
+    def jvp(self, tangents: Sequence[Array], out: Any, h0: Array, c0: Array, x: Array, *weights: Array) -> Any:
+        (along_h0, along_c0, along_x, along_weight, *along_projection), (h, c, i, f, g, o, squashed) = tangents, out
+        direct = times_transposed(o * squashed, *along_projection) if along_projection else None
+        along_x = total_of(along_x, times_transposed(self.before(h0, h), along_weight))
+        if direct is not None:
+            along_x = total_of(along_x, self.before(np.zeros_like(h0), direct) @ weights[0].T)
+        slopes = _gates_vjp((g, self.before(c0, c), i, squashed), i, f, g, o)
+        given = or_zeros(along_h0, h0), or_zeros(along_c0, c0), or_zeros(along_x, x)
+        along_h, along_c, totals = LstmTangent(self.reverse)(*given, *slopes, f, _tanh_vjp(o, squashed), *weights)
+        of_gates = [lambda at=at: _gates_vjp(_blocks(totals, 4), i, f, g, o)[at] for at in range(4)]
+        return total_of(along_h, direct), along_c, *of_gates, lambda: _tanh_vjp(along_c, squashed)
+
+
+class LstmTangent(Loop):
+    """The tangents of `h`, of `c` and of what goes into the gates, from the slopes of a step in each."""
+
+    _states, _sequences = 2, 7
+
+    def step(self, along_h: Array, along_c: Array, along_x: Array, *operands: Array) -> tuple[Array, ...]:
+        d_i, d_f, d_g, d_o, f, d_c, weight, *projection = operands
+        total = along_x + _matmul(along_h, weight.T)
+        into_i, into_f, into_g, into_o = _blocks(total, 4)
+        along_c = f * along_c + d_i * into_i + d_f * into_f + d_g * into_g
+        along_h = d_o * into_o + d_c * along_c
+        return _matmul(along_h, projection[0].T) if projection else along_h, along_c, total
 
 
 def _gates_vjp(grads: Sequence[Array], i: Array, f: Array, g: Array, o: Array) -> tuple[Array, ...]:

@@ -73,6 +73,9 @@ class Softmax(SoftmaxOp):
         excess *= cast(has_gradient, x.dtype)
         return drop_unused(excess, excess * probabilities)
 
+    def jvp(self, tangents: tuple[Array], out: tuple[Array, Array], x: Spec) -> tuple[Array, None]:
+        return self.backward((*tangents, None), out, x), None  # the Jacobian is symmetric
+
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         return Spec(x.shape, x.dtype), Spec(with_size(x.shape, self.axis, 1), dtypes.bool_)
 
