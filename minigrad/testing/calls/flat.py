@@ -65,7 +65,7 @@ class FlatFunction:
         self._places = {each.place: at for at, each in enumerate(variables) if each.place is not None}
         self._projections = {at: projections[x.name] for at, x in enumerate(variables) if x.name in projections}
         is_rebuilt = "immutable" in framework.features and len(self._places) < len(variables)
-        self._fn = with_modules(fn) if is_rebuilt else Tree("", fn, openers=[])
+        self._fn, self._modules = fn, with_modules(fn) if is_rebuilt else None
 
     def __call__(self, variables: Sequence[Array]) -> list[Array]:
         return self._outputs(self.result(variables))
@@ -74,8 +74,10 @@ class FlatFunction:
         setting = self._setting
         setting.budget.spend()
         setting.generators.rewind()
-        varied = {id(slot.parameter): x for slot, x in zip(self.slots, variables) if slot.parameter is not None}
-        fn = self._fn.rebuilt(varied.get(id(leaf.value), leaf.value) for leaf in self._fn.leaves)
+        fn = self._fn
+        if self._modules:
+            varied = {id(slot.parameter): x for slot, x in zip(self.slots, variables) if slot.parameter is not None}
+            fn = self._modules.rebuilt(varied.get(id(leaf.value), leaf.value) for leaf in self._modules.leaves)
         with setting.framework.running(self.slots, variables):
             args, kwargs = self._arguments(variables)
             return Tree("output", fn(*args, **kwargs)).replace_leaves(setting.framework.kept)

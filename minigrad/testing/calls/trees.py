@@ -16,6 +16,7 @@ import numpy as np
 
 from ..frameworks.base import is_inexact
 
+_LEAVES = {np.ndarray, np.float64, np.float32, int, float, str, type(None)}  # the usual ones, which need no opener
 _DEPTH = 4  # of ordinary objects within each other
 
 
@@ -152,7 +153,9 @@ def _is_array_type(kind: type) -> bool:
 
 
 def branches(value: Any, openers: Sequence[Opener]) -> Branches | None:
-    if isinstance(value, int | float | str | None) or is_module(value):
+    if type(value) in _LEAVES or is_module(value):
+        return None
+    if _is_array_type(type(value)) and openers is RESULTS:  # type: ignore[arg-type]
         return None
     if _is_array_type(type(value)) or is_scipy_sparse(value):  # type: ignore[arg-type]
         openers = [each for each in openers if each in (_sparse_tensor, sparse_matrix)]
@@ -165,7 +168,7 @@ class Tree:
     def __init__(self, name: str, value: Any, openers: Sequence[Opener] = RESULTS, within: Sequence[Any] = ()) -> None:
         """`within` has the ordinary objects and the functions around it."""
         self.value, self.leaves = value, [Leaf(name.lstrip("."), value, bool(within))]
-        self._branches = None if any(value is each for each in within) else branches(value, openers)
+        self._branches = None if within and any(value is each for each in within) else branches(value, openers)
         self._children: list[Tree] = []
         self._is_outside = bool(within)
         if self._branches and len(within := [*within, value] if self._branches.is_ordinary else within) <= _DEPTH:

@@ -99,7 +99,12 @@ class Rehearsal:
             )
 
         found = situation.backward(subject, u)
-        plain, size = (self._plain, self._plain) if np.array_equal(u, self._weights) else by_linearity(subject.x)
+        if np.array_equal(u, self._weights):
+            plain = size = self._plain
+        elif u.all():  # the first pass serves as one of the two
+            plain, size = (both := subject.backward(subject.x, u + self._weights)) - self._plain, both
+        else:
+            plain, size = by_linearity(subject.x)
         expected = situation.expected(subject, plain)
         if (
             at := _mismatch(found, expected, self._tolerance * subject.inputs.largest(size) + self._unseen, again)

@@ -18,6 +18,8 @@ from ..frameworks.base import BrokenRule, Flat, Framework, Pass, Slot
 
 Vector: TypeAlias = NDArray[Any]
 
+_COMPLEX = np.dtype(np.complex128)
+
 
 class OutOfEvaluations(BaseException):
     """Raised in place of one call too many. It is no `Exception`, since those mean "outside the domain"."""
@@ -55,12 +57,13 @@ def worst_element(vector: Vector, badness: Callable[[Vector], float]) -> int:
 
 
 def _wide(array: Array) -> DType:
-    return np.dtype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    return _COMPLEX if array.dtype.kind == "c" else dtypes.float64
 
 
 def join(arrays: Sequence[Array]) -> Vector:
     """All elements in one vector. A complex one takes two places."""
-    return np.concatenate([np.zeros(0), *[np.ravel(x).astype(_wide(x)).view(np.float64) for x in arrays]])
+    parts: list[Vector] = [x.astype(_wide(x), order="C").reshape(-1).view(np.float64) for x in arrays]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
 
 
 class Layout:
@@ -169,9 +172,15 @@ class Subject:
         """The outputs at `x`: 0 for those not finite at the user's point, and all NaN outside the function's domain."""
         center = self.outputs.values
         try:
-            return np.where(np.isfinite(center), join(self._run_at(self.inputs.split(x))).reshape(center.shape), 0)
+            values = join(self._run_at(self.inputs.split(x))).reshape(center.shape)
         except Exception:
             return np.full_like(center, np.nan)
+        values[self._not_finite] = 0
+        return values
+
+    @cached_property
+    def _not_finite(self) -> Vector:
+        return np.flatnonzero(~np.isfinite(self.outputs.values))
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:

@@ -89,10 +89,9 @@ def why_uncheckable(subject: Subject) -> str | None:
     rounding = np.minimum(16 * subject.outputs.eps, 2e-6)  # a parallel sum varies a little
     allowed = (4 * subject.noise + rounding) * subject.outputs.largest(y)
     for _ in range(_METERED_REPEATS if subject.is_metered else _REPEATS):
-        again = join(subject.run())
-        if again.shape != y.shape or not np.all(
-            (again == y) | (abs(again - y) <= allowed) | np.isnan(again + y) & np.isnan(y)
-        ):
+        if (again := join(subject.run())).tobytes() == y.tobytes():
+            continue
+        if again.shape != y.shape or not np.isclose(again, y, rtol=0, atol=allowed, equal_nan=True).all():
             return (
                 "the function is not repeatable: the same inputs gave different results. Seed its generators, and "
                 "keep any other state in tensors; or if it is a solver that varies a little, pass `noise=`"
