@@ -32,6 +32,7 @@ CALLS = {
     "column_stack": lambda m: (m.column_stack([1, 2]), m.column_stack([CUBE, CUBE])),
     "kron": lambda m: (m.kron(CUBE, WILD), m.kron(2, WILD), m.kron(LABELS, CUBE[0])),
     "cross": lambda m: m.cross(CUBE, CUBE[:1, ::-1], axis=1),
+    "cross with three axes": lambda m: np.cross(m.asarray(CUBE[0]), CUBE[1].T, 0, axisb=1, axisc=0),
     "matrix_power": lambda m: tuple(m.linalg.matrix_power(CUBE[..., :3], n) for n in (-2, 0, 1, 6)),
     "matrix_rank": lambda m: (m.linalg.matrix_rank(np.ones((3, 4))), m.linalg.matrix_rank(CUBE, rtol=0.5)),
     "pinv": lambda m: (m.linalg.pinv(np.ones((3, 4))), m.linalg.pinv(CUBE, rtol=0.5), m.linalg.pinv(CUBE, 0.5)),

@@ -172,7 +172,7 @@ def kron(a: Array, b: Array) -> Array:
     return blocks.reshape(tuple(map(operator.mul, a.shape, b.shape)))
 
 
-@implements(np.cross, np.linalg.cross)
+@implements(np.linalg.cross)
 def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
     """The cross product of the vectors along `axis`, which have three elements."""
     a, b = promote(a, b)
@@ -181,6 +181,16 @@ def cross(a: Array, b: Array, *, axis: int = -1) -> Array:
         raise ValueError(f"cross: shapes {a.shape} and {b.shape} must both have size 3 along axis {axis}")
     parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return cast(stack(parts, axis), a.dtype)
+
+
+@implements(np.cross)
+def _numpy_cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = promote(a, b)
+    return moveaxis(cross(moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)), -1, axisc)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
