@@ -61,6 +61,7 @@ if _typing.TYPE_CHECKING:
     from . import distributed as distributed
     from . import nn as nn
     from . import optim as optim
+    from . import stats as stats
     from . import testing as testing
     from . import tree as tree
     from .compiler.cpu.cores import get_num_threads as get_num_threads
@@ -89,7 +90,7 @@ if _typing.TYPE_CHECKING:
 
     bfloat16: _np.dtype[_np.generic]
 else:
-    _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "testing", "tree")
+    _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "stats", "testing", "tree")
     _HOMES = {
         "jit": "compiler.frontend.dispatch",
         "get_num_threads": "compiler.cpu.cores",

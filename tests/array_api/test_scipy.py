@@ -13,6 +13,7 @@ import minigrad as mg
 
 DATA = np.random.default_rng(0).uniform(0.1, 0.9, (3, 4))
 DISPATCHING = os.environ.get("SCIPY_ARRAY_API") == "1"  # SciPy reads it once, on import
+BINARY = ("xlogy", "beta", "betaln", "gammainc", "gammaincc")
 
 DIFFERENTIABLE = {
     **{name: getattr(special, name) for name in mg.array_api.special.__all__},
@@ -20,7 +21,8 @@ DIFFERENTIABLE = {
     "logsumexp with weights": lambda x: special.logsumexp(x[0], b=x[1]),
     "softmax": lambda x: special.softmax(x, axis=0),
     "log_softmax": special.log_softmax,
-    **{name: lambda x, name=name: getattr(special, name)(x[0], x) for name in ("xlogy", "betaln", "gammainc")},
+    **{name: lambda x, name=name: getattr(special, name)(x[0], x) for name in BINARY},
+    "multigammaln": lambda x: special.multigammaln(x + 1, 3),
     "polygamma": lambda x: special.polygamma(1, x + 1),
     "zscore": lambda x: stats.zscore(x, axis=1, ddof=1),
     "skew": lambda x: stats.skew(x, axis=None, bias=False),
@@ -97,3 +99,20 @@ def test_it_takes_compiled_gradients_constraints_and_jacobians():
     assert_allclose([found.x.sum(), np.ptp(np.exp(found.x) - DATA[0])], 0, atol=1e-6)
     found = optimize.least_squares(mg.grad(bowl), np.zeros(4), mg.hessian(bowl), gtol=1e-14)
     assert_allclose(found.x, np.log(DATA[0]), rtol=1e-10)
+
+
+def test_the_compositions_of_gamma_at_poles_and_in_tails():
+    ours = mg.array_api.special
+    x = np.array(
+        [-200, -30.5, -3, -2 + 1e-9, -1.5, -0.5, -0.0, 0, 1e-300, 0.5, 1, 2 - 1e-9, 2, 150, 200, np.inf, np.nan]
+    )
+    for name in "rgamma", "gammasgn", "erfcinv":
+        assert_allclose(getattr(ours, name)(mg.tensor(x)).numpy(), getattr(special, name)(x), rtol=1e-13, err_msg=name)
+    a, b = np.meshgrid(*[[-2.5, -0.75, -0.25, 1e-5, 2, 0.5, 3, 40, 600, np.nan]] * 2)
+    assert_allclose(ours.beta(mg.tensor(a), b).numpy(), special.beta(a, b), rtol=1e-11)
+    others = [-2.5, 0.5, 1, 2, 3, 4]
+    assert_allclose(ours.beta(-3, mg.tensor(others, mg.float64)).numpy(), special.beta(-3, others), rtol=1e-13)
+    assert_allclose(ours.gammaincc(a, b).numpy(), special.gammaincc(a, b), rtol=1e-9)
+    assert_allclose(mg.grad(lambda x: ours.rgamma(x).sum())(np.array([0.0, -1, -3])).numpy(), [1, -1, -6])
+    found = ours.multigammaln(mg.tensor([1, 1.5, 9], mg.float64), 3)
+    assert_allclose(found.numpy(), [np.nan, *special.multigammaln([1.5, 9], 3)], rtol=1e-14)

@@ -104,16 +104,16 @@ def _integral(a: Array, x: Array, order: int, slope: Array, curvature: Array) ->
     return total * end
 
 
-def _incomplete_gamma(a: Array, x: Array, order: int) -> Array:
+def _incomplete_gamma(a: Array, x: Array, order: int, upper: bool) -> Array:
     term, slopes = _term(a, x), _slopes(a, x) if order else (0, 0)
 
-    def by_integral() -> Array:
-        rest = term * _integral(a, x, order, *slopes)
-        return -rest if order else where(x >= a, 1 - rest, -rest)
-
-    result = choose(x < np.clip(a, 2, 8), lambda: term * _series(a, x, order, *slopes), by_integral)
-    result = where(x == math.inf, int(not order), where(a == math.inf, 0, result))
-    return where(_is_defined(a, x), result if order else np.minimum(result, 1), math.nan)
+    is_small = x < np.clip(a, 2, 8)
+    rest = term * choose(is_small, lambda: _series(a, x, order, *slopes), lambda: -_integral(a, x, order, *slopes))
+    # The result is `whole + rest`. They are kept apart, so that the upper tail cancels nothing.
+    whole = (~is_small & (x >= a)).astype(x.dtype) * (not order)
+    rest = where((x == math.inf) | (a == math.inf), 0, rest)
+    result = (1 - whole) - rest if upper else whole + rest
+    return where(_is_defined(a, x), result if order else np.clip(result, 0, 1), math.nan)
 
 
 def _is_defined(a: Array, x: Array) -> Array:
@@ -121,13 +121,16 @@ def _is_defined(a: Array, x: Array) -> Array:
 
 
 class Gammainc(Special):
-    """The derivative of that `order` in `a`."""
+    """The derivative of that `order` in `a`; or if `upper`, 1 less the function itself."""
 
     order: int
+    upper: bool = False
     formula = staticmethod(_incomplete_gamma)
     decompose = None  # type: ignore[assignment]  # over a thousand ops, which take seconds to compile
 
     def backward(self, grad: Array, out: None, a: Array, x: Array) -> tuple[Any, ...]:
+        grad = -grad if self.upper else grad
+
         def for_a() -> Array:
             if self.order == 2:
                 raise NotImplementedError("gammainc has only two derivatives in its first argument")
@@ -141,7 +144,7 @@ class Gammainc(Special):
         return for_a, for_x
 
     def _check_form(self, *inputs: Spec) -> None:
-        require(self.order <= 2, "an order from 0 to 2", TypeError)
+        require(self.order <= (0 if self.upper else 2), "an order from 0 to 2, or 0 if upper", TypeError)
 
 
 def gammainc(a: Array, x: Array, /) -> Array:
@@ -150,4 +153,10 @@ def gammainc(a: Array, x: Array, /) -> Array:
     It has two derivatives in `a`, and any number in `x`.
     """
     op = Gammainc(0)
+    return op(*op.prepare(a, x))
+
+
+def gammaincc(a: Array, x: Array, /) -> Array:
+    """`1 - gammainc(a, x)`, accurate for large `x` too."""
+    op = Gammainc(0, upper=True)
     return op(*op.prepare(a, x))
