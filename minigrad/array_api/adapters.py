@@ -1,17 +1,20 @@
 """The functions whose arguments or results differ from those of their namesakes in `minigrad`."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from ..compositions import calculus, sets
 from ..core.dtypes import DTypeLike
 from ..ops.arrays.shape import broadcast_arrays as broadcast_together
-from ..ops.base.axes import ShapeLike, one_axis, with_size
+from ..ops.base.axes import ShapeLike
 from ..ops.elementwise import arithmetic
 from ..tensors import functions
 from ..tensors.public import public, public_any
 from ..tensors.tensor import Tensor
 
 nextafter = public(arithmetic.nextafter)
+cumulative_sum, cumulative_prod = public(calculus.cumulative_sum), public(calculus.cumulative_prod)
+unique_all, unique_counts = public_any(sets.unique_all), public_any(sets.unique_counts)
+unique_inverse, unique_values = public_any(sets.unique_inverse), public(sets.unique_values)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -56,69 +59,3 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
 def argsort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that sort `x`. The sort is always stable."""
     return functions.argsort(x, axis, descending=descending)
-
-
-def cumulative_sum(
-    x: Tensor, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
-) -> Tensor:
-    """The running sums along `axis`, with `include_initial` after a leading 0."""
-    return _cumulative("cumulative_sum", functions.cumsum, x, axis, dtype, 0 if include_initial else None)
-
-
-def cumulative_prod(
-    x: Tensor, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
-) -> Tensor:
-    """The running products along `axis`, with `include_initial` after a leading 1."""
-    return _cumulative("cumulative_prod", functions.cumprod, x, axis, dtype, 1 if include_initial else None)
-
-
-def _cumulative(
-    name: str, scan: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: DTypeLike, initial: int | None
-) -> Tensor:
-    if axis is None and x.ndim > 1:
-        raise ValueError(f"{name}: shape {x.shape} has several axes; choose one with axis=")
-    result = scan(x, axis, dtype)
-    if initial is None:
-        return result
-    axis = one_axis(name, axis or 0, result.ndim)
-    first = functions.full_like(result, initial, shape=with_size(result.shape, axis, 1))
-    return functions.concat([first, result], axis)
-
-
-class UniqueAllResult(NamedTuple):
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
-
-
-class UniqueCountsResult(NamedTuple):
-    values: Tensor
-    counts: Tensor
-
-
-class UniqueInverseResult(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
-
-
-def unique_all(x: Tensor, /) -> UniqueAllResult:
-    """The distinct `values`, their first `indices`, `inverse_indices` and `counts`. NaNs are all distinct."""
-    return UniqueAllResult(*functions.unique(x, True, True, True, equal_nan=False))
-
-
-def unique_counts(x: Tensor, /) -> UniqueCountsResult:
-    """The `values` and `counts` of `unique_all`."""
-    found = unique_all(x)
-    return UniqueCountsResult(found.values, found.counts)
-
-
-def unique_inverse(x: Tensor, /) -> UniqueInverseResult:
-    """The `values` and `inverse_indices` of `unique_all`."""
-    found = unique_all(x)
-    return UniqueInverseResult(found.values, found.inverse_indices)
-
-
-def unique_values(x: Tensor, /) -> Tensor:
-    """The `values` of `unique_all`."""
-    return unique_all(x).values

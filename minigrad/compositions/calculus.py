@@ -14,6 +14,7 @@ from ..ops.base.axes import Axes, one_axis, several_axes, with_size
 from ..ops.base.operands import cast, operand, promote, widen
 from ..ops.elementwise.arithmetic import conjugated
 from ..ops.elementwise.family import where
+from ..ops.linalg.product import matmul
 from .common import check_choice, check_ndim, composes, double, floats, unrounded
 
 _TAPS = 64  # of a convolution at a time, which bounds its memory
@@ -92,7 +93,7 @@ def unwrap(p: Array, discont: Array = None, axis: int = -1, *, period: Array = 2
 
 def _running(name: str, x: Array, axis: int | None, dtype: DTypeLike, include_initial: bool) -> Array:
     if (x := at_least(1, x)).ndim > 1 and axis is None:
-        raise ValueError(f"{name} needs an axis for shape {x.shape}")
+        raise ValueError(f"{name}: shape {x.shape} has several axes; choose one with axis=")
     axis = one_axis(name, axis or 0, x.ndim)
     accumulate, initial = (np.cumsum, 0) if name == "cumulative_sum" else (np.cumprod, 1)
     if include_initial:
@@ -101,20 +102,44 @@ def _running(name: str, x: Array, axis: int | None, dtype: DTypeLike, include_in
 
 
 @composes(np.cumulative_sum)
-def cumulative_sum(x: Array, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False) -> Array:
+def cumulative_sum(
+    x: Array, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Array:
+    """The running sums along `axis`, with `include_initial` after a leading 0."""
     return _running("cumulative_sum", x, axis, dtype, include_initial)
 
 
 @composes(np.cumulative_prod)
-def cumulative_prod(x: Array, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False) -> Array:
+def cumulative_prod(
+    x: Array, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Array:
+    """The running products along `axis`, with `include_initial` after a leading 1."""
     return _running("cumulative_prod", x, axis, dtype, include_initial)
 
 
-def _overlap_added(signal: Array, taps: Array) -> Array:
+def _sheared_sum(rows: Array) -> Array:
+    """The sum of the rows, each starting one later than the last."""
+    count, length = rows.shape[0], sum(rows.shape) - 1
+    return np.ravel(np.pad(rows, ((0, 0), (0, count))))[: count * length].reshape(count, length).sum(0)
+
+
+def _by_products(signal: Array, taps: Array) -> Array:
     """The full convolution. The products are padded, and not the signal, so a NaN reaches only its own terms."""
-    length = signal.size + taps.size - 1
-    products = np.pad(taps[:, None] * signal, ((0, 0), (0, taps.size)))
-    return np.ravel(products)[: taps.size * length].reshape(taps.size, length).sum(0)  # each row starts one later
+    return sum(
+        np.pad(_sheared_sum(taps[at : at + _TAPS, None] * signal), (at, max(taps.size - at - _TAPS, 0)))
+        for at in range(0, taps.size, _TAPS)
+    )
+
+
+def _by_matmul(signal: Array, taps: Array) -> Array:
+    """The same for a long signal. Where all taps overlap it, one product applies every block of them at once."""
+    width = math.isqrt(taps.size)
+    size, length = taps.size // width * width, signal.size
+    shifted = np.stack([signal[size - width - at : length - at] for at in range(0, size, width)])
+    inside = _sheared_sum(matmul(taps[:size].reshape(-1, width).T, shifted))[width - 1 : 1 - width]
+    first, last = [_by_products(end, taps[:size]) for end in (signal[: size - 1], signal[1 - size :])]
+    full = np.pad(concatenate([first[: size - 1], inside, last[size - 1 :]]), (0, taps.size - size))
+    return full + np.pad(_by_products(signal, taps[size:]), (size, 0)) if size < taps.size else full
 
 
 def _convolved(name: str, a: Array, v: Array, mode: str, *, leans_right: bool = False) -> Array:
@@ -123,10 +148,8 @@ def _convolved(name: str, a: Array, v: Array, mode: str, *, leans_right: bool = 
     if lenient(a.size == 0) or lenient(v.size == 0):
         raise ValueError(f"{name}: neither vector can be empty, but they have {a.size} and {v.size} elements")
     signal, taps = [cast(x, dtypes.widened(x.dtype)) for x in ((v, a) if likely(a.size < v.size) else (a, v))]
-    full = sum(
-        np.pad(_overlap_added(signal, taps[at : at + _TAPS]), (at, max(taps.size - at - _TAPS, 0)))
-        for at in range(0, taps.size, _TAPS)
-    )
+    is_long = type(signal.size) is type(taps.size) is int and taps.size >= 32 and signal.size >= 8000 + 2 * taps.size
+    full = (_by_matmul if is_long and dtypes.is_differentiable(a.dtype) else _by_products)(signal, taps)
     short, long = least(a.size, v.size), most(a.size, v.size)
     start = (short - 1 + leans_right) // 2
     kept = {"full": slice(None), "same": slice(start, start + long), "valid": slice(short - 1, long)}[mode]

@@ -19,22 +19,26 @@ _All, _Counts, _Inverse = [type(each([0])) for each in (np.unique_all, np.unique
 
 
 @composes(np.unique_all)
-def unique_all(x: Array) -> Any:
+def unique_all(x: Array, /) -> Any:
+    """The distinct `values`, their first `indices`, `inverse_indices` and `counts`. NaNs are all distinct."""
     return _All(*unique(x, True, True, True, equal_nan=False))
 
 
 @composes(np.unique_counts)
-def unique_counts(x: Array) -> Any:
+def unique_counts(x: Array, /) -> Any:
+    """The `values` and `counts` of `unique_all`."""
     return _Counts(*unique(x, return_counts=True, equal_nan=False))
 
 
 @composes(np.unique_inverse)
-def unique_inverse(x: Array) -> Any:
+def unique_inverse(x: Array, /) -> Any:
+    """The `values` and `inverse_indices` of `unique_all`."""
     return _Inverse(*unique(x, return_inverse=True, equal_nan=False))
 
 
 @composes(np.unique_values)
-def unique_values(x: Array) -> Array:
+def unique_values(x: Array, /) -> Array:
+    """The `values` of `unique_all`."""
     return unique(x, equal_nan=False)
 
 
