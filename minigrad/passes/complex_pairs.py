@@ -143,6 +143,8 @@ def _with_split_bodies(graph: Graph, node: Node) -> Sequence[Value] | None:
 
 # Arithmetic
 
+_MOST_FACTORS = 99
+
 
 def _product(times: Callable[[Array, Array], Array], z: Array, w: Array) -> Array:
     (a, b), (c, d) = _parts(z), _parts(w)
@@ -154,10 +156,11 @@ def _divide(z: Array, w: Array) -> Array:
     (a, b), (c, d) = _parts(z), _parts(w)
     is_wide = abs(c) >= abs(d)
     large, small = where(is_wide, c, d), where(is_wide, d, c)
-    ratio = where(large == 0, 0, small / large)
-    size = where(large == 0, 0, large + small * ratio)
+    is_zero = is_wide & (c == 0)
+    ratio = small / large
+    size = where(is_zero, 0, large + small * ratio)
     real, imag = where(is_wide, a + b * ratio, a * ratio + b), where(is_wide, b - a * ratio, b * ratio - a)
-    return _joined(real / size, imag / size)
+    return _joined(where(is_zero, a, real) / size, where(is_zero, b, imag) / size)
 
 
 def _abs(z: Array) -> Array:
@@ -171,31 +174,60 @@ def _abs(z: Array) -> Array:
 def _sign(z: Array) -> Array:
     (a, b), size = _parts(z), abs(z)
     lost = np.isinf(a) & np.isinf(b)
-    return _joined(*[where(np.isinf(x) & ~lost, np.sign(x), where(size == 0, 0, x / size)) for x in (a, b)])
+    is_on_axis = (size == 0) | (np.isinf(size) & ~lost)
+    return _joined(*[where(is_on_axis, where(np.isinf(x), np.sign(x), 0), x / size) for x in (a, b)])
 
 
 def _sqrt(z: Array) -> Array:
     a, b = _parts(z)
-    scale = where(maximum(abs(a), abs(b)) > 1, a.dtype.type(0.5), 2.0**26)  # against overflow, and denormal numbers
+    scale = where((abs(a) > 1) | (abs(b) > 1), a.dtype.type(0.5), 2.0**26)  # against overflow, and denormal numbers
     x, y = a * scale * scale, b * scale * scale
-    large = sqrt((abs(x) + abs(_joined(x, y))) / 2) / scale
+    large = where(np.isinf(b), math.inf, sqrt((abs(x) + abs(_joined(x, y))) / 2) / scale)
     small = where(np.isinf(b), math.inf, where(large == 0, 0, abs(b) / large / 2))
     return _joined(where(a < 0, small, large), copysign(where(a < 0, large, small), b))
 
 
 def _power(z: Array, w: Array) -> Array:
-    wide = cast(z, np.dtype(np.complex128))  # the logarithm loses digits
-    return where(w == 0, 1, where((z == 0) & (_parts(w)[0] > 0), 0, cast(exp(log(wide) * w), z.dtype)))
+    """As in NumPy, a small whole power is a product, whose order decides what an infinity becomes."""
+    count, rest = _parts(w)
+    is_whole = (rest == 0) & (count == np.rint(count)) & (abs(count) <= _MOST_FACTORS)
+    bits = cast(where(is_whole, abs(count), 0), np.dtype(np.int32))
+    product, square = z.dtype.type(1), z
+    for bit in range(_MOST_FACTORS.bit_length()):
+        product = where(bits & 2**bit != 0, product * square, product)
+        square = square * square
+    product = where(count == 1, z, where(count == 2, z * z, where(count == 3, z * z * z, product)))
+    return _but_for_zeros(z, w, where(is_whole, where(count < 0, 1 / product, product), _by_logarithm(z, w)))
 
 
 def _constant_power(exponent: complex, z: Array, w: Array) -> Array:
-    """As in NumPy, a small whole power is a product."""
-    if exponent not in range(-99, 100) or not exponent:
-        return _power(z, w)
-    result = z
-    for bit in f"{abs(int(exponent.real)):b}"[1:]:
-        result = result * result * z if bit == "1" else result * result
-    return result if exponent.real > 0 else 1 / result
+    """`_power`, with only the steps that this exponent takes."""
+    if exponent not in range(-_MOST_FACTORS, _MOST_FACTORS + 1) or not exponent:
+        return _but_for_zeros(z, w, _by_logarithm(z, w))
+    count, square = abs(int(exponent.real)), z
+    factors = [] if exponent in (1, 2, 3) else [z.dtype.type(1)]
+    for bit in range(count.bit_length()):
+        factors += [square] * (count >> bit & 1)
+        square = square * square
+    product = math.prod(factors[1:], start=factors[0])
+    return product if exponent.real > 0 else _but_for_zeros(z, w, 1 / product)
+
+
+def _by_logarithm(z: Array, w: Array) -> Array:
+    logarithm = log(cast(z, np.dtype(np.complex128)))  # in single precision, it would lose digits
+    product = logarithm * w
+    # In C, an infinite factor counts even if its other part is NaN.
+    is_lost = np.logical_and(*map(np.isnan, _parts(product))) & (np.isinf(logarithm) | np.isinf(w))
+    return cast(exp(where(is_lost, _times(_direction(logarithm) * _direction(w), math.inf), product)), z.dtype)
+
+
+def _direction(z: Array) -> Array:
+    return _joined(*[where(np.isinf(x), np.sign(x), where(np.isinf(z) | np.isnan(x), 0, x)) for x in _parts(z)])
+
+
+def _but_for_zeros(z: Array, w: Array, power: Array) -> Array:
+    of_zero = where(_parts(w)[0] > 0, w.dtype.type(0), complex(math.nan, math.nan))
+    return where(w == 0, 1, where(z == 0, of_zero, power))
 
 
 def _drop_unused(upstream: Array, gradient: Array) -> Array:
@@ -206,7 +238,7 @@ def _either(test: Callable[[Array], Array], z: Array) -> Array:
     return np.logical_or(*map(test, _parts(z)))
 
 
-# Elementary functions
+# Elementary functions. At infinities and NaN they follow Annex G of the C standard, as NumPy does.
 
 
 def _scaled(factor: Array, x: Array) -> Array:
@@ -214,15 +246,21 @@ def _scaled(factor: Array, x: Array) -> Array:
     return where(x == 0, x, factor * x)
 
 
+def _is_adrift(a: Array, b: Array) -> Array:
+    """Whether `exp(a + 1j * b)` is zero or infinite, with no known angle."""
+    return np.isinf(a) & ~np.isfinite(b)
+
+
 def _exp(z: Array) -> Array:
     a, b = _parts(z)
     half = exp(a / 2)  # the whole may overflow where the result does not
-    return _joined(half * cos(b) * half, _scaled(half, _scaled(half, sin(b))))
+    real, imag = half * cos(b) * half, _scaled(half, _scaled(half, sin(b)))
+    return _joined(where(_is_adrift(a, b), half, real), where(a == -math.inf, copysign(half, imag), imag))
 
 
 def _expm1(z: Array) -> Array:
     a, b = _parts(z)
-    return _joined(expm1(a) * cos(b) - 2 * sin(b / 2) ** 2, _scaled(exp(a), sin(b)))
+    return _joined(expm1(a) * cos(b) - 2 * sin(b / 2) ** 2, exp(a) * sin(b))
 
 
 def _log(z: Array) -> Array:
@@ -234,19 +272,23 @@ def _log(z: Array) -> Array:
 
 def _sinh(z: Array) -> Array:
     a, b = _parts(z)
-    return _joined(sinh(a) * cos(b), _scaled(cosh(a), sin(b)))
+    return _joined(where(_is_adrift(a, b), abs(a), _scaled(cos(b), sinh(a))), _scaled(cosh(a), sin(b)))
 
 
 def _cosh(z: Array) -> Array:
     a, b = _parts(z)
-    return _joined(cosh(a) * cos(b), _scaled(sinh(a), sin(b)))
+    return _joined(
+        where(_is_adrift(a, b), abs(a), cosh(a) * cos(b)),
+        where((a == 0) & ~np.isfinite(b), 0, _scaled(sinh(a), sin(b))),
+    )
 
 
 def _tanh(z: Array) -> Array:
     a, b = _parts(z)
+    b = where(_is_adrift(a, b), 0, b)
     slope, across = transcendental.TanhSlope()(a), cos(b)
     size = tanh(a) ** 2 + slope * across * across
-    return _joined(tanh(a) / size, slope * across * sin(b) / size)
+    return _joined(where(a == 0, a, tanh(a) / size), where(b == 0, b, slope * across * sin(b) / size))
 
 
 def _turned(z: Array, way: int = 1) -> Array:
@@ -266,13 +308,15 @@ def _roots(z: Array) -> tuple[Array, ...]:
 
 
 def _arcsin(z: Array) -> Array:
-    p, q, r, s = _roots(z)
-    return _joined(arctan2(_parts(z)[0], p * r - q * s), arcsinh(p * s - q * r))
+    (a, b), (p, q, r, s) = _parts(z), _roots(z)
+    real = where(a == 0, a, arctan2(a, where(np.isinf(z), abs(b), p * r - q * s)))
+    return _joined(real, where(np.isinf(z), copysign(abs(z), b), arcsinh(p * s - q * r)))
 
 
 def _arccos(z: Array) -> Array:
-    p, q, r, s = _roots(z)
-    return _joined(2 * arctan2(p, r), arcsinh(q * r - p * s))
+    (a, b), (p, q, r, s) = _parts(z), _roots(z)
+    real = where(a == 0, math.pi / 2, where(np.isinf(z), arctan2(abs(b), a), 2 * arctan2(p, r)))
+    return _joined(real, where(np.isinf(z), copysign(abs(z), -b), arcsinh(q * r - p * s)))
 
 
 def _arccosh(z: Array) -> Array:

@@ -51,6 +51,23 @@ def test_division_neither_overflows_nor_underflows(dtype):
     assert_close(natively(lambda z: z[:, None] / z, z), z[:, None] / z, "divide")
 
 
+@pytest.mark.parametrize("dtype", ["complex64", pytest.param("complex128", marks=pytest.mark.large)])
+@np.errstate(all="ignore")
+def test_infinities_and_nan_are_as_in_eager_mode(dtype):
+    def f(z):
+        results = {name: getattr(mg, name)(z) for name in UNARY.split()}
+        results |= {f"**{n}": z**n for n in (2, 3, 6, -1, -2, 2.5)}
+        return results | {"*": z[:, None] * z, "/": z[:, None] / z, "**": z[:, None] ** z}
+
+    z = grid([0.0, 0.5, 2, np.inf, np.nan], dtype)
+    expected = f(mg.tensor(z))
+    for name, result in natively(f, z).items():
+        actual, wanted = (np.stack([y.numpy().real, y.numpy().imag]) for y in (result, expected[name]))
+        if name in ("sin", "sinh"):  # beside a NaN, C leaves the sign of an infinity open
+            actual, wanted = (np.where(np.isnan(y).any(0), abs(y), y) for y in (actual, wanted))
+        assert_allclose(actual, wanted, rtol=1e-5, atol=1e-4, err_msg=name)
+
+
 def test_powers_sums_products_and_indices():
     def f(xp, z, a):
         y = z.copy()
