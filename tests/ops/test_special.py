@@ -77,7 +77,10 @@ EXACT = {
     **{f"i{n}": (bessel(n, False), BESSEL) for n in (0, 1)},
     **{f"i{n}e": (bessel(n, True), np.r_[BESSEL, 1e5, -1e9]) for n in (0, 1)},
     "polygamma": (lambda x: [mp.psi(n, x) for n in (2, 3, 4)], np.r_[geomspace(1e-5, 1e15, 9), -0.3, -7.5, -30.9]),
-    "betaln": (betaln, *np.array([(a, b) for a in SHAPES for b in SHAPES] + [(-0.3, 2.5), (-4.6, -0.3), (-2.5, 40)]).T),
+    "betaln": (
+        betaln,
+        *np.array([(a, b) for a in SHAPES for b in SHAPES] + [(-0.3, 2.5), (-4.6, -0.3), (-2.5, 40), (-4.6, 1e-12)]).T,
+    ),
     "gammainc": (gammainc, *np.array(GAMMAS).T),
 }
 

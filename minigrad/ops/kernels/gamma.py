@@ -106,11 +106,11 @@ def polygamma(x: Array, order: int) -> Array:
 
 
 def polygamma_difference(x: Array, step: Array, order: int) -> Array:
-    """`polygamma(x + step) - polygamma(x)`. Above 0 it is taken term by term, so that a small step cancels nothing."""
+    """`polygamma(x + step) - polygamma(x)`. It is taken term by term, so that a small step cancels nothing."""
     power = order + 1
     terms, series = _euler_maclaurin(power)
 
-    def drops(y: Array, count: int) -> list[Array]:
+    def drops(y: Array, step: Array, count: int) -> list[Array]:
         """`y ** -n - (y + step) ** -n`, for `n` from 0 to `count`."""
         here, there = 1 / y, 1 / (y + step)
         found = [0, part := step * there * here]
@@ -119,15 +119,25 @@ def polygamma_difference(x: Array, step: Array, order: int) -> Array:
             found.append(found[-1] * there + part)
         return found
 
-    def by_terms() -> Array:
-        far = drops(x + terms, order + max(_BERNOULLI))
+    def by_terms(x: Array, step: Array) -> Array:
+        far = drops(x + terms, step, order + max(_BERNOULLI))
         total = sum(weight * far[order + n] for n, weight in zip(_BERNOULLI, series)) + far[power] / 2
         total = total + (far[order] / order if order else np.log1p(step / (x + terms)))
-        total = sum((drops(x + k, power)[power] for k in reversed(range(terms))), total)
+        total = sum((drops(x + k, step, power)[power] for k in reversed(range(terms))), total)
         return (-1) ** order * float(math.factorial(order)) * total
 
-    is_close = (x > 0) & (np.abs(step) < x / 2)
-    return choose(is_close, by_terms, lambda: polygamma(x + step, order) - polygamma(x, order))
+    def close() -> Array:
+        """Below 0, the reflection formula holds for `x` and for its fraction, with one periodic term."""
+        sign = (-1) ** order
+        outer = by_terms(np.where(x < 0, 1 - x, x), np.where(x < 0, -step, step))
+        return choose(
+            x < 0,
+            lambda: by_terms(x - np.floor(x), step) + sign * (outer - by_terms(np.ceil(x) - x, -step)),
+            lambda: outer,
+        )
+
+    to_pole = np.abs(x - np.minimum(np.rint(x), 0))
+    return choose(np.abs(step) < to_pole / 2, close, lambda: polygamma(x + step, order) - polygamma(x, order))
 
 
 def gamma(x: Array) -> Array:
