@@ -91,7 +91,7 @@ class Graph:
 
     # Editing
 
-    def input(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = "float32") -> Tensor:
+    def input(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = None) -> Tensor:
         """Add an input. A size is a number, `None` for any, or a name: all sizes with one name are equal."""
         return wrap(self._form.add_input(name, shape, dtype))
 
@@ -168,7 +168,7 @@ class Graph:
         """
         return Executor(self._form.snapshot(), shapes)
 
-    def source(self, callback: Callable[[], Any], shape: Sequence[Any], dtype: DTypeLike = "float32") -> Tensor:
+    def source(self, callback: Callable[[], Any], shape: Sequence[Any], dtype: DTypeLike = None) -> Tensor:
         """A value that each run gets by calling `callback()`."""
         return wrap(feeding.source(self._form, callback, shape, dtype))
 

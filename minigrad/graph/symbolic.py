@@ -9,7 +9,7 @@ import numpy as np
 
 from ..autograd.custom_rules import as_applied
 from ..core.devices import to_host
-from ..core.dtypes import as_dtype
+from ..core.dtypes import as_dtype, default_float
 from ..core.errors import user_line
 from ..core.graph import Graph, Node, Value, as_tuple, names_in_shapes
 from ..core.interpreter import interpret, run_node
@@ -161,7 +161,8 @@ class SymbolicGraph(Graph):
             return Size(str(size), self) if isinstance(size, str) else as_shape(what, size)[0]
 
         sizes = written(tuple(shape) if isinstance(shape, Sequence) and not isinstance(shape, str) else (shape,))
-        return Value(self, Spec(tuple(map(size_of, itertools.count(), sizes)), as_dtype(dtype, coded=True)))
+        dtype = default_float() if dtype is None else as_dtype(dtype, coded=True)
+        return Value(self, Spec(tuple(map(size_of, itertools.count(), sizes)), dtype))
 
     def add_input(self, name: str, shape: Sequence[int | str | None], dtype: Any) -> Value:
         value = self.declared("input", name, shape, dtype)

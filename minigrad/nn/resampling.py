@@ -71,7 +71,8 @@ def _nearest(x: Array, axis: int, size: int, step: float, exact: bool) -> Array:
     if x.ndim == 4 and not exact and isinstance(step, float) and 1 / 3 < step < 1:
         # As in PyTorch, an image's side is kept or doubled evenly, whatever the factor.
         step = _either(size == length * int(1 / step), 1 / int(1 / step), step)
-    # In float32, as in PyTorch: rounding decides on which side of a boundary a sample falls.
+    # In float32, as in PyTorch, rounding decides on which side of a boundary a sample falls. In float64 it must not.
+    real = dtypes.default_float()
     factor = round(1 / step) if isinstance(step, float) else 0
     if (
         factor
@@ -80,7 +81,9 @@ def _nearest(x: Array, axis: int, size: int, step: float, exact: bool) -> Array:
         and (exact or float(np.float32(step)) >= step)
     ):
         return manipulation.repeat(x, factor, axis)  # its gradient is a plain sum
-    places = multiply(positions(size).astype(np.float32) + np.float32(0.5 * exact), step)
+    places = multiply(positions(size).astype(real) + real.type(0.5 * exact), step)
+    if real == dtypes.float64:
+        places = places * (1 + 2**-50)
     return take(x, minimum(places.astype(np.int64), length - 1), axis)
 
 

@@ -1,5 +1,7 @@
 """With float64 as the default, no op sees float32; and all that remembers a trace notices a change of the default."""
 
+import itertools
+
 import numpy as np
 import pytest
 from jit_checks import assert_same, way
@@ -40,6 +42,7 @@ MADE = """
     n.mean(); n.std(); mg.sqrt(n); mg.median(n); mg.linalg.norm(n); F.softmax(n, 0); (n > 1) * 0.1
     mg.random.normal(size=2); mg.random.uniform(size=2); mg.data.default_collate([0.1, 0.2]); nn.Linear(2, 2).weight
     nn.BatchNorm1d(2).running_var; mg.tensor(0.1j); n * 0.1j; mg.linspace(0, 1j, 3); mg.array_api.empty(2)
+    mg.Graph().input("x", 2); mg.Graph().source(list, 2)
 """
 
 
@@ -76,7 +79,14 @@ def test_no_op_of_the_table_passes_through_float32(narrow):
                 if narrow or any(y.dtype == "float32" for y in results):
                     found[case.name] = narrow.copy()
                 narrow.clear()
-    assert not {name: ops for name, ops in found.items() if not name.startswith("interpolate")}  # for positions
+    assert not found
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_samples_are_those_of_exact_arithmetic(narrow, mode):
+    for length, size in itertools.product([2, 14, 26], range(2, 90)):
+        picked = F.interpolate(mg.arange(float(length))[None, None], size, mode=mode)
+        assert picked[0, 0].tolist() == [(2 * at + (mode != "nearest")) * length // (2 * size) for at in range(size)]
 
 
 def images():
