@@ -4,6 +4,7 @@ Random ones draw from `generator`, by default the stream that `mg.random.seed` g
 """
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from ..ops.elementwise.family import where
 from ..ops.elementwise.special import erfinv
 from ..ops.elementwise.transcendental import expm1, log, log1p
 from ..random import Generator
+from ..tensors.creation import zeros
 from ..tensors.tensor import Tensor
 
 __all__ = [
@@ -73,6 +75,11 @@ def _write(tensor: _T, values: Any) -> _T:
     return tensor
 
 
+def _by_parts(tensor: _T, fill: Callable[[Tensor], Tensor]) -> _T:
+    real, imag = fill(zeros((2, *tensor.shape), dtypes.real_type(tensor.dtype)))
+    return _write(tensor, real + 1j * imag)
+
+
 def constant_(tensor: _T, val: float) -> _T:
     """Fill with `val`."""
     _shape("constant_", tensor)
@@ -106,16 +113,20 @@ def dirac_(tensor: _T, groups: int = 1) -> _T:
 
 
 def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> _T:
-    """Fill with uniform draws from `a` to `b`."""
+    """Fill with uniform draws from `a` to `b`, in each part of a complex number."""
     shape = _shape("uniform_", tensor)
+    if tensor.dtype.kind == "c":
+        return _by_parts(tensor, lambda part: uniform_(part, a, b, generator))
     if a > b:
         raise ValueError(f"uniform_: a={a} is above b={b}")
     return _write(tensor, _stream("uniform_", tensor, generator).uniform(a, b, shape, dtype=tensor.dtype))
 
 
 def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> _T:
-    """Fill with normal draws."""
+    """Fill with normal draws. The parts of a complex number share the variance."""
     shape = _shape("normal_", tensor)
+    if tensor.dtype.kind == "c":
+        return _by_parts(tensor, lambda part: normal_(part, mean, std / math.sqrt(2), generator))
     return _write(tensor, _stream("normal_", tensor, generator).normal(mean, std, shape, dtype=tensor.dtype))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from .frameworks.base import BrokenRule, Use
 from .numerics.report import Report
 from .numerics.subject import OutOfEvaluations, Subject
+from .numerics.tangents import FORWARD_MODE
 
 _USES_PER_LINE = {False: 4, True: 64}  # of a built-in op, and of a custom one: a loop repeats the same ops
 
@@ -38,7 +39,8 @@ def blame_sole_op(subject: Subject, report: Report) -> Report:
 
 
 def naming(report: Report, use: Use, evidence: str = "") -> Report:
-    return replace(report, op=use.name)._adding(f"The fault is in {use.rule}, called at {use.line}{evidence}")
+    rule = use.rule.replace(".backward", ".jvp") if FORWARD_MODE in report.message else use.rule
+    return replace(report, op=use.name)._adding(f"The fault is in {rule}, called at {use.line}{evidence}")
 
 
 def _uses(subject: Subject) -> tuple[list[Use], list[str]]:

@@ -26,7 +26,7 @@ from ..core.op import Array, Fused, OnComplex, Op
 from ..core.sizes import same_shape
 from ..ops.arrays.reduce import sum_to
 from ..ops.arrays.shape import broadcast_to
-from ..ops.base.operands import cast, stack
+from ..ops.base.operands import cast, operand, stack
 from ..ops.base.tangents import linear
 from ..ops.elementwise.arithmetic import conjugated, real
 from ..ops.elementwise.family import where
@@ -218,6 +218,8 @@ def pushed_forward(
     level, given = Forward(rules), []
     for leaf, tangent in zip(leaves, pytree.leaves_at(f"{name}: the tangents", structure, tangents)):
         x = independent(asarray(leaf)) if can_vary(leaf) else None
+        if x is not None and x.dtype.kind != "c" and can_vary(tangent) and operand(tangent).dtype.kind == "c":
+            raise TypeError(f"{name}: one of the tangents is complex, but its value is {x.dtype}; make both complex")
         with holding(TRACE, rules):
             tangent = None if x is None or tangent is None else independent(asarray(tangent, x.dtype))
         if x is not None and tangent is not None and not same_shape(tangent.shape, x.shape):

@@ -189,3 +189,43 @@ def test_optimizers_step_as_in_pytorch(name, options, is_jitted):
 
     for ours, theirs in zip(train(mg), train(torch), strict=True):
         assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("tangent", [1j, np.array(1j), mg.tensor(1j)])
+def test_a_real_argument_takes_no_complex_tangent(tangent):
+    with pytest.raises(TypeError, match="tangents is complex, but its value is float32"):
+        mg.jvp(mg.sin, (2.0,), (tangent,))
+
+
+@pytest.mark.parametrize("fill", ["uniform_", "normal_"])
+def test_both_parts_of_a_weight_are_drawn(fill):
+    def moments(xp):
+        z = getattr(xp.nn.init, fill)(xp.zeros(20_000, dtype=xp.complex64), 1, 2).numpy()
+        return z.mean(), z.real.std(), z.imag.std(), np.corrcoef(z.real, z.imag)[0, 1]
+
+    mg.random.seed(0)
+    torch.manual_seed(0)
+    assert_allclose(moments(mg), moments(torch), atol=0.06)
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("Linear", (3, 2)), ("Conv1d", (3, 2, 2))])
+def test_complex_layers(name, sizes):
+    layer = getattr(mg.nn, name)(*sizes, dtype=mg.complex128)
+    twin = getattr(torch.nn, name)(*sizes, dtype=torch.complex128)
+    twin.load_state_dict({key: torch.tensor(x.numpy()) for key, x in layer.state_dict().items()})
+    assert_allclose(mg.grad(lambda z: abs(layer(z)).sum())(A).numpy(), by_torch(lambda z: abs(twin(z)).sum(), A))
+
+
+def test_a_tangent_takes_no_conjugate():
+    class Sine(mg.Op):
+        def forward(self, z):
+            return np.sin(z)
+
+        def backward(self, grad, out, z):
+            return grad * np.conj(np.cos(z))
+
+        def jvp(self, tangents, out, z):
+            return tangents[0] * np.conj(np.cos(z))
+
+    with pytest.raises(mg.GradientError, match=r"The fault is in Sine\.jvp"):
+        mg.gradcheck(Sine(), Z)

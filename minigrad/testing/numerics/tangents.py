@@ -12,6 +12,7 @@ from .report import Report
 from .situations import Turn
 from .subject import Subject, Vector, norm, only, signed, worst_element
 
+FORWARD_MODE = "forward mode (jvp)"
 _NEIGHBOURS = 6  # at a kink, the two modes may choose different subgradients
 
 
@@ -33,7 +34,7 @@ def wrong_tangent(subject: Subject, turns: Sequence[Turn], tolerance: float, rng
             others = [subject.backward(near.point(0.85), vjp.cotangent) for _ in range(_NEIGHBOURS)]
             slack = np.nan_to_num(np.fmax.reduce(abs(others - gradient))) * v
             if not gap <= allowed + unseen + 4 * norm(slack):
-                name = "forward mode (jvp)" + (f", with a tangent for {names} only" if names else "")
+                name = FORWARD_MODE + (f", with a tangent for {names} only" if names else "")
                 return _finding(subject, name, push, np.where(abs(slack) > gap / 4, 0, v), vjp, tolerance)
     return None
 
