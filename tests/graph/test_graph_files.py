@@ -8,6 +8,7 @@ import io
 import json
 import operator
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +16,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from op_cases import CASES, control
 
 import minigrad as mg
@@ -265,6 +264,34 @@ def test_a_wrong_node_is_refused(op, settings, inputs, results, message):
         mg.Graph.load(signed(document, arrays))
 
 
+@pytest.mark.parametrize("is_in_a_body", [False, True])
+@pytest.mark.parametrize(
+    ("op", "shapes", "dtype", "message"),
+    [
+        *[(op, [(3, 4)], "float32", "square") for op in ("cholesky", "inv", "det", "slogdet", "cofactors", "expm")],
+        ("cholesky", [(4, 3)], "float32", "square"),
+        ("solve", [(3, 4), (3, 4)], "float32", "square"),
+        ("solve", [(4, 4), (3, 4)], "float32", "a right side with the rows"),
+        ("solve", [(3, 3), (4, 3)], "float32", "a right side with the rows"),
+        ("inv", [(3, 3)], "int32", "float32 or wider"),
+    ],
+)
+def test_matrices_that_native_code_would_overrun_are_refused(op, shapes, dtype, message, is_in_a_body):
+    inputs = [result(*shape, dtype=dtype)[0] | {"name": f"x{at}"} for at, shape in enumerate(shapes)]
+    numbers, results = list(range(len(shapes))), result(*shapes[-1], dtype=dtype)
+
+    def graph_of(op, settings, results):
+        node = {"op": op, "settings": settings, "inputs": numbers, "results": results}
+        return {"inputs": inputs, "constants": [], "nodes": [node], "outputs": [{"name": "y", "value": len(inputs)}]}
+
+    document = graph_of(op, {}, results)
+    if is_in_a_body:
+        loop = {"body": {"graph": document}, "carries": 0, "sequences": 0, "length": 2, "reverse": False}
+        document = graph_of("scan", loop, result(2, *shapes[-1], dtype=dtype))
+    with pytest.raises(mg.FileFormatError, match=message):
+        mg.Graph.load(signed(document, {}))
+
+
 def with_loops(x):
     """Its nodes are a scan, a while loop and a branch, with a few others between."""
     h, ys = mg.scan(lambda h, pair: (h * pair[0] + pair[1], h), mg.ones(3), (x, x))
@@ -414,7 +441,7 @@ def mutate(document, rng):
         holder[key] = copy.deepcopy(rng.choice(ODD))
     elif key == "op":
         alike = [name for name, kind in BUILT_IN_OPS.items() if settings_of(kind) == list(holder["settings"])]
-        holder[key] = rng.choice(alike)
+        holder[key] = rng.choice(sorted(alike))
     elif type(old) is bool:
         holder[key] = not old
     elif type(old) is int:
@@ -473,12 +500,9 @@ assert ran
 @pytest.mark.parametrize("examples", [15, pytest.param(700, marks=pytest.mark.large)])
 @pytest.mark.parametrize("cases", [CASES, control.CASES], ids=["any op", "loops"])
 def test_mutated_files_are_refused_or_run_within_bounds(cases, examples, tmp_path):
-    survivors, refusals = {}, []
-
-    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
-    @given(st.sampled_from([case for case in cases if case.inputs]), st.booleans(), st.randoms(use_true_random=True))
-    def load_mutants(case, dynamic, rng):
-        valid, arrays, inputs = valid_file(case, dynamic)
+    survivors, refusals, rng = {}, [], random.Random(0)
+    for case in rng.choices([case for case in cases if case.inputs], k=examples):
+        valid, arrays, inputs = valid_file(case, rng.random() < 0.5)
         for _ in range(5):
             mutate(document := copy.deepcopy(valid), rng)
             if rng.random() < 0.7:
@@ -491,8 +515,6 @@ def test_mutated_files_are_refused_or_run_within_bounds(cases, examples, tmp_pat
             is_small = all(type(n) is not int or n < 1000 for x in graph._form.values() for n in x.shape)
             if is_small and document != valid and ends_soon(document, valid):
                 survivors[json.dumps(document)] = np.frombuffer(file.getvalue(), np.uint8), inputs
-
-    load_mutants()
     assert refusals
     mg.save(list(survivors.values()), tmp_path / "survivors")
     guarded = os.environ | {"MINIGRAD_CHECK_BUFFERS": "1"}

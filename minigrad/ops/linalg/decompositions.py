@@ -265,7 +265,7 @@ class SVDResult(NamedTuple):
 
 class Svd(Spectral, MatrixOp):
     full: bool
-    values_at = 1
+    values_at, _needs_square = 1, False
     _reads_inputs, _reads_output = False, True
     _on_complex = OnComplex.OWN_RULE
 
@@ -305,7 +305,7 @@ class Svd(Spectral, MatrixOp):
 class Svdvals(Spectral, MatrixOp, Kinked):
     """The singular values alone. The vectors are computed only in the backward pass."""
 
-    _reads_output = True
+    _needs_square, _reads_output = False, True
     _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Array:
@@ -396,7 +396,7 @@ class QRResult(NamedTuple):
 
 class Qr(MatrixOp):
     complete: bool
-    _reads_output = True
+    _needs_square, _reads_output = False, True
     _on_complex = OnComplex.OWN_RULE
 
     def compute(self, a: Array) -> Any:

@@ -32,6 +32,7 @@ class MatrixOp(Broadcasting, family=True):
     """The base of ops on the last two axes. They take float32 or wider, and can fail on some values."""
 
     _effect = Effect.MAY_FAIL
+    _needs_square: ClassVar[bool] = True
     compute: ClassVar[Any]
 
     def forward(self, *inputs: Array) -> Any:
@@ -47,6 +48,10 @@ class MatrixOp(Broadcasting, family=True):
 
     def _check_form(self, *inputs: Spec) -> None:
         require(all(x.ndim >= 2 for x in inputs), "matrices", TypeError)
+        require(inputs[0].dtype.char in "fdFD", "float32 or wider", TypeError)
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        require(not self._needs_square or inputs[0].shape[-2] == inputs[0].shape[-1], "square matrices")
 
 
 def matrices(name: str, a: Array, *, square: bool = True) -> Array:
@@ -85,6 +90,10 @@ class Solver(MatrixOp, family=True):
 
     def infer(self, a: Spec, b: Spec) -> Spec:  # type: ignore[override]
         return Spec((*broadcast_shapes(self._name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        super()._check_sizes(*inputs)
+        require(inputs[0].shape[-2] == inputs[1].shape[-2], "a right side with the rows of its matrix")
 
 
 class Solve(Solver):
