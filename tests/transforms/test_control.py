@@ -239,6 +239,13 @@ def test_a_scan_of_no_steps(jit):
     assert_same([carry, ys], [mg.ones(3), mg.zeros((0, 3, 3), bool)])
 
 
+@pytest.mark.parametrize("needs_values", [False, True])
+def test_a_scan_of_no_steps_stays_on_its_device(needs_values, gpu):
+    w = mg.ones(3, device=gpu)
+    carry, ys = mg.scan(lambda c, x: (c, w * (x.sum().item() if needs_values else x) + c), w, w[None][:0])
+    assert (carry.device, ys.device, ys.shape) == (gpu, gpu, (0, 3))
+
+
 def test_no_steps_have_no_side_effect(capsys):
     log, state = [], mg.zeros(())
 

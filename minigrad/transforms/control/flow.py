@@ -123,6 +123,7 @@ class _Scanning:
     def of_no_steps(self) -> tuple[Any, Any]:
         """The first carry, and empty stacks. Only a run of `f` tells their shapes; if that cannot be undone, `None`."""
         specs, roots, found = self._specs(), {"the body": self._f}, list[Tensor]()
+        device = next((x.device for x in (*self._carry.first(), *self._sequences) if x.device != CPU), CPU)
 
         def step(*tensors: Tensor) -> list[Tensor]:
             found[:] = self._step(*tensors)
@@ -132,9 +133,9 @@ class _Scanning:
             closure_of([step], specs, roots)
         if self._outputs is None:  # it needs values
             with suppress(Exception), Transaction(TRACE.get()).undone():
-                Trace.run_if_closed(roots, lambda: step(*[zeros(x.shape, x.dtype) for x in specs]))
+                Trace.run_if_closed(roots, lambda: step(*[zeros(x.shape, x.dtype, device=device) for x in specs]))
         carry, self._outputs = self._carry.first(), self._outputs or Form(None)
-        return self._results(carry, [zeros((0, *y.shape), y.dtype) for y in found[len(carry) :]])
+        return self._results(carry, [zeros((0, *y.shape), y.dtype, device=device) for y in found[len(carry) :]])
 
 
 def while_loop(
