@@ -20,7 +20,7 @@ from .trace import TRACE
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _METHODS = """
-    all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal dot max mean min nonzero prod
+    all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot max mean min nonzero prod
     ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split()  # noqa: SIM905
 _PROPERTIES: dict[str, Any] = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
@@ -132,6 +132,11 @@ class Mimic(LateArray, NDArrayOperatorsMixin):
 
     def flatten(self, *order: Any) -> Any:
         return np.ravel(np.copy(self), *order)
+
+    def conj(self) -> Any:
+        return np.conj(self) if self.dtype.kind == "c" else self  # unlike the function, it copies no real array
+
+    conjugate = conj
 
     def fill(self, value: Any) -> None:
         self[...] = value

@@ -116,6 +116,17 @@ def test_constant_results_and_gradients(way):
     assert [part.tolist() for part in compiled(mg.zeros(2))] == [1.5, [1, 1]]
 
 
+@pytest.mark.parametrize("x", [X, X * 1j], ids=["real", "complex"])
+def test_only_a_real_array_is_its_own_conjugate(x):
+    def forward(x):
+        y = x.copy()
+        z = y.conj()
+        z[0] = 0
+        return y + 2 * z.conjugate()
+
+    assert np.array_equal(jitted("whole", custom(forward))(mg.tensor(x)), forward(x))
+
+
 def test_a_float_argument_as_a_setting_stays_weakly_typed():
     compiled = mg.jit(lambda x, frequency: Snake(frequency)(x))
     for frequency in 1.5, 2.5:
