@@ -69,7 +69,7 @@ MISTAKES = [
     (lambda x: (x * 1j).sort(), TypeError, "sort.*complex64"),
     (lambda x: (x.requires_grad_() * 1j).sum().backward(), TypeError, "complex"),
     # Other libraries' ways
-    (lambda x: np.fft.fft(x), TypeError, r"fft.*\.numpy\(\)"),
+    (lambda x: np.busday_count(x, x), TypeError, r"busday_count.*\.numpy\(\)"),
     (lambda x: np.ones(3).__iadd__(x[0]), TypeError, "out="),
     (lambda x: x.data, AttributeError, "detach"),
     (lambda x: x.view(6), AttributeError, "reshape"),

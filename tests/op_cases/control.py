@@ -7,11 +7,11 @@ import minigrad as mg
 from .makers import FLOAT, ROW, Case, Data, N
 
 
-def scanned(h, xs, w):
+def scanned(h, w, xs):
     return mg.scan(lambda h, x: (mg.sin(h * w + x), h * x), h, xs, reverse=True)
 
 
-def scanned_in_numpy(h, xs, w):
+def scanned_in_numpy(h, w, xs):
     ys = np.empty_like(xs)
     for time in reversed(range(xs.shape[0])):
         h, ys[time] = np.sin(h * w + xs[time]), h * xs[time]
@@ -37,7 +37,7 @@ def chosen_in_numpy(x):
 
 
 CASES = [
-    Case("scan", scanned, scanned_in_numpy, [ROW, Data((N, 4)), Data((4,), -1, 1)], **FLOAT),
+    Case("scan", scanned, scanned_in_numpy, [ROW, Data((4,), -1, 1), Data((N, 4))], **FLOAT),
     Case("while_loop", halved, halved_in_numpy, [Data((N, 4))], **FLOAT),
     Case("cond", chosen, chosen_in_numpy, [Data((N, 4))], **FLOAT),
 ]

@@ -439,6 +439,8 @@ def test_fused_ops_equal_their_decomposition(runs):
     for case in CASES:
         tensors = leaves(case.arrays(types(case)[0]))
         with_gradients(parts(case.function(*tensors)), tensors)  # some run only in a backward pass
+        if case.name.startswith("loop "):  # and some only in forward mode
+            mg.jvp(case.function, tuple(tensors), tuple(map(mg.ones_like, tensors)))
     mg.random.default_rng(0).uniform(size=(2, 3))
     fused = [entry for entry in runs if getattr(entry[0], "decompose", None)]
     with_formula = {kind for kind in concrete(Elementwise) if kind.decompose}

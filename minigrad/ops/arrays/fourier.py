@@ -8,7 +8,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import real_type
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, Spec
 from ...core.sizes import Size, lenient
 from ...core.verification import require
 from ..base.axes import Axes, ShapeLike, along, as_integer, as_integers, one_axis, with_size
@@ -61,7 +61,7 @@ class Fft(AlongAxis):
     def _counts(self, length: int | Size, like: Array) -> Array:
         """How many frequencies each of the half spectrum stands for: itself, and its negative if that is another."""
         half: int = length // 2 + 1
-        frequencies = positions(half) if isinstance(like, Operand) else np.arange(half, like=like)
+        frequencies = positions(half, like=like)
         counts = cast(2 * frequencies % length != 0, real_type(like.dtype)) + 1
         return counts.reshape(half, *[1] * (like.ndim - 1 - self.axis))
 

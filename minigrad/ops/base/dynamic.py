@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...core import dtypes
+from ...core.devices import on_device
 from ...core.dtypes import DType
 from ...core.op import Array, Effect, Primitive, Spec, Symbol
 from ...core.sizes import Size, graph_for, most, names_in, numbered
@@ -42,12 +43,12 @@ def apply_nullary(op: Primitive) -> Array:
     return graph.tensor(op) if graph else op()
 
 
-def positions(start: Any, stop: Any = None) -> Array:
-    """`np.arange`, also of sizes."""
+def positions(start: Any, stop: Any = None, *, like: Array = None) -> Array:
+    """`np.arange`, also of sizes. It is on the GPU if the array `like` is."""
     start, stop = (0, start) if stop is None else (start, stop)
-    return (
-        apply_nullary(Arange(start, stop, 1)) if type(start) is Size or type(stop) is Size else np.arange(start, stop)
-    )
+    if type(start) is Size or type(stop) is Size:
+        return apply_nullary(Arange(start, stop, 1))
+    return np.arange(start, stop, like=like) if on_device(like) else np.arange(start, stop)
 
 
 class Require(Primitive):

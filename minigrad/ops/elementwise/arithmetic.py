@@ -425,7 +425,9 @@ def conj(x: Array, /) -> Array:
 
 
 def conjugated(x: Array) -> Array:
-    """`conj` without a copy of real numbers."""
+    """`conj` without a copy of real numbers. A scalar stays one, which can meet an array on any device."""
+    if isinstance(x, np.generic):
+        return x.conjugate()
     return Conjugate()(x) if x.dtype.kind == "c" else x
 
 

@@ -78,7 +78,7 @@ def in_gauge(op: Op, out: Sequence[Array], cotangents: Sequence[Array]) -> list[
             vectors, grad = (x.mT if at == 2 else x for x in (detach(out[at]), found[at]))
             if vectors.dtype.kind == "c" and not isinstance(op, Qr):
                 grad = grad - 1j * vectors * reduce.sum(imag(conjugated(vectors) * grad), -2, keepdims=True)
-            grad = where(positions(grad.shape[-1]) < rank, grad, 0)
+            grad = where(positions(grad.shape[-1], like=grad) < rank, grad, 0)
             found[at] = grad.mT if at == 2 else grad
     return found
 

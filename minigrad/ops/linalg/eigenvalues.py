@@ -43,7 +43,7 @@ def _without_normalization(grad: Array, vectors: Array) -> Array:
     """The gradient of the vectors before LAPACK has given each a norm of 1, and a real largest element."""
     along = (conjugated(vectors) * grad).sum(-2, keepdims=True)
     place = where(imag(vectors) == 0, abs(detach(vectors)), 0).argmax(-2)[..., None, :]
-    is_pivot = positions(vectors.shape[-1])[:, None] == place
+    is_pivot = positions(vectors.shape[-1], like=vectors)[:, None] == place
     return grad - vectors * real(along) - where(is_pivot, imag(along) * 1j / where(is_pivot, vectors, 1), 0)
 
 

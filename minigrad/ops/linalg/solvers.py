@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from ...core import dtypes
 from ...core.devices import linalg_errors, on_device
 from ...core.dtypes import real_type
-from ...core.op import Array, Effect, OnComplex, Operand, Spec
+from ...core.op import Array, Effect, OnComplex, Spec
 from ...core.sizes import lenient
 from ...core.verification import require
 from ..arrays.cumulative import product_of_others
@@ -73,7 +73,7 @@ def in_float32(op: MatrixOp, a: Array, *others: Array) -> Any:
 
 def diagonal_mask(a: Array) -> Array:
     """True on the diagonal of the square matrices `a`."""
-    places = positions(a.shape[-1]) if isinstance(a, Operand) else np.arange(a.shape[-1], like=a)
+    places = positions(a.shape[-1], like=a)
     return places[:, None] == places
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dtypes
-from ...core.devices import any_fault, on_device
+from ...core.devices import any_fault
 from ...core.dtypes import DType, DTypeLike, as_dtype
 from ...core.op import Array, Effect, Fused, Spec
 from ...core.sizes import lenient
@@ -142,7 +142,7 @@ class CheckLabels(NonDifferentiable):
 
 def label_mask(labels: Array, classes: int) -> Array:
     """A boolean row for each label; all false for one that is out of range."""
-    return equal(labels[..., None], np.arange(classes, like=labels) if on_device(labels) else positions(classes))
+    return equal(labels[..., None], positions(classes, like=labels))
 
 
 class CrossEntropy(Fused):

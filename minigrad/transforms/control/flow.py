@@ -58,10 +58,20 @@ def scan(
     return loop.in_python(math.isqrt(steps) if is_chunked else steps)
 
 
+def _arrays_on(device: str, tree: Any) -> Any:
+    """`tree` with its NumPy arrays as tensors on `device`: they follow a tensor there, as the operands of an op do."""
+    leaves, structure = pytree.flatten(tree)
+    return pytree.unflatten(structure, [asarray(x, device=device) if type(x) is np.ndarray else x for x in leaves])
+
+
 class _Scanning:
     """One call of `scan`."""
 
     def __init__(self, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> None:
+        devices = (x.device for x in pytree.flatten((init, xs))[0] if isinstance(x, Tensor) and x.device != CPU)
+        self._device = device = next(devices, CPU)
+        if device != CPU:
+            init, xs = _arrays_on(device, (init, xs))
         self._f, self._reverse, self._items, self._sequences = f, bool(reverse), Form(xs), tensors_of(xs)
         self._carry = Carry("scan", "carry", init, self._sequences)
         self._outputs: Any = None  # the form of a `y`
@@ -123,7 +133,7 @@ class _Scanning:
     def of_no_steps(self) -> tuple[Any, Any]:
         """The first carry, and empty stacks. Only a run of `f` tells their shapes; if that cannot be undone, `None`."""
         specs, roots, found = self._specs(), {"the body": self._f}, list[Tensor]()
-        device = next((x.device for x in (*self._carry.first(), *self._sequences) if x.device != CPU), CPU)
+        device = self._device
 
         def step(*tensors: Tensor) -> list[Tensor]:
             found[:] = self._step(*tensors)

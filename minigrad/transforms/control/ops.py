@@ -14,6 +14,7 @@ import numpy as np
 
 from ...autograd.modes import RECORDING
 from ...autograd.trace import TRACE
+from ...core.devices import beside
 from ...core.dtypes import DType, bool_, is_differentiable
 from ...core.errors import user_line
 from ...core.graph import Graph, Node
@@ -248,7 +249,7 @@ class Scan(Control):
     def forward(self, *inputs: Array) -> tuple[Array, ...]:
         (carries, sequences, invariants), step, steps = self.split(inputs), runner(self.body), self.steps(inputs)
         if not steps:
-            return (*carries, *[np.zeros(*y) for y in self.infer(*inputs)[self.carries :]])
+            return (*carries, *[beside(inputs[0], np.zeros(*y)) for y in self.infer(*inputs)[self.carries :]])
         columns: list[list[Array]] = [[] for _ in self.body.outputs[self.carries :]]
         for time in range(steps)[:: -1 if self.reverse else 1]:
             results = step([*carries, *[x[time, ...] for x in sequences], *invariants])

@@ -9,6 +9,7 @@ from ....autograd.tape import Edge
 from ....core import pytree
 from ....core.devices import CPU
 from ....core.graph import Value
+from ....core.lazy import Lazy, forced
 from ....core.op import Array, Op, Primitive
 from ....ops.base.broadcasts import repeats
 from ....passes.sparse_gradients import scatters
@@ -54,7 +55,7 @@ class Effects:
             tracer.refuse("it changes a setting of an optimizer after its step")
         for x in (*given, *self.numbers):
             array = x._data if isinstance(x, Tensor) else x
-            if type(array) is np.ndarray and is_too_large_to_fill(array) and repeats(array):
+            if isinstance(array, np.ndarray | Lazy) and is_too_large_to_fill(array) and repeats(forced(array)):
                 tracer.refuse(f"it takes or gives a broadcast of shape {array.shape}, which compiled code would fill")
 
     def _find_inputs(self, arguments: Sequence[Tensor], named: Collection[Tensor]) -> None:
