@@ -82,6 +82,21 @@ def c_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *parameters)(c_address(name))
 
 
+# Places in NumPy 2's binary interface: of `PyDataType_GetArrFuncs` in its C API, and of the default sort among those
+_GET_FUNCTIONS, _SORT = 365, 33
+
+
+@cache
+def numpy_sort() -> int:
+    """The address of `sort(start, count, unused)` for float64, which needs no GIL; 0 if NumPy has none."""
+    capsule = getattr(sys.modules.get("numpy._core._multiarray_umath"), "_ARRAY_API", None)
+    if capsule is None or not CAN_READ_ARRAYS:
+        return 0
+    api = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
+    get_functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_word_at(api + _GET_FUNCTIONS * WORD) or 0)
+    return _word_at(get_functions(np.dtype(np.float64)) + _SORT * WORD) or 0
+
+
 # Stack frames
 
 frame_at = sys._getframe  # so many calls up from its caller

@@ -1,7 +1,7 @@
 """Complex arithmetic on pairs of reals, which is all that kernels know.
 
 Each op with a formula here becomes real ops between a `ComplexPart` and a `Complex`, and those cancel from one op to
-the next. What is left of them is at the edges of the graph, and around ops that stay complex, such as an FFT.
+the next. What is left of them is at the edges of the graph, and around ops that stay complex, such as a solver.
 """
 
 import math
@@ -16,6 +16,7 @@ from ..core.graph import Graph, Node, Value
 from ..core.interpreter import rewrite, run
 from ..core.op import Array, Op, Spec
 from ..ops.arrays import cumulative, index, reduce, shape, sorting, window
+from ..ops.arrays.fourier import Fft
 from ..ops.base.operands import Cast, Detach, Stack, cast
 from ..ops.elementwise import arithmetic, family, kinks, logic, rounding, transcendental, trigonometry
 from ..ops.elementwise.arithmetic import Complex, ComplexPart, copysign, hypot, maximum, minimum, sqrt
@@ -28,6 +29,7 @@ from ..transforms.staging import stage
 from .common_subexpressions import eliminate_common_subexpressions
 from .dead_code import eliminate_dead_code, is_observable
 from .decomposition import expand
+from .fourier import in_short_ffts
 
 
 def split_complex(graph: Graph) -> None:
@@ -53,6 +55,8 @@ def _in_parts(node: Node) -> Graph | None:
         formula = partial(_constant_power, complex(inputs[1].content))
     elif isinstance(op, Cast):
         formula = partial(_cast, op)
+    elif isinstance(op, Fft) and outputs[0].size and outputs[0].dtype.char in "fdFD":
+        formula = partial(in_short_ffts, op)
     elif isinstance(op, _PARTWISE):
         formula = partial(_partwise, op)
     return formula and stage(formula, [Spec(x.shape, x.dtype) for x in inputs]).graph

@@ -105,4 +105,4 @@ def test_only_the_transforms_of_a_training_step_run_in_numpy():
 
     actual, step = train(mg.jit)
     assert_allclose(actual, train(lambda f: f)[0])
-    assert "with fft in NumPy" in step.explain()
+    assert "NumPy" not in step.explain()

@@ -154,6 +154,16 @@ class Reg:
         bits = self.code.define(f"bitcast {self} to i{self.lanes}")
         return self.code.value(bool_, 1, f"icmp ne i{self.lanes} {bits}, 0")
 
+    def bits(self) -> "Reg":
+        """The lanes of a mask as one integer, the first in its lowest bit."""
+        packed = self.code.define(f"bitcast {self} to i{self.lanes}")
+        return self.code.value(int64, 1, f"zext i{self.lanes} {packed} to i64")
+
+    def trailing_zeros(self) -> "Reg":
+        """Of a 64-bit integer that is not 0."""
+        self.code.module.declarations["declare i64 @llvm.cttz.i64(i64, i1)"] = None
+        return self.code.value(self.dtype, 1, f"call i64 @llvm.cttz.i64({self}, i1 1)")
+
     def splat(self, lanes: int) -> "Reg":
         return self if self.lanes == lanes else self.shuffle([0] * lanes)
 
@@ -291,6 +301,11 @@ class Function:
     def constant(self, dtype: DType, number: Any, lanes: int = 1) -> Reg:
         text = _literal(dtype, number)
         return Reg(self, dtype, lanes, text if lanes == 1 else f"splat ({_type_name(dtype)} {text})", number)
+
+    def arange(self, dtype: DType, lanes: int) -> Reg:
+        """The number of each lane."""
+        listed = ", ".join(f"{_type_name(dtype)} {_literal(dtype, lane)}" for lane in range(lanes))
+        return Reg(self, dtype, lanes, f"<{listed}>") if lanes > 1 else self.constant(dtype, 0)
 
     def coerce(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
         """Operands as registers of one type and width."""

@@ -1,24 +1,37 @@
 """Code generation for one step of the schedule: a kernel, or a routine of kernels and loops, as a native function."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...core.dtypes import int64
+from ...ops.linalg.solvers import MatrixOp
+from ...passes.fourier import ShortFft
+from ..schedule.algorithms import Blocked, Sorting
 from ..schedule.fusion import Inner, Kernel, Loop, Routine
-from ..schedule.plan import Matrices
+from ..schedule.plan import Algorithm
 from ..schedule.views import Buffer, View
 from . import thread_pool
+from .blocked import blocked_cost, emit_blocked
 from .body import Frame, elementwise_cost
+from .fourier import emit_fft, fft_cost
 from .ir import Module, Pointer, Reg, Variable, minimum
 from .loops import emit_loops
 from .machine import Target
 from .matmul import emit_matmul, matmul_cost
 from .matrices import emit_matrices, matrices_cost
+from .sorting import emit_sorting, sorting_cost
 
 _INLINED = 2000  # cycles, up to which a kernel in a loop is not worth a call
 _TYPICAL_STEPS = 100  # of a loop that ends by a condition
 _POLLING_PERIOD = 30_000_000  # cycles
 _KERNEL_LATENCY = 30  # cycles, which even the smallest may take if it waits for the one before
+# For the op of each `Algorithm`, its cost and its emitter
+_ALGORITHMS = {
+    MatrixOp: (matrices_cost, emit_matrices),
+    Blocked: (blocked_cost, emit_blocked),
+    Sorting: (sorting_cost, emit_sorting),
+    ShortFft: (fft_cost, emit_fft),
+}
 
 
 class Emitted(NamedTuple):
@@ -29,16 +42,20 @@ class Emitted(NamedTuple):
     forks: bool = False  # whether, as one task, it has threads share kernels within it
 
 
+def _algorithm(step: Algorithm) -> tuple[Callable[[Algorithm], float], Callable[..., int]]:
+    return next(functions for kind, functions in _ALGORITHMS.items() if isinstance(step.op, kind))
+
+
 def cost(step: Inner | Routine) -> float:
     """A step's estimated time, in cycles."""
     if isinstance(step, Routine):
         return step.tasks * sum(map(cost, step.steps))
     if isinstance(step, Loop):
         return (_TYPICAL_STEPS if step.times is None else step.times) * sum(map(cost, step.steps))
-    return matrices_cost(step) if isinstance(step, Matrices) else matmul_cost(step) + elementwise_cost(step)
+    return _algorithm(step)[0](step) if isinstance(step, Algorithm) else matmul_cost(step) + elementwise_cost(step)
 
 
-def emit(step: Kernel | Matrices | Routine, module: Module, target: Target, *, parallel: bool) -> Emitted:
+def emit(step: Kernel | Algorithm | Routine, module: Module, target: Target, *, parallel: bool) -> Emitted:
     """Add a step's function to the module. If `parallel`, it is divided into tasks as far as that pays."""
     frame, wanted, forks = Frame(module), thread_pool.task_count(cost(step)) if parallel else 1, False
     if isinstance(step, Routine):
@@ -48,9 +65,9 @@ def emit(step: Kernel | Matrices | Routine, module: Module, target: Target, *, p
     return Emitted(frame.code.finish("kernel"), tasks, min(tasks, wanted) > 1, frame.operands, forks)
 
 
-def _emit_kernel(kernel: Kernel | Matrices, frame: Any, wanted: int, target: Target) -> int:
-    if isinstance(kernel, Matrices):
-        return emit_matrices(kernel, frame, wanted, target)
+def _emit_kernel(kernel: Kernel | Algorithm, frame: Any, wanted: int, target: Target) -> int:
+    if isinstance(kernel, Algorithm):
+        return _algorithm(kernel)[1](kernel, frame, wanted, target)
     return (emit_matmul if kernel.matmul else emit_loops)(kernel, frame, wanted, target)
 
 

@@ -32,9 +32,11 @@ TUNING = Tuning(
     max_group_examples=24,
     max_tiny_matmul=256,
     max_matrix_side=32,
+    panel_widths=(8, 48),
+    max_work_slots=32,
     max_top_k=16,
-    min_top_k_rows=8,
-    short_top_k_row=4096,
+    max_top_k_row=256,
+    max_sorted=1 << 29,
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.dtypes import float64
 from ...ops.linalg import decompositions, solvers
-from ..schedule.plan import Matrices
+from ..schedule.plan import Algorithm
 from ..schedule.views import View, inner_stride
 from . import transcendental
 from .body import Frame
@@ -18,16 +18,16 @@ from .loops import vectors
 from .machine import Target
 
 _UNROLLED = 4  # rows, up to which a matrix lies in registers
-_NEGLIGIBLE = 1e-13  # a pivot, over the largest element of its column
+NEGLIGIBLE = 1e-13  # a pivot, over the largest element of its column
 
 
-def matrices_cost(step: Matrices) -> float:
+def matrices_cost(step: Algorithm) -> float:
     """The estimated time, in cycles."""
     count, n, _ = step.inputs[0].shape
     return count * n * (n + 4) * (n + step.inputs[-1].shape[-1]) / 2
 
 
-def emit_matrices(step: Matrices, frame: Frame, wanted: int, target: Target) -> int:
+def emit_matrices(step: Algorithm, frame: Frame, wanted: int, target: Target) -> int:
     """Emit one task's share of the matrices, and give the number of tasks."""
     count, lanes = step.inputs[0].shape[0], target.vector_bytes // 8
     share = math.ceil(count / wanted / lanes) * lanes
@@ -41,7 +41,7 @@ def emit_matrices(step: Matrices, frame: Frame, wanted: int, target: Target) -> 
 class _Lanes:
     """As many problems as there are lanes. `self[i, j]` is an element of the matrix, with the right side beside it."""
 
-    def __init__(self, step: Matrices, frame: Frame, starts: dict[View, Pointer], lanes: int) -> None:
+    def __init__(self, step: Algorithm, frame: Frame, starts: dict[View, Pointer], lanes: int) -> None:
         self.step, self.code, self.starts, self.lanes = step, frame.code, starts, lanes
         self.n = n = step.inputs[0].shape[-1]
         is_inverse = isinstance(step.op, solvers.Inv | solvers.Cofactors)
@@ -91,6 +91,8 @@ class _Lanes:
                 self[i, n + j] = self.load(sides[0], i, j) if sides else _one_if(self.code.coerce(i)[0] == j)
         if isinstance(op, decompositions.Cholesky):
             return self._cholesky(results[0])
+        if isinstance(op, decompositions.CholeskyGradient):
+            return self._cholesky_gradient(results[0])
         if isinstance(op, solvers.SolveTriangular):
             return self._substitute(results[0], lower=op.lower)
         sign = self._eliminate(may_be_singular=isinstance(op, solvers.Det))
@@ -118,7 +120,7 @@ class _Lanes:
                     self[k, j], self[i, j] = swaps.select(self[i, j], self[k, j]), swaps.select(self[k, j], self[i, j])
             pivot = self[k, k]
             if not may_be_singular:
-                self.require(_abs(pivot) > self[n, k] * _NEGLIGIBLE)
+                self.require(_abs(pivot) > self[n, k] * NEGLIGIBLE)
             for i in self.each(k + 1, n):
                 factor = self[i, k] / (pivot == 0).select(1, pivot)
                 for j in self.each(k + 1, self.width):
@@ -161,13 +163,28 @@ class _Lanes:
             for i in self.each(j, self.n):
                 for k in self.each(0, j):
                     self[i, j] -= self[i, k] * self[j, k]
-            self.require(self[j, j] > _abs(original) * _NEGLIGIBLE)
+            self.require(self[j, j] > _abs(original) * NEGLIGIBLE)
             self[j, j] = root = self[j, j].intrinsic("sqrt")
             self.store(result, root, j, j)
             for i in self.each(j + 1, self.n):
                 self[i, j] /= root
                 self.store(result, self[i, j], i, j)
                 self.store(result, 0, j, i)
+
+    def _cholesky_gradient(self, result: View) -> None:
+        """From the last row and column back, the result takes the place of the right side."""
+        n = self.n
+        for column in self.each(0, n):
+            j = n - 1 - column
+            self.require(self[j, j] != 0)
+            for row in self.each(0, column + 1):
+                i = n - 1 - row
+                rest = Variable(self[i, n + j])
+                for k in self.each(j + 1, n):
+                    rest.value -= self[i, n + k] * self[k, j]
+                self[i, n + j] = self[j, n + i] = x = rest.value / self[j, j]
+                self.store(result, x, i, j)
+                self.store(result, x, j, i)
 
 
 def _abs(x: Reg) -> Any:

@@ -15,11 +15,12 @@ from ...core.op import Array, Effect, Primitive
 from ...ops.base.operands import Cast
 from ...transforms.control.ops import Control
 from ..schedule import memory
+from ..schedule.algorithms import Sorting
 from ..schedule.chains import chained
 from ..schedule.fusion import Kernel, Loop, Routine, Step, fuse, nested
 from ..schedule.lowering import Lowering
 from ..schedule.patches import UndoLog, patch
-from ..schedule.plan import Matrices, NumPyCall, Statement
+from ..schedule.plan import Algorithm, NumPyCall, Statement
 from ..schedule.views import Buffer, View
 from . import arena, machine, rules, runner, signals, thread_pool
 from .host_loops import with_compiled_bodies
@@ -250,8 +251,8 @@ def _described(step: Any, repeated: str = "") -> list[str]:
         elif not step.has_loops:
             repeated = f"{step.tasks} times "
         return [line for inner in step.steps for line in _described(inner, repeated)]
-    if isinstance(step, Matrices):
-        return [f"  native {repeated}{step.inputs[0].shape}: {step.op._name}"]
+    if isinstance(step, Algorithm):
+        return [f"  native {repeated}{step.inputs[0].shape}: {getattr(step.op, 'op', step.op)._name.lower()}"]
     return [f"  native {repeated}{step.shape}: {' '.join(map(_named, step.statements))}"]
 
 
@@ -262,4 +263,6 @@ def _polls(step: Step) -> bool:
 def _can_fail(step: Any) -> bool:
     if isinstance(step, Routine | Loop):
         return _polls(step) or any(map(_can_fail, step.steps))  # type: ignore[arg-type]
+    if isinstance(step, Algorithm):
+        return not isinstance(step.op, Sorting)
     return not isinstance(step, Kernel) or any(type(stmt.op) in rules.CHECKED for stmt in step.body)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core import cpython
 from ...core.dtypes import DType, float64, int64
 from ...core.op import Op
-from ...ops.arrays import cumulative, index, reduce
+from ...ops.arrays import cumulative, index, reduce, sorting
 from ...ops.arrays.cumulative import extreme_value
 from ...ops.base import operands
 from ...ops.elementwise import arithmetic, checks, family, kinks, logic, rounding, special, transcendental, trigonometry
@@ -217,7 +218,9 @@ FOLDS |= {
 
 
 def has_rule(op: Op, dtype: DType) -> bool:
-    """Whether an elementwise op, a reduction or a scan has native code for a result of this type."""
+    """Whether an elementwise op, a reduction, a scan or a sort has native code for a result of this type."""
+    if isinstance(op, sorting.Argsort):
+        return bool(cpython.numpy_sort())
     if isinstance(op, arithmetic.Power):
         return dtype.kind == "f"
     if isinstance(op, arithmetic.FloorDivide | arithmetic.Remainder):

@@ -71,6 +71,23 @@ def _pause(pool: Pointer, spins: Variable, target: Target) -> None:
         code.call((pool + _YIELD).follow(int64))
 
 
+def take_ticket(counter: Pointer) -> Reg:
+    """Emit code that gives each caller the next number."""
+    return counter.code.value(int64, 1, f"atomicrmw add {counter}, i64 1 monotonic")
+
+
+def publish(word: Pointer, progress: Reg) -> None:
+    word.code.emit(f"store atomic {progress}, {word} release, align 8")
+
+
+def wait_until(pool: Pointer, word: Pointer, progress: Reg | int, target: Target) -> None:
+    """Emit code that waits until another task, which must be running, has published this much."""
+    spins = Variable(pool.code.constant(int64, 0))
+    with pool.code.forever() as break_unless:
+        break_unless(_read(word) < progress)
+        _pause(pool, spins, target)
+
+
 def _do_tasks(pool: Pointer, scratch: Pointer, *, from_front: bool) -> Reg:
     """Claim and run tasks until none is left. Gives whether there was any.
 

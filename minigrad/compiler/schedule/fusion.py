@@ -11,7 +11,7 @@ import numpy as np
 from ...core.op import Shape
 from ...ops.linalg.product import Matmul
 from . import memory
-from .plan import Block, Gather, Item, Matrices, NumPyCall, Repeat, Statement, fresh
+from .plan import Algorithm, Block, Gather, Item, NumPyCall, Repeat, Statement, fresh
 from .tuning import Tuning
 from .views import Buffer, View, common_shape, cuts
 
@@ -77,7 +77,7 @@ class Loop:
         self.results: list[View] = [x for step in steps for x in step.results]
 
 
-Inner: TypeAlias = Kernel | Matrices | Loop
+Inner: TypeAlias = Kernel | Algorithm | Loop
 
 
 def nested(steps: Sequence[Inner]) -> Iterator[Inner]:
@@ -130,7 +130,7 @@ class Routine:
         return [self.workspace, *self.outputs] if self.workspace else self.outputs
 
 
-Step: TypeAlias = Kernel | Matrices | Routine | NumPyCall
+Step: TypeAlias = Kernel | Algorithm | Routine | NumPyCall
 # For each buffer, the steps that touch it, each with its pointwise views. `None` stands for any other kind of access.
 _Accesses: TypeAlias = defaultdict[Buffer, defaultdict[int, set[View | None]]]
 

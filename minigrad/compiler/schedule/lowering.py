@@ -28,13 +28,14 @@ from ...ops.base.operands import Cast, Stack
 from ...ops.elementwise.arithmetic import Add, Complex, ComplexPart
 from ...ops.elementwise.family import Elementwise
 from ...ops.elementwise.logic import LogicalNot
-from ...ops.linalg.decompositions import Cholesky
 from ...ops.linalg.product import Matmul
-from ...ops.linalg.solvers import Cofactors, Det, Inv, MatrixOp, Slogdet, Solve, SolveTriangular
+from ...ops.linalg.solvers import MatrixOp
 from ...ops.neural.loop import Loop
 from ...passes.decomposition import as_scan, decompose, expand
+from ...passes.fourier import ShortFft
 from ...transforms.control.ops import Cond, Control, Scan, While
 from ...transforms.staging import stage
+from . import algorithms
 from .bounds import check_bounds
 from .patches import patch_chains
 from .plan import NumPyCall, Plan, constant, fresh, order_like
@@ -42,7 +43,6 @@ from .tuning import Tuning
 from .views import Buffer, View, run
 
 _VIEWS = Transpose | BroadcastTo | Reshape | Slice | Unfold | ComplexPart
-_SMALL_MATRIX_OPS = Solve | SolveTriangular | Inv | Det | Slogdet | Cofactors | Cholesky
 
 
 class Lowering:
@@ -118,7 +118,10 @@ class Lowering:
             elif isinstance(node.op, Control):
                 self._control(node.op, given, results)
             else:
-                self.plan.matrices(node.op, given, results)
+                algorithms.matrices(self.plan, node.op, given, results)
+        elif isinstance(node.op, ShortFft):
+            results = algorithms.fft(self.plan, node.op, list(map(self._view, inputs)))
+            self._aliases |= {x.buffer: [] for x in results}
         else:
             results = [self._result(node, *map(self._view, inputs))]
             if not isinstance(node.op, _VIEWS):
@@ -154,19 +157,17 @@ class Lowering:
             fits = len(inputs) + len(outputs) < self.plan.tuning.max_loop_operands // 2
             return fits and (not isinstance(op, Scan) or op.steps(inputs)) and all(map(self._is_native_body, op.bodies))
         if isinstance(op, MatrixOp):
-            is_small = max([side for x in inputs for side in x.shape[-2:]]) <= self.plan.tuning.max_matrix_side
-            return isinstance(op, _SMALL_MATRIX_OPS) and is_small and not getattr(op, "check_finite", False)
+            return algorithms.has_algorithm(op, inputs, self.plan.tuning)
         if isinstance(op, Assign):  # its values may broadcast to nothing
             return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
-        if isinstance(op, Argsort):  # top-k
-            length, tuning = inputs[0].shape[op.axis], self.plan.tuning
-            fills_lanes = inputs[0].size >= tuning.min_top_k_rows * length
-            return op.count <= tuning.max_top_k and (fills_lanes or length <= tuning.short_top_k_row)
+        if isinstance(op, Argsort):
+            can_sort = inputs[0].shape[op.axis] <= self.plan.tuning.max_sorted and self._has_rule(op, int64)
+            return algorithms.sorts_in_lanes(op, inputs[0], self.plan.tuning) or can_sort
         if isinstance(op, MaxAt):
             return keys.ARRAY in op.key
         if isinstance(op, Matmul | AddAt | Fold):
             return outputs[0].dtype.kind in ("f" if isinstance(op, Matmul) else "fiu")
-        moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | ArgReduction
+        moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | ArgReduction | ShortFft
         return isinstance(op, moves) or self._has_rule(op, outputs[0].dtype)
 
     def _is_native_body(self, body: Graph) -> bool:
@@ -204,6 +205,8 @@ class Lowering:
                 return plan.reduce(op, x)
             case Cumulative():
                 return plan.scan(op, x, op.axis, op.reverse)
+            case Argsort() if not algorithms.sorts_in_lanes(op, x, plan.tuning):
+                return algorithms.argsort(plan, op, x)
             case Argsort():
                 return plan.best(x, op.axis, op.count, largest=op.descending, nan_wins=op.descending)
             case Pick():

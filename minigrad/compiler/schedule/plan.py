@@ -73,8 +73,8 @@ class NumPyCall(NamedTuple):
     is_patch: bool = False  # whether it updates its first input in place; see `patches.py`
 
 
-class Matrices(NamedTuple):
-    """A solver, factorization or determinant of small matrices. Each view is strided, and has one batch axis."""
+class Algorithm(NamedTuple):
+    """An op with a kernel of its own, such as a factorization; see `algorithms.py`. Each view is strided."""
 
     op: Op
     inputs: tuple[View, ...]
@@ -99,7 +99,7 @@ class Block(NamedTuple):
     results: set[Buffer]
 
 
-Item: TypeAlias = Statement | Matrices | NumPyCall | Repeat | Block
+Item: TypeAlias = Statement | Algorithm | NumPyCall | Repeat | Block
 
 
 def constant(content: np.ndarray) -> View:
@@ -280,18 +280,6 @@ class Plan:
         self.items.append(Statement(Matmul(), (left, right), result.flatten(range(result.ndim))))
         return self.reduce(Sum((0,), False), result) if parts > 1 else result
 
-    def matrices(self, op: Op, inputs: Sequence[View], results: Sequence[View]) -> None:
-        """Small linear algebra. The inputs broadcast against each other, and the results are new."""
-        batch = np.broadcast_shapes(*[x.shape[:-2] for x in inputs])
-
-        def stacked(x: View, rank: int) -> View:
-            own = x.shape[x.ndim - rank :]
-            x = self.reshape(x.broadcast((*batch, *own)), (math.prod(batch), *own))
-            return self.strided(self.copy(x) if x.is_immediate else x)
-
-        operands = tuple([stacked(x, 2) for x in inputs])
-        self.items.append(Matrices(op, operands, tuple([stacked(y, y.ndim - len(batch)) for y in results])))
-
     @contextmanager
     def _nested(self) -> Iterator[list[Item]]:
         outer, offsets, self.items = self.items, self._offsets.copy(), []
@@ -337,11 +325,11 @@ class Plan:
                     body[position] = item._replace(inputs=(left, self._packed[right]))
 
 
-def leaves(items: Iterable[Item]) -> Iterator[Statement | Matrices | NumPyCall]:
+def leaves(items: Iterable[Item]) -> Iterator[Statement | Algorithm | NumPyCall]:
     """The items, with those of loops and blocks in their place."""
     for item in items:
         yield from leaves(item.body) if isinstance(item, Repeat | Block) else [item]
 
 
-def results_of(item: Statement | Matrices | NumPyCall) -> Sequence[View]:
+def results_of(item: Statement | Algorithm | NumPyCall) -> Sequence[View]:
     return [item.result] if isinstance(item, Statement) else item.results

@@ -28,10 +28,12 @@ class Tuning(NamedTuple):
     min_group_size: int  # elements in a group of a chain's first kernel
     min_group_rows: int  # of a group's matmul, since each group packs the right operand anew
     max_group_examples: int  # that a thread takes through a loop over time together
-    # Small linear algebra
+    # Linear algebra
     max_tiny_matmul: int  # multiplications for one matrix, up to which tiles would be mostly padding
-    max_matrix_side: int  # of a native solver or factorization
-    # Top-k, which gives each row a SIMD lane. Outside these limits, NumPy's sort is faster.
+    max_matrix_side: int  # up to which a solver or factorization gives each matrix a SIMD lane
+    panel_widths: tuple[int, int]  # of the blocked ones, on any CPU: the least, and a multiple of all
+    max_work_slots: int  # problems that can be under way at once, each with work space of its own
+    # Top-k, which gives each row a SIMD lane. Outside these limits, sorting some candidates is faster.
     max_top_k: int
-    min_top_k_rows: int
-    short_top_k_row: int  # elements, up to which fewer rows will do
+    max_top_k_row: int
+    max_sorted: int  # elements in a row

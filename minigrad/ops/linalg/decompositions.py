@@ -10,6 +10,7 @@ from ...core.devices import any_fault
 from ...core.dtypes import real_type
 from ...core.op import Array, Effect, OnComplex, Op, Operand, Spec
 from ...core.sizes import lenient, most, shape_rule
+from ...core.verification import require
 from ..arrays import reduce
 from ..arrays.manipulation import tril, triu
 from ..arrays.shape import at_least, concatenate
@@ -24,7 +25,17 @@ from ..elementwise.family import Predicate, where
 from ..elementwise.kinks import Kinked
 from ..elementwise.logic import greater
 from .product import adjoint, matmul
-from .solvers import MatrixOp, SolveTriangular, diagonal_mask, in_float32, matrices, solve
+from .solvers import (
+    SMALL_TRIANGLE,
+    MatrixOp,
+    Solver,
+    SolveTriangular,
+    diagonal_mask,
+    in_float32,
+    matrices,
+    solve,
+    substituted,
+)
 
 T = TypeVar("T")
 
@@ -185,10 +196,42 @@ class Cholesky(MatrixOp):
     _on_complex = OnComplex.OWN_RULE
 
     def backward(self, grad: Array, out: Array, a: Spec) -> Array:
-        upper, divide = adjoint(out), SolveTriangular(False)
-        inner = tril(matmul(upper, tril(grad)))
-        inner = where(diagonal_mask(out), inner / 2, inner)
-        return _folded(divide(upper, adjoint(divide(upper, inner))))
+        return _halved(CholeskyGradient()(out, grad))
+
+
+def _halved(a: Array) -> Array:
+    """The lower triangle that adds up to the Hermitian `a` with its adjoint."""
+    return _lower(where(diagonal_mask(a), a / 2, a))
+
+
+class CholeskyGradient(Solver):
+    """The Hermitian `s` for which `s @ factor` has the lower triangle of `grad`. Only those triangles are read.
+
+    That takes a third of the work of the usual formula, which has a product and two solves of full size.
+    """
+
+    _on_complex = OnComplex.OWN_RULE
+
+    def compute(self, factor: Array, grad: Array) -> Array:
+        if factor.shape[-1] <= SMALL_TRIANGLE:
+            upper = adjoint(np.tril(factor))
+            return substituted(upper, adjoint(substituted(upper, mirrored(upper @ np.tril(grad)))))
+        head, tail = slice(factor.shape[-1] // 2), slice(factor.shape[-1] // 2, None)
+        corner, below = factor[..., head, head], factor[..., tail, head]
+        last = self.compute(factor[..., tail, tail], grad[..., tail, tail])
+        side = substituted(adjoint(corner), adjoint(grad[..., tail, head] - last @ below))
+        first = self.compute(corner, grad[..., head, head] - side @ below)
+        return np.concatenate([np.concatenate(row, -1) for row in ([first, side], [adjoint(side), last])], -2)
+
+    def backward(self, grad: Array, out: Array, factor: Array, right: Array) -> tuple[Any, ...]:
+        divide = SolveTriangular(True)
+        inner = divide(factor, adjoint(divide(factor, grad + adjoint(grad))))
+        for_right = tril(matmul(tril(factor), _halved(inner)))
+        return lambda: -tril(matmul(out, for_right)), for_right
+
+    def _check_sizes(self, *inputs: Spec) -> None:
+        super()._check_sizes(*inputs)
+        require(inputs[0].shape[-1] == inputs[1].shape[-1], "square matrices")
 
 
 @implements(np.linalg.cholesky)

@@ -25,7 +25,7 @@ from ..elementwise.family import drop_unused, where
 from .product import adjoint, matmul
 
 # Up to this size, a general solver beats further splitting of a triangular system.
-_SMALL_TRIANGLE = 32
+SMALL_TRIANGLE = 32
 
 
 class MatrixOp(Broadcasting, family=True):
@@ -137,21 +137,21 @@ class SolveTriangular(Solver):
         if not a.diagonal(0, -2, -1).all():
             raise LinAlgError("Singular matrix, with a zero on its diagonal")
         if self.lower:
-            return _substituted(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
-        return _substituted(a, b)
+            return substituted(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
+        return substituted(a, b)
 
     def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
         for_b = SolveTriangular(not self.lower)(a.mT, grad)
         return lambda: (tril if self.lower else triu)(-matmul(for_b, out.mT)), for_b
 
 
-def _substituted(upper: Array, b: Array) -> Array:
+def substituted(upper: Array, b: Array) -> Array:
     """Recursive blocked back substitution. NumPy has only an LU solver, which does not pivot an upper triangle."""
-    if upper.shape[-1] <= _SMALL_TRIANGLE:
+    if upper.shape[-1] <= SMALL_TRIANGLE:
         return _solve(np.triu(upper), b)
     half = upper.shape[-1] // 2
-    last = _substituted(upper[..., half:, half:], b[..., half:, :])
-    first = _substituted(upper[..., :half, :half], b[..., :half, :] - upper[..., :half, half:] @ last)
+    last = substituted(upper[..., half:, half:], b[..., half:, :])
+    first = substituted(upper[..., :half, :half], b[..., :half, :] - upper[..., :half, half:] @ last)
     return np.concatenate([first, last], -2)
 
 
