@@ -67,7 +67,7 @@ if _typing.TYPE_CHECKING:
     from .compiler.cpu.cores import get_num_threads as get_num_threads
     from .compiler.cpu.cores import set_num_threads as set_num_threads
     from .compiler.frontend.dispatch import jit as jit
-    from .files.trees import load as load
+    from .files.loading import load as load
     from .files.trees import save as save
     from .graph.editing import Graph as Graph
     from .inspection.drawing import to_dot as to_dot
@@ -96,7 +96,7 @@ else:
         "get_num_threads": "compiler.cpu.cores",
         "set_num_threads": "compiler.cpu.cores",
         "Graph": "graph.editing",
-        "load": "files.trees",
+        "load": "files.loading",
         "save": "files.trees",
         "to_dot": "inspection.drawing",
         "profile": "inspection.profiler",

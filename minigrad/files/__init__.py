@@ -1,1 +1,1 @@
-"""Files: the container that everything is saved in, and what `mg.save` puts into it."""
+"""Files: the container that everything is saved in, what `mg.save` puts into it, and other programs' formats."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,17 +18,31 @@ _TYPES = {
     "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64",
     "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64",
 }  # fmt: skip
+STORED_TYPES = {*_TYPES.values(), "complex128"}  # beside the coded ones
+# No tensor holds these, so they are read as float32, which has all their values.
+FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
+}  # fmt: skip
+_TYPES |= FLOAT8
 _TAGS = {name: tag for tag, name in _TYPES.items()}
-STORED_TYPES = {*_TAGS, "complex128"}  # beside the coded ones
 # For the packed types: the bits of an element, and the step from one code to the next.
 _PACKED = {"intb1": (1, 2), "intb2": (2, 2), "intb4": (4, 2), "quint4": (4, 1), "qint4": (4, 1)}
 _PIECE = 1 << 16  # elements; a multiple of 8, so that packed pieces end with a byte
-_MAX_AXES = 64
+MAX_AXES = 64
 
 
 def can_store(dtype: DType) -> bool:
     """Whether files have a form for this type."""
     return dtype.name in STORED_TYPES or coded_type(dtype) is not None
+
+
+def stored_type(name: str) -> DType:
+    """The type of this name, which may be a coded type or an 8-bit float."""
+    if name not in FLOAT8.values():
+        return as_dtype(name, coded=True)
+    dtype: DType = np.dtype(getattr(import_module("ml_dtypes"), name))  # on first use, since it is slow to import
+    return dtype
 
 
 class Layout(NamedTuple):
@@ -54,14 +69,14 @@ class Layout(NamedTuple):
         if unknown := note.keys() - {"dtype", "shape", "order"}:
             raise ValueError(f"its {min(unknown)!r:.40} is unknown; a newer minigrad may have written it")
         shape = note.get("shape", entry["shape"])
-        if not are_sizes(shape) or len(shape) > _MAX_AXES:
+        if not are_sizes(shape) or len(shape) > MAX_AXES:
             raise ValueError(f"{shape!r:.80} is not a shape")
         name, order = note.get("dtype", _TYPES[tag]), note.get("order", list(range(len(shape))))
         if not (isinstance(name, str) and (name in (_TYPES[tag], "complex128") or coded_type(name))):
             raise ValueError(f"its type {name!r:.40} is unknown")
         if not are_sizes(order) or sorted(order) != list(range(len(shape))):
             raise ValueError(f"{order!r:.80} is not an order of its axes")
-        layout = cls(as_dtype(name, coded=True), tuple(shape), tuple(order))
+        layout = cls(stored_type(name), tuple(shape), tuple(order))
         if layout.entry() != {"dtype": tag, "shape": entry["shape"]}:
             raise ValueError(f"it is not stored as a {name} of shape {layout.shape} would be")
         return layout
@@ -128,7 +143,7 @@ def read_array(layout: Layout, read: Callable[[int], bytes]) -> Array:
         else:
             piece = piece != 0 if stored.kind == "b" else piece.view(stored)
         elements[start : start + count] = piece
-    return array
+    return array.astype(np.float32) if array.dtype.name in FLOAT8.values() else array
 
 
 def _packing(dtype: DType) -> tuple[int, int, int] | None:
@@ -140,5 +155,5 @@ def _packing(dtype: DType) -> tuple[int, int, int] | None:
 
 def _elements(array: Array) -> tuple[Any, DType]:
     """The elements in C order, to slice or assign to, and their type in a file."""
-    plain = array.view(np.uint16) if array.dtype.name == "bfloat16" else codes_of(array)
+    plain = array.view(f"u{array.itemsize}") if array.dtype.name in ("bfloat16", *FLOAT8.values()) else codes_of(array)
     return plain.reshape(-1) if plain.flags.c_contiguous else plain.squeeze().flat, plain.dtype.newbyteorder("<")

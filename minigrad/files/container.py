@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..core.errors import FileFormatError
 from ..core.op import Array
 from .arrays import Layout, are_sizes, pieces_of, read_array
-from .foreign import check_is_safetensors, read_npz
+from .foreign import format_of
 from .parsing import members
 from .streams import File, Source, reading, write_all
 
@@ -78,13 +78,11 @@ def write(file: File, kind: str, document: Any, arrays: Mapping[str, Array]) -> 
 def read(file: File, interpret: Callable[[Contents], Any]) -> Any:
     """Read and verify a file, and give `interpret(contents)`. Any `FileFormatError` gets the file's name."""
     with reading(file) as source:
-        if source.start.startswith((b"PK\3\4", b"PK\5\6\0\0\0\0\0")) and source.start[8:9] != b"{":
-            return interpret(Contents(None, b"", read_npz(source)))
-        check_is_safetensors(source.start)
-        return interpret(_read_safetensors(source))
+        is_safetensors = format_of(source.start) == "safetensors"
+        return interpret(read_safetensors(source) if is_safetensors else Contents(None, b"", {}))
 
 
-def _read_safetensors(source: Source) -> Contents:
+def read_safetensors(source: Source) -> Contents:
     length = int.from_bytes(prefix := source.read(8), "little")
     if length > source.size - 8:
         raise FileFormatError(f"it is truncated or damaged: its header claims {length:,} bytes of {source.size:,}")

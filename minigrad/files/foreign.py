@@ -1,11 +1,14 @@
-"""Files that are not safetensors: reading `.npz`, and saying what the others are."""
+"""Telling formats apart, and reading NumPy's."""
 
+import io
 import math
 import re
 import tokenize
 import zipfile
 import zlib
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NoReturn
 
 from numpy.lib import format as npy
 
@@ -13,15 +16,18 @@ from ..core.errors import FileFormatError
 from ..core.op import Array
 from ..core.quantized import coded_type
 from .arrays import can_store
-from .streams import Source
+from .streams import Source, read_exactly
 
-_PICKLE = (
-    "it is a pickle, such as torch.save writes, and loading one can run any code. If you trust it, convert it: "
-    "safetensors.torch.save_file(torch.load(path, weights_only=True), 'weights.safetensors')"
-)
+# The length of a header can look like the start of another format, so a header's own signs come first.
+_FORMATS = {
+    rb'.{4}\0{4}\s*(\{|\s\Z)|.{9}"__metadata__"': "safetensors",
+    rb"PK\x03\x04|PK\x05\x06\0{5}": "zip",
+    rb"\x80[\2-\5]|\([dl]p\d+\n|[ci][\w.]+\n\w+\n|L\d+L\n": "pickle",
+    rb"\x93NUMPY": "npy",
+    rb'(\xef\xbb\xbf)?\s*\{\s*["}][^\0]*\Z': "json",
+}
 _OTHERS = {
-    rb"\x80[\2-\5]|\([dl]p\d+\n|c[\w.]+\n\w+\n": _PICKLE,
-    rb"\x93NUMPY": "it is a .npy file; use mg.tensor(np.load(path))",
+    rb"\./\./@PaxHeader": "it is a tar archive; if an early PyTorch wrote it, load and save it with a recent one",
     rb"\x08[\1-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": (  # a protocol buffer: the IR version, then a field of a model
         "it is an ONNX model, which minigrad writes but does not read; run it with onnxruntime, "
         "or read its weights with onnx.load"
@@ -31,10 +37,11 @@ _OTHERS = {
 }
 _MOST_INFLATION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # the limit of the deflate format
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
-# What zipfile and NumPy raise on damaged input.
+_MAX_NPY_HEADER = 1 << 14  # bytes; more than NumPy takes
+# What zipfile, NumPy and a pickle raise on damaged input. Their parsers may also warn, which a filter can turn fatal.
 _DAMAGE = (
-    zipfile.BadZipFile, zlib.error, tokenize.TokenError,
-    EOFError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError,
+    zipfile.BadZipFile, zlib.error, tokenize.TokenError, DeprecationWarning, SyntaxWarning,
+    EOFError, LookupError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError,
 )  # fmt: skip
 
 
@@ -56,61 +63,88 @@ class Pickled:
     __array__ = __bool__ = __eq__ = __getitem__ = item = tolist = _refuse
 
 
-def check_is_safetensors(start: bytes) -> None:
-    """Raise, naming what the file is instead, unless it starts as a safetensors file does."""
-    # The length of a header can look like the start of a pickle, so a header's own signs come first.
-    if start[4:9] == b"\0\0\0\0{" or start[9:].startswith(b'"__metadata__"'):
-        return
-    if len(start) < 9 and not start.endswith(b"."):
+def format_of(start: bytes) -> str:
+    """The format of a file that starts so. If we read none such, the error says what the file is."""
+    for pattern, name in _FORMATS.items():
+        if re.match(pattern, start, re.DOTALL):
+            return name
+    if len(start) < 9:
         raise FileFormatError(f"it is truncated: it has only {len(start)} bytes" if start else "it is empty")
     for pattern, fault in _OTHERS.items():
         if re.match(pattern, start):
             raise FileFormatError(fault)
     if start[8:9] != b"{":
         raise FileFormatError(
-            f"it is damaged, or neither a safetensors nor an .npz file: it starts with {start[:16]!r}"
+            f"it is damaged, or neither a safetensors, a PyTorch nor a NumPy file: it starts with {start[:16]!r}"
         )
+    return "safetensors"
 
 
-def read_npz(source: Source) -> dict[str, Array]:
-    """The arrays of a zip file from `np.savez` or `np.savez_compressed`."""
+@contextmanager
+def reporting_damage(what: str) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(source.stream) as archive:
-            members = archive.infolist()
-            if any(member.filename.endswith(".pkl") for member in members):
-                raise FileFormatError(_PICKLE)
-            if sum(member.compress_size for member in members) > source.size:
-                raise ValueError("its members claim more bytes than it holds")
-            arrays = {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}
-            if len(arrays) < len(members):
-                raise ValueError("a name occurs twice")
-            if arrays and all(isinstance(x, Pickled) for x in arrays.values()):
-                raise FileFormatError(next(iter(arrays.values())).fault)
-            return arrays
+        yield
     except FileFormatError:
         raise
     except _DAMAGE as error:
-        raise FileFormatError(f"it is a truncated or damaged zip file: {error}") from None
+        cause = "a part is missing or out of place" if isinstance(error, LookupError) else str(error)
+        raise FileFormatError(f"it is a truncated or damaged {what}: {cause:.300}") from None
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    name = repr(member.filename)
-    # np.savez writes no comments, and a damaged length of one would hide the members after it.
-    if not member.filename.endswith(".npy") or member.compress_type not in _MOST_INFLATION or member.comment:
-        raise FileFormatError(f"it is a zip file, but {name} is not an array as np.savez writes them")
-    if member.header_offset < 0 or member.file_size > member.compress_size * _MOST_INFLATION[member.compress_type]:
-        raise ValueError(f"{name} claims more bytes than it holds")
-    with archive.open(member) as stream:
-        if (version := npy.read_magic(stream)) not in _HEADER_READERS:
-            raise FileFormatError(f"{name} has version {version} of the .npy format, which is not for plain numbers")
-        shape, _, dtype = _HEADER_READERS[version](stream)
-        if dtype.hasobject:
-            return Pickled(name)
-        is_plain = dtype.itemsize and not coded_type(dtype)  # nothing would check the codes
-        if not is_plain or math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
-            raise ValueError(f"{name} claims {dtype} of shape {shape}, but holds {member.file_size:,} bytes")
-        stream.seek(0)
-        array = npy.read_array(stream, allow_pickle=False)
+@contextmanager
+def opening_zip(source: Source) -> Iterator[zipfile.ZipFile]:
+    """A zip file whose members have sizes that it can hold."""
+    with reporting_damage("zip file"), zipfile.ZipFile(source.stream) as archive:
+        members = archive.infolist()
+        if sum(member.compress_size for member in members) > source.size:
+            raise ValueError("its members claim more bytes than it holds")
+        if len(set(archive.namelist())) < len(members):
+            raise ValueError("a name occurs twice")
+        for member in members:
+            # Neither NumPy nor PyTorch writes comments, and a damaged length of one would hide the members after it.
+            if member.compress_type not in _MOST_INFLATION or member.comment:
+                raise ValueError(f"{member.filename!r} has a comment, or an unusual compression")
+            most = member.compress_size * _MOST_INFLATION[member.compress_type]
+            if not 0 <= member.header_offset < archive.start_dir or member.file_size > most:
+                raise ValueError(f"{member.filename!r} claims more bytes than it holds")
+        yield archive
+
+
+def read_npz(archive: zipfile.ZipFile) -> dict[str, Array]:
+    """The arrays of a zip file from `np.savez` or `np.savez_compressed`."""
+    arrays = {}
+    for member in archive.infolist():
+        if not (name := member.filename).endswith(".npy"):
+            raise FileFormatError(f"it is a zip file, but not PyTorch's, and {name!r} is not an array from np.savez")
+        with archive.open(member) as stream:
+            arrays[name.removesuffix(".npy")] = _read_array(stream, member.file_size, repr(name))
+    if arrays and all(isinstance(x, Pickled) for x in arrays.values()):
+        raise FileFormatError(next(iter(arrays.values())).fault)
+    return arrays
+
+
+def read_npy(source: Source) -> Array:
+    """The array of a file from `np.save`."""
+    with reporting_damage(".npy file"):
+        array = _read_array(source.stream, source.size, "it")
+    if isinstance(array, Pickled):
+        raise FileFormatError(array.fault)
+    return array
+
+
+def _read_array(stream: IO[bytes], size: int, name: str) -> Array:
+    start = stream.tell()
+    header = io.BytesIO(read_exactly(stream, min(size, _MAX_NPY_HEADER)))  # NumPy would read any length that it claims
+    if (version := npy.read_magic(header)) not in _HEADER_READERS:
+        raise FileFormatError(f"{name} has version {version} of the .npy format, which is not for plain numbers")
+    shape, _, dtype = _HEADER_READERS[version](header)
+    if dtype.hasobject:
+        return Pickled(name)
+    is_plain = dtype.itemsize and not coded_type(dtype)  # nothing would check the codes
+    if not is_plain or math.prod(shape) * dtype.itemsize != size - header.tell():
+        raise ValueError(f"{name} claims {dtype} of shape {shape}, but holds {size:,} bytes")
+    stream.seek(start)
+    array = npy.read_array(stream, allow_pickle=False)
     return (
         array if dtype.isnative or not can_store(dtype) else array.byteswap(inplace=True).view(dtype.newbyteorder("="))
     )

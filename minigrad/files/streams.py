@@ -30,13 +30,17 @@ class Source:
         self.stream.seek(start)
 
     def read(self, count: int) -> bytes:
-        parts = []
-        while count:  # an unbuffered stream may give less than it is asked for
-            parts.append(part := self.stream.read(count))
-            if not part:
-                raise FileFormatError("it was truncated while it was being read")
-            count -= len(part)
-        return b"".join(parts)
+        return read_exactly(self.stream, count)
+
+
+def read_exactly(stream: IO[bytes], count: int) -> bytes:
+    parts = []
+    while count:  # an unbuffered stream may give less than it is asked for
+        parts.append(part := stream.read(count))
+        if not part:
+            raise FileFormatError("it was truncated while it was being read")
+        count -= len(part)
+    return b"".join(parts)
 
 
 @contextmanager

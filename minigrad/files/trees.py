@@ -1,4 +1,4 @@
-"""`save` and `load`: nested dicts, lists and tuples as a JSON document that names its arrays."""
+"""`save` and its reverse: nested dicts, lists and tuples as a JSON document that names its arrays."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ from .arrays import can_store
 from .streams import File
 
 _KIND = "tree"
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
 _EXACT = 2**53  # not every reader of JSON keeps larger integers
 # Plain values, lists, and objects of one key that `decode` knows.
 _OUTLINE = (
@@ -41,17 +41,6 @@ def save(tree: Any, file: File) -> None:
     container.write(file, _KIND, encoder.encode(tree, (), ()), encoder.arrays)
 
 
-def load(file: File) -> Any:
-    """What `save` wrote; or, as a dict of tensors, another program's `.safetensors` or `.npz` file.
-
-    Strings and dates in an `.npz` stay NumPy arrays. It never unpickles.
-    A file that is damaged, too new or of another kind raises `FileFormatError`.
-    """
-    if trace := TRACE.get():
-        trace.refuse("it loads a file")
-    return container.read(file, _interpret)
-
-
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
@@ -67,8 +56,8 @@ class _Encoder:
             raise TypeError(f"save: {_place(path)} is a {type(item).__name__}, which cannot be saved; {hint}")
         if id(item) in within:
             raise ValueError(f"save: {_place(path)} contains itself, and a cycle cannot be saved")
-        if len(within) == _MAX_DEPTH:
-            raise ValueError(f"save: {_place(path[:3])}... is nested too deeply, past {_MAX_DEPTH} levels")
+        if len(within) == MAX_DEPTH:
+            raise ValueError(f"save: {_place(path[:3])}... is nested too deeply, past {MAX_DEPTH} levels")
         within = (*within, id(item))
         if isinstance(item, dict):
             return {"dict": self._pairs(item, path, within)}
@@ -118,10 +107,8 @@ def _place(path: tuple[Any, ...]) -> str:
     return "tree" + "".join(f"[{key!r}]" for key in path)
 
 
-def _interpret(contents: container.Contents) -> Any:
-    kind, document, arrays = contents
-    if kind is None:
-        return {name: wrap(x) if isinstance(x, np.ndarray) and can_store(x.dtype) else x for name, x in arrays.items()}
+def interpret(kind: str, document: bytes, arrays: dict[str, Array]) -> Any:
+    """The tree in a file of ours."""
     if kind == "graph":
         raise FileFormatError("it holds a 'graph', and not what mg.save writes; open it with mg.Graph.load")
     if kind != _KIND:
@@ -142,8 +129,8 @@ def decode(code: Any, arrays: dict[str, Array], depth: int) -> Any:
         return code
     match [("list", code)] if isinstance(code, list) else list(code.items()):
         case [("list" | "tuple" | "dict" as tag, list(items))]:
-            if depth == _MAX_DEPTH:
-                raise ValueError(f"it is nested too deeply, past {_MAX_DEPTH} levels")
+            if depth == MAX_DEPTH:
+                raise ValueError(f"it is nested too deeply, past {MAX_DEPTH} levels")
             items[:] = [decode(child, arrays, depth + 1) for child in items]
             if tag != "dict":
                 return items if tag == "list" else tuple(items)

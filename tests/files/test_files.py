@@ -263,7 +263,7 @@ def test_safetensors_reads_ours_and_we_read_its(tmp_path):
     assert exactly(sorted(foreign.items())) == exactly(sorted(tensors.items()))
 
 
-def test_with_pytorch(tmp_path):
+def test_with_pytorch():
     torch = pytest.importorskip("torch")
     import safetensors.torch
 
@@ -271,13 +271,38 @@ def test_with_pytorch(tmp_path):
     ours = loaded(safetensors.torch.save({"x": x}))
     assert ours["x"].dtype == mg.bfloat16 and ours["x"].tolist() == x.tolist()
     assert torch.equal(safetensors.torch.load(saved(ours))["x"], x)
-    for as_zip in True, False:
-        torch.save({"x": x}, tmp_path / "x.pt", _use_new_zipfile_serialization=as_zip)
-        with pytest.raises(mg.FileFormatError, match=r"x\.pt.*pickle.*save_file"):
-            mg.load(tmp_path / "x.pt")
 
 
-@pytest.mark.parametrize("length", [0x280, 0x480, 0x4B50])
+@pytest.mark.parametrize("name", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+def test_every_8_bit_float_loads_as_float32(name):
+    torch = pytest.importorskip("torch")
+    import safetensors.torch
+
+    x = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}")).reshape(16, 16)
+    torch.save({"x": x.T}, file := io.BytesIO())
+    for ours in loaded(safetensors.torch.save({"x": x}))["x"], loaded(file.getvalue())["x"].T:
+        assert_array_equal(ours.numpy(), x.float().numpy(), strict=True)
+
+
+@pytest.mark.parametrize("space", [b" ", b"\n\t\r ", b" " * 100])
+def test_a_header_with_leading_whitespace(space):
+    data = by_hand(space + json.dumps({"a": entry(0, 1)}).encode(), b"\7")
+    assert loaded(data)["a"].tolist() == safetensors.numpy.load(data)["a"].tolist() == [7]
+
+
+def test_npy(tmp_path):
+    for array in np.arange(6.0).reshape(2, 3).T, np.array(True), np.arange(9000, dtype=">i2"), np.ones((0, 2), "c8"):
+        np.save(tmp_path / "x.npy", array)
+        assert exactly(mg.load(tmp_path / "x.npy")) == exactly(loaded(npy(array))) == exactly(mg.tensor(array))
+    assert exactly(loaded(npy(np.array(["a", "bc"])))) == exactly(np.array(["a", "bc"]))
+
+
+def test_map_location(gpu):
+    tree = mg.load(io.BytesIO(saved({"x": [mg.ones(1)], "n": 1})), gpu)
+    assert tree["x"][0].device == gpu and tree["n"] == 1
+
+
+@pytest.mark.parametrize("length", [0x280, 0x480, 0x4B50, 0x227B])
 def test_a_header_whose_length_looks_like_another_format(length):
     assert loaded(by_hand(json.dumps({"a": entry(0, 1)}).encode().ljust(length), b"\7"))["a"].tolist() == [7]
 
@@ -361,7 +386,7 @@ BAD = {
     "overlaps": by_hand({"a": entry(0, 2), "b": entry(1, 3)}, b"123"),
     "gap": by_hand({"a": entry(1, 2)}, b"12"),
     "not a shape": by_hand({"a": entry(0, 1, [-1, -1])}, b"1"),
-    "F8_E4M3": by_hand({"a": entry(0, 1, dtype="F8_E4M3")}, b"1"),
+    "F6_E2M3": by_hand({"a": entry(0, 3, [4], "F6_E2M3")}, b"123"),
     "lacks a type": by_hand({"a": 1}),
     "twice": by_hand(b'{"a":1,"a":1}'),
     "not valid JSON": by_hand(b'{"' + b'\\"' * 200_000),
@@ -376,13 +401,18 @@ BAD = {
     "'object' is unknown": signed("1", {"a": entry(0, 1)}, b"1", arrays='{"a":{"dtype":"object"}}'),
     "'codec' is unknown; a newer": signed("1", {"a": entry(0, 1)}, b"1", arrays='{"a":{"codec":"zip"}}'),
     "is a pickle": pickle.dumps({"a": 1}),
-    "a pickle, such": pickle.dumps({"a": 1}, protocol=0),
-    "torch.load": zipped({"archive/data.pkl": b""}),
+    "a pickle, but": pickle.dumps({"a": 1}, protocol=0),
+    "pickle goes on past the end": zipped({"archive/data.pkl": b""}),
     "object array": zipped({"a.npy": npy(np.array([None]))}),
     r"claims uint8 of shape \(1099": zipped({"a.npy": npy_header((2**40,))}),
     "claims more bytes": zip_that_lies(),
     "not an array": zipped({"notes.txt": b""}),
-    r"\.npy file": npy(np.ones(1)),
+    r"damaged \.npy file: it claims float64": npy(np.ones(1))[:-1],
+    "it is an object array": npy(np.array([None])),
+    "array header": b"\x93NUMPY\2\0\xff\xff\xff\xff{",
+    "not the index": b'{"model_type": "gpt2"}',
+    "pass its path": b'{"weight_map": {}}',
+    "tar archive": b"././@PaxHeader" + bytes(500),
     "gzip.open": gzip.compress(saved(1)),
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
     "neither": b"<!DOCTYPE html>",
