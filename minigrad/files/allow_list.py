@@ -149,7 +149,7 @@ class _NumPyType(WithState):
         name = expect(str, self.state[1]) + expect(str, self.code)
         if not re.fullmatch(r"[<>|=][biufcSU]\d{1,6}", name):
             raise FileFormatError(f"it has a NumPy array of {name!r:.40}; only numbers and strings are read")
-        return np.dtype(name)
+        return np.dtype(str(name))
 
 
 def _array(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> Array:
