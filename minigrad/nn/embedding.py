@@ -30,10 +30,9 @@ def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
     return row % rows
 
 
-def _refuse_other_gradients(name: str, **options: bool) -> None:
-    for option, is_set in options.items():
-        if is_set:
-            raise NotImplementedError(f"{name}: {option}=True is not supported; the gradient is a plain, dense sum")
+def _refuse_scaling(name: str, scale_grad_by_freq: bool) -> None:
+    if scale_grad_by_freq:
+        raise NotImplementedError(f"{name}: scale_grad_by_freq=True is not supported; the gradient is a plain sum")
 
 
 @public
@@ -49,11 +48,12 @@ def embedding(
     """The rows of `weight` at the indices `input`, of which none may be negative.
 
     Row `padding_idx` gets no gradient. With `max_norm`, longer rows are first renormalized in `weight` itself.
+    `sparse` changes nothing: the gradient is a dense tensor, which `SparseAdam` takes too.
 
     >>> F.embedding([2, 0], mg.eye(3)).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
-    _refuse_other_gradients("embedding", scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+    _refuse_scaling("embedding", scale_grad_by_freq)
     table = operand(weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: weight must be (num_embeddings, embedding_dim), not {table.shape}")
@@ -97,10 +97,10 @@ class Embedding(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        _refuse_other_gradients("Embedding", scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+        _refuse_scaling("Embedding", scale_grad_by_freq)
         self.num_embeddings, self.embedding_dim = shape = as_shape("Embedding", (num_embeddings, embedding_dim))
         self.padding_idx = _padding_row("Embedding", padding_idx, num_embeddings)
-        self.max_norm, self.norm_type = max_norm, norm_type
+        self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, sparse
         self.weight = Parameter(zeros(shape, dtype, device=device) if _weight is None else _weight, not _freeze)
         if self.weight.shape != shape:
             raise ValueError(f"Embedding: the weight must have shape {shape}, not {self.weight.shape}")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from operator import is_
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _FLUSH_EVERY = 32
 _STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
-def _flushed(moment: Array) -> Array:
+def flushed(moment: Array) -> Array:
     return where(abs(moment) < np.finfo(moment.dtype).tiny, 0, moment)
 
 
@@ -82,11 +82,27 @@ def _update_in_place(
     param -= work
 
 
-class Adam(Builtin):
-    """Adam (Kingma and Ba, 2015). `weight_decay` is added to the gradient, unless it is decoupled as in `AdamW`."""
+class WithMoments(Builtin):
+    """An optimizer with two moving averages of the gradient, which decay by its `betas`."""
 
-    _numbers = ("lr", "betas", "eps", "weight_decay")
+    _numbers: ClassVar[tuple[str, ...]] = ("lr", "betas", "eps", "weight_decay")
     _squares = ("exp_avg_sq", "max_exp_avg_sq")
+
+    def _check_settings(self, group: Group) -> None:
+        super()._check_settings(group)
+        if np.shape(group["betas"]) != (2,) or max(group["betas"]) >= 1:
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers below 1, not {group['betas']}")
+
+    def _numbers_of(self, group: Group) -> tuple[float, ...]:
+        beta1, beta2 = group["betas"]
+        return float(group["lr"]), float(beta1), float(beta2), *[float(group[name]) for name in self._numbers[2:]]
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return _STATE
+
+
+class Adam(WithMoments):
+    """Adam (Kingma and Ba, 2015). `weight_decay` is added to the gradient, unless it is decoupled as in `AdamW`."""
 
     def __init__(
         self,
@@ -107,13 +123,8 @@ class Adam(Builtin):
         # By group: the tensors that were packed, their flat buffers, and the parameters that are in none.
         self._packed: dict[int, tuple[list[Any], list[FlatBuffers], list[Tensor]]] = {}
 
-    def _check_settings(self, group: Group) -> None:
-        super()._check_settings(group)
-        if np.shape(group["betas"]) != (2,) or max(group["betas"]) >= 1:
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers below 1, not {group['betas']}")
-
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
-        beta1, beta2 = group["betas"]
+        beta1, beta2 = group["betas"]  # spelled out, as a tiny compiled step would notice a loop
         return float(group["lr"]), float(beta1), float(beta2), float(group["eps"]), float(group["weight_decay"])
 
     def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
@@ -168,8 +179,8 @@ class Adam(Builtin):
         for highest in peak:
             highest._rebind(maximum(highest, new_square))
         direction = new_mean / ((peak[0] if peak else new_square).sqrt() + eps)
-        mean._rebind(_flushed(new_mean))
-        square._rebind(_flushed(new_square))
+        mean._rebind(flushed(new_mean))
+        square._rebind(flushed(new_square))
         return weights - direction * rate
 
 

@@ -1,4 +1,4 @@
-"""Adagrad and RMSprop, which scale each gradient by its accumulated squares."""
+"""Adagrad, RMSprop and Adadelta, which scale each gradient by its accumulated squares."""
 
 from ..core.op import Array
 from ..ops.base.operands import as_type, cast
@@ -108,3 +108,46 @@ class RMSprop(Builtin):
             velocity._rebind(velocity * momentum[0] + direction)
             direction = velocity
         return weights - lr * direction
+
+
+class Adadelta(Builtin):
+    """Adadelta (Zeiler, 2012): RMSprop, times the root of a moving average of its own squared steps."""
+
+    _numbers = ("lr", "rho", "eps", "weight_decay")
+    _squares = ("square_avg",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        **switches: bool | None,
+    ) -> None:
+        numbers = dict(zip(self._numbers, (lr, rho, eps, weight_decay)))
+        super().__init__(params, {**numbers, "maximize": maximize}, switches)
+
+    def _check_settings(self, group: Group) -> None:
+        super()._check_settings(group)
+        if group["rho"] > 1:
+            raise ValueError(f"Adadelta: rho must be at most 1, not {group['rho']}")
+
+    def _numbers_of(self, group: Group) -> tuple[float, ...]:
+        lr, rho, eps, decay = (float(group[name]) for name in self._numbers)
+        return lr, rho, 1 - rho, eps, decay
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return "step", "square_avg", "acc_delta"
+
+    def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
+        lr, rho, rest, eps, decay = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)
+        step, square, moves = self._state_of(param, self._state_names(group))
+        step += 1
+        new_square, grad = add_square(square * rho, decayed_gradient(weights, grad, group, decay), rest)
+        delta = grad / (new_square + nonzero(eps, weights.dtype)).sqrt() * (moves + eps).sqrt()
+        square._rebind(new_square)
+        moves._rebind(moves * rho + delta * delta * rest)
+        return weights - lr * delta

@@ -29,6 +29,8 @@ class Builtin(Optimizer):
 
     _numbers: ClassVar[tuple[str, ...]]  # the settings that `_numbers_of` reads
     _squares: ClassVar[tuple[str, ...]] = ()  # the state that sums squared gradients
+    _signed: ClassVar[tuple[str, ...]] = ()  # the numbers that may be negative
+    _takes_complex: ClassVar[bool] = True
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], switches: Mapping[str, bool | None]) -> None:
         """The `switches` choose among PyTorch's implementations of one update, so they mean nothing here."""
@@ -54,8 +56,10 @@ class Builtin(Optimizer):
         for name in self._numbers:
             if (number := np.asarray(group[name])).dtype.kind not in "biuf":
                 raise TypeError(f"{type(self).__name__}: {name} must be a number, not {group[name]!r}")
-            if not np.all(number >= 0):
+            if name not in self._signed and not np.all(number >= 0):
                 raise ValueError(f"{type(self).__name__}: {name} cannot be negative or NaN, but is {group[name]}")
+        if not self._takes_complex and any(param.dtype.kind == "c" for param in group["params"]):
+            raise TypeError(f"{type(self).__name__} does not update complex parameters; use Adam for those")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters from their gradients. A `closure` computes those first, and gives the loss."""
@@ -79,7 +83,8 @@ class Builtin(Optimizer):
         update = partial(self._update_group, params, group, numbers)
         if state is None:
             return update()
-        flags = [bool(group[name]) for name in self.defaults if name not in self._numbers]
+        others = [group[name] for name in self.defaults if name not in self._numbers]
+        flags = [each if isinstance(each, (int, str, np.number, float)) else bool(each) for each in others]
         return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
 
     def _whole_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:

@@ -19,7 +19,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ..tensors.tensor import Tensor
-from .optimizer import Group, Optimizer
+from .optimizer import Group, Optimizer, plain
 from .scheduler import LRScheduler, is_builtin
 
 __all__ = [
@@ -29,11 +29,14 @@ __all__ = [
     "ExponentialLR",
     "ConstantLR",
     "LinearLR",
+    "PolynomialLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
     "OneCycleLR",
+    "CyclicLR",
     "ReduceLROnPlateau",
     "LambdaLR",
+    "MultiplicativeLR",
     "SequentialLR",
     "ChainedScheduler",
 ]
@@ -174,6 +177,26 @@ class LinearLR(_Chainable):
         return self._factor_at(self.last_epoch)
 
 
+class PolynomialLR(_Chainable):
+    """Lowers the rate to 0 in `total_iters` epochs, as a `power` of the share of them that is left."""
+
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
+        self._require(total_iters > 0, f"total_iters must be positive, not {total_iters}")
+        self._require(power >= 0, f"power cannot be negative, but is {power}")
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _left(self, epoch: float) -> float:
+        return 1 - min(max(epoch, 0) / self.total_iters, 1)
+
+    def _change(self) -> float:
+        before = self._left(self.last_epoch - 1)
+        return math.pow(self._left(self.last_epoch) / before, self.power) if before else 1
+
+    def _total_change(self) -> float:
+        return math.pow(self._left(self.last_epoch), self.power)
+
+
 def _line(start: float, end: float, progress: float) -> float:
     return start + (end - start) * progress
 
@@ -233,7 +256,33 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().step(math.floor(epoch))
 
 
-class OneCycleLR(LRScheduler):
+class _WithMomenta(LRScheduler):
+    """A scheduler that moves the momentum, or the first beta, against the rate."""
+
+    cycle_momentum: bool
+
+    def _momentum_levels(self, base_momentum: Any, max_momentum: Any) -> dict[str, list[float]]:
+        defaults, kind = self.optimizer.defaults, type(self.optimizer).__name__
+        has_momentum = "betas" in defaults or "momentum" in defaults
+        self._require(has_momentum, f"{kind} has no momentum; pass cycle_momentum=False")
+        given = {"max_momentum": max_momentum, "base_momentum": base_momentum}
+        levels = {name: self._for_each_group(name, value) for name, value in given.items()}
+        highest = max(map(max, levels.values()))
+        self._require(highest < 1 or "betas" not in defaults, f"a beta must be below 1, not {highest}")
+        return levels
+
+    def _momenta(self) -> list[float]:
+        raise NotImplementedError
+
+    def _set_momenta(self) -> None:
+        for group, momentum in zip(self.optimizer.param_groups, self._momenta() if self.cycle_momentum else ()):
+            if "betas" in self.optimizer.defaults:
+                group["betas"] = (momentum, *group["betas"][1:])
+            else:
+                group["momentum"] = momentum
+
+
+class OneCycleLR(_WithMomenta):
     """Raises the rate to `max_lr` and lowers it far below its start, while the momentum does the opposite.
 
     Step it after every batch, `total_steps` or `epochs * steps_per_epoch` times. (Smith and Topin, 2017)
@@ -269,12 +318,7 @@ class OneCycleLR(LRScheduler):
         starts = [peak / div_factor for peak in peaks]
         levels = {"initial_lr": starts, "max_lr": peaks, "min_lr": [start / final_div_factor for start in starts]}
         if cycle_momentum:
-            has_momentum = "betas" in optimizer.defaults or "momentum" in optimizer.defaults
-            self._require(has_momentum, f"{type(optimizer).__name__} has no momentum; pass cycle_momentum=False")
-            levels["max_momentum"] = self._for_each_group("max_momentum", max_momentum)
-            levels["base_momentum"] = self._for_each_group("base_momentum", base_momentum)
-            highest = max(levels["max_momentum"] + levels["base_momentum"])
-            self._require(highest < 1 or "betas" not in optimizer.defaults, f"a beta must be below 1, not {highest}")
+            levels |= self._momentum_levels(base_momentum, max_momentum)
         if last_epoch == -1:
             for group, values in zip(optimizer.param_groups, zip(*levels.values())):
                 group.update(zip(levels, values))
@@ -312,12 +356,89 @@ class OneCycleLR(LRScheduler):
         super().step(epoch)
         self._set_momenta()
 
-    def _set_momenta(self) -> None:
-        for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            if "betas" in self.optimizer.defaults:
-                group["betas"] = (self._annealed(group, "momentum"), *group["betas"][1:])
-            else:
-                group["momentum"] = self._annealed(group, "momentum")
+    def _momenta(self) -> list[float]:
+        return [self._annealed(group, "momentum") for group in self.optimizer.param_groups]
+
+
+class CyclicLR(_WithMomenta):
+    """Moves the rate from `base_lr` to `max_lr` and back, over and over, while the momentum does the opposite.
+
+    Step it after every batch. Mode `"triangular2"` halves the height in each cycle, and `"exp_range"` multiplies it by
+    `gamma` at each step. A `scale_fn` gives that factor instead, from the cycle or the step. (Smith, 2017)
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | list[float],
+        max_lr: float | list[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | list[float] = 0.8,
+        max_momentum: float | list[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        up, down = step_size_up, step_size_up if step_size_down is None else step_size_down
+        self._require(up > 0 and down >= 0, f"it needs steps up and 0 or more steps down, not {up} and {down}")
+        modes = "triangular", "triangular2", "exp_range"
+        self._require(scale_fn is not None or mode in modes, f"mode must be one of {modes}, not {mode!r}")
+        self._require(scale_mode in ("cycle", "iterations"), f"scale_mode is cycle or iterations, not {scale_mode}")
+        bases, self.max_lrs = self._for_each_group("base_lr", base_lr), self._for_each_group("max_lr", max_lr)
+        self.total_size, self.step_ratio, self.mode, self.gamma = float(up + down), up / (up + down), mode, gamma
+        self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
+        self._scale_fn_custom, self.cycle_momentum = scale_fn, cycle_momentum
+        levels = self._momentum_levels(base_momentum, max_momentum) if cycle_momentum else {}
+        if cycle_momentum:
+            self.max_momentums, self.base_momentums = levels.values()
+        if last_epoch == -1:
+            for group, base, *momenta in zip(optimizer.param_groups, bases, *levels.values()):
+                group.update(zip(levels, momenta), lr=base)
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases  # an earlier scheduler may have left another "initial_lr"
+        self._set_rates(self.get_lr())
+
+    def scale_fn(self, x: float) -> float:
+        """The factor of the height in cycle `x`, from 1 on; or at step `x`."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        return math.pow(self.gamma, x) if self.mode == "exp_range" else 0.5 ** ((x - 1) * (self.mode == "triangular2"))
+
+    def _height(self) -> float:
+        done, phase = divmod(self.last_epoch / self.total_size, 1)
+        height: float = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
+        return height * self.scale_fn(int(done) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+
+    def get_lr(self) -> list[float]:
+        height = self._height()
+        return [_line(base, peak, height) for base, peak in zip(self.base_lrs, self.max_lrs)]
+
+    def _momenta(self) -> list[float]:
+        height = self._height()
+        return [_line(peak, base, height) for peak, base in zip(self.max_momentums, self.base_momentums)]
+
+    def step(self, epoch: float | None = None) -> None:
+        """Set the rates and momenta of the next batch, or of the one given."""
+        super().step(epoch)
+        self._set_momenta()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_scale_fn_custom": plain(_attributes(self._scale_fn_custom))}
+
+    def _take_state(self, state: dict[str, Any]) -> None:
+        super()._take_state(state | {"_scale_fn_custom": self._scale_fn_custom})
+        if state["_scale_fn_custom"] and self._scale_fn_custom:
+            vars(self._scale_fn_custom).update(state["_scale_fn_custom"])
+
+
+def _attributes(function: object) -> dict[str, Any] | None:
+    """What is saved of a function: nothing, unless it is a callable object."""
+    return None if isinstance(function, FunctionType | MethodType) else getattr(function, "__dict__", None)
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -374,8 +495,8 @@ class ReduceLROnPlateau(LRScheduler):
         self._set_rates(rates)
 
 
-class LambdaLR(LRScheduler):
-    """Sets the rate to its first value times `lr_lambda(epoch)`. There may be a function for each group."""
+class _WithFunctions(LRScheduler):
+    """A scheduler with a function of the epoch for each group."""
 
     def __init__(
         self,
@@ -387,18 +508,36 @@ class LambdaLR(LRScheduler):
         self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:
-        return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, self.lr_lambdas)]
-
     def _nested_state(self) -> dict[str, list[Any]]:
-        objects = [None if isinstance(each, FunctionType | MethodType) else each for each in self.lr_lambdas]
-        return {"lr_lambdas": [getattr(each, "__dict__", None) for each in objects]}
+        return {"lr_lambdas": list(map(_attributes, self.lr_lambdas))}
 
     def _take_state(self, state: dict[str, Any]) -> None:
         super()._take_state(state)
         for function, attributes in zip(self.lr_lambdas, state["lr_lambdas"]):
             if attributes:
                 vars(function).update(attributes)
+
+
+class LambdaLR(_WithFunctions):
+    """Sets the rate to its first value times `lr_lambda(epoch)`. There may be a function for each group."""
+
+    def get_lr(self) -> list[float]:
+        return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, self.lr_lambdas)]
+
+
+class MultiplicativeLR(_WithFunctions):
+    """Multiplies the rate by `lr_lambda(epoch)` every epoch. There may be a function for each group."""
+
+    _is_relative = True
+
+    def get_lr(self) -> list[float]:
+        if self._is_initial:
+            return self._rates()
+        return [rate * function(self.last_epoch) for rate, function in zip(self._rates(), self.lr_lambdas)]
+
+    def _rates_alone(self, ago: int = 0) -> list[float]:
+        epochs = range(1, int(self.last_epoch) - ago + 1)
+        return [math.prod(map(function, epochs), start=base) for base, function in zip(self.base_lrs, self.lr_lambdas)]
 
 
 class _Combination(LRScheduler):

@@ -334,7 +334,6 @@ X = np.ones((3, 2, 4), np.float32)
         (lambda: F.embedding([0.0], X[0]), IndexError, "indices must be integers, not float32"),
         (lambda: F.embedding([0], X), ValueError, r"weight must be .* not \(3, 2, 4\)"),
         (lambda: nn.Embedding(3, 2, padding_idx=3), ValueError, "padding_idx 3 is out of range for 3"),
-        (lambda: nn.Embedding(3, 2, sparse=True), NotImplementedError, "sparse=True"),
         (lambda: F.embedding([0], X[0], scale_grad_by_freq=True), NotImplementedError, "scale_grad_by_freq=True"),
         (lambda: F.one_hot([]), ValueError, "give num_classes"),
         (lambda: attention(X, X[..., :3], X), ValueError, r"not \(3, 2, 4\), \(3, 2, 3\) and"),

@@ -30,11 +30,28 @@ SETTINGS = [
     ("RMSprop", {"alpha": 0.8, "eps": 0.01, "weight_decay": 0.1, "momentum": 0.5, "centered": True, "maximize": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr": 0.3, "lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 2, "maximize": True}),
+    ("RAdam", {"lr": 0.1}),
+    ("RAdam", {"lr": 0.1, "betas": (0.5, 0.6), "weight_decay": 0.1, "maximize": True}),
+    ("RAdam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("NAdam", {"weight_decay": 0.1, "maximize": True}),
+    ("NAdam", {"lr": 0.1, "eps": 0.01, "momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("Adamax", {}),
+    ("Adamax", {"lr": 0.1, "betas": (0.5, 0.8), "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
+    ("Adadelta", {}),
+    ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
 ]
 every_setting = pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
 with_state = pytest.mark.parametrize(
     ("name", "settings"), [SETTINGS[3], SETTINGS[9], SETTINGS[14]], ids=["SGD", "Adam", "RMSprop"]
 )
+
+
+@pytest.fixture
+def wide_scalars():
+    """PyTorch keeps the product of NAdam's momenta in its default type."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 def parameters(lib, dtype=np.float64):
@@ -65,6 +82,7 @@ def descend(optimizer, steps):
 
 @every_setting
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 2e-5)])
+@pytest.mark.usefixtures("wide_scalars")
 def test_trajectories_are_pytorchs(name, settings, dtype, tolerance):
     ours, theirs = (descend(make(lib, name, settings, dtype), range(50)) for lib in (mg, torch))
     assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
@@ -100,6 +118,7 @@ def test_a_resumed_run_equals_the_unbroken_one(name, settings, dtype):
 
 
 @every_setting
+@pytest.mark.usefixtures("wide_scalars")
 def test_resuming_from_pytorchs_state_dict(name, settings):
     theirs = make(torch, name, settings)
     descend(theirs, range(5))
@@ -174,7 +193,7 @@ def test_a_step_changes_no_gradient_and_no_array_handed_out(name, settings):
     assert p.is_leaf
 
 
-@pytest.mark.parametrize(("name", "settings"), [SETTINGS[at] for at in (10, 11, 14, 16)], ids=str)
+@pytest.mark.parametrize(("name", "settings"), [SETTINGS[at] for at in (10, 11, 14, 16, 19, 21, 23, 25)], ids=str)
 def test_compiled_steps_follow_eager_ones(name, settings):
     def run(wrapper):
         optimizer = make(mg, name, settings)
@@ -347,7 +366,9 @@ def test_lbfgs_takes_a_compiled_closure_or_is_itself_deferred():
     assert_allclose(losses, expected[:, 0], atol=1e-9)
 
 
-@pytest.mark.parametrize(("name", "settings"), [*[SETTINGS[at] for at in (3, 11, 14, 16)], ("LBFGS", WOLFE)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "settings"), [*[SETTINGS[at] for at in (3, 11, 14, 16, 19, 21, 23, 25)], ("LBFGS", WOLFE)], ids=str
+)
 @pytest.mark.usefixtures("stand_in_cupy")
 def test_loaded_state_goes_to_the_device_of_its_parameter(name, settings):
     optimizer = make(mg, name, settings | ({"max_iter": 3} if name == "LBFGS" else {"lr": 0.001}))
@@ -534,7 +555,7 @@ def test_loaded_state_that_has_overflowed_recovers(name, settings):
 
 
 @eager_and_jitted
-@pytest.mark.parametrize("name", ["Adam", "RMSprop", "Adagrad"])
+@pytest.mark.parametrize("name", ["Adam", "RMSprop", "Adagrad", "NAdam", "Adadelta"])
 def test_an_eps_of_zero_does_not_divide_zero_by_zero(name, wrapper):
     step = stepper(getattr(mg.optim, name)([p := mg.nn.Parameter([1.0])], eps=0), wrapper)
     assert [step(0) or p.item() for _ in range(3)] == [1, 1, 1]

@@ -52,6 +52,16 @@ SCHEDULES = {
     "plateau of a score": lambda s, o: s.ReduceLROnPlateau(o, "max", 0.5, 1, 0.3, "abs", eps=1e-3),
     "lambda": lambda s, o: s.LambdaLR(o, [lambda epoch: 1 / (1 + epoch), Decay(0.9)]),
     "subclass": subclass,
+    "polynomial": lambda s, o: s.PolynomialLR(o, 40, 2.5),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, [lambda epoch: 1 - 1 / (2 + epoch), Decay(0.999)]),
+    "cyclic": lambda s, o: s.CyclicLR(o, [0.01, 0.02], 0.5, 3, 5, "triangular2"),
+    "cyclic by step": lambda s, o: s.CyclicLR(o, 0.01, 0.5, 6, mode="exp_range", gamma=0.9, cycle_momentum=False),
+    "cyclic by function": lambda s, o: s.CyclicLR(o, 0.01, 0.5, 4, 0, scale_fn=Decay(0.9), max_momentum=0.95),
+    "sequential polynomial": lambda s, o: s.SequentialLR(
+        o, [s.LinearLR(o), s.PolynomialLR(o, 30), s.MultiplicativeLR(o, Decay(0.99))], [5, 25]
+    ),
+    "swa": lambda s, o: (mg if s is lr_scheduler else torch).optim.swa_utils.SWALR(o, [0.01, 0.05], 30),
+    "swa at once": lambda s, o: (mg if s is lr_scheduler else torch).optim.swa_utils.SWALR(o, 0.01, 0, "linear"),
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, 1.0, 8), s.CosineAnnealingLR(o, 20), s.ConstantLR(o), s.StepLR(o, 3)], [8, 25, 35]
     ),
