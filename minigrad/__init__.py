@@ -15,8 +15,10 @@ from . import fft as fft
 from . import linalg as linalg
 from . import random as random
 from .autograd.modes import enable_grad as enable_grad
+from .autograd.modes import inference_mode as inference_mode
 from .autograd.modes import is_grad_enabled as is_grad_enabled
 from .autograd.modes import no_grad as no_grad
+from .autograd.modes import set_grad_enabled as set_grad_enabled
 from .autograd.trace import Trace as _Trace
 from .core.dtypes import bfloat16 as _bfloat16
 from .core.dtypes import set_default_dtype as set_default_dtype
@@ -30,11 +32,13 @@ from .core.exports import no_such_name as _no_such_name
 from .core.op import Op as Op
 from .core.pickles import accept_old_pickles as _accept_old_pickles
 from .core.version import VERSION as _VERSION
-from .inspection.anomaly import detect_anomaly as detect_anomaly
 from .ops.arrays.sorting import FlatSelection as FlatSelection
 from .ops.arrays.sorting import Selection as Selection
+from .tensors.aliases import *  # noqa: F403
+from .tensors.aliases import _grad
 from .tensors.autocast import autocast as autocast
 from .tensors.creation import get_default_dtype as get_default_dtype
+from .tensors.einops import register_with_einops as _register_with_einops
 from .tensors.functions import *  # noqa: F403
 from .tensors.gradients import gradients as gradients
 from .tensors.non_finite import check_non_finite as check_non_finite
@@ -44,6 +48,8 @@ __version__ = _VERSION
 
 newaxis = None
 
+Tensor._random = random
+vars(_import_module(".autograd", __name__))["grad"] = _grad  # where PyTorch has it
 Tensor._array_api = staticmethod(lambda: _import_module(".array_api", __name__))
 _Trace.run_if_closed = staticmethod(
     lambda *arguments: _import_module(".compiler.frontend.whole.lines", __name__).run_if_closed(*arguments)
@@ -70,6 +76,7 @@ if _typing.TYPE_CHECKING:
     from .files.loading import load as load
     from .files.trees import save as save
     from .graph.editing import Graph as Graph
+    from .inspection.anomaly import detect_anomaly as detect_anomaly
     from .inspection.drawing import to_dot as to_dot
     from .inspection.profiler import profile as profile
     from .inspection.summaries import summary as summary
@@ -98,6 +105,7 @@ else:
         "Graph": "graph.editing",
         "load": "files.loading",
         "save": "files.trees",
+        "detect_anomaly": "inspection.anomaly",
         "to_dot": "inspection.drawing",
         "profile": "inspection.profiler",
         "summary": "inspection.summaries",
@@ -132,3 +140,7 @@ else:
 
 _claim_names(globals())
 _accept_old_pickles()
+_register_with_einops()
+
+# Not in `__all__`, or `from minigrad import *` would hide Python's.
+float, int = _np.dtype("float32"), _np.dtype("int32")

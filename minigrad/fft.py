@@ -12,28 +12,28 @@ from .core.sizes import lenient
 from .ops.arrays import fourier
 from .ops.base.axes import as_integer
 from .tensors.creation import arange, asarray
-from .tensors.public import public
+from .tensors.public import public_spelled
 from .tensors.tensor import Tensor
 
 __all__ = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft", "fft2", "ifft2", "rfft2", "irfft2"]
 __all__ += ["fftn", "ifftn", "rfftn", "irfftn", "fftshift", "ifftshift", "fftfreq", "rfftfreq"]
 
-fft = public(fourier.fft)
-ifft = public(fourier.ifft)
-rfft = public(fourier.rfft)
-irfft = public(fourier.irfft)
-hfft = public(fourier.hfft)
-ihfft = public(fourier.ihfft)
-fft2 = public(fourier.fft2)
-ifft2 = public(fourier.ifft2)
-rfft2 = public(fourier.rfft2)
-irfft2 = public(fourier.irfft2)
-fftn = public(fourier.fftn)
-ifftn = public(fourier.ifftn)
-rfftn = public(fourier.rfftn)
-irfftn = public(fourier.irfftn)
-fftshift = public(fourier.fftshift)
-ifftshift = public(fourier.ifftshift)
+fft = public_spelled(fourier.fft)
+ifft = public_spelled(fourier.ifft)
+rfft = public_spelled(fourier.rfft)
+irfft = public_spelled(fourier.irfft)
+hfft = public_spelled(fourier.hfft)
+ihfft = public_spelled(fourier.ihfft)
+fft2 = public_spelled(fourier.fft2)
+ifft2 = public_spelled(fourier.ifft2)
+rfft2 = public_spelled(fourier.rfft2)
+irfft2 = public_spelled(fourier.irfft2)
+fftn = public_spelled(fourier.fftn)
+ifftn = public_spelled(fourier.ifftn)
+rfftn = public_spelled(fourier.rfftn)
+irfftn = public_spelled(fourier.irfftn)
+fftshift = public_spelled(fourier.fftshift)
+ifftshift = public_spelled(fourier.ifftshift)
 
 
 def fftfreq(n: int, d: Any = 1.0, device: str | None = None, *, dtype: DTypeLike = None) -> Tensor:

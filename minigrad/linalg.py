@@ -16,15 +16,16 @@ from .ops.linalg.decompositions import EighResult, QRResult, SVDResult
 from .ops.linalg.eigenvalues import EigResult
 from .ops.linalg.solvers import SlogdetResult
 from .tensors.creation import asarray, full_like
-from .tensors.public import public, public_any, public_as
+from .tensors.public import public, public_any, public_as, public_spelled
 from .tensors.tensor import Tensor
 
 __all__ = ["norm", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "eigh", "svd", "qr"]
 __all__ += ["matrix_power", "matrix_rank", "pinv", "eigvalsh", "svdvals", "matrix_function"]
-__all__ += ["cho_solve", "lstsq", "eig", "eigvals", "expm"]
+__all__ += ["cho_solve", "lstsq", "eig", "eigvals", "expm", "vector_norm"]
 __all__ += ["SlogdetResult", "EigResult", "EighResult", "SVDResult", "QRResult"]
 
-norm = public(norms.norm)
+norm = public_spelled(norms.norm)
+vector_norm = public_spelled(norms.vector_norm)
 solve = public(solvers.solve)
 solve_triangular = public(solvers.solve_triangular)
 cho_solve = public(solvers.cho_solve)

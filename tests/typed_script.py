@@ -29,8 +29,8 @@ def functions(x: Tensor) -> None:
     assert_type(F.max_pool2d(F.conv2d(x, x), 2), Tensor)
     F.conv3d(x, x, strides=2)  # type: ignore[call-arg]
     F.avg_pool2d(x, 2, ceil_mode="yes")  # type: ignore[arg-type]
-    mg.sum(x, dim=0)  # type: ignore[call-arg]
-    mg.cat([x, x])  # type: ignore[attr-defined]
+    mg.sum(x, along=0)  # type: ignore[call-overload]
+    mg.cdist(x, x)  # type: ignore[attr-defined]
 
 
 def methods_and_operators(x: Tensor) -> None:
@@ -41,8 +41,24 @@ def methods_and_operators(x: Tensor) -> None:
     assert_type((x > 0) & ~(x < 1), Tensor)
     assert_type(x == x, Tensor)
     assert_type(next(iter(x)), Tensor)
-    x.mean(keepdim=True)  # type: ignore[call-arg]
-    x.unsqueeze(0)  # type: ignore[attr-defined]
+    x.mean(keep=True)  # type: ignore[call-overload]
+    x.stride(0)  # type: ignore[attr-defined]
+
+
+def spellings_of_pytorch(x: Tensor) -> None:
+    assert_type(x.view(x.size(0), -1).unsqueeze(1).float().softmax(dim=1).mean(1, keepdim=True), Tensor)
+    assert_type(x.clone().add_(x, alpha=2).mul_(2).masked_fill_(x > 0, 0).zero_().data, Tensor)
+    assert_type(x.size(), tuple[int, ...])
+    assert_type(x.size + x.numel(), int)
+    assert_type(x.max(1), Tensor)
+    assert_type(x.max(dim=1).indices, Tensor)
+    assert_type(x.topk(2, largest=False).values, Tensor)
+    assert_type(x.chunk(2, dim=1), tuple[Tensor, ...])
+    assert_type(mg.max(x, dim=1).values, Tensor)
+    assert_type(mg.cat([x, mg.zeros(2, 3), mg.randn(2, 3, dtype=mg.float)], dim=1), Tensor)
+    assert_type(mg.unsqueeze(x, 0), Tensor)
+    assert_type(nn.Softmax(dim=1).double()(F.softmax(x, dim=1)), Tensor)
+    x.unsqueeze("0")  # type: ignore[arg-type]
 
 
 class Pair(nn.Module):

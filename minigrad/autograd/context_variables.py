@@ -61,6 +61,13 @@ class Setting(Generic[T]):
         else:
             self._variable.reset(token)
 
+    def replace(self, value: T) -> None:
+        """Change the value until the innermost open block ends, or without one, for good."""
+        if self._generators and (values := self._own_values()):
+            values[-1] = value
+        else:
+            self._variable.set(value)
+
     def enter(self, value: T, frame: FrameType | None) -> None:
         """Open a block, for a `with` statement in `frame`; or without one, around a call."""
         if frame and (owner := _owner(frame)).f_code.co_flags & _PAUSES:

@@ -108,6 +108,42 @@ class enable_grad(Mode):
     _setting, _value = RECORDING, True
 
 
+class inference_mode(Mode):
+    """`no_grad`, under PyTorch's other name for it; or with a false `mode`, `enable_grad`."""
+
+    _setting = RECORDING
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return no_grad()(mode) if callable(mode) else super().__new__(cls)  # as a decorator without parentheses
+
+    def __init__(self, mode: bool = True) -> None:
+        self._value = not mode
+
+
+class set_grad_enabled(Mode):
+    """Turn recording on or off: from this call on, or as a context manager or decorator, for that block alone."""
+
+    _setting = RECORDING
+
+    def __init__(self, mode: bool) -> None:
+        self._value = bool(mode)
+        self._before: bool | None = RECORDING.get()
+        RECORDING.replace(self._value)
+
+    def _undo(self) -> None:
+        if self._before is not None:
+            RECORDING.replace(self._before)
+            self._before = None
+
+    def __enter__(self) -> None:
+        self._undo()
+        RECORDING.enter(self._value, frame_at(1))
+
+    def __call__(self, function: Function) -> Function:
+        self._undo()
+        return super().__call__(function)
+
+
 def autocast_wrapper(call: Callable[..., Any]) -> Callable[[Function], Function]:
     """Make a decorator: under autocast, `call(function, dtype, args, kwargs)` runs instead, with autocast off."""
 

@@ -148,7 +148,8 @@ def _convolved(name: str, a: Array, v: Array, mode: str, *, leans_right: bool = 
     if lenient(a.size == 0) or lenient(v.size == 0):
         raise ValueError(f"{name}: neither vector can be empty, but they have {a.size} and {v.size} elements")
     signal, taps = [cast(x, dtypes.widened(x.dtype)) for x in ((v, a) if likely(a.size < v.size) else (a, v))]
-    is_long = type(signal.size) is type(taps.size) is int and taps.size >= 32 and signal.size >= 8000 + 2 * taps.size
+    is_known = isinstance(signal.size + taps.size, int)
+    is_long = is_known and taps.size >= 32 and signal.size >= 8000 + 2 * taps.size
     full = (_by_matmul if is_long and dtypes.is_differentiable(a.dtype) else _by_products)(signal, taps)
     short, long = least(a.size, v.size), most(a.size, v.size)
     start = (short - 1 + leans_right) // 2

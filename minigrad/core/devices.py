@@ -57,6 +57,19 @@ def as_device(device: str) -> str:
     return f"cuda:{number}"
 
 
+def device_and_dtype(target: Any, dtype: Any) -> tuple[Any, Any]:
+    """What `to(target, dtype)` asks for, where the target is a device, a type or a tensor. Either may be `None`."""
+    if target is None or (isinstance(target, str) and target not in np.sctypeDict and target != "bfloat16"):
+        return target, dtype
+    if hasattr(target, "device") and not isinstance(target, type):
+        return device_of(target), target.dtype if dtype is None else dtype
+    if isinstance(target, int):
+        return f"cuda:{target}", dtype
+    if dtype is not None:
+        raise TypeError(f"to takes one type, but got {target!r} and {dtype!r}")
+    return None, target
+
+
 def on_device(x: Any) -> bool:
     """Whether `x` is an array that is not on the host."""
     return type(x) in DEVICE_ARRAYS

@@ -46,7 +46,10 @@ def as_dtype(dtype: DTypeLike, *, coded: bool = False) -> DType:
         tagged: DType = special.tagged
         return tagged
     if isinstance(dtype, int):
-        raise TypeError(f"{dtype} is not a data type; give a shape as one tuple, and options such as keepdims by name")
+        raise TypeError(
+            f"{dtype} is not a data type; give a shape as one tuple, and options such as keepdims by name. "
+            "PyTorch's Tensor(2, 3) is mg.zeros(2, 3)"
+        )
     result: DType = bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
     if kind(result) not in _RANKS:
         raise TypeError(f"tensors hold booleans and numbers, not dtype {result}")

@@ -5,33 +5,46 @@ from typing import Any
 
 # What those who know PyTorch or NumPy look for in `mg` and `mg.random`.
 _INSTEAD = {
-    "cat": "mg.concatenate",
-    "clamp": "mg.clip",
-    "from_numpy": "mg.asarray",
-    "empty": "mg.zeros",
-    "gather": "mg.take_along_axis",
-    "index_add": "mg.scatter_add",
-    "softmax": "minigrad.nn.functional.softmax",
-    "log_softmax": "minigrad.nn.functional.log_softmax",
-    "manual_seed": "mg.random.seed",
-    "randn_like": "mg.random.normal(size=x.shape)",
-    "rand_like": "mg.random.uniform(size=x.shape)",
-    "randperm": "mg.random.permutation",
     "shuffle": "mg.random.permutation",
+    **dict.fromkeys(["manual_seed", "randperm", "randn_like", "rand_like", "multinomial"], "mg.{}"),
     **dict.fromkeys(["randn", "standard_normal"], "mg.random.normal(size=shape)"),
     **dict.fromkeys(["rand", "random"], "mg.random.uniform(size=shape)"),
-    **dict.fromkeys(["randint", "integers"], "mg.random.randint"),
-    **dict.fromkeys(["multinomial", "choice"], "mg.random.categorical, which takes logits"),
+    "integers": "mg.random.randint",
+    "choice": "mg.random.categorical, which takes logits",
+    "randint_like": "mg.randint(low, high, x.shape)",
+    "Generator": "mg.random.default_rng(seed)",
+    "Size": "a tuple",
+    "dtype": "np.dtype",
+    "utils": "mg.data for utils.data, and mg.checkpoint for utils.checkpoint",
+    "compile": "mg.jit, best on the whole training step",
+    "func": "mg.grad, mg.vmap and mg.functional_call",
+    "special": "mg.erf, mg.gammaln and the like",
+    "amp": "mg.autocast(dtype) and mg.optim.GradScaler",
+    "cdist": "(a[..., None, :] - b[..., None, :, :]).norm(dim=-1)",
+    "bucketize": "mg.searchsorted(boundaries, x)",
+    "broadcast_tensors": "np.broadcast_arrays, which takes tensors",
+    "polar": "abs * mg.exp(1j * angle)",
+    "view_as_complex": "x[..., 0] + 1j * x[..., 1]",
+    "view_as_real": "mg.stack([x.real, x.imag], -1)",
+    "logit": "(x / (1 - x)).log()",
+    "diag_embed": "x[..., None] * mg.eye(x.shape[-1])",
+    "kthvalue": "mg.topk(x, k, dim, descending=False, kth_only=True)",
+    "var_mean": "x.var(dim=dim) and x.mean(dim=dim)",
+    "std_mean": "x.std(dim=dim) and x.mean(dim=dim)",
+    **dict.fromkeys(["finfo", "iinfo"], "mg.array_api.{}"),
+    **dict.fromkeys(["cholesky", "qr", "svd", "slogdet", "matrix_power"], "mg.linalg.{}"),
+    **dict.fromkeys(["export", "onnx"], "mg.Graph"),
+    **dict.fromkeys(["accelerator", "backends"], 'the device "auto", which is a GPU if there is one'),
 }
 _IN_NUMPY = (
-    "amax amin append around atleast_1d atleast_2d broadcast_arrays deg2rad fliplr flipud inner nextafter rad2deg "
+    "append around atleast_1d atleast_2d broadcast_arrays deg2rad fliplr flipud inner nextafter rad2deg "
     "result_type vecdot"
 )
 _INSTEAD |= {name: f"np.{name}, which takes tensors" for name in _IN_NUMPY.split()}
 
 
 def no_such_name(module: str, name: str) -> AttributeError:
-    advice = f"; use {_INSTEAD[name]}" if name in _INSTEAD else ""
+    advice = f"; use {_INSTEAD[name].format(name)}" if name in _INSTEAD else ""
     return AttributeError(f"module {module!r} has no attribute {name!r}{advice}")
 
 

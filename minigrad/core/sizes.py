@@ -11,7 +11,7 @@ from typing import Any, NoReturn, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from .errors import user_line
+from .errors import AxisError, user_line
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -304,10 +304,18 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Size", Any]
     return lambda self, other: _combined(symbol, other, self) if reflected else _combined(symbol, self, other)
 
 
+def size_along(shape: tuple[Any, ...], dim: int | None) -> Any:
+    """What PyTorch's `x.size(dim)` gives."""
+    if dim is not None and not -len(shape) <= dim < len(shape):
+        raise AxisError(f"size: axis {dim} is out of range for shape {shape}")
+    return shape if dim is None else shape[dim]
+
+
 class Size:
     """An expression over named sizes. Arithmetic and comparisons give others, and only `bool` has to decide."""
 
-    __slots__ = ("expression", "scope")
+    __slots__ = ("expression", "scope", "shape_counted")
+    shape_counted: tuple[Any, ...]  # only in a tensor's `size`
 
     def __init__(self, expression: Expression, scope: Scope | None = None) -> None:
         self.expression, self.scope = expression, scope
@@ -338,6 +346,9 @@ class Size:
         if ufunc.__name__ not in _UFUNCS or method != "__call__" or any(getattr(x, "ndim", 0) for x in inputs):
             self.__index__()
         return _UFUNCS[ufunc.__name__](*[x.item() if hasattr(x, "item") else x for x in inputs])
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return size_along(self.shape_counted, dim)
 
     def __neg__(self) -> Any:
         return self * -1

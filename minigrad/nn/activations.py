@@ -19,14 +19,15 @@ from ..ops.neural.gelu_silu import SATURATED
 from ..ops.neural.normalization import along_channels
 from ..ops.neural.row_sums import real_floats
 from ..tensors.creation import full
-from ..tensors.public import public
+from ..tensors.public import public, public_spelled
+from ..tensors.spellings import layer_spelled
 from ..tensors.tensor import Tensor
 from .init import constant_
 from .layer_helpers import FunctionLayer, maybe_in_place
 from .module import Module, Parameter
 
-softmax = public(exponential.softmax)
-log_softmax = public(exponential.log_softmax)
+softmax = public_spelled(exponential.softmax)
+log_softmax = public_spelled(exponential.log_softmax)
 
 
 def _in_floats(name: str, input: Any, formula: Callable[[Array], Array], inplace: bool = False) -> Array:
@@ -191,7 +192,7 @@ def softsign(input: Any) -> Any:
     return _in_floats("softsign", input, formula)
 
 
-@public
+@public_spelled
 def glu(input: Any, axis: int = -1) -> Any:
     """The first half along `axis`, times the sigmoid of the second."""
 
@@ -221,6 +222,7 @@ class _TakesAlpha(FunctionLayer):
 
 
 class _TakesAxis(FunctionLayer):
+    @layer_spelled
     def __init__(self, axis: int = -1) -> None:
         super().__init__(axis=axis)
 

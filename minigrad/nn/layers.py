@@ -1,18 +1,18 @@
 """Linear maps, and layers that only rearrange."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..core.dtypes import DTypeLike
 from ..core.op import Array
-from ..core.sizes import any_below, lenient, same_shape
-from ..ops.base.axes import as_shape, one_axis
+from ..core.sizes import same_shape
+from ..ops.base.axes import as_shape
 from ..ops.base.operands import cast, promote, widen
 from ..ops.base.precision import low_precision
 from ..ops.linalg import product
 from ..tensors.creation import asarray
 from ..tensors.public import public
+from ..tensors.spellings import layer_spelled
 from ..tensors.tensor import Tensor
 from .layer_helpers import add_parameters, init_uniform
 from .module import Module, Parameter
@@ -109,17 +109,13 @@ class Identity(Module):
 class Flatten(Module):
     """A layer that merges the axes from `start_axis` to `end_axis`, inclusive; by default all but the batch axis."""
 
+    @layer_spelled
     def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
         super().__init__()
         self.start_axis, self.end_axis = start_axis, end_axis
 
     def forward(self, input: Any) -> Tensor:
-        x = asarray(input)
-        shape = x.shape or (1,)
-        start, end = one_axis("Flatten", self.start_axis, len(shape)), one_axis("Flatten", self.end_axis, len(shape))
-        if start > end:
-            raise ValueError(f"Flatten: axis {self.start_axis} comes after axis {self.end_axis} in shape {x.shape}")
-        return x.reshape((*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+        return asarray(input).flatten(self.start_axis, self.end_axis)
 
     def extra_repr(self) -> str:
         return f"start_axis={self.start_axis}, end_axis={self.end_axis}"
@@ -128,18 +124,13 @@ class Flatten(Module):
 class Unflatten(Module):
     """A layer that splits `axis` into several, with the sizes `unflattened_size`. One of them may be -1."""
 
+    @layer_spelled
     def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
         self.axis, self.unflattened_size = axis, tuple(unflattened_size)
 
     def forward(self, input: Any) -> Tensor:
-        x, sizes = asarray(input), list(self.unflattened_size)
-        axis = one_axis("Unflatten", self.axis, x.ndim)
-        if sizes.count(-1) == 1 and 0 not in sizes:
-            sizes[sizes.index(-1)] = x.shape[axis] // -math.prod(sizes)
-        if lenient(math.prod(sizes) != x.shape[axis]) or any_below(sizes, 0):
-            raise ValueError(f"Unflatten: axis {axis} of shape {x.shape} does not split into {self.unflattened_size}")
-        return x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+        return asarray(input).unflatten(self.axis, self.unflattened_size)
 
     def extra_repr(self) -> str:
         return f"axis={self.axis}, unflattened_size={self.unflattened_size}"

@@ -51,7 +51,7 @@ def _check_tie(name: str, a: Tensor, b: Tensor) -> None:
 
 
 def _fitted(given: Any, like: Tensor) -> Tensor:
-    if hasattr(given, "is_cuda"):  # PyTorch's, which hands NumPy neither bfloat16 nor what requires a gradient
+    if hasattr(given, "is_sparse"):  # PyTorch's, which hands NumPy neither bfloat16 nor what requires a gradient
         given = given.detach().cpu()
         given = given.float() if given.is_floating_point() and given.element_size() < 4 else given
     value = copy_beside(like, given)

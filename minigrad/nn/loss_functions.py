@@ -22,7 +22,7 @@ from ..ops.elementwise.logic import isfinite
 from ..ops.elementwise.transcendental import exp, log, log1p
 from ..ops.linalg.norms import normalize, vector_norm
 from ..ops.neural.softmax import CheckLabels, CrossEntropy, label_mask, log_softmax
-from ..tensors.public import public
+from ..tensors.public import public, public_spelled
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -362,7 +362,7 @@ def gaussian_nll_loss(
 # Distances and margins
 
 
-@public
+@public_spelled
 @full_precision
 def cosine_similarity(x1: Any, x2: Any, axis: int = 1, eps: float = 1e-8) -> Array:
     """The cosine of the angle between vectors along `axis`. A norm under `eps` counts as `eps`."""
@@ -378,7 +378,7 @@ def _cosine(name: str, a: Array, b: Array, axis: int, eps: float) -> Array:
     return sum(normalize(a, axis=axis, eps=eps) * normalize(b, axis=axis, eps=eps), axis)
 
 
-@public
+@public_spelled
 @full_precision
 def pairwise_distance(x1: Any, x2: Any, p: float = 2.0, eps: float = 1e-6, keepdims: bool = False) -> Array:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""

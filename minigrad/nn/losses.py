@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from ..tensors.spellings import layer_spelled
 from ..tensors.tensor import Tensor
 from . import loss_functions
 from .layer_helpers import FunctionLayer
@@ -178,6 +179,7 @@ class CosineSimilarity(_Loss):
 
     _function = loss_functions.cosine_similarity
 
+    @layer_spelled
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(axis=axis, eps=eps)
 
@@ -187,5 +189,6 @@ class PairwiseDistance(_Loss):
 
     _function = loss_functions.pairwise_distance
 
+    @layer_spelled
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdims: bool = False) -> None:
         super().__init__(p=p, eps=eps, keepdims=keepdims)

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from ..autograd.modes import no_grad
 from ..autograd.trace import TRACE
 from ..core import dtypes
-from ..core.devices import as_device
+from ..core.devices import as_device, device_and_dtype
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.sizes import Alive
 from ..core.threads import in_turn
@@ -21,6 +21,7 @@ from .loading import IncompatibleKeys, load_tensors
 from .unregistered import held, may_hold
 
 R = TypeVar("R", covariant=True)
+M = TypeVar("M", bound="Module")
 
 _TABLES = {"_buffers", "_vacant", "_hooks"}
 _PARENTS: WeakValueDictionary[int, "Module"] = WeakValueDictionary()  # by id, each module that may have children
@@ -56,6 +57,14 @@ def _lacking(name: str, ours: str) -> Any:
             raise AttributeError(f"modules have no .{name}(); use {ours}")
 
     return Lacking()
+
+
+def _to(target: str) -> Callable[[M], M]:
+    def convert(self: M) -> M:
+        return self.to(target)
+
+    convert.__doc__ = f"`to({target!r})`."
+    return convert
 
 
 class _Returning(Protocol[R]):
@@ -382,13 +391,15 @@ class Module:
                     _convert(tensor, tensor.astype(target))
         return self
 
-    def to(self, device: str | None = None, dtype: None = None) -> Self:
-        """Move the parameters, their gradients and the buffers. Each stays the same object. For types, use `astype`."""
+    def to(self, device: Any = None, dtype: DTypeLike = None, non_blocking: bool = False) -> Self:
+        """Move the parameters, their gradients and the buffers, each of which stays one object. A type is `astype`."""
+        device, dtype = device_and_dtype(device, dtype)
+        device = None if device is None else as_device(device)
         if dtype is not None:
-            raise TypeError(f"to takes only a device; for the type {dtype!r}, use .astype(dtype)")
+            self.astype(dtype)
         if device is None:
             return self
-        device, tensors = as_device(device), self._tensors_and_gradients()
+        tensors = self._tensors_and_gradients()
         with no_grad():
             # All copies first, so that a lack of memory leaves the module where it was.
             for tensor, moved in [(each, each.to(device)) for each in tensors if each.device != device]:
@@ -397,12 +408,8 @@ class Module:
                 _convert(tensor, moved)
         return self
 
-    float = _lacking("float", ".astype(mg.float32)")
-    double = _lacking("double", ".astype(mg.float64)")
-    half = _lacking("half", ".astype(mg.float16)")
-    bfloat16 = _lacking("bfloat16", ".astype(mg.bfloat16)")
-    cuda = _lacking("cuda", '.to("cuda")')
-    cpu = _lacking("cpu", '.to("cpu")')
+    half, bfloat16, float, double = _to("float16"), _to("bfloat16"), _to("float32"), _to("float64")
+    cpu, cuda = _to("cpu"), _to("cuda")
     register_full_backward_hook = _lacking("register_full_backward_hook", "output.register_hook in a forward hook")
 
     # Saving

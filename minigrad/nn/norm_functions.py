@@ -22,7 +22,7 @@ from ..ops.linalg import norms
 from ..ops.neural.normalization import BatchNorm, Rescale, Standardize, along_channels
 from ..ops.neural.row_sums import real_floats
 from ..tensors.creation import zeros_like
-from ..tensors.public import public
+from ..tensors.public import public, public_spelled
 from ..tensors.tensor import Tensor, is_being_edited
 
 
@@ -255,7 +255,7 @@ def l2_normalization(x: Any, mode: str = "instance", eps: float = 1e-10) -> Any:
     return _affine(_standardize("l2_normalization", x, modes[mode], eps, averaged=False, centred=False)[0], x)
 
 
-@public
+@public_spelled
 @full_precision
 def normalize(input: Any, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> Any:
     """`x / max(norm, eps)`, with the `p`-norm along `axis`. It is `mg.normalize` with PyTorch's defaults."""

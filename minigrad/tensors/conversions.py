@@ -21,7 +21,8 @@ from ..core.threads import QUEUE, exclusively
 from ..ops.base import dlpack
 from ..ops.base.numpy_api import call_instead
 from . import views
-from .methods import Methods, TensorT
+from .methods import Methods
+from .spellings import TensorT
 
 
 def _asks_for_arrays(function: Any, args: tuple[Any, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Functions that make new tensors."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -239,4 +240,4 @@ implements(np.shape)(lambda x: x.shape)
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 implements(np.ndim)(lambda x: x.ndim)
-implements(np.size)(lambda x, axis=None: x.size if axis is None else x.shape[axis])
+implements(np.size)(lambda x, axis=None: math.prod(x.shape) if axis is None else x.shape[axis])

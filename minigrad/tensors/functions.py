@@ -24,9 +24,13 @@ from ..ops.linalg import einsum as _einsum
 from ..ops.linalg import norms as _norms
 from ..ops.linalg import product as _product
 from . import creation as _creation
+from . import spellings as _spellings
+from .public import making as _making
 from .public import public as _public
 from .public import public_any as _public_any
 from .public import public_as as _public_as
+from .public import public_spelled as _spelled
+from .public import public_spelled_as as _spelled_as
 from .tensor import Tensor as _Tensor
 
 bool = _np.dtype("bool")
@@ -53,16 +57,16 @@ qint32 = _quantized.qint32
 quint4 = _quantized.quint4
 quint8 = _quantized.quint8
 
-arange = _creation.arange
+arange = _making(_creation.arange)
 asarray = _creation.asarray
 eye = _creation.eye
-full = _creation.full
+full = _making(_creation.full)
 full_like = _creation.full_like
-linspace = _creation.linspace
-ones = _creation.ones
+linspace = _making(_creation.linspace)
+ones = _making(_creation.ones)
 ones_like = _creation.ones_like
 tensor = _creation.tensor
-zeros = _creation.zeros
+zeros = _making(_creation.zeros)
 zeros_like = _creation.zeros_like
 
 add = _public(_arithmetic.add)
@@ -170,96 +174,96 @@ astype = _public(_convert.astype)
 fake_quantize = _public(_convert.fake_quantize)
 
 copy = _public(_operands.copy)
-stack = _public(_operands.stack)
+stack = _spelled(_operands.stack)
 
 reshape = _public(_shape.reshape)
 ravel = _public(_shape.ravel)
-expand_dims = _public(_shape.expand_dims)
-squeeze = _public(_shape.squeeze)
-transpose = _public(_shape.transpose)
+expand_dims = _spelled(_shape.expand_dims)
+squeeze = _spelled(_shape.squeeze)
+transpose = _spelled(_shape.transpose)
 swapaxes = _public(_shape.swapaxes)
 moveaxis = _public(_shape.moveaxis)
 broadcast_to = _public(_shape.broadcast_to)
-flip = _public(_shape.flip)
-concatenate = _public(_shape.concatenate)
+flip = _spelled(_shape.flip)
+concatenate = _spelled(_shape.concatenate)
 
-unstack = _public_as(tuple[_Tensor, ...], _manipulation.unstack)
-split = _public_as(list[_Tensor], _manipulation.split)
-array_split = _public_as(list[_Tensor], _manipulation.array_split)
+unstack = _spelled_as(tuple[_Tensor, ...], tuple[_Tensor, ...], _manipulation.unstack)
+split = _spelled_as(list[_Tensor], tuple[_Tensor, ...], _manipulation.split)
+array_split = _spelled_as(list[_Tensor], list[_Tensor], _manipulation.array_split)
 hstack = _public(_manipulation.hstack)
 vstack = _public(_manipulation.vstack)
 column_stack = _public(_manipulation.column_stack)
 repeat = _public(_manipulation.repeat)
 tile = _public(_manipulation.tile)
-roll = _public(_manipulation.roll)
+roll = _spelled(_manipulation.roll)
 pad = _public(_manipulation.pad)
-tril = _public(_manipulation.tril)
-triu = _public(_manipulation.triu)
-diag = _public(_manipulation.diag)
-diagonal = _public(_manipulation.diagonal)
-diff = _public(_manipulation.diff)
+tril = _spelled(_manipulation.tril)
+triu = _spelled(_manipulation.triu)
+diag = _spelled(_manipulation.diag)
+diagonal = _spelled(_manipulation.diagonal)
+diff = _spelled(_manipulation.diff)
 meshgrid = _public_as(tuple[_Tensor, ...], _manipulation.meshgrid)
 
-take = _public(_index.take)
-take_along_axis = _public(_index.take_along_axis)
+take = _spelled(_index.take)
+take_along_axis = _spelled(_index.take_along_axis)
 
-scatter = _public(_scatter.scatter)
-scatter_add = _public(_scatter.scatter_add)
-scatter_max = _public(_scatter.scatter_max)
+scatter = _spelled(_scatter.scatter)
+scatter_add = _spelled(_scatter.scatter_add)
+scatter_max = _spelled(_scatter.scatter_max)
 
-nonzero = _public_as(tuple[_Tensor, ...], _search.nonzero)
+nonzero = _spelled_as(tuple[_Tensor, ...], tuple[_Tensor, ...], _search.nonzero)
 where = _public(_search.where)
 argwhere = _public(_search.argwhere)
 unravel_index = _public_as(tuple[_Tensor, ...], _search.unravel_index)
 isin = _public(_search.isin)
 bincount = _public(_search.bincount)
-unique = _public_any(_search.unique)
+unique = _public_any(_spellings.spelled(_search.unique))
 searchsorted = _public(_search.searchsorted)
 interp = _public(_search.interp)
 one_hot = _public(_search.one_hot)
 cond_take = _public_as(_sorting.Selection[_Tensor], _search.cond_take)
 
-argsort = _public(_sorting.argsort)
-median = _public(_sorting.median)
-quantile = _public(_sorting.quantile)
-percentile = _public(_sorting.percentile)
-sort = _public_as(_sorting.Selection[_Tensor], _sorting.sort)
-topk = _public_as(_sorting.Selection[_Tensor], _sorting.topk)
+argsort = _spelled(_sorting.argsort)
+median = _spelled_as(_Tensor, _sorting.Selection[_Tensor], _sorting.median)
+quantile = _spelled(_sorting.quantile)
+percentile = _spelled(_sorting.percentile)
+sort = _spelled_as(_sorting.Selection[_Tensor], _sorting.Selection[_Tensor], _sorting.sort)
+topk = _spelled_as(_sorting.Selection[_Tensor], _sorting.Selection[_Tensor], _sorting.topk)
 
-sum = _public(_reduce.sum)
-prod = _public(_reduce.prod)
-mean = _public(_reduce.mean)
-average = _public(_reduce.average)
-var = _public(_reduce.var)
-std = _public(_reduce.std)
-min = _public(_reduce.min)
-max = _public(_reduce.max)
-any = _public(_reduce.any)
-all = _public(_reduce.all)
-argmin = _public(_reduce.argmin)
-argmax = _public(_reduce.argmax)
-logsumexp = _public(_reduce.logsumexp)
-nansum = _public(_reduce.nansum)
-nanmean = _public(_reduce.nanmean)
-count_nonzero = _public(_reduce.count_nonzero)
+sum = _spelled(_reduce.sum)
+prod = _spelled(_reduce.prod)
+mean = _spelled(_reduce.mean)
+average = _spelled(_reduce.average)
+var = _spelled(_reduce.var)
+std = _spelled(_reduce.std)
+min = _spelled_as(_Tensor, _sorting.Selection[_Tensor], _reduce.min)
+max = _spelled_as(_Tensor, _sorting.Selection[_Tensor], _reduce.max)
+any = _spelled(_reduce.any)
+all = _spelled(_reduce.all)
+argmin = _spelled(_reduce.argmin)
+argmax = _spelled(_reduce.argmax)
+logsumexp = _spelled(_reduce.logsumexp)
+nansum = _spelled(_reduce.nansum)
+nanmean = _spelled(_reduce.nanmean)
+count_nonzero = _spelled(_reduce.count_nonzero)
 
-cumsum = _public(_cumulative.cumsum)
-cumprod = _public(_cumulative.cumprod)
-logcumsumexp = _public(_cumulative.logcumsumexp)
-cummax = _public(_cumulative.cummax)
-cummin = _public(_cumulative.cummin)
+cumsum = _spelled(_cumulative.cumsum)
+cumprod = _spelled(_cumulative.cumprod)
+logcumsumexp = _spelled(_cumulative.logcumsumexp)
+cummax = _spelled_as(_Tensor, _sorting.Selection[_Tensor], _cumulative.cummax)
+cummin = _spelled_as(_Tensor, _sorting.Selection[_Tensor], _cumulative.cummin)
 
 dot = _public(_product.dot)
 matmul = _public(_product.matmul)
 outer = _public(_product.outer)
 kron = _public(_product.kron)
-cross = _public(_product.cross)
-tensordot = _public(_product.tensordot)
+cross = _spelled(_product.cross)
+tensordot = _spelled(_product.tensordot)
 trace = _public(_product.trace)
 
-einsum = _public(_einsum.einsum)
+einsum = _spelled(_einsum.einsum)
 
-normalize = _public(_norms.normalize)
+normalize = _spelled(_norms.normalize)
 
 # Aliases from NumPy 2 and the array API standard
 asin = arcsin

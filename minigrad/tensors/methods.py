@@ -1,41 +1,29 @@
 """A tensor's operators and function-like methods, each of which just calls the function."""
 
+import math
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ClassVar, Concatenate, Generic, Never, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
 
-from ..core.devices import as_device
+from ..core.devices import as_device, device_and_dtype
+from ..core.dtypes import DTypeLike
 from ..core.errors import AxisError
 from ..core.op import Array
 from ..ops.arrays import cumulative, index, manipulation, reduce, search, shape, sorting
-from ..ops.arrays.sorting import Selection
 from ..ops.base import operands
-from ..ops.base.axes import Axes, ShapeLike
+from ..ops.base.axes import Axes, ShapeLike, one_axis
 from ..ops.base.numpy_api import IMPLEMENTATIONS, implementation
 from ..ops.base.operands import LateFloat
 from ..ops.elementwise import arithmetic, convert, logic, rounding, transcendental, trigonometry
 from ..ops.linalg import product
-from .attributes import Attributes
 from .autocast import with_policy
+from .spellings import Spellings, TensorT, along_axis, extreme, method, selecting
 from .transfer import Transfer
 
-P = ParamSpec("P")
-TensorT = TypeVar("TensorT")  # `Tensor`, which is built on this module and so cannot be named in it
 Binary = Callable[[Array, Array], Array]
-
-
-def _method(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate["Methods[TensorT]", P], TensorT]:
-    """A function as a method, under its autocast policy and typed to return a tensor."""
-    return with_policy(function)
-
-
-def _selecting(
-    function: Callable[Concatenate[Array, P], Any],
-) -> Callable[Concatenate["Methods[TensorT]", P], Selection[TensorT]]:
-    return function
 
 
 def _reflected(function: Binary) -> Callable[["Methods[TensorT]", Any], TensorT]:
@@ -55,7 +43,7 @@ def _equality(function: Binary) -> Callable[["Methods[TensorT]", object], Tensor
     return compare
 
 
-class Methods(Attributes, Generic[TensorT]):
+class Methods(Spellings[TensorT]):
     __slots__ = ()
     _array_api: ClassVar["staticmethod[[], ModuleType]"]  # loads that package, which lies above; the root sets it
 
@@ -85,7 +73,7 @@ class Methods(Attributes, Generic[TensorT]):
 
     __pandas_priority__ = 5000  # or `series + tensor` would dispatch to pandas, and lose the gradient
 
-    __getitem__ = _method(index.getitem)
+    __getitem__ = method(index.getitem)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -95,26 +83,26 @@ class Methods(Attributes, Generic[TensorT]):
     def __contains__(self, value: Any) -> bool:
         return bool(reduce.any(logic.equal(self, value)))
 
-    __add__, __radd__ = _method(arithmetic.add), _reflected(arithmetic.add)
-    __sub__, __rsub__ = _method(arithmetic.subtract), _reflected(arithmetic.subtract)
-    __mul__, __rmul__ = _method(arithmetic.multiply), _reflected(arithmetic.multiply)
-    __truediv__, __rtruediv__ = _method(arithmetic.divide), _reflected(arithmetic.divide)
-    __floordiv__, __rfloordiv__ = _method(arithmetic.floor_divide), _reflected(arithmetic.floor_divide)
-    __mod__, __rmod__ = _method(arithmetic.remainder), _reflected(arithmetic.remainder)
-    __pow__, __rpow__ = _method(arithmetic.power), _reflected(arithmetic.power)
-    __matmul__, __rmatmul__ = _method(product.matmul), _reflected(product.matmul)
-    __and__, __rand__ = _method(logic.bitwise_and), _reflected(logic.bitwise_and)
-    __or__, __ror__ = _method(logic.bitwise_or), _reflected(logic.bitwise_or)
-    __xor__, __rxor__ = _method(logic.bitwise_xor), _reflected(logic.bitwise_xor)
-    __lshift__, __rlshift__ = _method(logic.left_shift), _reflected(logic.left_shift)
-    __rshift__, __rrshift__ = _method(logic.right_shift), _reflected(logic.right_shift)
-    __lt__, __le__ = _method(logic.less), _method(logic.less_equal)
-    __gt__, __ge__ = _method(logic.greater), _method(logic.greater_equal)
+    __add__, __radd__ = method(arithmetic.add), _reflected(arithmetic.add)
+    __sub__, __rsub__ = method(arithmetic.subtract), _reflected(arithmetic.subtract)
+    __mul__, __rmul__ = method(arithmetic.multiply), _reflected(arithmetic.multiply)
+    __truediv__, __rtruediv__ = method(arithmetic.divide), _reflected(arithmetic.divide)
+    __floordiv__, __rfloordiv__ = method(arithmetic.floor_divide), _reflected(arithmetic.floor_divide)
+    __mod__, __rmod__ = method(arithmetic.remainder), _reflected(arithmetic.remainder)
+    __pow__, __rpow__ = method(arithmetic.power), _reflected(arithmetic.power)
+    __matmul__, __rmatmul__ = method(product.matmul), _reflected(product.matmul)
+    __and__, __rand__ = method(logic.bitwise_and), _reflected(logic.bitwise_and)
+    __or__, __ror__ = method(logic.bitwise_or), _reflected(logic.bitwise_or)
+    __xor__, __rxor__ = method(logic.bitwise_xor), _reflected(logic.bitwise_xor)
+    __lshift__, __rlshift__ = method(logic.left_shift), _reflected(logic.left_shift)
+    __rshift__, __rrshift__ = method(logic.right_shift), _reflected(logic.right_shift)
+    __lt__, __le__ = method(logic.less), method(logic.less_equal)
+    __gt__, __ge__ = method(logic.greater), method(logic.greater_equal)
     __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__
-    __neg__, __abs__, __invert__ = (_method(arithmetic.negative), _method(arithmetic.abs), _method(logic.invert))
-    __round__ = _method(rounding.round)
-    __pos__ = __copy__ = _method(operands.copy)
+    __neg__, __abs__, __invert__ = (method(arithmetic.negative), method(arithmetic.abs), method(logic.invert))
+    __round__ = method(rounding.round)
+    __pos__ = __copy__ = method(operands.copy)
 
     def __divmod__(self, other: Any) -> tuple[TensorT, TensorT]:
         return arithmetic.floor_divide(self, other), arithmetic.remainder(self, other)
@@ -139,66 +127,72 @@ class Methods(Attributes, Generic[TensorT]):
     __ilshift__ = _in_place(logic.left_shift)
     __irshift__ = _in_place(logic.right_shift)
 
-    astype = _method(convert.astype)
-    copy = _method(operands.copy)
-    abs = _method(arithmetic.abs)
-    sqrt = _method(arithmetic.sqrt)
-    square = _method(arithmetic.square)
-    sign = _method(arithmetic.sign)
-    relu = _method(arithmetic.relu)
-    clip = _method(arithmetic.clip)
-    exp = _method(transcendental.exp)
-    log = _method(transcendental.log)
-    tanh = _method(transcendental.tanh)
-    sigmoid = _method(transcendental.sigmoid)
-    sin = _method(trigonometry.sin)
-    cos = _method(trigonometry.cos)
-    expm1 = _method(transcendental.expm1)
-    log1p = _method(transcendental.log1p)
-    round = _method(rounding.round)
-    floor = _method(rounding.floor)
-    ceil = _method(rounding.ceil)
-    conj = _method(arithmetic.conj)
-    repeat = _method(manipulation.repeat)
-    diagonal = _method(manipulation.diagonal)
-    trace = _method(product.trace)
-    searchsorted = _method(search.searchsorted)
-    ravel = _method(shape.ravel)
-    squeeze = _method(shape.squeeze)
-    swapaxes = _method(shape.swapaxes)
-    dot = _method(product.dot)
-    take = _method(index.take)
-    sum = _method(reduce.sum)
-    prod = _method(reduce.prod)
-    mean = _method(reduce.mean)
-    var = _method(reduce.var)
-    std = _method(reduce.std)
-    max = _method(reduce.max)
-    min = _method(reduce.min)
-    any = _method(reduce.any)
-    all = _method(reduce.all)
-    argmax = _method(reduce.argmax)
-    argmin = _method(reduce.argmin)
-    logsumexp = _method(reduce.logsumexp)
-    cumsum = _method(cumulative.cumsum)
-    cumprod = _method(cumulative.cumprod)
-    argsort = _method(sorting.argsort)
-    sort = _selecting(sorting.sort)
-    topk = _selecting(sorting.topk)
+    astype = method(convert.astype)
+    copy = method(operands.copy)
+    abs = method(arithmetic.abs)
+    sqrt = method(arithmetic.sqrt)
+    square = method(arithmetic.square)
+    sign = method(arithmetic.sign)
+    relu = method(arithmetic.relu)
+    clip = method(arithmetic.clip)
+    exp = method(transcendental.exp)
+    log = method(transcendental.log)
+    tanh = method(transcendental.tanh)
+    sigmoid = method(transcendental.sigmoid)
+    sin = method(trigonometry.sin)
+    cos = method(trigonometry.cos)
+    expm1 = method(transcendental.expm1)
+    log1p = method(transcendental.log1p)
+    round = method(rounding.round)
+    floor = method(rounding.floor)
+    ceil = method(rounding.ceil)
+    conj = method(arithmetic.conj)
+    repeat = along_axis(manipulation.repeat)
+    diagonal = along_axis(manipulation.diagonal)
+    trace = method(product.trace)
+    searchsorted = method(search.searchsorted)
+    ravel = method(shape.ravel)
+    squeeze = along_axis(shape.squeeze)
+    swapaxes = method(shape.swapaxes)
+    dot = method(product.dot)
+    take = method(index.take)
+    sum = along_axis(reduce.sum)
+    prod = along_axis(reduce.prod)
+    mean = along_axis(reduce.mean)
+    var = along_axis(reduce.var)
+    std = along_axis(reduce.std)
+    max = extreme(reduce.max)
+    min = extreme(reduce.min)
+    any = along_axis(reduce.any)
+    all = along_axis(reduce.all)
+    argmax = along_axis(reduce.argmax)
+    argmin = along_axis(reduce.argmin)
+    logsumexp = along_axis(reduce.logsumexp)
+    cumsum = along_axis(cumulative.cumsum)
+    cumprod = along_axis(cumulative.cumprod)
+    argsort = along_axis(sorting.argsort)
+    sort = selecting(sorting.sort)
+    topk = selecting(sorting.topk)
 
     def reshape(self, *sizes: ShapeLike) -> TensorT:
         """The same elements in another shape, given as one tuple or as several sizes."""
         result: TensorT = shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]
         return result
 
-    def flatten(self, *axes: Never) -> TensorT:
-        """All elements in one dimension."""
-        if axes:
-            raise TypeError("flatten takes no axes; to keep the first, use x.reshape(x.shape[0], -1) or nn.Flatten")
-        return self.ravel()
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> TensorT:
+        """The axes from `start_dim` to `end_dim`, inclusive, merged into one; by default all."""
+        sizes = self.shape or (1,)
+        start, end = one_axis("flatten", start_dim, len(sizes)), one_axis("flatten", end_dim, len(sizes))
+        if start > end:
+            raise ValueError(f"flatten: axis {start_dim} comes after axis {end_dim} in shape {self.shape}")
+        return self.reshape((*sizes[:start], math.prod(sizes[start : end + 1]), *sizes[end + 1 :]))
 
-    def transpose(self, *axes: Axes) -> TensorT:
-        """All axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
+    def transpose(self, *axes: Axes, dim0: int | None = None, dim1: int | None = None) -> TensorT:
+        """All axes in the given order, reversed by default. Two of three or more axes are exchanged, as in PyTorch."""
+        if dim1 is not None or dim0 is not None:
+            return self.swapaxes(*axes, *[dim for dim in (dim0, dim1) if dim is not None])  # type: ignore[arg-type]
+        if len(axes) == 2 and len(self.shape) > 2:
+            return self.swapaxes(*axes)  # type: ignore[arg-type]
         if len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1) and len(self.shape) == 2:
             raise AxisError(
                 f"transpose{axes} of a matrix changes nothing in NumPy, but exchanges the axes in PyTorch; "
@@ -207,10 +201,19 @@ class Methods(Attributes, Generic[TensorT]):
         result: TensorT = shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
         return result
 
-    def to(self, device: str) -> TensorT:
-        """A differentiable copy on `device`, or this tensor if it is there. For types, use `astype`."""
-        source, target = self.device, as_device(device)
-        return self if source == target else Transfer(source, target)(self)  # type: ignore[return-value]
+    def to(
+        self, device: Any = None, dtype: DTypeLike = None, *, non_blocking: bool = False, copy: bool = False
+    ) -> TensorT:
+        """A differentiable copy on a device, in a type, or with both those of another tensor.
+
+        If nothing changes, and unless `copy`, it is this tensor.
+        """
+        device, dtype = device_and_dtype(device, dtype)
+        x: Any = self if dtype is None else convert.astype(self, dtype, copy=False)
+        if device is not None and (source := self.device) != (target := as_device(device)):
+            x = Transfer(source, target)(x)
+        result: TensorT = x.copy() if copy else x
+        return result
 
     def to_device(self, device: str, /, *, stream: None = None) -> TensorT:
         """`to`, as the array API standard spells it."""
@@ -218,19 +221,23 @@ class Methods(Attributes, Generic[TensorT]):
             raise ValueError(f"to_device: there are no streams to choose from, but got {stream!r}")
         return self.to(device)
 
-    def nonzero(self) -> tuple[TensorT, ...]:
-        """For each axis, the indices of the elements that are not zero."""
-        return tuple(search.nonzero(self))
+    @overload
+    def nonzero(self, *, as_tuple: Literal[True] = True) -> tuple[TensorT, ...]: ...
+    @overload
+    def nonzero(self, *, as_tuple: Literal[False]) -> TensorT: ...
+    def nonzero(self, *, as_tuple: bool = True) -> Any:
+        """For each axis, the indices of the elements that are not zero. With `as_tuple=False`, a row for each."""
+        return tuple(search.nonzero(self)) if as_tuple else search.argwhere(self)
 
     @property
     def real(self) -> TensorT:
         """The real part."""
-        return _method(arithmetic.real)(self)
+        return method(arithmetic.real)(self)
 
     @property
     def imag(self) -> TensorT:
         """The imaginary part."""
-        return _method(arithmetic.imag)(self)
+        return method(arithmetic.imag)(self)
 
     @property
     def T(self) -> TensorT:

@@ -1,7 +1,7 @@
 """`Tensor`: an array, and its edge to the tape.
 
 The forward pass is `Tensor._apply`, and the backward pass starts in `differentiate`. The rest of the class is in its
-bases, each in the module of its name: `Attributes`, `Methods`, `Conversions` and `Writes`.
+bases, each in the module of its name: `Attributes`, `Spellings`, `Methods`, `Conversions` and `Writes`.
 
 `Conversions` has the ways to get at `_data`: `_value` gives the array, `_read` also tells the current trace, and
 `_export` is for data that leaves the library.
@@ -15,7 +15,7 @@ import numpy as np
 
 from ..autograd.complex_rules import lacks_rule
 from ..autograd.custom_rules import custom_argument
-from ..autograd.modes import RECORDING, holding
+from ..autograd.modes import RECORDING, holding, no_grad
 from ..autograd.repeated_eigenvalues import backpropagation
 from ..autograd.saved_inputs import pins_large_base, to_save
 from ..autograd.tape import Edge, Node
@@ -39,6 +39,7 @@ from ..core.lazy import has_elements
 from ..core.op import Array, Fused, Op, Operand, Symbol
 from ..core.sizes import lenient, same_shape
 from ..core.threads import QUEUE
+from ..ops.arrays import index
 from ..ops.base import operands
 from ..ops.base.broadcasts import keeping_broadcast
 from ..ops.base.operands import cast, operand
@@ -211,6 +212,21 @@ class Tensor(Writes["Tensor"]):
         result: Tensor = operands.detach(self)
         return result
 
+    @property
+    def data(self) -> "Tensor":
+        """As `detach`, but a write to the result, or an assignment here, is made to this tensor under `no_grad`."""
+        return Data(self)
+
+    @data.setter
+    def data(self, value: "Tensor") -> None:
+        if not isinstance(value, Tensor) or not same_shape(value.shape, self.shape) or value.dtype != self.dtype:
+            raise TypeError(
+                f".data takes a tensor of shape {self.shape} and type {self.dtype}; "
+                "for another, make a new parameter, or convert the module with .to(dtype)"
+            )
+        with no_grad():
+            self.copy_(value)
+
     def _hook_edge(self, name: str) -> Edge:
         if self._edge is None:
             raise RuntimeError(f"{name} needs a tensor that requires a gradient")
@@ -252,6 +268,45 @@ class Tensor(Writes["Tensor"]):
                 sums.append((tensor, gradient))
         for tensor, gradient in sums:  # only now, since a sum may run out of memory
             tensor._grad = gradient
+
+
+class Data(Tensor):
+    """A tensor's `.data`. A write to it starts from that tensor's present value, and is passed on to that tensor."""
+
+    __slots__ = ()
+
+    def __init__(self, owner: Tensor) -> None:
+        super().__init__(owner.detach())
+        views.as_view(self, operands.detach, [owner])
+
+    def _passing_on(self, write: Callable[..., None], *arguments: Any) -> None:
+        if not (sources := self._sources) or (owner := sources[0][0]()) is None:
+            return write(*arguments)
+        if (trace := TRACE.get()) and not trace.made(self):  # no guard would tell one owner from another
+            trace.note_effect("it writes to a .data that was taken outside")
+        self._sources = ()
+        try:
+            with no_grad():
+                self._rebind(owner.detach())
+            write(*arguments)
+            with no_grad():
+                owner._fill(independent(self))
+        finally:
+            self._sources = sources
+        return None
+
+    def _write(self, name: str, compute: Callable[..., Any], *arguments: Any) -> None:
+        self._passing_on(super()._write, name, compute, *arguments)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if write := (self._lost or {}).get(id(getattr(value, "_sources", None))):  # the end of `p.data[0] += 1`
+            parsed, _, arrays, _ = index.assignment(self, key, value)
+            if views.is_at(write.way_from(self), parsed, arrays, self.shape):
+                write.forget()
+        self._passing_on(super().__setitem__, key, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, *super().__reduce__()[1:]
 
 
 def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:

@@ -20,7 +20,8 @@ from ..ops.arrays.keys import Key
 from ..ops.base.operands import cast
 from . import views
 from .conversions import Conversions
-from .methods import Binary, TensorT
+from .methods import Binary
+from .spellings import TensorT
 from .transfer import follows
 
 # A thread's latest `update` of a view of state: that view, its sources and old array, the function and the operand.
@@ -29,7 +30,6 @@ _latest = threading.local()
 
 class Writes(Conversions[TensorT]):
     __slots__ = ()
-    _sources: tuple[views.Source, ...]
 
     def _beside(self, array: Array) -> TensorT:
         """A tensor with a copy of `array`, on this one's device."""

@@ -110,7 +110,7 @@ def read(path):
 def members(path):
     """Without PyTorch's spellings, which exist only to raise."""
     found = inspect.getmembers_static(pkgutil.resolve_name(path))
-    raising = ("_Instead", "_InsteadOfData", "Lacking")
+    raising = ("_Instead", "Lacking")
     return [f"{path}.{name}" for name, x in found if name[0] != "_" and type(x).__name__ not in raising]
 
 

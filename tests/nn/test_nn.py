@@ -544,15 +544,8 @@ def test_astype_converts_floats_and_keeps_identity():
 @pytest.mark.parametrize(
     ("call", "ours"),
     [
-        (lambda model: model.float(), "astype.mg.float32"),
-        (lambda model: model.double(), "astype.mg.float64"),
-        (lambda model: model.half(), "astype.mg.float16"),
-        (lambda model: model.cuda(), "to..cuda"),
-        (lambda model: model.to(mg.float64), "astype"),
-        (lambda model: model.to("bfloat16"), "astype"),
-        (lambda model: model.weight.to(mg.float64), "astype"),
+        (lambda model: model.register_full_backward_hook(print), "register_hook"),
         (lambda model: nn.Linear(1, 1, True, mg.float64), "astype"),
-        (lambda model: model.to("cpu", dtype=np.float16), "astype"),
     ],
 )
 def test_pytorchs_spellings_name_ours(call, ours):

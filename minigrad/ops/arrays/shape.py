@@ -110,7 +110,10 @@ def squeeze(x: Array, axis: Axes = None) -> Array:
     if axis is None and any(type(size) is Size for size in x.shape):
         raise DynamicSizeError(f"squeeze: which axes of shape {x.shape} have size 1 is not known yet; give the axis")
     if axis is not None and any(lenient(x.shape[each] != 1) for each in axes):
-        raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
+        raise ValueError(
+            f"squeeze: axis {axis} of shape {x.shape} does not have size 1; "
+            f"x.squeeze(dim={axis}) allows that, as PyTorch does"
+        )
     return Reshape(tuple([size for each, size in enumerate(x.shape) if each not in axes or lenient(size != 1)]))(x)
 
 

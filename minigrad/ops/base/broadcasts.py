@@ -31,7 +31,7 @@ def repeats(x: Array) -> bool:
 
 def is_huge(x: Array) -> bool:
     """Whether `x` has more than `HUGE` elements. False for a dynamic size, which a comparison would specialize."""
-    return type(size := x.size) is int and size > HUGE
+    return isinstance(size := x.size, int) and size > HUGE
 
 
 def keeping_broadcast(function: Callable[[Array], Array], x: Array) -> Array:

@@ -51,6 +51,7 @@ _OWN_MODULES = (
     *[f"minigrad.{name}" for name in _OWN_PACKAGES],
     "minigrad.compiler.frontend.dispatch",
 )
+_EINOPS = ("einops.einops", "einops.packing")  # their only state is caches
 OWN_KINDS = (Tensor, Op, Mode, nn.Module, Optimizer, GradScaler, Generator)
 # Attributes that lead out of the objects that guards understand.
 _SPECIAL_NAMES = {"__init__", "__post_init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
@@ -73,6 +74,8 @@ def is_pure(item: Any) -> bool:
         return is_builtin_error or is_own_kind or issubclass(item, np.generic | Enum)
     if isinstance(item, types.FunctionType) and is_own(item):
         return str(item.__globals__["__name__"]).startswith(_OWN_MODULES)
+    if isinstance(item, types.FunctionType) and item.__globals__.get("__name__") in _EINOPS:
+        return True
     is_numpys = type(item) is type(np.sum) and (item in IMPLEMENTATIONS or item in COMPOSITIONS)
     return is_numpys or isinstance(item, np.ufunc)
 

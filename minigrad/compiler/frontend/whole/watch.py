@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....autograd.modes import RECORDING
 from ....autograd.trace import Trace
 from ....core.errors import user_line
 from ....core.graph import Graph
@@ -104,7 +105,7 @@ class Watch(Lines):
     def __init__(self, function: Callable[..., Any], arguments: Arguments, witness: Witness) -> None:
         super().__init__(Reachable(), getattr(function, "__module__", None))
         self._arguments, self._witness, self._is_frozen = arguments, witness, False
-        self._argument_guards = Guards()
+        self._argument_guards, self._was_recording = Guards(), RECORDING.get()
         witness.on_new_state = self.reach.take_state_anew
         self.start_from({getattr(function, "__name__", type(function).__name__): function} | self._roots(function))
 
@@ -145,6 +146,8 @@ class Watch(Lines):
             changed = next(self._argument_guards.changes(), None)
             if reason := self.denial or self.first_change() or (changed and f"it changes {changed.path}"):
                 self.deny(reason)
+            elif RECORDING.get() != self._was_recording:
+                self.deny("it leaves grad mode changed")
             elif is_rearranged(self._arguments):
                 kinds = "dataclass, list or dict" if self._arguments.records else "list or dict"
                 self.deny(f"it changes a {kinds} that it was given")
