@@ -3,7 +3,6 @@
 Most are the methods of `spellings.py` as functions. The rest make tensors, or have no tensor to be a method of.
 """
 
-import builtins as _builtins
 import functools as _functools
 import typing as _typing
 from collections.abc import Callable as _Callable
@@ -50,7 +49,7 @@ index_add, div, fmod = _function(_Tensor.index_add), _function(_Tensor.div), _fu
 rsqrt, lerp, norm = _function(_Tensor.rsqrt), _function(_Tensor.lerp), _function(_Tensor.norm)
 clamp_min, clamp_max = _function(_Tensor.clamp_min), _function(_Tensor.clamp_max)
 addcmul, addcdiv = _function(_Tensor.addcmul), _function(_Tensor.addcdiv)
-addmm, baddbmm = _function(_Tensor.addmm), _function(_Tensor.baddbmm)
+addmm = baddbmm = _function(_Tensor.addmm)
 softmax, log_softmax = _function(_Tensor.softmax), _function(_Tensor.log_softmax)
 amax, amin = _function(_Tensor.amax), _function(_Tensor.amin)
 det, inverse = _public(_solvers.det), _public(_solvers.inv)
@@ -151,15 +150,18 @@ class device(str):
         return self.partition(":")[0]
 
 
-class cuda:
+class _Cuda:
     """What a script asks of `torch.cuda` before it starts."""
 
     @staticmethod
-    def is_available() -> _builtins.bool:
+    def is_available() -> bool:
         """Whether there is a GPU to use."""
         return _devices.as_device("auto") != _devices.CPU
 
     manual_seed = manual_seed_all = staticmethod(manual_seed)  # one stream serves all devices
+
+
+cuda = _Cuda()
 
 
 def _grad(

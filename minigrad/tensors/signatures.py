@@ -6,8 +6,8 @@ from ..ops.arrays.sorting import Selection
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Ours = TypeVar("Ours")
-Theirs = TypeVar("Theirs")
+Ours = TypeVar("Ours", covariant=True)
+Theirs = TypeVar("Theirs", covariant=True)
 
 
 class Keywords(TypedDict, total=False):

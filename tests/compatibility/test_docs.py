@@ -177,7 +177,7 @@ def test_the_architecture_has_the_layers_that_are_enforced():
 
 def evaluated(code, library):
     """As nested lists. `torch` stands for the library, so that a program for PyTorch can be tried on ours."""
-    data = {"x": [[1.0, 5.0, 2.0, 8.0], [7.0, 3.0, 4.0, 6.5]], "v": [4.0, 1, 9, 2, 7, 6], "i": [[3, 0], [1, 1]]}
+    data = {"x": [[1.0, 5.0, 2.0, 8.0], [7.0, 3.0, 4.0, 6.5]], "v": [4.0, 1, 9, 2, 7, 6]}
     tensors = {name: library.tensor(values) for name, values in data.items()}
     return plain(eval(code, {"torch": library, "mg": mg, "F": F, "np": np} | tensors))
 
@@ -195,11 +195,11 @@ def spellings(start, end):
 
 
 def test_what_replaces_a_spelling_of_pytorch_gives_the_same():
-    for theirs, ours in spellings("## Names that mean something else", "## Tensors are values"):
+    for theirs, ours in spellings("## Calls that mean something else", "## What works as it is"):
         assert evaluated(ours, mg) == evaluated(theirs, torch), ours
 
 
 def test_the_spellings_of_pytorch_that_are_said_to_raise_do():
-    for theirs, _ in spellings("With these, it raises", "## Other spellings"):
+    for theirs, _ in spellings("These raise", "## What works as it is"):
         with pytest.raises((TypeError, ValueError)):
             evaluated(theirs, mg)
