@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import float64, real_type
+from ..core.dtypes import real_type
 from ..core.graph import Graph, Node, Value
 from ..core.interpreter import rewrite, run
 from ..core.op import Array, Op, Spec
@@ -165,14 +165,6 @@ def _divide(z: Array, w: Array) -> Array:
     size = where(is_zero, 0, large + small * ratio)
     real, imag = where(is_wide, a + b * ratio, a * ratio + b), where(is_wide, b - a * ratio, b * ratio - a)
     return _joined(where(is_zero, a, real) / size, where(is_zero, b, imag) / size)
-
-
-def _abs(z: Array) -> Array:
-    a, b = _parts(z)
-    if a.dtype == float64:
-        return hypot(a, b)
-    a, b = cast(a, float64), cast(b, float64)  # where no square overflows; unlike `hypot`, this runs in SIMD
-    return cast(where(np.isinf(a) | np.isinf(b), math.inf, sqrt(a * a + b * b)), real_type(z.dtype))
 
 
 def _sign(z: Array) -> Array:
@@ -334,7 +326,7 @@ _FORMULAS: dict[type[Op], Callable[..., Array]] = {
     arithmetic.Square: lambda z: z * z,
     arithmetic.Divide: _divide,
     arithmetic.Conjugate: lambda z: _joined(_parts(z)[0], -_parts(z)[1]),
-    arithmetic.Abs: _abs,
+    arithmetic.Abs: lambda z: hypot(*_parts(z)),
     arithmetic.Sign: _sign,
     arithmetic.Sqrt: _sqrt,
     arithmetic.Power: _power,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import int64
+from ...ops.elementwise.arithmetic import FloorDivide, Power, Remainder
 from ...ops.elementwise.family import Inexact
 from ..schedule.fusion import Kernel
 from ..schedule.plan import Gather
@@ -12,6 +13,8 @@ from . import rules
 from .ir import Function, Module, Pointer, Reg, vector_of
 from .machine import Target
 from .thread_pool import OPERANDS
+
+_HEAVY = Inexact | Power | FloorDivide | Remainder  # a quotient, a root or a polynomial
 
 
 class Frame:
@@ -96,5 +99,5 @@ def lanes_for(kernel: Kernel, target: Target) -> int:
 
 def elementwise_cost(kernel: Kernel) -> float:
     """The estimated time of a kernel apart from its matmul, in cycles."""
-    heavy = sum(isinstance(stmt.op, Inexact) for stmt in kernel.body)  # a quotient, a root or a polynomial
+    heavy = sum(isinstance(stmt.op, _HEAVY) for stmt in kernel.body)
     return kernel.size * (len(kernel.statements) + len(kernel.inputs) + len(kernel.results) + 8 * heavy) / 12

@@ -59,7 +59,7 @@ class Reg:
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
-    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")  # as unsigned numbers
+    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("frem", "urem")  # integers as unsigned ones
     __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
     __lt__ = _arithmetic("fcmp olt", "icmp slt", "icmp ult")
@@ -89,14 +89,6 @@ class Reg:
         symbol = f"@llvm.{name}.v{first.lanes}{suffix}" if first.lanes > 1 else f"@llvm.{name}.{suffix}"
         self.code.module.declarations[f"declare {first.type} {symbol}({', '.join(x.type for x in operands)})"] = None
         return self.code.value(first.dtype, first.lanes, f"call {first.type} {symbol}({', '.join(map(str, operands))})")
-
-    def libm(self, name: str, *others: Operand) -> "Reg":
-        """Call a function of C's math library on doubles, one lane at a time."""
-        operands, kind = self.code.coerce(self, *others), _type_name(self.dtype)
-        self.code.module.declarations[f"declare {kind} @{name}({', '.join([kind] * len(operands))})"] = None
-        lanes = [", ".join(str(x.lane(lane)) for x in operands) for lane in range(operands[0].lanes)]
-        results = [self.code.value(self.dtype, 1, f"call {kind} @{name}({arguments})") for arguments in lanes]
-        return vector_of(results) if len(results) > 1 else results[0]
 
     def fma(self, factor: Operand, addend: Operand) -> "Reg":
         """`self * factor + addend`, fused into one rounding where the CPU can."""

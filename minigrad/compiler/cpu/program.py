@@ -265,4 +265,4 @@ def _can_fail(step: Any) -> bool:
         return _polls(step) or any(map(_can_fail, step.steps))  # type: ignore[arg-type]
     if isinstance(step, Algorithm):
         return not isinstance(step.op, Sorting)
-    return not isinstance(step, Kernel) or any(type(stmt.op) in rules.CHECKED for stmt in step.body)
+    return not isinstance(step, Kernel) or any(rules.can_fail(stmt.op, stmt.result.dtype) for stmt in step.body)

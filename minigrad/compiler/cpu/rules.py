@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import cpython
-from ...core.dtypes import DType, float64, int64
+from ...core.dtypes import DType, int64
 from ...core.op import Op
 from ...ops.arrays import cumulative, index, reduce, sorting
 from ...ops.arrays.cumulative import extreme_value
 from ...ops.base import operands
 from ...ops.elementwise import arithmetic, checks, family, kinks, logic, rounding, special, transcendental, trigonometry
-from ...ops.kernels import approximations
 from ...ops.neural import softmax
 from ..schedule.plan import Offset, ProductSum
-from . import transcendental as polynomials
+from . import powers
+from . import transcendental as exponential
+from . import trigonometry as circular
 from .ir import Reg
+from .polynomials import integers
 
 
 def _is_float(x: Reg) -> bool:
@@ -49,60 +51,35 @@ def _intrinsic(name: str) -> Callable[..., Reg]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-def _libm(name: str) -> Callable[..., Reg]:
-    return lambda x, *others: x.astype(float64).libm(name, *[other.astype(float64) for other in others])
-
-
 def _divmod(a: Reg, b: Reg) -> tuple[Any, Any]:
-    """Integer quotient and remainder, as in NumPy: toward minus infinity, and zeros for a divisor of zero."""
+    """Quotient and remainder, as in NumPy: toward minus infinity, and for integers zeros if the divisor is zero."""
+    if _is_float(a):
+        return powers.float_divmod(a, b)
     top, bottom = _abs(a), (b == 0).select(1, _abs(b))  # unsigned division cannot overflow
     is_negative = (a < 0) ^ (b < 0)
     quotient = is_negative.select(-(top // bottom + (top % bottom != 0).astype(a.dtype)), top // bottom)
     return (b == 0).select(0, quotient), (b == 0).select(0, a - quotient * b)
 
 
-def _power(base: Reg, exponent: Reg) -> Any:
-    """A small whole power is a few products, in float64 so that they round once for float32."""
-    count: Any = exponent.number
-    if count not in (range(1, 5) if base.dtype == float64 else (*range(-6, 0), *range(1, 7))):
-        return base.intrinsic("pow", exponent)
-    result = wide = base.astype(float64)
-    for bit in f"{abs(int(count)):b}"[1:]:
-        result = result * result * wide if bit == "1" else result * result
-    return result if count > 0 else 1 / result
+def _nextafter(a: Reg, b: Reg) -> Any:
+    bits, smallest = a.view(integers(a)), a.code.constant(a.dtype, np.finfo(a.dtype).smallest_subnormal)
+    stepped = ((a < b) == (a > 0)).select(bits + 1, bits - 1).view(a.dtype)
+    stepped = (a == 0).select(smallest.intrinsic("copysign", b), stepped)
+    return ((a < b) | (a > b)).select(stepped, (a == b).select(b, math.nan))
 
 
 def _rounded(name: str) -> Callable[[Reg], Reg]:
     return lambda x: x.intrinsic(name) if _is_float(x) else x
 
 
-def _log1p(x: Reg) -> Any:
-    rounded = 1 + x  # the quotient below makes up for what this loses
-    return ((rounded == 1) | (x == math.inf)).select(x, polynomials.log(rounded) * (x / (rounded - 1)))
-
-
-def _expm1(x: Reg) -> Any:
-    half = polynomials.tanh(x * 0.5)
-    near_zero = (_abs(x) < 1e-20).select(x, 2 * half / (1 - half))
-    return (_abs(x) < 0.7).select(near_zero, polynomials.exp(x) - 1)
-
-
 def _logaddexp(a: Reg, b: Reg) -> Any:
-    return _maximum(a, b) + _log1p(polynomials.exp((a == b).select(0, -_abs(a - b))))
+    return _maximum(a, b) + exponential.log1p(exponential.exp((a == b).select(0, -_abs(a - b))))
 
 
 def _tanh_derivative(x: Reg) -> Any:
-    growth = polynomials.exp(x)
+    growth = exponential.exp(x)
     secant = 2 / (growth + 1 / growth)
     return secant * secant
-
-
-def _erf(x: Reg) -> Any:
-    if x.dtype == float64:
-        return x.libm("erf")
-    limit = approximations.ERF_FIT_LIMIT
-    x = (x > limit).select(limit, (x < -limit).select(-limit, x))
-    return polynomials.tanh(x * polynomials.polynomial(x * x, approximations.ERF_FIT))
 
 
 # From a `Reg` for each operand, the result. Python's operators on those emit IR; `select` is their `where`.
@@ -118,43 +95,45 @@ ELEMENTWISE: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Divide: operator.truediv,
     arithmetic.FloorDivide: lambda a, b: _divmod(a, b)[0],
     arithmetic.Remainder: lambda a, b: _divmod(a, b)[1],
-    arithmetic.Hypot: _libm("hypot"),
+    arithmetic.Hypot: powers.hypot,
     arithmetic.Square: lambda x: x * x,
     arithmetic.Sqrt: _intrinsic("sqrt"),
-    arithmetic.Cbrt: _libm("cbrt"),
-    arithmetic.Power: _power,
+    arithmetic.Cbrt: powers.cbrt,
+    arithmetic.Power: powers.power,
     arithmetic.Sign: lambda x: (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x))),
     arithmetic.Abs: _abs,
     arithmetic.Copysign: _intrinsic("copysign"),
+    arithmetic.Nextafter: _nextafter,
     arithmetic.Maximum: _maximum,
     arithmetic.Minimum: _minimum,
     arithmetic.Relu: lambda x: (x < 0).select(0, x),
     arithmetic.WherePositive: lambda gate, x: (gate > 0).select(x, 0),
-    transcendental.Exp: polynomials.exp,
-    transcendental.Expm1: _expm1,
-    transcendental.Exp2: _intrinsic("exp2"),
-    transcendental.Log: polynomials.log,
-    transcendental.Log1p: _log1p,
-    transcendental.Log2: _intrinsic("log2"),
-    transcendental.Log10: _intrinsic("log10"),
+    transcendental.Exp: exponential.exp,
+    transcendental.Expm1: exponential.expm1,
+    transcendental.Exp2: exponential.exp2,
+    transcendental.Log: exponential.log,
+    transcendental.Log1p: exponential.log1p,
+    transcendental.Log2: exponential.log2,
+    transcendental.Log10: exponential.log10,
     transcendental.Logaddexp: _logaddexp,
-    transcendental.Tanh: polynomials.tanh,
+    transcendental.Tanh: exponential.tanh,
     transcendental.TanhSlope: _tanh_derivative,
-    transcendental.Sigmoid: lambda x: 1 / (1 + polynomials.exp(-x)),
-    trigonometry.Sin: polynomials.sin,
-    trigonometry.Cos: polynomials.cos,
-    trigonometry.Tan: _intrinsic("tan"),
-    trigonometry.Arcsin: _intrinsic("asin"),
-    trigonometry.Arccos: _intrinsic("acos"),
-    trigonometry.Arctan: _intrinsic("atan"),
-    trigonometry.Arctan2: _intrinsic("atan2"),
-    trigonometry.Sinh: _intrinsic("sinh"),
-    trigonometry.Cosh: _intrinsic("cosh"),
-    trigonometry.Arcsinh: _libm("asinh"),
-    trigonometry.Arccosh: _libm("acosh"),
-    trigonometry.Arctanh: _libm("atanh"),
-    special.Erf: _erf,
-    special.Erfc: _libm("erfc"),
+    transcendental.Sigmoid: lambda x: 1 / (1 + exponential.exp(-x)),
+    trigonometry.Sin: circular.sin,
+    trigonometry.Cos: circular.cos,
+    trigonometry.Tan: circular.tan,
+    trigonometry.Arcsin: circular.arcsin,
+    trigonometry.Arccos: circular.arccos,
+    trigonometry.Arctan: circular.arctan,
+    trigonometry.Arctan2: circular.arctan2,
+    trigonometry.Sinh: exponential.sinh,
+    trigonometry.Cosh: exponential.cosh,
+    trigonometry.Arcsinh: exponential.arcsinh,
+    trigonometry.Arccosh: exponential.arccosh,
+    trigonometry.Arctanh: exponential.arctanh,
+    special.Erf: exponential.erf,
+    special.Erfc: exponential.erfc,
+    special.Ndtr: exponential.ndtr,
     rounding.Floor: _rounded("floor"),
     rounding.Ceil: _rounded("ceil"),
     rounding.Trunc: _rounded("trunc"),
@@ -217,12 +196,12 @@ FOLDS |= {
 }
 
 
+def can_fail(op: Op, dtype: DType) -> bool:
+    return type(op) in CHECKED or (isinstance(op, arithmetic.Power) and dtype.kind == "i")
+
+
 def has_rule(op: Op, dtype: DType) -> bool:
     """Whether an elementwise op, a reduction, a scan or a sort has native code for a result of this type."""
     if isinstance(op, sorting.Argsort):
         return bool(cpython.numpy_sort())
-    if isinstance(op, arithmetic.Power):
-        return dtype.kind == "f"
-    if isinstance(op, arithmetic.FloorDivide | arithmetic.Remainder):
-        return dtype.kind != "f"
     return any(type(op) in table for table in (ELEMENTWISE, CHECKED, FOLDS))

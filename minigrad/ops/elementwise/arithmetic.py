@@ -137,8 +137,17 @@ _refuse_negative = Refuse("power: integers to negative integer powers, such as {
 
 
 class Power(Numeric, Kinked):
-    compute, steep = np.power, True
-    _reads_output = True
+    steep = _reads_output = True
+
+    def compute(self, base: Array, exponent: Array) -> Array:
+        """A small whole power is a product: NumPy's takes a hundred times as long on a negative base."""
+        is_number = base.size > 64 and isinstance(exponent, np.floating) and exponent.dtype.char in "fd"
+        if not (is_number and exponent in (3, 4, 5, 6, 7, 8, -2, -3, -4, -5, -6, -7, -8)):
+            return np.power(base, exponent)
+        result = wide = base if exponent == 3 else base.astype(np.float64, copy=False)  # float32 then rounds once
+        for bit in f"{abs(int(exponent)):b}"[1:]:
+            result = result * result * wide if bit == "1" else result * result
+        return (result if exponent > 0 else 1 / result).astype(base.dtype, copy=False)
 
     def prepare(self, *values: Any) -> list[Array]:
         base, exponent = super().prepare(*values)

@@ -51,7 +51,7 @@ def _gaussian(x: Array, factor: float) -> Array:
     return np.exp(factor * (head - x) * (head + x)) * np.exp(-factor * head * head)
 
 
-def _scaled_erfc(x: Array) -> Array:
+def scaled_erfc(x: Array) -> Array:
     """`exp(x²) erfc(x)` from 0 on, by the midpoint rule on `2 x / pi * integral of exp(-t²) / (x² + t²) from 0`.
 
     With a step of 1/2 it is off by `exp(-4 pi²)`, and below `2 pi` by the residue of the pole at `t = ix`.
@@ -64,7 +64,7 @@ def _scaled_erfc(x: Array) -> Array:
 
 
 def _erfc_above_zero(x: Array) -> Array:
-    return _scaled_erfc(x) * _gaussian(x, 1)
+    return scaled_erfc(x) * _gaussian(x, 1)
 
 
 def erf(x: Array) -> Array:
@@ -94,7 +94,7 @@ ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 def _scaled_tail(x: Array) -> Array:
     """The probability that a standard normal is above `x`, times `exp(x² / 2)`."""
-    return _scaled_erfc(x * math.sqrt(0.5)) / 2
+    return scaled_erfc(x * math.sqrt(0.5)) / 2
 
 
 def ndtr(x: Array) -> Array:
