@@ -117,6 +117,21 @@ class Graph:
         self.nodes.append(Node(op, tuple(inputs), outputs))
         return outputs if several else outputs[0]
 
+    def copy(self) -> "Graph":
+        """An equal graph with values of its own, which passes may change."""
+        graph, new = Graph(), dict[Value, Value]()
+
+        def copied(values: Iterable[Value]) -> list[Value]:
+            return [new.get(x) or new.setdefault(x, graph.constant(x.content)) for x in values]
+
+        for x in self.inputs:
+            graph.inputs.append(new.setdefault(x, Value(graph, x)))  # type: ignore[arg-type]
+            new[x].strides = x.strides
+        for op, inputs, outputs in self.nodes:
+            new.update(zip(outputs, graph.add(op, copied(inputs), outputs)))
+        graph.outputs = copied(self.outputs)
+        return graph
+
 
 def names_in_shapes(values: Iterable[Value]) -> list[str]:
     """The names that the dynamic sizes of these values are made of."""

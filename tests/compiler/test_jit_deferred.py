@@ -646,10 +646,10 @@ def test_an_exponent_that_varies_is_compiled_once():
     assert [f(mg.tensor(2.0), n).item() for n in range(3, 9)] == [8, 16, 32, 64, 128, 256] and compilations(f) == 2
 
 
-def test_ever_new_shapes_run_eagerly_until_one_has_earned_its_compilation(monkeypatch):
-    f = strict(lambda x: mg.exp(x).sum())
-    for size in [*range(1, 41)] * 3:
-        assert f(mg.zeros(size)).item() == size
+def test_shapes_without_a_padded_form_run_eagerly_until_one_has_earned_its_compilation(monkeypatch):
+    f = strict(lambda x: mg.fft.rfft(mg.exp(x))[0].real)
+    for size in [*range(2, 41)] * 3:
+        assert f(mg.zeros(size)).item() == pytest.approx(size)
     assert compilations(f) == 3 and way(f) == "eagerly"
     monkeypatch.setattr(budget, "_MARKUP", 0.01)
     for _ in range(200):

@@ -23,7 +23,9 @@ class Data(NamedTuple):
     ridge: float = 0  # added along the diagonal, which makes matrices well conditioned
 
     def draw(self, rng, dtype, form):
-        shape = () if form == "0-d" else [(0 if form == "empty" else 3) if size is N else size for size in self.shape]
+        """The form is "plain", "empty", "0-d", or the number for `N`."""
+        count = {"plain": 3, "empty": 0}.get(form, form)
+        shape = () if form == "0-d" else [count if size is N else size for size in self.shape]
         values = rng.uniform(self.low, self.high, shape)
         if self.ridge and len(shape) > 1:
             values += self.ridge * np.eye(*shape[-2:]) * np.arange(1, shape[-1] + 1)

@@ -2,12 +2,17 @@
 
 Costs are rough microseconds. Past the first few compilations, each is earned by eager calls that cost several times as
 much, as in ski rental. So a function that compiling cannot help stays within 1.5 times eager mode's time.
+Sizes that have not earned a program of their own are recorded all the same, and share one that is compiled for a bound.
 """
 
 from collections.abc import Hashable
 from typing import Any
 
+from ...core.graph import Graph
 from ...core.op import Shape
+from ..program import Program, build
+from .bounded import Families
+from .deferred.branches import SizeBranches
 from .deferred.varying import History
 
 _FREE = 3  # signatures, and also compilations, that need not be earned
@@ -18,7 +23,11 @@ _MARKUP = 2.5  # the eager time that earns a compilation, over its own
 _LONGEST_PAUSE = 255  # eager calls between attempts at deferring that fail
 _TOLERANCE = 1.5  # the cost of a deferred call, over that of an eager one, from which it counts as a loss
 _PATIENCE = 5000  # what deferring may lose before it is given up
+_FREE_SIZES = 100  # calls with new sizes that are recorded before any has to be earned
+_SIZES_SEEN = 4  # calls with new sizes, after which to choose their bound
+_EXPLORING_SHARE = 0.05  # of eager time, that may go into recording new sizes
 
+_NEW_OP = 120  # recording an op for new sizes, and padding it
 _COMPILATION, _COMPILED_OP = 50_000, 3000
 _EAGER_OP, _EAGER_INNER_OP, _ELEMENT = 2.5, 1.0, 1 / 2000  # an inner op is one of a backward rule or an optimizer
 _EAGER_STRETCH = 15
@@ -35,6 +44,10 @@ class Tally:
     stretches = 0  # its backward passes and steps of optimizers
     peeked = 0  # the ops that NumPy ran ahead of their segments
     ops = elements = 0  # of its segments
+    has_new_sizes = False  # whether it recorded ops for a bounded program
+    is_bounded, waste = False, 0  # whether it ran one, and the elements that were padding
+    has_compiled_bounded = False
+    is_learning = False  # whether it ran in NumPy only to see more sizes first
 
     def __init__(self) -> None:
         self.programs: list[Any] = []
@@ -82,6 +95,42 @@ class Budget:
         self.signatures = 0
         self.strangers = _Backoff()  # shared by the signatures that have not compiled
         self.eager_cost, self.price, self.size = 0.0, float(_COMPILATION), 0  # of the last call that was recorded whole
+        self.branches, self._families = SizeBranches(), Families(_SIZES_SEEN)
+        self._free_sizes, self.savings = _FREE_SIZES, 0.0
+
+    def may_record_sizes(self, tally: Tally, is_new_branch: bool) -> bool:
+        """Whether a call may record ops that are new only by their sizes, or that follow such."""
+        if not tally.has_new_sizes and (not is_new_branch or tally.is_bounded or tally.detoured):
+            tally.has_new_sizes = self._free_sizes > 0 or self.savings > 0
+        return tally.has_new_sizes
+
+    def program_for(self, tally: Tally, graph: Graph, replaces: Any) -> Program | None:
+        """The program for a segment with new sizes, if there is one or it is worth compiling."""
+
+        def may_compile(ops: int) -> bool:
+            price = 0 if self.compilations < _MOST_FREE else _MARKUP * (_COMPILATION + _COMPILED_OP * ops)
+            if price and price > self.savings:
+                return False
+            self.savings, tally.has_compiled_bounded = self.savings - price, True
+            return True
+
+        if not self.may_record_sizes(tally, False):
+            return None
+        program = self._families.program_for(graph, may_compile)
+        if program is None and self._families.is_learning and tally.is_bounded and may_compile(len(graph.nodes)):
+            return build(graph, replaces)  # it follows ops with new sizes, as an optimizer does, and may have none
+        tally.is_learning = self._families.is_learning
+        if program is None and not tally.is_learning:
+            self._free_sizes -= _FREE_SIZES // 10
+        return program
+
+    def note_sizes(self, tally: Tally) -> None:
+        self.compilations += tally.has_compiled_bounded and not tally.explored
+        if tally.has_new_sizes:
+            self.savings -= _NEW_OP * tally.ops * (self._free_sizes <= 0)
+            self._free_sizes -= 1
+        if tally.is_bounded and not tally.eager_reason:
+            self.savings += max(tally.eager_cost() - tally.deferred_cost(), 0) / 2
 
     def open(self, signature: Hashable, size: int) -> "Account":
         """An account for a new signature, whose arguments have this many elements."""
@@ -103,13 +152,13 @@ class Budget:
 class Account:
     """What a function has compiled, earned and lost for one signature."""
 
-    has_compiled = has_given_up = _has_rejoined = False
+    has_compiled = has_given_up = _has_rejoined = _shuns_detours = False
     earned = _loss = 0.0
     _purchases = 0
     last_obstacle: str | None = None  # why its last attempt at deferring failed
 
     def __init__(self, budget: Budget, size: int, *, is_early: bool) -> None:
-        self._budget, self.size = budget, size
+        self.budget, self.size = budget, size
         self._is_early = is_early  # whether it is among the first signatures
         self.has_credit = is_early  # for one compilation
         self._backoff = budget.strangers
@@ -120,21 +169,26 @@ class Account:
         self.calls_not_whole = 0  # since the last of those was compiled
 
     def _is_free(self, is_new_branch: bool) -> bool:
-        budget = self._budget
+        budget = self.budget
         is_served = self.has_compiled and 2 * budget.hits > budget.misses and budget.compilations < _MOST_FREE
         is_among_first = self._is_early and budget.compilations - budget.discarded < _FREE
         return self.has_credit or is_among_first or (is_new_branch and is_served)
 
-    def may_compile(self, is_new_branch: bool) -> bool:
-        return self._is_free(is_new_branch) or self.earned >= _MARKUP * self._budget.price * 2**self._purchases
+    def has_earned(self) -> bool:
+        return bool(self.earned >= _MARKUP * self.budget.price * 2**self._purchases)
 
-    def may_detour(self, shapes: set[Shape]) -> bool:
-        """Whether an op has sizes that vary, though the signature does not."""
+    def may_compile(self, is_new_branch: bool) -> bool:
+        return self._is_free(is_new_branch) or self.has_earned()
+
+    def may_detour(self, tally: Tally, shapes: set[Shape]) -> bool:
+        """Whether an op has sizes that vary, though the signature does not, and NumPy is quick enough for such."""
+        if self._shuns_detours or tally.has_new_sizes:
+            return False
         return self.has_compiled and not shapes <= (self._usual_shapes or self._shapes)
 
     def may_explore(self, tally: Tally, is_new_branch: bool, shapes: set[Shape]) -> bool:
         """Whether a call may record something new, with these shapes. The first path behind a detour is free."""
-        if tally.detoured and self.may_detour(shapes):
+        if tally.has_new_sizes or (tally.detoured and self.may_detour(tally, shapes)):
             return False
         if not (tally.explored or self.may_compile(is_new_branch)):
             if self._has_rejoined or not tally.detoured:
@@ -153,11 +207,13 @@ class Account:
         return self.calls_not_whole in _WATCHED_CALLS
 
     def note_eager_call(self) -> None:
-        budget = self._budget
+        budget = self.budget
         budget.misses += 1
+        budget.savings += _EXPLORING_SHARE * budget.eager_cost
         self.earned += budget.eager_cost * (min(self.size / budget.size, 1) if budget.size else 1)
 
     def _note_detour(self, tally: Tally) -> None:
+        self._shuns_detours = _ELEMENT * sum(tally.detoured) > _NEW_OP * len(tally.detoured) / 4
         if tally.eager_reason:
             tally.explored = tally.explored and bool(tally.programs)  # or it has recorded ops in vain
         elif tally.deferred_cost() > _TOLERANCE * tally.eager_cost():
@@ -167,9 +223,15 @@ class Account:
 
     def note(self, tally: Tally) -> None:
         """Book a call that was deferred, at least in part."""
-        budget = self._budget
+        budget = self.budget
+        budget.note_sizes(tally)
         if tally.detoured:
             self._note_detour(tally)
+        if tally.is_bounded:
+            self.earned += _ELEMENT * tally.waste / 2
+            if self._backoff is budget.strangers:
+                self._backoff = _Backoff()
+                budget.strangers.note(has_failed=False)
         if tally.explored:
             if not self._is_free(True):
                 self._purchases += 1
@@ -180,7 +242,7 @@ class Account:
             self._shapes |= tally.shapes
             budget.compilations += 1
             budget.misses += 1
-        self._backoff.note(has_failed=bool(tally.eager_reason))
+        self._backoff.note(has_failed=bool(tally.eager_reason) and not tally.is_learning)
         self.last_obstacle = tally.eager_reason
         if tally.eager_reason:
             self.note_eager_call()

@@ -246,10 +246,8 @@ class _Dispatcher:
         if isinstance(latest, str):
             lines = [f"{self._name} runs eagerly, in NumPy: {latest}"]
         elif isinstance(latest, Tally):
-            lines = [
-                f"{self._name} runs as a deferred call, with its Python: {self._why_not_whole}",
-                *_described(latest),
-            ]
+            why = self._why_not_whole or "its arguments have sizes that vary"
+            lines = [f"{self._name} runs as a deferred call, with its Python: {why}", *_described(latest)]
         else:
             first, *rest = latest.program.describe()
             lines = [f"{self._name} runs as a whole call, without its Python: {first}", *rest]

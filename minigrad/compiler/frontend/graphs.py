@@ -1,6 +1,7 @@
 """`jit` for an `mg.Graph`: compiled segments, with graph breaks at side effects and data-dependent sizes."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -26,8 +27,10 @@ from ...passes.specialization import specialized
 from ...tensors.tensor import Tensor
 from ..cpu.cores import get_num_threads
 from ..program import Program, after_fault, build
+from .bounded import Families
 
-_SIZES = 32  # for which each segment stays compiled
+_SIZES = 256  # for which each segment keeps its program
+_EXACT = 3  # the first so many get one of their own
 
 
 def _names(nodes: Sequence[Node]) -> set[str]:
@@ -35,7 +38,7 @@ def _names(nodes: Sequence[Node]) -> set[str]:
 
 
 class _Segment:
-    """A subgraph that is specialized and compiled once for each combination of its dynamic sizes."""
+    """A subgraph that is compiled for its first few combinations of dynamic sizes, and then for a bound."""
 
     def __init__(self, body: Graph) -> None:
         self._names = sorted(_names(body.nodes))
@@ -44,12 +47,14 @@ class _Segment:
         tellers = [Value(body, Spec((Size(name, None),), np.dtype(bool))) for name in self._names]
         self._graph = Graph([*tellers, *body.inputs], body.nodes, body.outputs)
         self._compiled = lru_cache(_SIZES)(self._compile)
+        self._families = defaultdict[int, Families](lambda: Families(_EXACT + 1))  # by the number of threads
 
     def _compile(self, threads: int, *shapes: tuple[int, ...]) -> tuple[Graph, Program]:
         graph = specialized(self._graph, shapes)
         del graph.inputs[: len(self._names)]
         inline(graph)
-        return graph, without_autocast(build)(graph, {})
+        bounded = self._names and without_autocast(self._families[threads].program_for)(graph, lambda ops: True)
+        return graph, bounded or without_autocast(build)(graph, {})
 
     def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:
         inputs = [np.asarray(x, order="C") for x in inputs]

@@ -6,6 +6,7 @@ The view of a complex value is real, with a last axis for the two parts. Only Nu
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -30,7 +31,7 @@ from ...ops.elementwise.family import Elementwise
 from ...ops.elementwise.logic import LogicalNot
 from ...ops.linalg.product import Matmul
 from ...ops.linalg.solvers import MatrixOp
-from ...ops.neural.loop import Loop
+from ...ops.neural.loop import Loop, Masked
 from ...passes.decomposition import as_scan, decompose, expand
 from ...passes.fourier import ShortFft
 from ...transforms.control.ops import Cond, Control, Scan, While
@@ -110,11 +111,13 @@ class Lowering:
             self.plan.items.append(NumPyCall(node, operands, tuple(results), is_patch=True))
         elif not self._is_native(node):
             results = self._in_numpy(node, [x for x in inputs if isinstance(x, View)])
-        elif isinstance(node.op, Loop | Control | MatrixOp):
+        elif isinstance(node.op, Loop | Masked | Control | MatrixOp):
             given, results = list(map(self._view, inputs)), [fresh(y.shape, y.dtype) for y in node.outputs]
             self._aliases |= {x.buffer: [] for x in results}
             if isinstance(node.op, Loop):
                 self._recurrent(node, node.op, given, results)
+            elif isinstance(node.op, Masked):
+                self._recurrent(_unmasked(node), node.op.loop, given[1:], results, given[0])
             elif isinstance(node.op, Control):
                 self._control(node.op, given, results)
             else:
@@ -149,6 +152,8 @@ class Lowering:
             return all(x.size and x.dtype.char in "fdFD" for x in (*inputs, *outputs))
         if not all(map(_fits_kernels, (*inputs, *outputs))):
             return False
+        if isinstance(op, Masked):
+            return self._is_native(_unmasked(node))
         if isinstance(op, Loop):
             states, sequences, _ = op.split(inputs)
             batches = {x.shape[:1] for x in states} | {x.shape[1:2] for x in (*sequences, *outputs)}
@@ -326,7 +331,9 @@ class Lowering:
             for result, x in zip(results, last):
                 self.plan.write(result, x)
 
-    def _recurrent(self, node: Node, op: Loop, inputs: Sequence[View], results: Sequence[View]) -> None:
+    def _recurrent(
+        self, node: Node, op: Loop, inputs: Sequence[View], results: Sequence[View], taken: View | None = None
+    ) -> None:
         """A scan whose examples are independent, so that each thread can take a group of them through all steps."""
         plan, batch, (states, sequences, fixed) = self.plan, inputs[0].shape[0], op.split(inputs)
         group = batch if plan.depth else plan.group_size(batch)
@@ -336,7 +343,7 @@ class Lowering:
 
         given, stacks = [*grouped(states, 0), *grouped(sequences, 1), *fixed], grouped(results, 1)
         with plan.block(results, batch, group):
-            self._scan(_scan_of_group(node, op, group), given, stacks)
+            self._scan(_scan_of_group(node, op, group), given, stacks, taken)
 
     def _inner(self, body: Graph, given: Sequence[View], carries: int = 0) -> list[View]:
         """Lower a body, which may update its `carries` in place, and nothing else from outside."""
@@ -357,16 +364,22 @@ class Lowering:
         for old, x in pairs:
             self.plan.write(self.plan.mark_rewritten(old), x)
 
-    def _scan(self, op: Scan, inputs: Sequence[View], stacks: Sequence[View]) -> list[View]:
-        """Fill the stacks, and give the last carries."""
+    def _scan(self, op: Scan, inputs: Sequence[View], stacks: Sequence[View], taken: View | None = None) -> list[View]:
+        """Fill the stacks, and give the last carries. A step that is not to be `taken` only stacks zeros."""
         plan, (first, sequences, invariants), way = self.plan, op.split(inputs), (None, None, -1 if op.reverse else 1)
         carries, sequences = self._variables(first), list(map(plan.strided, sequences))
         items, entries = ([x.along(0, way).moving(0, plan.depth) for x in each] for each in (sequences, stacks))
-        with plan.repeat(op.steps(inputs), None, [*carries, *stacks]):
-            results = self._inner(op.body, [*carries, *items, *invariants], op.carries)
-            for entry, y in zip(entries, results[op.carries :]):
-                plan.write(entry, y)
-            self._carry_over(carries, results)
+        flag, kept = taken and plan.strided(taken).along(0, way).moving(0, plan.depth), [*carries, *stacks]
+        with plan.repeat(op.steps(inputs), None, kept):
+            if flag:
+                with plan.repeat(1, plan.compute(LogicalNot(), flag.dtype, flag), kept):
+                    for entry in entries:
+                        plan.write(plan.mark_rewritten(entry), _filled(0, entry.dtype))
+            with plan.repeat(1, flag, kept) if flag else nullcontext():
+                results = self._inner(op.body, [*carries, *items, *invariants], op.carries)
+                for entry, y in zip(entries, results[op.carries :]):
+                    plan.write(entry, y)
+                self._carry_over(carries, results)
         return carries
 
     def _while(self, op: While, inputs: Sequence[View]) -> list[View]:
@@ -416,6 +429,10 @@ def _cover_once(shape: Shape, patches: Sequence[tuple[keys.Key, View, object]]) 
     for key, _, _ in patches:
         covered[keys.to_numpy(key, ())] = True
     return bool(covered.all())
+
+
+def _unmasked(node: Node) -> Node:
+    return Node(node.op.loop, node.inputs[1:], node.outputs)  # type: ignore[attr-defined]
 
 
 def _scan_of_group(node: Node, op: Loop, examples: int = 1) -> Scan:

@@ -1,15 +1,17 @@
 """The trie of op sequences that a function's calls have recorded. Each path from its root is a graph."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ....autograd.complex_rules import lacks_rule
-from ....core.dtypes import is_differentiable
+from ....core.dtypes import DType, is_differentiable
 from ....core.graph import Graph, Node, Value, as_tuple
-from ....core.op import Array, Effect, Primitive, Spec
+from ....core.op import Array, Effect, Primitive, Shape, Spec
 from ....ops.arrays.index import Index, Update
 from ....ops.arrays.shape import Reshape
 from ....ops.base.broadcasts import collapsed
@@ -18,6 +20,7 @@ from ....ops.elementwise.family import Elementwise
 from ....ops.elementwise.kinks import PastKinks
 from ....ops.linalg.decompositions import Spectral
 from ....transforms.control.ops import Control
+from .branches import SizeBranch
 
 NEED_THE_WHOLE_PASS = (PastKinks, Spectral)  # see `autograd/kinks.py` and `autograd/repeated_eigenvalues.py`
 _MOST_PEEKED = 16  # ops that NumPy may run to give one value ahead of the others
@@ -37,17 +40,15 @@ class Slot(Value):
         # How many ops NumPy needs for it, if it gives the very bits of native code: integer arithmetic and views.
         self.peek_cost: int | None = 0 if node is None else None
         self.is_view = node is None  # of an input
-        self.layout = _layout(like)  # an array without memory, with the strides that eager mode would give it
+        # An array without memory, with the strides that eager mode would give it
+        self.layout = _layout(like.shape, like.dtype, getattr(like, "strides", None))
         self.is_copy = False  # whether it is a reshape that NumPy cannot make a view
 
 
-def _layout(like: Any) -> Array:
-    one = np.empty(1, like.dtype)
-    return as_strided(one, like.shape, getattr(like, "strides", None) or _c_strides(like))
-
-
-def _c_strides(like: Spec) -> list[int]:
-    return [int(np.prod(like.shape[axis + 1 :])) * like.dtype.itemsize for axis in range(len(like.shape))]
+@lru_cache(1024)
+def _layout(shape: Shape, dtype: DType, strides: Shape | None) -> Array:
+    strides = strides or tuple([math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))])
+    return as_strided(np.empty(1, dtype), shape, strides)
 
 
 def constant(content: Array) -> Slot:
@@ -74,6 +75,7 @@ class Step:
         self.edges: list[int] | None = None
         self.unread: list[tuple[int, Spec]] = []
         self.next: dict[Any, Step] = {}
+        self.branch: SizeBranch | None = before.branch if before else None  # if it was recorded for new sizes
         self.runner: Any = None  # the compiled graph of the path that ends here
         self.shortcut: Any = None  # where a memoized stretch that starts here ends
 
@@ -83,6 +85,8 @@ class Step:
         self.node, self.several = Node(op, tuple(operands), outputs), type(results) is tuple
         self.may_fail = op._effect > Effect.NONE or isinstance(op, Control)  # a loop may be interrupted for good
         self.count += 1
+        if self.branch:
+            self.branch.ops += 1
         floats = [at for at, slot in enumerate(outputs) if is_differentiable(slot.dtype)]
         is_usual = not lacks_rule(op, operands) and not isinstance(op, NEED_THE_WHOLE_PASS)
         self.edges = floats if floats and is_usual else None

@@ -1,6 +1,6 @@
 """The compiled graph of a segment, and one run of it on arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,23 @@ from ....autograd.modes import holding, without_autocast
 from ....autograd.trace import TRACE
 from ....core.cpython import ALONE, refcount
 from ....core.graph import Graph, Value
-from ....core.interpreter import interpret
 from ....passes.sparse_gradients import Scattered, scatters
-from ...program import build, keep_strides
+from ...program import Program, keep_strides
 from ...schedule.patches import UndoLog, undo
+from ..bounded import BoundedProgram
 from .paths import Slot, Step
+
+Compile = Callable[[Graph, Mapping[int, Value]], Program | None]  # as `build`, but it may decline
+
+
+class NoProgram(Exception):
+    """There is no program for a path yet."""
 
 
 class Runner:
     """The program that gives some `outputs` of a path. Each of those in `replaces` may overwrite that input."""
 
-    def __init__(self, end: Step, outputs: Sequence[Slot], replaces: Mapping[Slot, int]) -> None:
+    def __init__(self, end: Step, outputs: Sequence[Slot], replaces: Mapping[Slot, int], compile: Compile) -> None:
         path: Any = end.graph(outputs)
         known = scatters(path)
         sparse = {x: known[x] for x in outputs if x in known}
@@ -31,7 +37,7 @@ class Runner:
             (node.op, x.spec, [places[part] for part in node.inputs[1:]]) for x, node in sparse.items()
         ]
 
-        graph = _copied(path)
+        graph = path.copy()
         keep_strides(
             graph,
             {x: slot.layout for x, slot in zip(graph.inputs, path.inputs) if slot.position not in replaces.values()},
@@ -40,8 +46,10 @@ class Runner:
         self._to_copy = [position for position, flag in enumerate(is_ready) if not flag]
         with holding(TRACE, None):
             donors = {places[slot]: graph.inputs[position] for slot, position in self.replaces.items()}
-            self.program = without_autocast(build)(graph, donors)
-        in_place = self.program.in_place
+            if (program := without_autocast(compile)(graph, donors)) is None:
+                raise NoProgram
+        self.program, in_place = program, program.in_place
+        self.waste: int | None = program.waste if isinstance(program, BoundedProgram) else None
         self._outputs: Any = [(*x.spec, replaces[x] if at in in_place else None) for at, x in enumerate(path.outputs)]
 
     def run(self, segment: Any) -> None:
@@ -71,16 +79,3 @@ class Runner:
         finally:
             if log:
                 undo(log)
-
-
-def _copied(source: Any) -> Graph:
-    """An equal graph with values of its own, which passes may change."""
-    graph = Graph()
-    graph.inputs = [Value(graph, x.spec) for x in source.inputs]
-    graph.outputs = interpret(
-        source,
-        graph.inputs,
-        lambda node, operands: graph.add(node.op, operands, node.outputs),
-        lambda x: graph.constant(x.content),
-    )
-    return graph

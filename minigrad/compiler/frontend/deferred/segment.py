@@ -18,10 +18,11 @@ from ....core.threads import LOCK, exclusively
 from ....ops.arrays.shape import BroadcastTo
 from ....ops.base.broadcasts import LARGE, repeats
 from ....transforms.control.ops import Control
-from ...program import is_too_large_to_fill
+from ...program import build, is_too_large_to_fill
 from ...schedule.patches import patch, patch_chains
+from .branches import SizeBranch
 from .paths import Slot, Step, constant, content_key
-from .runner import Runner
+from .runner import Compile, NoProgram, Runner
 
 _new, _slot_of, _layout_of = object.__new__, attrgetter("slot"), attrgetter("shape", "dtype", "strides")
 _AT_ONCE = Step()  # stands in the trie for an op that cannot wait
@@ -35,8 +36,17 @@ class Unpaid(Exception):
 
 
 class Owner(Protocol):
-    def may_explore(self, is_new_branch: bool, shapes: set[Shape]) -> bool: ...
     def demand(self, pending: "Pending") -> None: ...
+    def explore(self, before: Step, key: Any, shapes: set[Shape]) -> SizeBranch | None:
+        """Allow a new step, and tell its branch if it is for new sizes; or raise `Unpaid`."""
+
+
+class Compiler(Protocol):
+    """What a segment asks before it compiles."""
+
+    def replacements(self) -> dict[Slot, int]: ...
+    def may_specialize(self) -> bool: ...
+    def compiler(self) -> Compile | None: ...
 
 
 class Pending(Lazy):
@@ -172,7 +182,7 @@ class Segment:
         specs = [*arrays, *as_tuple(results)]
         if any(None in x.shape or 0 in x.shape or coded_type(x.dtype) for x in specs):
             return _AT_ONCE
-        step = self._branch(type(op), set() if self.is_baking else {x.shape for x in specs})
+        step = self._branch(key, set() if self.is_baking else {x.shape for x in specs})
         step.compute(op, list(map(self._slot_of, arrays, repeat([*self.inputs, *step.inputs]))), results)
         self.step.next[key] = step
         return step
@@ -183,13 +193,18 @@ class Segment:
         x = forced(x)
         return inputs[self.positions[id(x)]] if id(x) in self.positions else constant(x)
 
-    def _branch(self, kind: Any, shapes: set[Shape]) -> Step:
+    def _branch(self, key: Any, shapes: set[Shape]) -> Step:
         """A step that no call has taken yet, with the new inputs."""
-        is_new_branch = all(key[0] is not kind for key in list(self.step.next))
-        if not (self.owner and self.owner.may_explore(is_new_branch, shapes)):
+        try:
+            if not self.owner:
+                raise Unpaid(shapes)
+            branch = self.owner.explore(self.step, key, shapes)
+        except Unpaid:
             self.drop_unused_inputs()
-            raise Unpaid(shapes)
-        return Step(self.step, [Slot(self.arrays[at], at) for at in range(len(self.inputs), len(self.arrays))])
+            raise
+        step = Step(self.step, [Slot(self.arrays[at], at) for at in range(len(self.inputs), len(self.arrays))])
+        step.branch = branch
+        return step
 
     def drop_unused_inputs(self) -> None:
         while len(self.arrays) > len(self.inputs):
@@ -204,7 +219,7 @@ class Segment:
         """
         key = *key, *self._many_references(operands)
         if (start := self.step.next.get(key)) is None:
-            start = self.step.next[key] = self._branch(key[0], set())
+            start = self.step.next[key] = self._branch(key, set())
         self.inputs += start.inputs
         if shortcut := start.shortcut:
             self.step, slots, notes, may_fail = shortcut
@@ -232,15 +247,19 @@ class Segment:
     def _waiting(self) -> list[Pending]:
         return [pending for pending in map(call, self.pendings) if pending is not None]
 
-    def run(self, replaced: Callable[[], dict[Slot, int]] | None, kept: Callable[[], list[Slot]]) -> Runner | None:
+    def run(self, compiler: Compiler | None, kept: Callable[[], list[Slot]]) -> Runner | None:
         """Give the results that are still in use their arrays. Returns the runner, if one did that.
 
-        It may compile only if it can ask which inputs are `replaced`. If an op fails, `failure` has the `kept` values.
+        It may compile only with a `compiler`. If an op fails, `failure` has the `kept` values.
         """
         waiting, runner = self._waiting(), self.step.runner
         if self.outputs is None:
             if runner is None or not runner.places.keys() >= {*map(_slot_of, waiting)}:
-                runner = self._runner_for(waiting, replaced)
+                runner = self._runner_for(waiting, compiler)
+            elif runner.waste is not None and compiler and compiler.may_specialize():
+                runner = self._new_runner(waiting, compiler.replacements(), build)
+            elif self.step.branch:
+                self.step.branch.is_reused = True
             if runner is None or self._is_stuck() or not self._run_compiled(runner):
                 runner, self.was_interpreted = None, self.is_risky or any(each.array is None for each in waiting)
                 if self.was_interpreted:
@@ -272,24 +291,30 @@ class Segment:
             raise
         return self.outputs is not None
 
-    def _runner_for(self, waiting: list[Pending], replaced: Callable[[], dict[Slot, int]] | None) -> Runner | None:
-        """A runner for the results that are not views of inputs. It compiles one only if given what is `replaced`."""
+    def _runner_for(self, waiting: list[Pending], compiler: Compiler | None) -> Runner | None:
+        """A runner for the results that are not views of inputs."""
         for pending in waiting:
             if pending.slot.is_view and pending.array is None:
                 pending.array = self.peek(pending.slot)
         wanted, earlier = [pending.slot for pending in waiting if pending.array is None], self.step.runner
         if earlier and earlier.places.keys() >= set(wanted):
             return earlier  # type: ignore[no-any-return]
-        if not (replaced and (wanted or self.is_risky)):
+        if not (compiler and self.owner and (wanted or self.is_risky)):
             return None
         if self._would_fill_a_huge_broadcast(wanted):
             return None
-        if not (self.owner and self.owner.may_explore(True, set())):
-            return None
+        compile = compiler.compiler()
+        return self._new_runner(waiting, compiler.replacements(), compile) if compile else None
+
+    def _new_runner(self, waiting: list[Pending], replaced: dict[Slot, int], compile: Compile) -> Runner | None:
+        wanted, earlier = [pending.slot for pending in waiting if pending.array is None], self.step.runner
         outputs = list(dict.fromkeys([*(earlier.places if earlier else ()), *wanted]))
-        donors = {at: slot for slot, at in {**(earlier.replaces if earlier else {}), **replaced()}.items()}
+        donors = {at: slot for slot, at in {**(earlier.replaces if earlier else {}), **replaced}.items()}
         replaces = {slot: at for at, slot in donors.items() if slot in outputs and slot.spec == self.inputs[at].spec}
-        runner = self.step.runner = exclusively(Runner, self.step, outputs, replaces)
+        try:
+            runner = self.step.runner = exclusively(Runner, self.step, outputs, replaces, compile)
+        except NoProgram:
+            return None
         return runner
 
     def _is_spare(self, position: Any) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import compress, repeat
 from math import prod
 from operator import attrgetter, call
@@ -29,10 +30,13 @@ from ....ops.elementwise.arithmetic import Power
 from ....passes.sparse_gradients import Scattered
 from ....tensors.tensor import Tensor, recorded, wrap
 from ....tensors.views import SharedArray
+from ...program import build
 from ..budget import Account, Tally
 from .backward import run_stretch
+from .branches import SizeBranch
 from .claims import Claims
-from .paths import Step
+from .paths import Slot, Step
+from .runner import Compile
 from .segment import Pending, Segment, Unpaid
 from .varying import MAY_VARY, generalized
 from .writes import Writes
@@ -52,6 +56,7 @@ class Deferring(Trace):
     """
 
     gives_values = True
+    _may_detour = False  # whether the op that is being recorded has no gradient
     outer: Any  # the `Witness` of a watched call
     _thread: int | None  # the one whose ops are deferred; none once it is suspended
     _owner: int | None  # the same, until no tensor holds a `Pending` of it
@@ -129,6 +134,7 @@ class Deferring(Trace):
         """Add an op to the segment, and give its results as tensors; `None` if it is to run now after all."""
         segment = self._segment
         before = segment.step
+        self._may_detour = not (any(parents) and RECORDING.get()) and not segment.is_baking
         try:
             step = segment.add(op, arrays)
         except Unpaid as unpaid:
@@ -154,7 +160,7 @@ class Deferring(Trace):
         Not if it has a gradient, since the backward pass would have those sizes too.
         """
         has_gradient = RECORDING.get() and any(getattr(x, "_edge", None) for x in inputs)
-        if has_gradient or self._segment.is_baking or not self._account.may_detour(shapes):
+        if has_gradient or self._segment.is_baking or not self._account.may_detour(self.tally, shapes):
             return False
         self.tally.detoured.append(sum(map(prod, shapes)))
         self._at_once(op, inputs)
@@ -230,7 +236,7 @@ class Deferring(Trace):
 
     def memoize(self, key: tuple[Hashable, ...], operands: Sequence[Array], compute: Callable[[], Any]) -> Any:
         """What `Segment.memoized` gives, without the risk; `None` if the trace has been suspended instead."""
-        segment, before, recorded = self._segment, self._segment.step, self.tally.recorded
+        segment, before, recorded, self._may_detour = self._segment, self._segment.step, self.tally.recorded, False
         if not {np.ndarray, Pending} >= {*map(type, operands)}:
             operands = [x if type(x) in (np.ndarray, Pending) else x.force() for x in operands]
         try:
@@ -251,6 +257,10 @@ class Deferring(Trace):
         return self._thread == get_ident() and not self._segment.is_baking
 
     def memoized(self, key: Hashable, tensors: Sequence[Tensor], action: Callable[[], Any]) -> Any:
+        if self._segment.step.branch and self._can_memoize() and not (self.outer and self.outer.is_watching):
+            self._flush()  # so that what follows is recorded and compiled once, for all sizes
+            if self.tally.eager_reason:
+                self._go_eager(self.tally.eager_reason)
         if self.tally.programs or Scattered in map(type, map(_data_of, tensors)):
             for tensor in tensors:
                 self._record_again(tensor)
@@ -366,8 +376,30 @@ class Deferring(Trace):
 
     # Running segments
 
-    def may_explore(self, is_new_branch: bool, shapes: set[Shape]) -> bool:
-        return self._account.may_explore(self.tally, is_new_branch, shapes)
+    def explore(self, before: Step, key: Any, shapes: set[Shape]) -> SizeBranch | None:
+        account, branch = self._account, before.branch
+        is_new_branch = not branch and all(other[0] is not key[0] for other in list(before.next))
+        if account.may_explore(self.tally, is_new_branch, shapes):
+            return branch
+        takes_detour = self._may_detour and account.may_detour(self.tally, shapes)
+        if takes_detour or not account.budget.may_record_sizes(self.tally, is_new_branch):
+            raise Unpaid(shapes)
+        if before.next or not branch:
+            account.budget.branches.add(branch := SizeBranch(before.next, key))
+        return branch
+
+    def replacements(self) -> dict[Slot, int]:
+        return self._writes.replacements()
+
+    def may_specialize(self) -> bool:
+        return self._account.has_earned() and self._account.may_explore(self.tally, False, set())
+
+    def compiler(self) -> Compile | None:
+        """What may compile the segment: for its own sizes, or for a bound."""
+        is_for_new_sizes = bool(self._segment.step.branch)
+        if self._account.may_explore(self.tally, not is_for_new_sizes, set()):
+            return build
+        return partial(self._account.budget.program_for, self.tally) if is_for_new_sizes else None
 
     def escape(self, tensor: Tensor, how: str) -> None:
         super().escape(tensor, how)
@@ -399,9 +431,11 @@ class Deferring(Trace):
         if self.outer and not self.outer.is_watching:  # the old arrays that it holds could not be overwritten
             self.outer.held.clear()
             self.outer = None
-        runner = segment.run(writes.replacements if may_compile else None, writes.saved_slots)
+        runner = segment.run(self if may_compile else None, writes.saved_slots)
         self._begin_segment()
         tally.add_segment(segment.step.count, segment.step.elements, runner and runner.program)
+        if runner and runner.waste is not None:
+            tally.is_bounded, tally.waste = True, tally.waste + runner.waste
         if failure := segment.failure:
             for tensor in writes.undo_after_failure():
                 self.after_write(tensor)

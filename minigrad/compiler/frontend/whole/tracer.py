@@ -100,8 +100,8 @@ class Tracer(Witness):
         self._add_node(op, arrays, results)
         return recorded(op, inputs, arrays, results if step.several else results[0])
 
-    def may_explore(self, is_new_branch: bool, shapes: object) -> bool:
-        return True
+    def explore(self, before: Step, key: Any, shapes: object) -> None:
+        """Every op may be recorded."""
 
     def demand(self, pending: Pending) -> None:
         if segment := pending.segment:
