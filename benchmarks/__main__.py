@@ -11,7 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import breadth, cliffs, derivatives, elementwise, gpu, growth, loops, memory, operators, startup, steps
+from . import breadth, cliffs, derivatives, elementwise, gpu, growth, loading, loops, memory, operators, startup, steps
 from .chart import chart
 from .contenders import CONTENDERS
 from .programs import PROGRAMS
@@ -26,6 +26,7 @@ SECTIONS = {
     "cliffs": ("No cliffs", cliffs.section),
     "operators": ("topk, sort and cumsum", operators.section),
     "elementwise": ("Elementwise ops", elementwise.section),
+    "loading": ("Loader workers", loading.section),
     "startup": ("Starting up", startup.section),
     "memory": ("Memory", memory.section),
     "growth": ("Ten times the size", growth.section),

@@ -9,7 +9,7 @@ from ..core.op import Array
 from ..ops.base.operands import stack
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor
-from .datasets import Subset, TensorDataset
+from .datasets import ConcatDataset, Subset, TensorDataset
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -53,6 +53,14 @@ def gather(dataset: Any, indices: Array) -> Any:
     if getter in (Tensor.__getitem__, np.ndarray.__getitem__):
         return asarray(dataset[indices])
     return default_collate([dataset[index] for index in indices.tolist()])
+
+
+def is_plain(dataset: Any) -> bool:
+    """Whether the samples are only looked up, by no code that could be slow or draw random numbers."""
+    getter = getattr(type(dataset), "__getitem__", None)
+    if getter in (Subset.__getitem__, ConcatDataset.__getitem__):
+        return all(map(is_plain, [dataset.dataset] if getter is Subset.__getitem__ else dataset.datasets))
+    return any(getter is kind.__getitem__ for kind in (TensorDataset, Tensor, np.ndarray, list, tuple, range))
 
 
 def emptied(one: Any, two: Any) -> Any:

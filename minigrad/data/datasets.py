@@ -1,10 +1,10 @@
-"""Datasets: anything with a length, and a sample at each index."""
+"""Datasets: anything with a length and a sample at each index, or a stream of samples."""
 
 import itertools
 import math
 import operator
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -32,6 +32,20 @@ class Dataset(Generic[Sample]):
 
     def __add__(self, other: Any) -> "ConcatDataset":
         return ConcatDataset([self, other])
+
+
+class IterableDataset(Dataset[Sample]):
+    """A base for streams of samples: define `__iter__`, which starts an epoch. It may have no length, and no end."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        raise NotImplementedError(f"{type(self).__name__} defines no __iter__ method")
+
+
+def is_stream(dataset: Any) -> bool:
+    """Whether a dataset is iterated over, and not indexed. Other libraries' classes of that name count as ours."""
+    if any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__):
+        return True
+    return isinstance(dataset, Iterable) and not (hasattr(dataset, "__getitem__") or isinstance(dataset, Iterator))
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):

@@ -2,28 +2,35 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import chain, repeat, takewhile
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import random
 from ..autograd.trace import TRACE
+from ..core.dtypes import default_float
 from ..core.errors import user_line
 from ..core.op import Array
 from ..distributed import job
 from ..distributed.sharding import Shards
+from ..ops.base.axes import as_integer
 from ..tensors.snapshot import Snapshot
-from .collation import emptied, gather
-from .datasets import as_indices
+from .datasets import as_indices, is_stream
+from .fetching import Fetched, Fetcher, Next, Rows
+from .randomness import derived
 from .samplers import BatchSampler, RandomSampler, SequentialSampler, as_count, as_generator
+
+if TYPE_CHECKING:
+    from .workers import Workers
 
 
 @dataclass
 class _Epoch:
     """A pass over the data."""
 
-    seed: int | None = None  # of its order, if it is shuffled
+    seed: int | None = None  # of its order, and of what the dataset draws; if it needs one
     position: int = 0  # how many samples it has given
     drawn: tuple[Array, Array] | None = None  # from a sampler: all the indices, and where each batch ends
 
@@ -34,7 +41,7 @@ class DataLoader:
     In place of `shuffle`, a `sampler` can give the indices, or a `batch_sampler` those of each batch.
     `collate_fn` makes a batch of a list of samples. After `load_state_dict`, it finishes the interrupted epoch.
     With `shard`, each rank of `mg.distributed` gets its shard of every batch of `batch_size`, which may be empty.
-    The settings of workers, and `pin_memory`, change nothing: batches are made in the calling thread.
+    `num_workers` processes make batches ahead of time, the same that the caller would. `pin_memory` changes nothing.
 
     >>> loader = mg.data.DataLoader(mg.data.TensorDataset(mg.arange(5)), batch_size=2)
     >>> [x.tolist() for (x,) in loader]
@@ -44,22 +51,37 @@ class DataLoader:
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = False,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
         *,
         num_workers: int = 0,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
         generator: random.Generator | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         shard: bool = False,
     ) -> None:
-        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
-            raise TypeError(f"DataLoader needs a dataset with __getitem__ and __len__, not a {type(dataset).__name__}")
+        self._is_stream = is_stream(dataset)
+        if not (self._is_stream or (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"))):
+            raise TypeError(
+                "DataLoader needs a dataset with __getitem__ and __len__, or an IterableDataset, "
+                f"not a {type(dataset).__name__}"
+            )
+        if self._is_stream and (shuffle or shard or sampler is not None or batch_sampler is not None):
+            raise ValueError("DataLoader: an iterable dataset has its own order; leave out shuffle, samplers and shard")
+        if batch_size is None and (drop_last or shard):
+            raise ValueError("DataLoader: batch_size=None makes no batches; leave out drop_last and shard")
+        if as_integer("DataLoader", "num_workers", num_workers) < 0 or timeout < 0:
+            raise ValueError(
+                f"DataLoader: num_workers and timeout cannot be negative, but are {num_workers}, {timeout}"
+            )
         if batch_sampler is not None and (sampler is not None or batch_size != 1 or drop_last):
             raise ValueError("DataLoader: a batch_sampler makes the batches; leave out sampler, batch_size, drop_last")
         if (chosen := batch_sampler if sampler is None else sampler) is not None:
@@ -67,14 +89,28 @@ class DataLoader:
                 raise ValueError("DataLoader: a sampler chooses the samples; leave out shuffle and shard")
             if not isinstance(chosen, Sized):  # an epoch is drawn whole, so it must end
                 raise TypeError(f"DataLoader needs a sampler with __len__, not a {type(chosen).__name__}")
-        self.batch_size = as_count("DataLoader", "batch_size", batch_size)
+        self.batch_size = None if batch_size is None else as_count("DataLoader", "batch_size", batch_size)
         self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), drop_last
-        self.batch_sampler: Any = batch_sampler if sampler is None else BatchSampler(sampler, batch_size, drop_last)
+        self.batch_sampler: Any = batch_sampler if sampler is None else BatchSampler(sampler, self._step, drop_last)
         self.collate_fn, self.generator, self.shard = collate_fn, as_generator("DataLoader", generator), shard
         usual = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
         self.sampler = usual if sampler is None else sampler  # for `len(loader.sampler)`
+        self.num_workers, self.pin_memory, self.timeout = int(num_workers), pin_memory, timeout
+        self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
+        self.prefetch_factor = as_count(
+            "DataLoader", "prefetch_factor", 2 if prefetch_factor is None else prefetch_factor
+        )
+        self.persistent_workers = persistent_workers
+        self._idle: Workers | None = None  # persistent workers, between epochs
         self._epoch: _Epoch | None = None  # the latest, until its iterator is exhausted
         self._is_resuming = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": None}
+
+    @property
+    def _step(self) -> int:
+        return self.batch_size or 1
 
     def __len__(self) -> int:
         return len(self._starts(0) if self.batch_sampler is None else self.batch_sampler)
@@ -84,8 +120,34 @@ class DataLoader:
             trace.refuse(f"it iterates over a DataLoader at {user_line()}")
         if not (self._is_resuming and self._epoch):
             self._epoch = self._new_epoch()
-        self._is_resuming = False
-        return self._batches(self._epoch)
+        self._is_resuming, epoch = False, self._epoch
+        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_size, self.drop_last)
+        if not (self._is_stream or fetcher.runs_user_code()):  # a lookup is quicker than any worker
+            return self._batches(epoch, map(fetcher, self._tasks(epoch, None)), None)
+        seed = epoch.seed = self._draw_seed() if epoch.seed is None else epoch.seed
+        tasks = chain([Next(seed, epoch.position)], repeat(Next())) if self._is_stream else self._tasks(epoch, seed)
+        if workers := self._workers(fetcher, seed):
+            ahead = self.prefetch_factor * self.num_workers
+            return self._batches(epoch, workers.map(tasks, ahead, self.timeout), workers)
+        return self._batches(epoch, (fetcher(task) for task in tasks), None)  # `map` would end at a StopIteration
+
+    def _workers(self, fetcher: Fetcher, seed: int) -> "Workers | None":
+        if not self.num_workers:
+            return None
+        from . import worker, workers  # multiprocessing is slow to import
+
+        if not workers.can_start():
+            return None
+        # Only one reader gives a stream's samples once each, and in their order.
+        job = worker.Job(
+            fetcher, self.worker_init_fn, 1 if self._is_stream else self.num_workers, seed, default_float()
+        )
+        idle, self._idle = self._idle, None
+        return idle or workers.Workers(job, self.multiprocessing_context)
+
+    def _draw_seed(self) -> int:
+        seed: int = (self.generator or random).randint(2**53).item()
+        return seed
 
     def _new_epoch(self) -> _Epoch:
         """An epoch whose order is fixed now, so that resuming it neither needs nor moves the random state."""
@@ -97,13 +159,13 @@ class DataLoader:
             return _Epoch(drawn=(order, np.cumsum(list(map(len, batches)), dtype=np.int64)))
         if not self.shuffle:
             return _Epoch()
-        seed: int = (self.generator or random).randint(2**53).item()
+        seed = self._draw_seed()
         if self.shard and (ranks := job.current()):
             seed = int(ranks.agree(f"shuffles {len(self.dataset)} samples into batches of {self.batch_size}", seed)[0])
         return _Epoch(seed)
 
     def _starts(self, position: int) -> range:
-        return range(position, len(self.dataset) - (self.batch_size - 1 if self.drop_last else 0), self.batch_size)
+        return range(position, len(self.dataset) - (self._step - 1 if self.drop_last else 0), self._step)
 
     def _indices(self, epoch: _Epoch) -> Iterator[Array]:
         """The indices of each batch that is left in `epoch`."""
@@ -111,31 +173,36 @@ class DataLoader:
             order, ends = epoch.drawn
             return iter(np.split(order, [epoch.position, *ends[ends > epoch.position]])[1:-1])
         count = len(self.dataset)
-        order = np.arange(count) if epoch.seed is None else random.default_rng(epoch.seed).permutation(count).numpy()
-        return (order[start : start + self.batch_size] for start in self._starts(epoch.position))
+        order = random.default_rng(epoch.seed).permutation(count).numpy() if self.shuffle else np.arange(count)
+        return (order[start : start + self._step] for start in self._starts(epoch.position))
 
-    def _batches(self, epoch: _Epoch) -> Iterator[Any]:
-        with Shards() as shards:
-            for indices in self._indices(epoch):
-                own = shards.part(indices) if self.shard else indices
-                batch = self._batch(own) if len(own) else emptied(*map(self._batch, (indices[[0]], indices[[0, 0]])))
-                if self.shard:
-                    batch = shards.give(batch, len(own), len(indices))
-                epoch.position += len(indices)
-                yield batch
+    def _tasks(self, epoch: _Epoch, seed: int | None) -> Iterator[Rows | Next]:
+        """A task for each batch that is left. Its seed comes from its place, so no worker and no resume changes it."""
+        position, rank = epoch.position, ranks.rank if self.shard and (ranks := job.current()) else 0
+        for indices in self._indices(epoch):
+            own = Shards.part(indices) if self.shard else indices
+            yield Rows(None if seed is None else derived(seed, position, rank), indices, own)
+            position += len(indices)
+
+    def _batches(self, epoch: _Epoch, results: Iterator[Fetched], workers: "Workers | None") -> Iterator[Any]:
+        try:
+            with Shards() as shards:
+                for batch, samples, own in takewhile(attrgetter("samples"), results):
+                    epoch.position += samples
+                    yield shards.give(batch, own, samples) if self.shard else batch
+        finally:
+            if workers and self.persistent_workers and workers.close.alive:
+                self._idle = workers
+            elif workers:
+                workers.close()
         if self._epoch is epoch:
             self._epoch = None
-
-    def _batch(self, indices: Array) -> Any:
-        if self.collate_fn is None:
-            return gather(self.dataset, indices)
-        return self.collate_fn([self.dataset[index] for index in indices.tolist()])
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest epoch stands, and the state of the loader's own generator."""
         drawn = self._epoch and self._epoch.drawn and [Snapshot(each) for each in self._epoch.drawn]
         return {
-            "samples": len(self.dataset),
+            **({"batch_size": self.batch_size} if self._is_stream else {"samples": len(self.dataset)}),
             "shuffle": self.shuffle,
             "seed": self._epoch and self._epoch.seed,
             "position": self._epoch and self._epoch.position,
@@ -149,15 +216,17 @@ class DataLoader:
         if state_dict.keys() != own.keys():
             raise ValueError(f"the state dict does not fit a DataLoader: it has keys {[*state_dict]}, not {[*own]}")
         seed, position, generator = state_dict["seed"], state_dict["position"], state_dict["generator"]
-        faults = [f"{k!r} is {state_dict[k]}, not {own[k]}" for k in ("samples", "shuffle") if state_dict[k] != own[k]]
+        fixed = [key for key in ("samples", "batch_size", "shuffle") if key in own]
+        faults = [f"{key!r} is {state_dict[key]}, not {own[key]}" for key in fixed if state_dict[key] != own[key]]
         if (generator is None) != (self.generator is None):
             faults.append("only one of the two has a generator of its own")
         drawn = None
         if position is not None and "drawn" in own:
             order, ends = (as_indices("load_state_dict", each) for each in state_dict["drawn"])
             drawn = order, ends
-        is_an_epoch = (
-            _is_below(position, len(drawn[0] if drawn else self.dataset) + 1) and _is_below(seed, 2**64) == self.shuffle
+        samples = len(drawn[0]) if drawn else own.get("samples", 2**63)
+        is_an_epoch = _is_below(position, samples + 1) and (
+            _is_below(seed, 2**64) or (seed is None and not self.shuffle)
         )
         if not (faults or position is None or is_an_epoch):
             faults.append(f"no epoch has the seed {seed!r} and the position {position!r}")

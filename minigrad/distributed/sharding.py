@@ -42,7 +42,8 @@ class Shards:
         if (self._is_used and self._is_new) or (self._was_used and self._is_ahead):
             self._left.update(self._fractions)
 
-    def part(self, indices: Array) -> Array:
+    @staticmethod
+    def part(indices: Array) -> Array:
         return np.array_split(indices, ranks.size)[ranks.rank] if (ranks := job.current()) else indices
 
     def give(self, batch: Any, examples: int, total: int) -> Any:
