@@ -65,6 +65,7 @@ if _typing.TYPE_CHECKING:
     from . import array_api as array_api
     from . import data as data
     from . import distributed as distributed
+    from . import distributions as distributions
     from . import nn as nn
     from . import optim as optim
     from . import stats as stats
@@ -97,7 +98,7 @@ if _typing.TYPE_CHECKING:
 
     bfloat16: _np.dtype[_np.generic]
 else:
-    _SUBMODULES = ("array_api", "data", "distributed", "nn", "optim", "stats", "testing", "tree")
+    _SUBMODULES = ("array_api", "data", "distributed", "distributions", "nn", "optim", "stats", "testing", "tree")
     _HOMES = {
         "jit": "compiler.frontend.dispatch",
         "get_num_threads": "compiler.cpu.cores",

@@ -63,7 +63,7 @@ class RAdam(_Variant):
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, beta1, beta2, eps, _ = numbers
-        step = _counted(*self._state_of(param, ("step",)), numbers)
+        step = _counted(self._state_of(param, ("step",))[0], numbers)
         weights, _, mean, square = self._advance(param, weights, grad, group, numbers)
         rate, correction, longest = lr / (1 - beta1**step), 1 - beta2**step, 2 / (1 - beta2) - 1
         length = longest - 2 * step * beta2**step / correction  # of the simple moving average that it resembles

@@ -84,7 +84,7 @@ class Builtin(Optimizer):
         if state is None:
             return update()
         others = [group[name] for name in self.defaults if name not in self._numbers]
-        flags = [each if isinstance(each, (int, str, np.number, float)) else bool(each) for each in others]
+        flags: list[Any] = [each if isinstance(each, (int, str, np.number, float)) else bool(each) for each in others]
         return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
 
     def _whole_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:

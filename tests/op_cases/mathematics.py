@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 import minigrad as mg
+from minigrad.ops.elementwise.incomplete_gamma import GammaDraw
 
 from .makers import (
     ANY,
@@ -98,6 +99,7 @@ CASES = [
     op("gamma", BETWEEN_POLES, ref=special.gamma, **FLOAT),
     op("polygamma", 2, POSITIVE, ref=special.polygamma),
     op("betaln", Data((N, 4), 1.5, 20), Data((4,), 1.5), ref=special.betaln),
+    Case("gamma_draw", lambda a: GammaDraw()(a.detach(), mg.ones_like(a)), np.ones_like, [POSITIVE], "f", False),
     op("gammainc", Data((4,), 0.5, 5), Data((N, 4), 0.5, 5), ref=special.gammainc),
     op("erfinv", UNIT, ref=special.erfinv, **FLOAT),
     *[op(name, POSITIVE, ref=getattr(special, name)) for name in ("gammaln", "digamma")],

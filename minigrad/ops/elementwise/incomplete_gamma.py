@@ -15,7 +15,7 @@ from ...core.verification import require
 from ..base.operands import cast
 from ..kernels.approximations import ROOT_TWO_PI, choose, polynomial
 from ..kernels.gamma import digamma_rest, stirling_rest
-from .family import where
+from .family import Inexact, where
 from .special import Polygamma, Special, digamma, gamma, wide
 
 _FAR = 20  # from this `a` on, Stirling's formula takes the place of `gamma`
@@ -145,6 +145,28 @@ class Gammainc(Special):
 
     def _check_form(self, *inputs: Spec) -> None:
         require(self.order <= (0 if self.upper else 2), "an order from 0 to 2, or 0 if upper", TypeError)
+
+
+class GammaDraw(Inexact):
+    """The logarithm `log_x` of a gamma draw, as a function of its shape `a`: `gammainc(a, x)` is held fixed."""
+
+    kinds = "f"
+    _reads_output = True
+
+    def compute(self, a: Array, log_x: Array) -> Array:
+        return np.where(a > 0, log_x, math.nan).astype(log_x.dtype)
+
+    decompose = compute
+
+    def backward(self, grad: Array, out: Array, a: Array, log_x: Array) -> tuple[Any, ...]:
+        def for_a() -> Array:
+            shape, logs = np.broadcast_arrays(wide(a), wide(out))
+            is_tiny = logs < -_NEGLIGIBLE  # where the first term is the whole series, and `x` may underflow
+            x = np.exp(where(is_tiny, 0, logs))
+            slope = where(is_tiny, logs - digamma(shape + 1), Gammainc(1)(shape, x) / _term(shape, x))
+            return -grad * cast(slope / shape, a.dtype)
+
+        return for_a, None
 
 
 def gammainc(a: Array, x: Array, /) -> Array:

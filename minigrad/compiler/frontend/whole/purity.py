@@ -17,6 +17,8 @@ import numpy as np
 from .... import compositions, nn  # noqa: F401  (the first fills its table)
 from ....autograd.modes import Mode
 from ....core.op import Op
+from ....distributions import Distribution, Transform
+from ....distributions.constraints import Constraint
 from ....ops.base.numpy_api import COMPOSITIONS, IMPLEMENTATIONS
 from ....optim.grad_scaler import GradScaler
 from ....optim.optimizer import Optimizer
@@ -47,12 +49,14 @@ _PURE = {
 _OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "random", "linalg", "fft", "array_api")
 _OWN_MODULES = (
     "minigrad.compositions",
+    "minigrad.distributions",
     "minigrad.tree",
     *[f"minigrad.{name}" for name in _OWN_PACKAGES],
     "minigrad.compiler.frontend.dispatch",
 )
 _EINOPS = ("einops.einops", "einops.packing")  # their only state is caches
-OWN_KINDS = (Tensor, Op, Mode, nn.Module, Optimizer, GradScaler, Generator)
+OWN_VALUES = (Op, Mode, Distribution, Transform, Constraint)  # of which minigrad may read any attribute
+OWN_KINDS = (Tensor, *OWN_VALUES, nn.Module, Optimizer, GradScaler, Generator)
 # Attributes that lead out of the objects that guards understand.
 _SPECIAL_NAMES = {"__init__", "__post_init__", "__name__", "__class__", "__call__", "__getitem__", "__len__"}
 _WRITING_METHODS = {"tofile", "dump"}

@@ -25,8 +25,6 @@ from typing import Any
 import numpy as np
 
 from .... import nn
-from ....autograd.modes import Mode
-from ....core.op import Op
 from ....core.quantized import CodedType
 from ....core.sizes import Size
 from ....ops.base.operands import LateArray
@@ -38,7 +36,7 @@ from ....tensors.tensor import Tensor
 from . import guards as access
 from .bytecode import Chain, Line, nested
 from .guards import MISSING, PLAIN, Access, Guards, describe_key
-from .purity import OWN_KINDS, is_own, is_pure, is_safe_attribute
+from .purity import OWN_KINDS, OWN_VALUES, is_own, is_pure, is_safe_attribute
 
 _MOST_ITEMS, _MOST_BYTES, _MOST_GUARDS = 256, 1 << 14, 50_000  # of a container, of an array, in all
 _OWN_STATE = {  # what minigrad's code reads of an object
@@ -330,7 +328,7 @@ class Reachable:
             return is_layer or isinstance(value, Tensor | nn.Module)
         if isinstance(holder, SimpleNamespace):
             return self._shows_namespaces and isinstance(value, (*PLAIN, list, tuple, dict, SimpleNamespace))
-        return isinstance(holder, Op | Mode)
+        return isinstance(holder, OWN_VALUES)
 
     def _optimizer(self, path: str, optimizer: Optimizer) -> None:
         """The numbers of a built-in optimizer are inputs of the graph, unless the user's code may see them too."""
