@@ -168,7 +168,7 @@ def test_a_mean_is_judged_only_over_all_of_its_workloads():
     ("function", "note"),
     [
         (lambda x: x + 1, "^$"),
-        (lambda x: mg.linalg.eigh(x)[0] + 1, "(?i)^eigh.* in NumPy$"),
+        (lambda x: mg.linalg.expm(x) + 1, "(?i)^expm.* in NumPy$"),
         (lambda x: x + np.random.rand(), "^runs (as a deferred call|eagerly)"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...core.dtypes import int64
 from ...ops.linalg.solvers import MatrixOp
 from ...passes.fourier import ShortFft
-from ..schedule.algorithms import Blocked, Sorting
+from ..schedule.algorithms import Blocked, Gufunc, Sorting
 from ..schedule.fusion import Inner, Kernel, Loop, Routine
 from ..schedule.plan import Algorithm
 from ..schedule.views import Buffer, View
@@ -14,6 +14,7 @@ from . import thread_pool
 from .blocked import blocked_cost, emit_blocked
 from .body import Frame, elementwise_cost
 from .fourier import emit_fft, fft_cost
+from .gufuncs import emit_gufunc, gufunc_cost
 from .ir import Module, Pointer, Reg, Variable, minimum
 from .loops import emit_loops
 from .machine import Target
@@ -29,6 +30,7 @@ _KERNEL_LATENCY = 30  # cycles, which even the smallest may take if it waits for
 _ALGORITHMS = {
     MatrixOp: (matrices_cost, emit_matrices),
     Blocked: (blocked_cost, emit_blocked),
+    Gufunc: (gufunc_cost, emit_gufunc),
     Sorting: (sorting_cost, emit_sorting),
     ShortFft: (fft_cost, emit_fft),
 }

@@ -33,6 +33,7 @@ TUNING = Tuning(
     max_tiny_matmul=256,
     max_matrix_side=32,
     panel_widths=(8, 48),
+    max_lapack_side=512,
     max_work_slots=32,
     max_top_k=16,
     max_top_k_row=256,

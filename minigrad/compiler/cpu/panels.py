@@ -1,13 +1,14 @@
 """Panels: a few SIMD vectors' worth of columns of a matrix, packed so that their rows follow each other."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...core.dtypes import DType
 from .ir import Function, Module, Pointer, Reg
 
 
-class Matrix(NamedTuple):
+@dataclass(frozen=True)
+class Matrix:
     """The first element of a matrix, and its strides."""
 
     corner: Pointer
@@ -19,7 +20,10 @@ class Matrix(NamedTuple):
         return Matrix(self.corner, self.across, self.down)
 
     def at(self, row: Any, column: Any) -> "Matrix":
-        return self._replace(corner=self.corner + (row * self.down + column * self.across))
+        return Matrix(self.corner + (row * self.down + column * self.across), self.down, self.across)
+
+    def __getitem__(self, place: tuple[Any, Any]) -> Any:
+        return self.at(*place).corner.load()
 
     def flipped(self, rows: int, columns: int) -> "Matrix":
         """With the last row first, and the last column. Along an axis whose size is given as 0, it stays as it is."""
@@ -62,7 +66,7 @@ class Panel:
         self._copy(target, rows, columns, packs=False)
 
     def _copy(self, matrix: Matrix, rows: Any, columns: Any, *, packs: bool) -> None:
-        code, (corner, down, across) = self.start.code, matrix
+        code, corner, down, across = self.start.code, matrix.corner, matrix.down, matrix.across
         units = (0, across) if abs(across) == 1 else (down, 0) if abs(down) == 1 else (0, 0)
         copy = code.module.once(_copier, self.start.dtype, self.width, self.lanes, corner.dtype, units, packs)
         code.call(copy, self.start, corner, down, across, rows, columns)
@@ -95,7 +99,7 @@ def _copier(
         code.loop((whole_columns < columns).select(0, whole_rows), rows) as row,
         code.loop((row < whole_rows).select(whole_columns, 0), columns) as column,
     ):
-        target.at(row, column).corner.store(source.at(row, column).corner.load().astype(target.corner.dtype))
+        target.at(row, column).corner.store(source[row, column].astype(target.corner.dtype))
     return code.finish("copy")
 
 

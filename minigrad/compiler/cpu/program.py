@@ -15,7 +15,7 @@ from ...core.op import Array, Effect, Primitive
 from ...ops.base.operands import Cast
 from ...transforms.control.ops import Control
 from ..schedule import memory
-from ..schedule.algorithms import Sorting
+from ..schedule.algorithms import Gufunc, Sorting
 from ..schedule.chains import chained
 from ..schedule.fusion import Kernel, Loop, Routine, Step, fuse, nested
 from ..schedule.lowering import Lowering
@@ -149,7 +149,7 @@ class NativeProgram:
             calls.append(Call(self._library.address(name), tasks, is_parallel, list(map(self._place, operands))))
         run = runner.runner(self._target, release_gil=sum(self._costs[step] for step in steps) > _SHORT_CALL)
         wakes = any(self._code[step].is_parallel or self._code[step].forks for step in steps)
-        return Region(run, runner.schedule(calls), wakes)
+        return Region(run, runner.schedule(calls, calls_blas=any(map(_calls_blas, steps))), wakes)
 
     def _array(self, x: View, arrays: list[Array]) -> Array:
         size = x.dtype.itemsize
@@ -252,8 +252,14 @@ def _described(step: Any, repeated: str = "") -> list[str]:
             repeated = f"{step.tasks} times "
         return [line for inner in step.steps for line in _described(inner, repeated)]
     if isinstance(step, Algorithm):
-        return [f"  native {repeated}{step.inputs[0].shape}: {getattr(step.op, 'op', step.op)._name.lower()}"]
+        name = step.op.name if isinstance(step.op, Gufunc) else getattr(step.op, "op", step.op)._name.lower()
+        return [f"  native {repeated}{step.inputs[0].shape}: {name}"]
     return [f"  native {repeated}{step.shape}: {' '.join(map(_named, step.statements))}"]
+
+
+def _calls_blas(step: Any) -> bool:
+    inner = nested(step.steps) if isinstance(step, Routine) else [step]
+    return any(isinstance(each, Algorithm) and isinstance(each.op, Gufunc) for each in inner)
 
 
 def _polls(step: Step) -> bool:

@@ -14,6 +14,7 @@ from ...ops.arrays import cumulative, index, reduce, sorting
 from ...ops.arrays.cumulative import extreme_value
 from ...ops.base import operands
 from ...ops.elementwise import arithmetic, checks, family, kinks, logic, rounding, special, transcendental, trigonometry
+from ...ops.linalg.decompositions import RefuseAtRepeats
 from ...ops.neural import softmax
 from ..schedule.plan import Offset, ProductSum
 from . import powers
@@ -171,6 +172,7 @@ CHECKED: dict[type[Op], Callable[..., tuple[Any, Any]]] = {
     softmax.CheckLabels: lambda op, x: (_outside(x, 0, op.classes) & (x != op.ignored), x),
     index.CheckRange: lambda op, x: (_outside(x, op.start, op.stop), x),
     checks.Refuse: lambda op, wrong, values: (wrong, wrong),
+    RefuseAtRepeats: lambda op, closed, used: (closed & used, closed),
     Offset: lambda op, x: (_outside(x, -op.size, op.size), (x < 0).select(x + op.size, x) * op.stride),
 }
 

@@ -255,7 +255,7 @@ def erfc(x: Reg) -> Any:
 
 
 def _erf_term(k: int) -> float:
-    return 2 / math.sqrt(math.pi) * (-1) ** (k + 1) / (math.factorial(k + 1) * (2 * k + 3))
+    return 2 / math.sqrt(math.pi) * (1 if k % 2 else -1) / (math.factorial(k + 1) * (2 * k + 3))
 
 
 def erf(x: Reg) -> Any:

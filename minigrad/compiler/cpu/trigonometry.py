@@ -27,11 +27,11 @@ def _unless_huge(x: Reg, name: str, near: Reg) -> Any:
 
 
 def _sin_term(k: int) -> float:
-    return (-1) ** (k + 1) / math.factorial(2 * k + 3)
+    return (1 if k % 2 else -1) / math.factorial(2 * k + 3)
 
 
 def _cos_term(k: int) -> float:
-    return (-1) ** (k + 1) / math.factorial(2 * k + 2)
+    return (1 if k % 2 else -1) / math.factorial(2 * k + 2)
 
 
 def _sin_within(x: Reg, limit: float) -> Any:
@@ -95,7 +95,7 @@ def arccos(x: Reg) -> Any:
 
 
 def _arctan_term(k: int) -> float:
-    return (-1) ** (k + 1) / (2 * k + 3)  # type: ignore[no-any-return]
+    return (1 if k % 2 else -1) / (2 * k + 3)
 
 
 def _octant(rise: Reg, run: Any) -> tuple[Any, Any]:

@@ -6,26 +6,47 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import float64, int64
+from ...core import lapack
+from ...core.dtypes import bool_, float64, int64
 from ...core.op import Op
 from ...ops.arrays.sorting import Argsort
 from ...ops.base.axes import with_size
-from ...ops.linalg.decompositions import Cholesky, CholeskyGradient
-from ...ops.linalg.solvers import Cofactors, Det, Inv, Slogdet, Solve, SolveTriangular
+from ...ops.elementwise.arithmetic import Multiply
+from ...ops.elementwise.family import Where
+from ...ops.elementwise.logic import LessEqual
+from ...ops.linalg.decompositions import Cholesky, CholeskyGradient, Eigh, Qr, Svd, Svdvals
+from ...ops.linalg.solvers import Cofactors, Det, Inv, Slogdet, Solve, Solver, SolveTriangular
+from ...ops.linalg.spectral import Recompose
 from ...passes.fourier import ShortFft, roots
 from .memory import aligned
 from .plan import Algorithm, Plan, constant, fresh, order_like
 from .tuning import Tuning
 from .views import View, merged
 
-_BLOCKED_OPS = SolveTriangular | Cholesky | CholeskyGradient
-_SMALL_OPS = _BLOCKED_OPS | Solve | Inv | Det | Slogdet | Cofactors
+_BLOCKED_OPS = SolveTriangular | Cholesky | CholeskyGradient | Solve | Inv | Det | Slogdet
+SIGNATURES = {
+    "eigh_lo": "(m,m)->(m),(m,m)",
+    "eigh_up": "(m,m)->(m),(m,m)",
+    "svd": "(m,n)->(p)",
+    "svd_s": "(m,n)->(m,p),(p),(p,n)",
+    "svd_f": "(m,n)->(m,m),(p),(n,n)",
+    "qr_r_raw": "(m,n)->(p)",
+    "qr_reduced": "(m,n),(k)->(m,k)",
+    "qr_complete": "(m,n),(n)->(m,m)",
+}
 
 
 class Blocked(Op):
     """An op on large matrices. Its last results are a row of work space and of counters for each one under way."""
 
     op: Op
+    columns: int  # of its right side
+
+
+class Gufunc(Op):
+    """One of NumPy's calls of LAPACK, on contiguous float64."""
+
+    name: str
 
 
 class Sorting(Op):
@@ -38,10 +59,26 @@ def _is_small(inputs: Sequence[Any], tuning: Tuning) -> bool:
     return bool(max([side for x in inputs for side in x.shape[-2:]]) <= tuning.max_matrix_side)
 
 
+def _gufuncs(op: Op, a: Any) -> list[str]:
+    match op:
+        case Eigh():
+            return ["eigh_lo" if op.lower else "eigh_up"]
+        case Svd():
+            return ["svd_f" if op.full else "svd_s"]
+        case Qr():
+            return ["qr_r_raw", "qr_complete" if op.complete and a.shape[-2] > a.shape[-1] else "qr_reduced"]
+    return ["svd"] if isinstance(op, Svdvals) else []
+
+
 def has_algorithm(op: Op, inputs: Sequence[Any], tuning: Tuning) -> bool:
     """Whether an op on matrices is native."""
-    kinds = _SMALL_OPS if _is_small(inputs, tuning) else _BLOCKED_OPS
-    return isinstance(op, kinds) and not getattr(op, "check_finite", False)
+    if names := _gufuncs(op, inputs[0]):
+        sides = inputs[0].shape[-2:]
+        is_quick = math.prod(sides) * min(sides) <= tuning.max_lapack_side**3
+        return is_quick and all(lapack.inner_loop(name, SIGNATURES[name]) for name in names)
+    if isinstance(op, Cofactors):
+        return _is_small(inputs, tuning)
+    return isinstance(op, _BLOCKED_OPS | Recompose) and not getattr(op, "check_finite", False)
 
 
 def sorts_in_lanes(op: Argsort, x: Any, tuning: Tuning) -> bool:
@@ -55,26 +92,50 @@ def _in_memory(plan: Plan, x: View) -> View:
 
 def matrices(plan: Plan, op: Op, inputs: Sequence[View], results: Sequence[View]) -> None:
     """Linear algebra, with one batch axis. The inputs broadcast against each other, and the results are new."""
+    if isinstance(op, Recompose):
+        vectors, row = inputs[1:3]
+        plan.write(results[0], plan.matmul(plan.compute(Multiply(), row.dtype, vectors, row), vectors.mT))
+        return
     batch = np.broadcast_shapes(*[x.shape[:-2] for x in inputs])
 
     def stacked(x: View, rank: int) -> View:
         own = x.shape[x.ndim - rank :]
         return _in_memory(plan, plan.reshape(x.broadcast((*batch, *own)), (math.prod(batch), *own)))
 
-    operands, targets = (
-        tuple([stacked(x, 2) for x in inputs]),
-        tuple([stacked(y, y.ndim - len(batch)) for y in results]),
+    operands, targets = [stacked(x, 2) for x in inputs], [stacked(y, y.ndim - len(batch)) for y in results]
+    if names := _gufuncs(op, inputs[0]):
+        _by_lapack(plan, names, operands[0], targets)
+    elif _is_small(inputs, plan.tuning):
+        plan.items.append(Algorithm(op, tuple(operands), tuple(targets)))
+    else:
+        _blocked(plan, op, operands, targets)
+
+
+def _blocked(plan: Plan, op: Op, inputs: Sequence[View], results: Sequence[View]) -> None:
+    (count, n, _), (narrowest, widest) = inputs[0].shape, plan.tuning.panel_widths
+    columns = results[0].shape[-1] if isinstance(op, Solver | Inv) else 0
+    slots, width = min(count, plan.tuning.max_work_slots), aligned(n, widest) + aligned(columns, widest)
+    dtype = inputs[0].dtype if isinstance(op, SolveTriangular | CholeskyGradient) else float64  # as in eager mode
+    work, counters = (
+        fresh((slots, (aligned(n, widest) + 2) * width), dtype),
+        fresh((slots, 1 + width // narrowest), int64),
     )
-    if _is_small(inputs, plan.tuning):
-        plan.items.append(Algorithm(op, operands, targets))
-        return
-    narrowest, widest = plan.tuning.panel_widths
-    rows, columns = aligned(inputs[0].shape[-1], widest), sum([aligned(x.shape[-1], widest) for x in inputs])
-    slots = min(math.prod(batch), plan.tuning.max_work_slots)
-    work = fresh((slots, rows * columns), float64 if isinstance(op, Cholesky) else inputs[0].dtype)  # as in NumPy
-    counters = fresh((slots, 1 + columns // narrowest), int64)
     plan.mark_rewritten(plan.write(counters, constant(np.zeros((), int64))))
-    plan.items.append(Algorithm(Blocked(op), (*operands, counters), (*targets, work, counters)))
+    plan.items.append(Algorithm(Blocked(op, columns), (*inputs, counters), (*results, work, counters)))
+
+
+def _by_lapack(plan: Plan, names: Sequence[str], a: View, results: Sequence[View]) -> None:
+    a, wide = plan.write(fresh(a.shape, float64), a), [fresh(y.shape, float64) for y in results]
+    if len(names) == 1:
+        plan.items.append(Algorithm(Gufunc(names[0]), (a,), tuple(wide)))
+    else:  # QR leaves R in its operand, and below that the reflections that make Q
+        scales, (rows, columns) = fresh((a.shape[0], min(a.shape[1:])), float64), results[1].shape[1:]
+        plan.items.append(Algorithm(Gufunc(names[0]), (a,), (scales, plan.mark_rewritten(a))))
+        plan.items.append(Algorithm(Gufunc(names[1]), (a, scales), (wide[0],)))
+        upper = plan.compute(LessEqual(), bool_, constant(np.arange(rows)[:, None]), constant(np.arange(columns)))
+        wide[1] = plan.compute(Where(), float64, upper, a.along(1, (0, rows, 1)), constant(np.zeros(())))
+    for y, x in zip(results, wide):
+        plan.write(y, x)
 
 
 def argsort(plan: Plan, op: Argsort, x: View) -> View:

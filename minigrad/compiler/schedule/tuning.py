@@ -32,6 +32,7 @@ class Tuning(NamedTuple):
     max_tiny_matmul: int  # multiplications for one matrix, up to which tiles would be mostly padding
     max_matrix_side: int  # up to which a solver or factorization gives each matrix a SIMD lane
     panel_widths: tuple[int, int]  # of the blocked ones, on any CPU: the least, and a multiple of all
+    max_lapack_side: int  # of a square matrix that is left to one thread; beyond, those of BLAS are worth waking
     max_work_slots: int  # problems that can be under way at once, each with work space of its own
     # Top-k, which gives each row a SIMD lane. Outside these limits, sorting some candidates is faster.
     max_top_k: int

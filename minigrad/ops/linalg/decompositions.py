@@ -25,19 +25,10 @@ from ..elementwise.family import Predicate, where
 from ..elementwise.kinks import Kinked
 from ..elementwise.logic import greater
 from .product import adjoint, matmul
-from .solvers import (
-    SMALL_TRIANGLE,
-    MatrixOp,
-    Solver,
-    SolveTriangular,
-    diagonal_mask,
-    in_float32,
-    matrices,
-    solve,
-    substituted,
-)
+from .solvers import MatrixOp, Solver, SolveTriangular, diagonal_mask, in_float32, matrices, solve, substituted
 
 T = TypeVar("T")
+_UNSPLIT = 64  # rows, up to which the usual formula for the gradient of `cholesky` is faster
 
 
 def _lower(a: Array) -> Array:
@@ -213,9 +204,11 @@ class CholeskyGradient(Solver):
     _on_complex = OnComplex.OWN_RULE
 
     def compute(self, factor: Array, grad: Array) -> Array:
-        if factor.shape[-1] <= SMALL_TRIANGLE:
+        if factor.shape[-1] <= _UNSPLIT:
             upper = adjoint(np.tril(factor))
-            return substituted(upper, adjoint(substituted(upper, mirrored(upper @ np.tril(grad)))))
+            inner = np.tril(upper @ np.tril(grad))
+            inner = mirrored(inner) if inner.dtype.kind == "c" else inner + np.tril(inner, -1).mT
+            return substituted(upper, adjoint(substituted(upper, inner)))
         head, tail = slice(factor.shape[-1] // 2), slice(factor.shape[-1] // 2, None)
         corner, below = factor[..., head, head], factor[..., tail, head]
         last = self.compute(factor[..., tail, tail], grad[..., tail, tail])

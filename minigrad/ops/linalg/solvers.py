@@ -25,7 +25,7 @@ from ..elementwise.family import drop_unused, where
 from .product import adjoint, matmul
 
 # Up to this size, a general solver beats further splitting of a triangular system.
-SMALL_TRIANGLE = 32
+_SMALL_TRIANGLE = 32
 
 
 class MatrixOp(Broadcasting, family=True):
@@ -136,22 +136,30 @@ class SolveTriangular(Solver):
             raise ValueError("solve_triangular: check_finite=True, and an input holds inf or NaN")
         if not a.diagonal(0, -2, -1).all():
             raise LinAlgError("Singular matrix, with a zero on its diagonal")
-        if self.lower:
-            return substituted(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
-        return substituted(a, b)
+        return substituted(a, b, lower=self.lower)
 
     def backward(self, grad: Array, out: Array, a: Array, b: Array) -> tuple[Any, ...]:
         for_b = SolveTriangular(not self.lower)(a.mT, grad)
         return lambda: (tril if self.lower else triu)(-matmul(for_b, out.mT)), for_b
 
 
-def substituted(upper: Array, b: Array) -> Array:
+def substituted(a: Array, b: Array, *, lower: bool = False) -> Array:
+    """Solves with one triangle. BLAS takes a call for each matrix, which a stack of small ones is not worth."""
+    if type(a) is np.ndarray is type(b) and (a.shape[-1] > _SMALL_TRIANGLE or a.ndim == b.ndim == 2):
+        from ...core import lapack
+
+        if (x := lapack.solve_triangular(a, b, lower=lower)) is not None:
+            return x
+    return _by_halves(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy() if lower else _by_halves(a, b)
+
+
+def _by_halves(upper: Array, b: Array) -> Array:
     """Recursive blocked back substitution. NumPy has only an LU solver, which does not pivot an upper triangle."""
-    if upper.shape[-1] <= SMALL_TRIANGLE:
+    if upper.shape[-1] <= _SMALL_TRIANGLE:
         return _solve(np.triu(upper), b)
     half = upper.shape[-1] // 2
-    last = substituted(upper[..., half:, half:], b[..., half:, :])
-    first = substituted(upper[..., :half, :half], b[..., :half, :] - upper[..., :half, half:] @ last)
+    last = _by_halves(upper[..., half:, half:], b[..., half:, :])
+    first = _by_halves(upper[..., :half, :half], b[..., :half, :] - upper[..., :half, half:] @ last)
     return np.concatenate([first, last], -2)
 
 
