@@ -1,6 +1,7 @@
 import gc
 import sys
 import tracemalloc
+from collections import defaultdict
 
 import pytest
 import stand_in
@@ -41,6 +42,17 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A `sampled` test keeps the diagonals of its grid of parameters, so every value of each is still met."""
+    places = defaultdict(dict)
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            axes = [(places[item.function, name], id(value)) for name, value in item.callspec.params.items()]
+            if sum(axis.setdefault(value, len(axis)) for axis, value in axes) % marker.args[0]:
+                item.add_marker(pytest.mark.large)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -177,6 +177,7 @@ MISTAKES = {
 @pytest.mark.parametrize("is_whole", [False, True])
 @pytest.mark.parametrize("earlier_calls", [0, 1, 4])
 @pytest.mark.parametrize("name", MISTAKES)
+@pytest.mark.sampled(3)
 def test_a_call_that_raises(name, earlier_calls, is_whole):
     """A whole call that fails on its data changes nothing. In any other, what came before the error stands."""
     mistake, kind, message = MISTAKES[name]

@@ -395,6 +395,7 @@ def check_products(left, right, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("left", "right"), PRODUCTS)
+@pytest.mark.sampled(2)
 def test_matrix_products(left, right, dtype):
     check_products(left, right, dtype)
 

@@ -167,6 +167,7 @@ READING, WRITING = [read_rows, gather_rows, unstack_rows, split_rows], [write_ro
 
 @pytest.mark.parametrize("loop", READING + WRITING)
 @pytest.mark.parametrize(("dtype", "create_graph"), [("float32", False), ("float32", True), ("float16", False)])
+@pytest.mark.sampled(2)
 def test_a_loop_over_rows_is_linear(loop, dtype, create_graph, allocated):
     def cost(rows):
         x = mg.zeros((rows, 4096), dtype, requires_grad=True)

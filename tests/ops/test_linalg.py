@@ -177,6 +177,7 @@ def by_svdvals(a, f):
 )
 @pytest.mark.parametrize("rebuild", [by_eigh, by_svd, by_two_calls, by_diag, by_einsum, by_custom_op, by_svdvals])
 @pytest.mark.parametrize("f", [mg.log, mg.exp])
+@pytest.mark.sampled(4)
 def test_it_is_refused_even_where_the_vectors_seem_unused(f, rebuild, way):
     def loss(a):
         rebuilt = rebuild(a + a.T, f)
