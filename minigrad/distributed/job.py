@@ -17,6 +17,12 @@ from ..core.op import Array
 from .launcher import is_mpichs_rank, launched, own_cpus
 
 _ENDED = "has ended"
+_PIECE = 1 << 26  # bytes in one message. Open MPI counts in 32 bits, and a sum takes as much memory again.
+
+
+def _pieces(flat: Array) -> list[Array]:
+    size = _PIECE // flat.itemsize
+    return [flat[start : start + size] for start in range(0, flat.size, size)]
 
 
 class Job:
@@ -44,10 +50,12 @@ class Job:
         return [action] if is_same else self._world.allgather(action), table[:, 1]
 
     def all_reduce(self, array: Array) -> None:
-        self._world.Allreduce(self._mpi.IN_PLACE, array)
+        for piece in _pieces(array.reshape(-1)):
+            self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
     def broadcast(self, array: Array) -> None:
-        self._world.Bcast(array.reshape(-1).view(np.uint8))
+        for piece in _pieces(array.reshape(-1).view(np.uint8)):
+            self._world.Bcast(piece)
 
     def _is_running(self) -> bool:
         return os.getpid() == self._pid and not self._mpi.Is_finalized()

@@ -1,8 +1,11 @@
 """What an MPI launcher says about this process."""
 
 import os
+import re
 import stat
 from contextlib import suppress
+
+_LOCAL_SIZES = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"  # of `mpiexec`, which may itself run under Slurm
 
 
 def _announced(*names: str) -> int | None:
@@ -17,7 +20,16 @@ def launched() -> int | None:
 
 
 def ranks_on_host() -> int:
-    return _announced("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE") or 1
+    return _announced(*_LOCAL_SIZES) or _slurm_tasks_on_host() or 1
+
+
+def _slurm_tasks_on_host() -> int | None:
+    """Slurm lists the counts of all nodes, and "2(x3),1" stands for 2, 2, 2, 1."""
+    node = _announced("SLURM_NODEID") or 0
+    for count, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        if (node := node - int(repeats or 1)) < 0:
+            return int(count)
+    return None
 
 
 def own_cpus() -> int:
@@ -27,6 +39,8 @@ def own_cpus() -> int:
         own = shared = len(os.sched_getaffinity(0))
         with suppress(OSError):  # the launcher's, which may have bound each rank to a part of them
             shared = max(own, len(os.sched_getaffinity(os.getppid())))
+    if _slurm_tasks_on_host() and not _announced(*_LOCAL_SIZES) and (granted := _announced("SLURM_CPUS_PER_TASK")):
+        return min(own, granted)
     return max(min(own, shared // ranks_on_host()), 1)
 
 

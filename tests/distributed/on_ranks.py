@@ -21,6 +21,7 @@ WORLD = job.current()._mpi.COMM_WORLD
 sums = []  # the size of each buffer that was exchanged
 add_up = job.Job.all_reduce
 job.Job.all_reduce = lambda self, array: (sums.append(array.size), add_up(self, array))
+job._PIECE = 40  # so that small arrays go in several messages too
 
 
 def counted(function, *args):

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,20 +15,23 @@ import pytest
 
 import minigrad as mg
 from minigrad import distributed
-from minigrad.distributed import job
+from minigrad.distributed import job, launcher
 
 TESTS = Path(__file__).parent
 EXAMPLE = TESTS.parents[1] / "examples" / "data_parallel.py"
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+# For another MPI, set MPIEXEC to its launcher with any options, and MPI4PY_LIBMPI to its library.
+MPIEXEC = shlex.split(os.environ.get("MPIEXEC", "")) or [
+    shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+]
 
 
 def launch(*arguments, ranks=2):
-    if not (MPIEXEC and find_spec("mpi4py")):
+    if not (MPIEXEC[0] and find_spec("mpi4py")):
         pytest.skip("needs mpi4py and mpiexec")
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, [TESTS.parents[1], TESTS.parent]))  # for the stand-in
     environment["MPIEXEC_TIMEOUT"] = "150"  # the launcher ends its ranks, which killing it might not
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-W", "error", *map(str, arguments)]
+    command = [*MPIEXEC, "-n", str(ranks), sys.executable, "-W", "error", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=180, env=environment)
     assert "TIMED OUT" not in done.stdout + done.stderr
     return done
@@ -57,14 +61,50 @@ def test_the_example_trains_as_one_process_does(tmp_path, monkeypatch):
     [
         ("1 / 0 if d.rank() else time.sleep(999)", "ZeroDivisionError"),
         ("sys.exit(1) if d.rank() else d.all_reduce(1)", "rank 1 has ended"),
-        ("1 / 0 if os.environ['PMI_RANK'] == '1' else d.all_reduce(1)", "ZeroDivisionError"),
-        ("if os.environ['PMI_RANK'] == '1': raise SystemExit('no data here')\nd.all_reduce(1)", "no data here"),
+        ("1 / 0 if is_second else d.all_reduce(1)", "ZeroDivisionError"),
+        ("if is_second: raise SystemExit('no data here')\nd.all_reduce(1)", "no data here"),
+        ("os.kill(os.getpid(), 9) if d.rank() else d.all_reduce(1)", "signal 9"),
     ],
-    ids=["error", "exit", "error before joining", "exit before joining"],
+    ids=["error", "exit", "error before joining", "exit before joining", "killed"],
 )
 def test_a_rank_that_fails_ends_the_job(code, message):
-    done = launch("-c", f"import os, sys, time, minigrad as mg; d = mg.distributed\n{code}")
-    assert done.returncode != 0 and message in done.stderr
+    is_second = "is_second = '1' in map(os.getenv, ['PMI_RANK', 'PMIX_RANK'])"
+    done = launch("-c", f"import os, sys, time, minigrad as mg; d = mg.distributed; {is_second}\n{code}")
+    assert done.returncode != 0 and message in (done.stdout + done.stderr if "signal" in message else done.stderr)
+
+
+@pytest.mark.large
+def test_a_parameter_of_over_2_gib_trains_as_in_one_process():
+    script = """if True:
+        import minigrad as mg
+        from minigrad.distributed import average_gradients, broadcast_parameters, rank
+
+        model = mg.nn.ParameterList([mg.nn.Parameter(mg.full(2**29 + 3, 1.0 + rank()))])
+        broadcast_parameters(model)
+        (model[0][[0, -1]].sum() * (1 + rank())).backward()
+        average_gradients(model.parameters())
+        mg.optim.SGD(model.parameters(), 0.5).step()
+        assert model[0][[0, -1]].tolist() == [0.25, 0.25] and (model[0][1:-1] == 1).all()
+    """
+    done = launch("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, 12),
+        ({"SLURM_NODEID": "2"}, 6),
+        ({"SLURM_NODEID": "3"}, 24),
+        ({"SLURM_CPUS_PER_TASK": "5"}, 5),
+        ({"SLURM_CPUS_PER_TASK": "24", "MPI_LOCALNRANKS": "8"}, 3),
+    ],
+)
+def test_slurms_tasks_divide_the_cpus_of_their_node(environment, expected, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(24), raising=False)
+    for name, value in {"SLURM_STEP_TASKS_PER_NODE": "2,4(x2),1", "SLURM_NODEID": "0", **environment}.items():
+        monkeypatch.setenv(name, value)
+    assert launcher.own_cpus() == expected
 
 
 def test_ranks_that_never_join_and_their_children_end_as_usual():
