@@ -6,6 +6,7 @@ from CuPy's source and documentation. It cannot show what its kernels do at extr
 
 import numbers
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -132,6 +133,8 @@ def _check(name, args, kwargs):
         [np.dtype(kwargs["dtype"]).type(bound) for bound in args[::2]]  # the start and the step must fit
     if name in THRUST:
         assert state.recording is None, "Thrust waits for the device, which ruins a capture"
+    if "fft" in name:
+        assert state.recording is None, "a graph would go on using a plan that the cache of plans frees"
     if name in WAITING:
         _wait()
     if name in CUSOLVER or (name in ("dot", "matmul") and args[0].dtype.kind not in "biu"):
@@ -142,6 +145,8 @@ def _check(name, args, kwargs):
 
 def _call(function, name, *args, **kwargs):
     _check(name, args, kwargs)
+    if name.endswith("_like") and not kwargs.get("shape"):  # `()` counts as none
+        kwargs.pop("shape", None)
     if name == "take":
         kwargs["mode"] = "wrap"
     device, out = args[0].device.id if name in VIEWS else None, kwargs.get("out")
@@ -170,6 +175,15 @@ def _call(function, name, *args, **kwargs):
     return _outside(tuple(result) if isinstance(result, tuple) else result, device)
 
 
+def _at(ufunc, target, index, values):
+    if target.dtype.name not in ATOMIC and (ufunc, target.dtype) != (np.add, np.float16):
+        raise TypeError(f"the device has no {ufunc.__name__}.at for {target.dtype}")
+    (array, values), key = _inside((target, values)), target._key(index)
+    if ufunc is not np.add and array.dtype.kind == "f":  # by C's `fmaxf` and `fminf`, even in float64
+        return _write(lambda: getattr(np, f"f{ufunc.__name__[:3]}").at(array, key(), np.float32(values)))
+    return _write(lambda: ufunc.at(array, key(), values))
+
+
 class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     """`cupy.ndarray`."""
 
@@ -186,15 +200,14 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("an array on the device is not converted implicitly; use .get()")
 
     def __dlpack__(self, **options):
-        return SimpleNamespace(array=self)
+        return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self):
         return 2, self.device.id
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        operands = (inputs[0], *inputs[2:]) if method in ("at", "reduceat") else inputs
         if ufunc in LACKING or not all(
-            isinstance(x, StandIn | np.ndarray | np.generic | numbers.Number) for x in operands
+            isinstance(x, StandIn | np.ndarray | np.generic | numbers.Number) for x in inputs
         ):
             return NotImplemented
         if ufunc not in UFUNC_METHODS.get(method, {ufunc}):
@@ -202,10 +215,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         if method == "__call__" and (lacking := kwargs.keys() - UFUNC_KEYWORDS):
             raise TypeError(f"{ufunc.__name__} takes no {', '.join(lacking)} on the device")
         if method == "at":
-            if inputs[0].dtype.name not in ATOMIC and (ufunc, inputs[0].dtype) != (np.add, np.float16):
-                raise TypeError(f"the device has no {ufunc.__name__}.at for {inputs[0].dtype}")
-            (array, values), key = _inside(operands), inputs[0]._key(inputs[1])
-            return _write(lambda: ufunc.at(array, key(), values))
+            return _at(ufunc, *inputs)
         if ufunc in COMPARISONS:  # a NumPy scalar on the left of one arrives as a 0-d array
             inputs = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs]
         return _call(getattr(ufunc, method), ufunc.__name__, *inputs, **kwargs)
@@ -313,6 +323,11 @@ def asarray(data, order="K"):
     return StandIn(np.array(data))
 
 
+def _from_dlpack(producer):
+    in_disguise = SimpleNamespace(__dlpack__=lambda **options: producer.__dlpack__(max_version=(1, 0)))
+    return StandIn(np.from_dlpack(in_disguise), producer.__dlpack_device__()[1])
+
+
 class Device:
     def __init__(self, number):
         self.id = number
@@ -379,8 +394,10 @@ def modules():
     cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
     cupy.__version__, cupy.ndarray, cupy.asarray = "14.0.0", StandIn, asarray
     cupy.zeros = lambda shape, dtype: StandIn(np.zeros(shape, dtype))
+    cupy.full = lambda shape, value, dtype: StandIn(np.full(shape, value, dtype))
+    cupy.add, cupy.maximum = (SimpleNamespace(at=partial(_at, ufunc)) for ufunc in (np.add, np.maximum))
     cupy.empty = lambda shape, dtype: StandIn(np.full(shape, 113).astype(dtype))
-    cupy.from_dlpack = lambda producer: producer.__dlpack__().array
+    cupy.from_dlpack = _from_dlpack
     cupy.lib = SimpleNamespace(
         stride_tricks=SimpleNamespace(
             as_strided=lambda *args: _call(np.lib.stride_tricks.as_strided, "as_strided", *args)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.cpython import is_only_reference
-from ..core.devices import DEVICE_ARRAYS, make_current
+from ..core.devices import DEVICE_ARRAYS, full_beside, make_current
 from ..core.lazy import Lazy
 from ..core.op import Array, Operand, Shape, Spec
 from ..core.sizes import likely
@@ -32,7 +32,7 @@ def is_sole_owner(holder: object, attribute: str) -> bool:
 def _zeros_beside(x: Array, like: Spec) -> Array:
     """Zeros of the kind and on the device of `x`. A trace gets a broadcast, which is one number in its graph."""
     if TRACE.get() is None or not isinstance(x, Operand):
-        return np.zeros_like(x, like.dtype, shape=like.shape)
+        return full_beside(x, like.shape, 0, like.dtype)
     return BroadcastTo(like.shape)(np.zeros_like(x, like.dtype, shape=()))
 
 

@@ -11,6 +11,7 @@ from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
+from ..core.contexts import context_variable
 from ..core.cpython import frame_at
 
 T = TypeVar("T")
@@ -26,11 +27,11 @@ class Setting(Generic[T]):
     get: Callable[[], T]
 
     def __init__(self, name: str, default: T) -> None:
-        self._variable = ContextVar(name, default=default)
-        self._outer = ContextVar[tuple[T, ...]](f"outer {name}", default=())  # the values to go back to
+        self._variable = context_variable(name, default)
+        self._outer: ContextVar[tuple[T, ...]] = context_variable(f"outer {name}", ())  # the values to go back to
         self._generators: dict[FrameType, list[T]] = {}
         # For tasks that an asynchronous generator starts: its own task, and its values.
-        self._inherited = ContextVar[tuple[Any, list[T]]](f"inherited {name}", default=(None, []))
+        self._inherited: ContextVar[tuple[Any, list[T]]] = context_variable(f"inherited {name}", (None, []))
         self.get = self._variable.get  # every op asks, so the search for generators is in its place only while needed
 
     def _own_values(self) -> list[T] | None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar, cast
 
+from ..core.contexts import context_variable
 from ..core.cpython import frame_at
 from ..core.dtypes import DType
 from .context_variables import Setting
@@ -18,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RECORDING = Setting("recording", True)
 AUTOCAST = Setting[DType | None]("autocast", None)
 # Inside a transform, or a backward rule that is being differentiated, `float(t)` raises instead of warning.
-STRICT_EXPORTS: ContextVar[bool] = ContextVar("strict_exports", default=False)
+STRICT_EXPORTS = context_variable("strict_exports", False)
 
 
 @contextmanager

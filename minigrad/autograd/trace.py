@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from ..core.contexts import context_variable
 from ..core.op import Array, Op
 
 R = TypeVar("R")
@@ -152,8 +153,8 @@ class Trace:
         return self.outer.backward_class(usual) if self.outer else usual
 
 
-TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
-WATCH: ContextVar[object] = ContextVar("watch", default=None)  # while the user's lines are followed, a token for that
+TRACE: ContextVar[Trace | None] = context_variable("trace", None)
+WATCH: ContextVar[object] = context_variable("watch", None)  # while the user's lines are followed, a token for that
 
 
 def is_staged() -> bool:

@@ -150,6 +150,38 @@ def together(values: Sequence[Any]) -> list[Any]:
     return [beside(like, x) for x in values]
 
 
+def ufunc_at(ufunc: np.ufunc, out: Any, index: Any, values: Any) -> None:
+    """`ufunc.at` for `np.add` and `np.maximum`. NumPy's dispatch to CuPy would refuse a tuple as the index."""
+    if not on_device(out):
+        ufunc.at(out, index, values)
+    elif out.dtype.kind == "c":  # CuPy has no atomic ops for these
+        before, imag, lost = out.real.copy(), values.imag, out.real.dtype.type(-np.inf)
+        ufunc_at(ufunc, out.real, index, values.real)
+        if ufunc is np.maximum:  # the imaginary parts only break ties
+            out.imag[...] = np.where(before < out.real, lost, out.imag)
+            imag = np.where(values.real < out.real[index], lost, imag)
+        ufunc_at(ufunc, out.imag, index, imag)
+    elif out.dtype.kind == "f" and ufunc is np.maximum:  # CuPy's drops NaN, and rounds float64 to float32
+        nan, bits = out.dtype.type(np.nan), f"i{out.itemsize}"
+        ranks, new = [_ordered(np.where(np.isnan(x), nan, x).view(bits)) for x in (out, values)]
+        ufunc_at(ufunc, ranks, index, new)
+        out[...] = _ordered(ranks).view(out.dtype)
+    else:
+        getattr(cupy(), ufunc.__name__).at(out, index, values)
+
+
+def _ordered(bits: Any) -> Any:
+    """The bits of floats as integers in the same order, with NaN last; and back again."""
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def full_beside(like: Any, shape: Any, value: Any, dtype: Any = None) -> Any:
+    """`np.full_like` for a shape that may be `()`, which CuPy would take for none."""
+    if on_device(like):
+        return library(device_of(like)).full(shape, value, like.dtype if dtype is None else dtype)
+    return np.full_like(like, value, dtype, shape=shape)
+
+
 def linalg_errors(x: Any) -> AbstractContextManager[Any]:
     """A context in which CuPy raises for a singular matrix, instead of returning garbage."""
     return import_module("cupyx").errstate(linalg="raise") if on_device(x) else nullcontext()

@@ -98,6 +98,19 @@ class Symbol(Operand):
         raise NotImplementedError
 
 
+def _annotations(cls: type) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):  # they are lazy, and may name what only a type checker imports
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(cls, format=Format.FORWARDREF)
+    return inspect.get_annotations(cls)
+
+
+def _is_class_variable(hint: Any) -> bool:
+    source = getattr(hint, "__forward_arg__", hint)
+    return "ClassVar" in source if type(source) is str else ClassVar in (hint, get_origin(hint))
+
+
 # The ops that graph files can hold, by their names there. Each class registers itself as it is defined.
 BUILT_IN_OPS: dict[str, type["Op"]] = {}
 
@@ -160,11 +173,7 @@ class Op:
 
     def __init_subclass__(cls, *, file_name: str | None = None) -> None:
         # Not `dataclasses`: generating code for every op would double the time of `import minigrad`.
-        own = [
-            name
-            for name, hint in inspect.get_annotations(cls).items()
-            if ClassVar not in (hint, get_origin(hint)) and not (type(hint) is str and "ClassVar" in hint)
-        ]
+        own = [name for name, hint in _annotations(cls).items() if not _is_class_variable(hint)]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
         cls._name, cls._key_of = cls.__name__, vars(cls).get("_key_of") or attrgetter("__class__", *cls._fields)
         cls._file_name = file_name if cls.__module__.startswith("minigrad.") else None

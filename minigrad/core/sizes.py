@@ -11,6 +11,7 @@ from typing import Any, NoReturn, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from .contexts import context_variable
 from .errors import AxisError, user_line
 
 P = ParamSpec("P")
@@ -76,8 +77,8 @@ class Alive(set[weakref.ref[Any]]):
 
 
 DYNAMIC_GRAPHS = Alive()  # without any, no size has a scope, and nobody needs to look for one
-STAGED: ContextVar[Any] = ContextVar("staged", default=None)  # the subgraph that `stage` is making
-_IS_STRICT = ContextVar("is_strict", default=True)
+STAGED: ContextVar[Any] = context_variable("staged", None)  # the subgraph that `stage` is making
+_IS_STRICT = context_variable("is_strict", True)
 
 
 class DynamicSizeError(TypeError):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import reduce
 from types import FrameType
 from typing import Any
@@ -15,6 +14,7 @@ from ..autograd.repeated_eigenvalues import RepeatAware
 from ..autograd.tape import Edge, Mark, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes, pytree
+from ..core.contexts import context_variable
 from ..core.cpython import frame_at
 from ..core.errors import user_line
 from ..core.op import Array, Op, Primitive, Spec
@@ -26,7 +26,7 @@ from ..transforms.vmap_levels import unwrapped
 
 _CALLS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()  # the forward call that made each node, in words
 # Within an op or a backward rule, only what comes out counts.
-_WITHIN: ContextVar[bool] = ContextVar("within", default=False)
+_WITHIN = context_variable("within", False)
 _WRAPPERS = {"forward", "__call__", "functional_call", "<lambda>"}
 
 

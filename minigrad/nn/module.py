@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from ..autograd.modes import no_grad
 from ..autograd.trace import TRACE
 from ..core import dtypes
+from ..core.contexts import context_variable
 from ..core.devices import as_device, device_and_dtype
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.sizes import Alive
@@ -28,7 +29,7 @@ _PARENTS: WeakValueDictionary[int, "Module"] = WeakValueDictionary()  # by id, e
 
 # An `mg.Graph` names values after the modules that are running, innermost first. They are noted only while one exists.
 NAMING_GRAPHS = Alive()
-RUNNING: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())
+RUNNING: ContextVar[tuple[Any, ...]] = context_variable("running", ())
 
 
 class Parameter(Tensor):

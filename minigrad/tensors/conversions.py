@@ -159,7 +159,7 @@ class Conversions(Methods[TensorT]):
         if not on_device(self._data):
             return dlpack.exported(np.array(self), **options)
         self._check_unrecorded()
-        return make_current([self._export("DLPack export")]).copy().__dlpack__(**options)
+        return dlpack.exported(make_current([self._export("DLPack export")]).copy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__() if on_device(self._data) else (1, 0)

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..autograd.modes import holding
 from ..autograd.tape import clock
+from ..core.contexts import context_variable
 from ..core.cpython import is_only_reference
 from ..core.devices import is_array, on_device
 from ..core.errors import Place, user_place
@@ -38,7 +39,7 @@ _OPERATORS = {
     "power": "**=", "matmul": "@=", "bitwise_and": "&=", "bitwise_or": "|=", "bitwise_xor": "^=",
     "left_shift": "<<=", "right_shift": ">>=",
 }  # fmt: skip
-_EXCUSED: ContextVar[Any] = ContextVar("excused", default=None)  # a source whose use does not raise for now
+_EXCUSED: ContextVar[Any] = context_variable("excused", None)  # a source whose use does not raise for now
 
 
 class LostWrite(NamedTuple):

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad import array_api

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad.ops.linalg.solvers import MatrixOp
-
-torch = pytest.importorskip("torch")
 
 rng = np.random.default_rng(0)
 Z, W, A = (rng.normal(size=shape) + 1j * rng.normal(size=shape) for shape in (3, 3, (3, 3)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F

@@ -15,7 +15,6 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from jit_checks import (
     as_eager,
     assert_identical,
@@ -29,6 +28,7 @@ from jit_checks import (
     training,
     way,
 )
+from peers import torch
 from scipy.stats import qmc
 from sklearn.preprocessing import StandardScaler
 

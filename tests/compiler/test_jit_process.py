@@ -168,6 +168,22 @@ def test_without_llvmlite():
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.native
+@pytest.mark.skipif(sys.platform != "linux", reason="no prctl")
+def test_where_executable_memory_is_forbidden():
+    script = """
+        import ctypes, sys, warnings
+        import minigrad as mg
+        if ctypes.CDLL(None).prctl(65, *map(ctypes.c_ulong, (1, 0, 0, 0))):  # PR_SET_MDWE
+            sys.exit()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            print([mg.jit(lambda x: x + n)(mg.ones(1)).item() for n in range(3)], *[each.message for each in caught])
+    """
+    if not (output := python(script)):
+        pytest.skip("needs Linux 6.3")
+    assert output.startswith("[1.0, 2.0, 3.0]") and output.count("cannot allocate executable memory") == 1
+
+
 def test_many_calls_hold_no_more_memory():
     t, (x, y) = training(), batch(0)
     step, forward = strict(t.step), strict(lambda x: mg.sort(t.model(x)).values)

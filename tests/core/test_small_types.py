@@ -7,8 +7,8 @@ import pickletools
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
+from peers import torch
 
 import minigrad as mg
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 from scipy import special
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 
-torch = pytest.importorskip("torch")
 INF, NAN = np.inf, np.nan
 SELU = 1.0507009873554805
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 from scipy import stats
 
 import minigrad as mg

@@ -4,9 +4,9 @@ import inspect
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import assert_identical, assert_same, strict
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad import nn
@@ -123,7 +123,7 @@ def trained(lib, layer, inputs):
     return [x.requires_grad_() for x in inputs[:1] if x.dtype == lib.float64] + list(layer.parameters())
 
 
-def trajectory(lib, layer, inputs, wrap=lambda step: step):
+def trajectory(lib, layer, inputs, wrap=lambda step: step, steps=50):
     leaves = trained(lib, layer, inputs)
     optimizer = lib.optim.SGD(leaves, lr=0.02)
 
@@ -135,7 +135,7 @@ def trajectory(lib, layer, inputs, wrap=lambda step: step):
         optimizer.step()
         return loss
 
-    losses = [step().item() for _ in range(50)]
+    losses = [step().item() for _ in range(steps)]
     return [losses, *[x.detach().numpy() for x in (leaves[0], *layer.state_dict().values())]]
 
 
@@ -145,8 +145,9 @@ def assert_all_close(actual, expected):
 
 
 @every_layer
-def test_fifty_steps_follow_pytorch(name):
-    assert_all_close(trajectory(mg, *ours(name)), trajectory(torch, *theirs(name)))
+@pytest.mark.parametrize("steps", [5, pytest.param(50, marks=pytest.mark.large)])
+def test_training_follows_pytorch(name, steps):
+    assert_all_close(trajectory(mg, *ours(name), steps=steps), trajectory(torch, *theirs(name), steps=steps))
 
 
 @pytest.mark.large

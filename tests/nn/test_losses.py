@@ -5,9 +5,9 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import eager, strict
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F

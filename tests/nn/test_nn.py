@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import eager, strict
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 from scipy import stats
 from stand_in import StandIn
 

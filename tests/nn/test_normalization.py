@@ -5,13 +5,13 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.ops.neural.row_sums import Pooled
 
-torch = pytest.importorskip("torch")
 TRACKING = {"affine": True, "track_running_stats": True}
 LAYERS = [
     ("BatchNorm1d", (4,), {}, (5, 4)),

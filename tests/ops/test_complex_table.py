@@ -8,10 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from op_cases import CASES
 from op_cases.makers import Data
+from peers import torch
 
 import minigrad as mg
-
-torch = pytest.importorskip("torch")
 
 
 def parts(result):

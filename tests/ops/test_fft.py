@@ -5,10 +5,9 @@ import io
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
-
-torch = pytest.importorskip("torch")
 
 rng = np.random.default_rng(0)
 Z = rng.normal(size=(3, 4, 5)) + 1j * rng.normal(size=(3, 4, 5))

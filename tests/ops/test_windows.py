@@ -6,12 +6,11 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-
-torch = pytest.importorskip("torch")
 
 
 def normal(*shape):

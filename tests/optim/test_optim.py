@@ -5,8 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 from stand_in import StandIn
 
 import minigrad as mg

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad.optim import lr_scheduler

@@ -10,9 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
-from torch.utils.flop_counter import FlopCounterMode
+from peers import torch
 
 import minigrad as mg
 from benchmarks import breadth, loops, operators, plain_c, steps
@@ -78,7 +77,8 @@ def test_the_count_of_operations_is_pytorchs(name, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # the counter cannot see into fused kernels
     workload = replace(WORKLOADS[name], batch=2)
     model, x = workload.module(torch), torch.tensor(workload.data(np.random.default_rng(0))[0][0])
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    counter = torch.utils.flop_counter.FlopCounterMode(display=False)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), counter:
         model(x).sum().backward()
     assert workload.flops() == pytest.approx(counter.get_total_flops(), rel=0.01)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
 

@@ -5,10 +5,9 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
-import torch
-import torch.utils.checkpoint
 from jit_checks import eager, strict
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 

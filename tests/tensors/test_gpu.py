@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from ops import test_complex_table as complex_table
 from ops.test_op_table import PUBLIC, each, outcome, parts, to_second_order, types
 
 import minigrad as mg
@@ -18,9 +19,9 @@ def assert_agree(ours, expected, device, tolerance=2e-4):
     """Kernels differ from NumPy's in rounding and in the order of sums."""
     for a, b in zip(ours, expected, strict=True):
         assert (a.device, a.shape, a.dtype) == (device, b.shape, b.dtype)
-        if a.dtype.kind in "fV":
-            bound = 1e-10 if a.dtype == np.float64 else tolerance
-            assert_allclose(a.numpy().astype(float), b.numpy().astype(float), rtol=bound, atol=bound / 10)
+        if a.dtype.kind in "fcV":
+            bound = 1e-10 if a.dtype in (np.float64, np.complex128) else tolerance
+            assert_allclose(a.numpy().astype(complex), b.numpy().astype(complex), rtol=bound, atol=bound / 10)
         else:
             assert_array_equal(a.numpy(), b.numpy())
 
@@ -50,6 +51,17 @@ def test_the_table_of_ops(case, gpu):
     for dtype in types(case):
         run = case._replace(differentiable=case.differentiable and dtype == "float32")
         on_both(lambda device: to_second_order(run, leaves(case.arrays(dtype), device)), gpu)  # noqa: B023
+
+
+@complex_table.each(lambda case: case.name.startswith(("fft", "scatter", "take", "linalg.solve")))
+def test_the_table_in_complex_numbers(case, gpu):
+    def computed(device):
+        tensors = [mg.tensor(x, device=device, requires_grad=x.dtype.kind in "fc") for x in case.arrays("complex128")]
+        results = complex_table.parts(complex_table.function_of(case)(*tensors))
+        total = sum((mg.sin(y.real) + y.imag**2).sum() for y in results if y.requires_grad)
+        return [*results, *mg.gradients(total, [x for x in tensors if x.requires_grad], zeros=True)]
+
+    on_both(computed, gpu)
 
 
 @pytest.mark.large
@@ -143,6 +155,14 @@ def test_small_types(gpu):
     for attempt in lambda: data(2, device=gpu).astype(mg.qint8(1)), lambda: data(2).astype(mg.qint8(1)).to(gpu):
         with pytest.raises(ValueError, match="keep them on the CPU"):
             attempt()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_scatter_max_is_exact(dtype, gpu):
+    x = np.array([-np.nan, -2, -0.1, -np.inf, 1, 0], dtype)
+    indices, values = np.array([0, 1, 1, 2, 3, 4, 4, 5]), np.array([1, -1.1, -3, -1, 0.1, -np.nan, 2, 1e-42], dtype)
+    found = mg.scatter_max(mg.tensor(x, device=gpu), indices, values, 0)
+    assert_array_equal(found.numpy(), np.array([np.nan, -1.1, -0.1, 0.1, np.nan, 1e-42], dtype), strict=True)
 
 
 def test_bad_values_raise(gpu):
@@ -366,6 +386,34 @@ def test_a_fault_under_jit_changes_no_state(gpu):
     loss(logits, LABELS)
     with pytest.raises(IndexError, match="label 3 is out of range"):
         loss(logits, LABELS + 1)
+
+
+def sums_of_sines(x):
+    total, steps = mg.scan(lambda total, row: (mg.sin(total + row), total), x[0], x)
+    grown = mg.while_loop(lambda y: (y * y).sum() < 100, lambda y: 2 * y + 1, total)
+    return mg.cond(x.sum() > 0, mg.sum, mg.mean, grown * steps)
+
+
+def sorts_in_a_loop(x):
+    return mg.scan(lambda total, row: (mg.sort(total * row).values, None), x[0], x)[0].sum()
+
+
+def spectrum(x):
+    return (abs(mg.fft.rfft(x)) ** 2).sum()
+
+
+def with_a_branch(x):
+    y = mg.tanh(x @ x.T)
+    return y.sum() if x.sum().item() > 0 else y.max()
+
+
+@pytest.mark.parametrize("function", [sums_of_sines, sorts_in_a_loop, spectrum, with_a_branch])
+def test_what_cannot_be_captured_runs_op_by_op(function, gpu):
+    def computed(device):
+        run = mg.jit(mg.value_and_grad(function), strict=True) if device == gpu else mg.value_and_grad(function)
+        return [y for shift in (1, 2, -1, 0.5) for y in run(data(4, 3, device=device) + shift)]
+
+    on_both(computed, gpu)
 
 
 def test_jit_follows_a_model_that_moves_and_keeps_its_results(gpu):

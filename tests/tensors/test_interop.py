@@ -1,9 +1,11 @@
 """Tensors among other libraries: NumPy's functions and their keywords, DLPack, and data that is not a plain array."""
 
+import ctypes
+
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_almost_equal
+from peers import torch
 
 import minigrad as mg
 
@@ -157,3 +159,11 @@ def test_integers_never_turn_into_floats():
 def test_dates_and_records_are_refused_even_with_a_dtype(data):
     with pytest.raises(TypeError, match="booleans and numbers"):
         mg.tensor(data, "float32")
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.bfloat16])
+def test_dlpack_export_says_that_it_is_a_copy(dtype):
+    capsule = mg.ones(2, dtype).__dlpack__(max_version=(1, 0), copy=True)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(address + 24).value == 2  # DLPACK_FLAG_BITMASK_IS_COPIED

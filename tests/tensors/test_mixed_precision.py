@@ -5,9 +5,9 @@ import threading
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import compilations, way
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 from stand_in import StandIn
 
 import minigrad as mg

@@ -36,6 +36,7 @@ REFUSED = {
     "a missing ufunc": np.spacing,
     "a missing reduction": np.maximum.reduce,
     "a missing scan": np.logaddexp.accumulate,
+    "a tuple as the index of a ufunc": lambda x: np.add.at(x, (np.array([0], like=x),), 1.0),
     "a missing keyword of a ufunc": lambda x: np.add(x, 1, order="C"),
     "a missing keyword of a function": lambda x: np.sum(x, where=x > 0),
 }
@@ -55,6 +56,9 @@ def test_the_stand_in_differs_as_cupy_does():
     assert x[[1, 3]].tolist() == np.take_along_axis(x, StandIn([1, 3]), 0).tolist() == [1, 0]
     x[[1, 1, 5]] = StandIn([7.0, 8.0, 9.0])
     assert x.tolist() == [0, 7, 9]
+    assert np.zeros_like(x, shape=()).shape == (3,)
+    np.maximum.at(x, StandIn([0, 1]), StandIn([0.1, np.nan]))
+    assert x.tolist() == [np.float32(0.1), 7, 9]
 
 
 @pytest.mark.parametrize("wrong", [3, -4])

@@ -1,11 +1,9 @@
 """Custom rules for PyTorch and JAX from plain functions, for the tests of the checker."""
 
 import numpy as np
-import pytest
+from peers import jax, torch
 
 import minigrad as mg
-
-torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 
 
 def torch_op(forward, backward, jvp=None, name="Mine"):

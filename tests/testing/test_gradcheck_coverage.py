@@ -234,8 +234,6 @@ def test_the_state_of_torch_is_left_as_it_was():
 @pytest.mark.large
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_torch_checkpoint(reentrant):
-    import torch.utils.checkpoint
-
     def through(model):
         return lambda x: torch.utils.checkpoint.checkpoint(model, x, use_reentrant=reentrant)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from peers import jax, torch
 
 import minigrad as mg
 
-torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 X = np.random.default_rng(0).normal(size=8)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
+from peers import torch
 from scipy import optimize
 
 import minigrad as mg

@@ -11,6 +11,8 @@ from ...core.version import VERSION
 from ..schedule.tuning import Tuning
 from . import cache as disk
 
+llvm.check_jit_execution()  # an `OSError` where executable memory is forbidden, and calling the code would crash
+
 TUNING = Tuning(
     alignment=64,
     workspace_bytes=1 << 22,

@@ -14,13 +14,21 @@ from typing import Any
 from ...core.devices import CPU, cupy, faults_into, library, make_current
 from ...core.graph import Graph, Node, Value
 from ...core.interpreter import interpret, run, run_node
-from ...core.op import Array, Effect
+from ...core.op import Array, Effect, Op
+from ...ops.arrays.fourier import Fft
 from ...ops.arrays.search import Distinct
 from ...ops.arrays.sorting import Argsort
 from ...ops.base.call import Call
 from ...passes.outlining import outline
 
-_SORTING = (Argsort, Distinct)  # Thrust waits for the device in C++, where CuPy cannot refuse it in time
+
+def _is_unsafe(op: Op) -> bool:
+    """Whether an op must not be captured, though CuPy would not refuse it.
+
+    Thrust's sort waits for the device in C++. An FFT's plan and work area are freed once CuPy's cache drops them.
+    """
+    inner = [node.op for setting in op._settings if isinstance(setting, Graph) for node in setting.nodes]
+    return op._effect is Effect.EXTERNAL or isinstance(op, Argsort | Distinct | Fft) or any(map(_is_unsafe, inner))
 
 
 def empty(value: Value) -> Array:
@@ -58,7 +66,7 @@ class _Recorder:
 
     def can_capture(self, node: Node, inputs: Sequence[Array]) -> bool:
         devices = {x.device for x in (*node.inputs, *node.outputs) if not x.is_constant}
-        if devices == {self.device} and node.op._effect < Effect.EXTERNAL and not isinstance(node.op, _SORTING):
+        if devices == {self.device} and not _is_unsafe(node.op):
             with suppress(RuntimeError):
                 self.capture(partial(run_node, node, inputs))
                 return True

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import dtypes
-from ...core.devices import any_fault, is_array, on_device
+from ...core.devices import any_fault, is_array, on_device, ufunc_at
 from ...core.dtypes import DType
 from ...core.op import Array, Effect, Primitive, Shape, Spec
 from ...core.sizes import lenient, same_shape
@@ -248,7 +248,7 @@ def _write_order(key: Key, shape: Shape, arrays: Sequence[Array]) -> tuple[Array
     last = np.zeros_like(arrays[0], np.int64, shape=shape) if on_device(arrays[0]) else np.empty(shape, np.int64)
     order = np.arange(math.prod(selected), like=last).reshape(selected)
     if on_device(last):
-        np.maximum.at(last, index, order)
+        ufunc_at(np.maximum, last, index, order)
     else:
         Assign(True, key).write(last, order, *arrays)
     return order, last[index]
@@ -389,9 +389,9 @@ def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Seq
         offsets: Array = np.ravel_multi_index(arrays, out.shape[: len(arrays)], mode="wrap")
         if (width := math.prod(out.shape[len(arrays) :])) > 1:
             offsets = offsets.reshape(-1, 1) * width + np.arange(width, like=out)
-        ufunc.at(out.reshape(-1), offsets.ravel(), values.ravel())
+        ufunc_at(ufunc, out.reshape(-1), offsets.ravel(), values.ravel())
     else:
-        ufunc.at(out, keys.to_numpy(key, arrays), values)
+        ufunc_at(ufunc, out, keys.to_numpy(key, arrays), values)
 
 
 class CheckRange(NonDifferentiable):

@@ -10,23 +10,32 @@ from ...core.dtypes import bfloat16
 from ...core.op import Array
 
 _UNSIGNED, _BFLOAT = 1, 4  # of `DLDataTypeCode`
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
+_FLAGS, _IS_COPIED = 8 + 2 * _POINTER, 2  # their offset in a `DLManagedTensorVersioned`, and one of their bits
+
+
+def _contents(capsule: object) -> tuple[int, bool]:
+    """The address of the struct in a capsule, and whether it starts with a version, context, deleter and flags."""
+    name = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    address = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    return address, name == b"dltensor_versioned"
 
 
 def _type_code(capsule: object) -> ctypes.c_uint8:
     """The field `dtype.code` of the `DLTensor` in a capsule, where it lies."""
-    pointer = ctypes.sizeof(ctypes.c_void_p)
-    name = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
-    address = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
-    header = 16 + 2 * pointer if name == b"dltensor_versioned" else 0  # version, context, deleter and flags
-    return ctypes.c_uint8.from_address(address + header + pointer + 12)  # past data, device and ndim
+    address, is_versioned = _contents(capsule)
+    return ctypes.c_uint8.from_address(address + is_versioned * (_FLAGS + 8) + _POINTER + 12)  # past data, device, ndim
 
 
-def exported(array: Array, **options: Any) -> object:
-    """`array.__dlpack__(**options)`, of bfloat16 too."""
-    if array.dtype.name != "bfloat16":
-        return array.__dlpack__(**options)
-    capsule = array.view(np.uint16).__dlpack__(**options)
-    _type_code(capsule).value = _BFLOAT
+def exported(copy: Array, **options: Any) -> object:
+    """`copy.__dlpack__(**options)`, of bfloat16 too, with the flag which says that the consumer is its sole owner."""
+    is_bfloat16 = copy.dtype.name == "bfloat16"
+    capsule = (copy.view(np.uint16) if is_bfloat16 else copy).__dlpack__(**options)
+    if is_bfloat16:
+        _type_code(capsule).value = _BFLOAT
+    address, is_versioned = _contents(capsule)
+    if is_versioned:
+        ctypes.c_uint64.from_address(address + _FLAGS).value |= _IS_COPIED
     return capsule
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.devices import full_beside
 from ...core.op import Array, Fused, Spec
 from ..arrays.reduce import Sum
 from ..base.operands import detach, or_zeros
@@ -45,7 +46,7 @@ class Standardize(Fused):
         count = self._count(x)
         if not self.centred:  # along a short axis, each statistic takes nearly as much memory as `x`
             factor = self._factor(row_sum(x, x) / count, scale)
-            out, zeros = x * factor, np.broadcast_to(np.zeros_like(factor, shape=()), factor.shape)
+            out, zeros = x * factor, np.broadcast_to(full_beside(factor, (), 0), factor.shape)
             factor *= scale
             return out, factor, zeros, zeros
         mean = row_sum(x) / count

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.devices import full_beside
 from ...core.op import Array, Spec
 from ..arrays.reduce import Sum
 from ..arrays.shape import Concatenate
@@ -172,7 +173,7 @@ class Lstm(Loop):
         all_h, all_c, squashed, all_gates = (
             np.empty_like(x, shape=(length, *shape), order="C") for shape in (h.shape, c.shape, c.shape, (4, *c.shape))
         )
-        one = np.ones_like(x, shape=())
+        one = full_beside(x, (), 1)
         for time in self._times(length):
             total = h.dot(weight.T)
             total += x[time]
