@@ -14,11 +14,10 @@ from collections import Counter, OrderedDict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad.files import unpickling
-
-torch = pytest.importorskip("torch")
 
 TYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 both_formats = pytest.mark.parametrize("as_zip", [True, False], ids=["zip", "legacy"])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import eager, strict, way
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 

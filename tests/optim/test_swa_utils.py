@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import compilations, eager, strict, way
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad.optim import swa_utils

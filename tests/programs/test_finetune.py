@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from matplotlib.image import imread
+from peers import torch
 from PIL import Image
 
 import minigrad as mg

@@ -11,8 +11,8 @@ from pathlib import Path
 import einops
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
 from minigrad.core.exports import _INSTEAD
