@@ -35,7 +35,7 @@ from .core.version import VERSION as _VERSION
 from .ops.arrays.sorting import FlatSelection as FlatSelection
 from .ops.arrays.sorting import Selection as Selection
 from .tensors.aliases import *  # noqa: F403
-from .tensors.aliases import _grad
+from .tensors.aliases import _grad, _variable
 from .tensors.autocast import autocast as autocast
 from .tensors.creation import get_default_dtype as get_default_dtype
 from .tensors.einops import register_with_einops as _register_with_einops
@@ -49,7 +49,7 @@ __version__ = _VERSION
 newaxis = None
 
 Tensor._random = random
-vars(_import_module(".autograd", __name__))["grad"] = _grad  # where PyTorch has it
+vars(_import_module(".autograd", __name__)).update(grad=_grad, Variable=_variable)  # where PyTorch has them
 Tensor._array_api = staticmethod(lambda: _import_module(".array_api", __name__))
 _Trace.run_if_closed = staticmethod(
     lambda *arguments: _import_module(".compiler.frontend.whole.lines", __name__).run_if_closed(*arguments)
@@ -71,6 +71,9 @@ if _typing.TYPE_CHECKING:
     from . import stats as stats
     from . import testing as testing
     from . import tree as tree
+    from . import utils as utils
+    from .array_api.inspection import finfo as finfo
+    from .array_api.inspection import iinfo as iinfo
     from .compiler.cpu.cores import get_num_threads as get_num_threads
     from .compiler.cpu.cores import set_num_threads as set_num_threads
     from .compiler.frontend.dispatch import jit as jit
@@ -118,6 +121,7 @@ else:
         **dict.fromkeys(["scan", "while_loop", "cond"], "transforms.control.flow"),
         **dict.fromkeys(["grad", "value_and_grad", "vjp"], "transforms.derivatives"),
         **dict.fromkeys(["hessian", "jacobian"], "transforms.jacobians"),
+        **dict.fromkeys(["finfo", "iinfo"], "array_api.inspection"),
         "jvp": "transforms.forward",
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.
@@ -125,7 +129,7 @@ else:
     __all__ += ["fft", "linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
 
     def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
+        if name in _SUBMODULES or name == "utils":
             return _import_module(f".{name}", __name__)
         if name in _HOMES:
             globals()[name] = getattr(_import_module(f".{_HOMES[name]}", __name__), name)

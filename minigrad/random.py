@@ -7,7 +7,7 @@ and a position that is itself a tensor, so `jit` compiles it like any other code
 import math
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -98,6 +98,11 @@ class Generator:
         if not 0 <= number < WORD:
             raise ValueError(f"seed: the seed must be from 0 to 2**64 - 1, not {number}")
         self._position[...] = mix(np.array([number], np.uint64))
+
+    def manual_seed(self, seed: int) -> Self:
+        """`seed`, as PyTorch spells it. Returns this generator."""
+        self.seed(seed)
+        return self
 
     def get_state(self) -> Tensor:
         """The position of the stream, for `set_state`."""

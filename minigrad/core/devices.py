@@ -57,6 +57,20 @@ def as_device(device: str) -> str:
     return f"cuda:{number}"
 
 
+class Device(str):
+    """The name of a device, such as "cpu" or "cuda:0". Any string serves as well."""
+
+    __slots__ = ()
+
+    def __new__(cls, type: str, index: int | None = None) -> "Device":
+        return super().__new__(cls, type if index is None else f"{type}:{index}")
+
+    @property
+    def type(self) -> str:
+        """The name without its number."""
+        return self.partition(":")[0]
+
+
 def device_and_dtype(target: Any, dtype: Any) -> tuple[Any, Any]:
     """What `to(target, dtype)` asks for, where the target is a device, a type or a tensor. Either may be `None`."""
     if target is None or (isinstance(target, str) and target not in np.sctypeDict and target != "bfloat16"):

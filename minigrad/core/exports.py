@@ -3,7 +3,7 @@
 from types import FunctionType
 from typing import Any
 
-# What those who know PyTorch or NumPy look for in `mg` and `mg.random`.
+# What those who know PyTorch or NumPy look for in `mg` and its modules.
 _INSTEAD = {
     "shuffle": "mg.random.permutation",
     **dict.fromkeys(["manual_seed", "randperm", "randn_like", "rand_like", "multinomial"], "mg.{}"),
@@ -12,10 +12,8 @@ _INSTEAD = {
     "integers": "mg.random.randint",
     "choice": "mg.random.categorical, which takes logits",
     "randint_like": "mg.randint(low, high, x.shape)",
-    "Generator": "mg.random.default_rng(seed)",
     "Size": "a tuple",
     "dtype": "np.dtype",
-    "utils": "mg.data for utils.data, and mg.checkpoint for utils.checkpoint",
     "compile": "mg.jit, best on the whole training step",
     "func": "mg.grad, mg.vmap and mg.functional_call",
     "special": "mg.erf, mg.gammaln and the like",
@@ -31,10 +29,17 @@ _INSTEAD = {
     "kthvalue": "mg.topk(x, k, dim, descending=False, kth_only=True)",
     "var_mean": "x.var(dim=dim) and x.mean(dim=dim)",
     "std_mean": "x.std(dim=dim) and x.mean(dim=dim)",
-    **dict.fromkeys(["finfo", "iinfo"], "mg.array_api.{}"),
+    "logspace": "10 ** mg.linspace(start, stop, num)",
+    "Function": "mg.Op",
+    "set_detect_anomaly": "mg.detect_anomaly",
+    "functional": "mg.jacobian, mg.hessian, mg.vjp and mg.jvp",
+    "Buffer": "self.register_buffer(name, tensor)",
+    **dict.fromkeys(["DataParallel", "parallel"], "mg.distributed"),
+    "relu_": "x.relu_()",
+    "gumbel_softmax": "((x - mg.zeros_like(x).exponential_().log()) / tau).softmax(dim)",
     **dict.fromkeys(["cholesky", "qr", "svd", "slogdet", "matrix_power"], "mg.linalg.{}"),
     **dict.fromkeys(["export", "onnx"], "mg.Graph"),
-    **dict.fromkeys(["accelerator", "backends"], 'the device "auto", which is a GPU if there is one'),
+    "backends": "no setting in its place; the device 'auto' is a GPU if there is one",
 }
 _IN_NUMPY = (
     "append around atleast_1d atleast_2d broadcast_arrays deg2rad fliplr flipud inner nextafter rad2deg "

@@ -1,6 +1,8 @@
 """Neural networks, with PyTorch's names, defaults and weight layouts."""
 
-from ..core.exports import claim_names
+from typing import TYPE_CHECKING
+
+from ..core.exports import claim_names, no_such_name
 from . import functional, init, utils
 from .activations import (
     CELU,
@@ -99,3 +101,8 @@ __all__ = [
 ]  # fmt: skip
 
 claim_names(globals())
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise no_such_name(__name__, name)

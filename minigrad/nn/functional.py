@@ -1,6 +1,8 @@
 """Layers and losses as functions."""
 
-from ..core.exports import claim_names
+from typing import TYPE_CHECKING
+
+from ..core.exports import claim_names, no_such_name
 from .activations import (
     celu,
     elu,
@@ -76,3 +78,8 @@ __all__ = [
 ]  # fmt: skip
 
 claim_names(globals())
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise no_such_name(__name__, name)

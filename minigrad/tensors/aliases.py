@@ -11,10 +11,12 @@ from typing import Any as _Any
 from ..core import devices as _devices
 from ..core.dtypes import DTypeLike as _DTypeLike
 from ..ops.base.axes import ShapeLike as _ShapeLike
+from ..ops.elementwise import arithmetic as _arithmetic
 from ..ops.linalg import solvers as _solvers
 from . import functions as _mg
 from .gradients import gradients as _gradients
 from .public import public as _public
+from .public import public_spelled as _spelled
 from .tensor import Tensor as _Tensor
 
 _P = _typing.ParamSpec("_P")
@@ -32,8 +34,8 @@ def _function(method: _Callable[_typing.Concatenate[_Any, _P], _R]) -> _Callable
 half, double, short, long = _mg.float16, _mg.float64, _mg.int16, _mg.int64
 cfloat, cdouble = _mg.complex64, _mg.complex128
 
-cat, clone, clamp, movedim, lgamma = _mg.concatenate, _mg.copy, _mg.clip, _mg.moveaxis, _mg.gammaln
-sub, mul, neg, true_divide = _mg.subtract, _mg.multiply, _mg.negative, _mg.divide
+clone, clamp, movedim, lgamma = _mg.copy, _mg.clip, _mg.moveaxis, _mg.gammaln
+sub, mul, neg, true_divide = _spelled(_arithmetic.subtract), _mg.multiply, _mg.negative, _mg.divide
 eq, ne, lt, le, gt, ge = _mg.equal, _mg.not_equal, _mg.less, _mg.less_equal, _mg.greater, _mg.greater_equal
 mm = bmm = mv = _mg.matmul
 empty, empty_like, as_tensor = _mg.zeros, _mg.zeros_like, _mg.asarray
@@ -56,6 +58,13 @@ det, inverse = _public(_solvers.det), _public(_solvers.inv)
 bernoulli, multinomial = _function(_Tensor.bernoulli), _function(_Tensor.multinomial)
 
 
+def cat(tensors: _typing.Sequence[_Any], dim: int = 0, *, axis: int | None = None) -> _Tensor:
+    """`concatenate`. As in PyTorch, an empty vector may be among tensors of any shape, and is left out."""
+    if len({getattr(x, "ndim", 1) for x in tensors}) > 1:
+        tensors = [x for x in tensors if not (getattr(x, "ndim", 0) == 1 and x.shape[0] == 0)]
+    return _mg.concatenate(tensors, dim if axis is None else axis)
+
+
 def is_tensor(obj: object) -> _typing.TypeGuard[_Tensor]:
     """Whether `obj` is a tensor."""
     return isinstance(obj, _Tensor)
@@ -68,6 +77,8 @@ def from_numpy(array: _Any) -> _Tensor:
 
 def _tensor_type(dtype: _Any) -> _Callable[..., _Tensor]:
     def make(*data: _Any) -> _Tensor:
+        if len(data) == 1 and type(data[0]) is tuple and all(isinstance(each, int) for each in data[0]):
+            raise TypeError(f"{data[0]} could be a shape or data; write mg.empty{data[0]}, or give the data as a list")
         is_shape = all(isinstance(each, int) for each in data)
         return _mg.zeros(data or 0, dtype) if is_shape else _Tensor(*data, dtype=dtype)  # type: ignore[misc]
 
@@ -87,6 +98,11 @@ FloatTensor, DoubleTensor, LongTensor, IntTensor, BoolTensor = map(
 def manual_seed(seed: int) -> None:
     """`mg.random.seed`. The numbers that follow are not PyTorch's."""
     _Tensor._random.seed(seed)
+
+
+def Generator(device: str = "cpu") -> _Any:
+    """A new `mg.random.Generator`, which serves every device."""
+    return _Tensor._random.default_rng()
 
 
 def _drawn(name: str, *settings: _Any, generator: _Any = None, requires_grad: bool = False, **options: _Any) -> _Tensor:
@@ -138,30 +154,26 @@ def randperm(n: int, *, dtype: _DTypeLike = None, **options: _Any) -> _Tensor:
 # Devices
 
 
-class device(str):
-    """The name of a device, such as "cpu" or "cuda:0". Any string serves as well."""
-
-    def __new__(cls, type: str, index: int | None = None) -> "device":
-        return super().__new__(cls, type if index is None else f"{type}:{index}")
-
-    @property
-    def type(self) -> str:
-        """The name without its number."""
-        return self.partition(":")[0]
+device = _devices.Device
 
 
 class _Cuda:
-    """What a script asks of `torch.cuda` before it starts."""
+    """What a script asks of `torch.cuda` or `torch.accelerator` before it starts."""
 
     @staticmethod
     def is_available() -> bool:
         """Whether there is a GPU to use."""
         return _devices.as_device("auto") != _devices.CPU
 
+    @staticmethod
+    def current_accelerator() -> _devices.Device | None:
+        """The GPU to use, if there is one."""
+        return device("cuda") if cuda.is_available() else None
+
     manual_seed = manual_seed_all = staticmethod(manual_seed)  # one stream serves all devices
 
 
-cuda = _Cuda()
+cuda = accelerator = _Cuda()
 
 
 def _grad(
@@ -182,3 +194,8 @@ def _grad(
     if not allow_unused and (unused := [place for place, each in enumerate(found) if each is None]):
         raise RuntimeError(f"grad: the outputs do not depend on input {unused[0]}; allow_unused=True gives None for it")
     return found
+
+
+def _variable(data: _Tensor, requires_grad: bool = False) -> _Tensor:
+    """A leaf with the value of `data`, as older PyTorch programs make one."""
+    return data.detach().requires_grad_(requires_grad)

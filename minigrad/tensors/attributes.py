@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ..core.devices import device_of
+from ..core.devices import CPU, Device, device_of
 from ..core.dtypes import DType
 from ..core.op import Array, Operand, Shape, Symbol
 from ..core.quantized import QParams, coded_type
 from ..core.sizes import Size, size_along
+
+
+_CPU = Device(CPU)
 
 
 class Count(int):
@@ -91,6 +94,6 @@ class Attributes(Operand):
             self.__dict__["name"] = name  # a parameter takes any attribute
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         """Where the elements are: "cpu", or a GPU such as "cuda:0"."""
-        return device_of(self._data)
+        return _CPU if type(self._data) is np.ndarray else Device(device_of(self._data))

@@ -202,7 +202,7 @@ triu = _spelled(_manipulation.triu)
 diag = _spelled(_manipulation.diag)
 diagonal = _spelled(_manipulation.diagonal)
 diff = _spelled(_manipulation.diff)
-meshgrid = _public_as(tuple[_Tensor, ...], _manipulation.meshgrid)
+meshgrid = _spelled_as(tuple[_Tensor, ...], tuple[_Tensor, ...], _manipulation.meshgrid)
 
 take = _spelled(_index.take)
 take_along_axis = _spelled(_index.take_along_axis)

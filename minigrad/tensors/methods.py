@@ -181,6 +181,8 @@ class Methods(Spellings[TensorT]):
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> TensorT:
         """The axes from `start_dim` to `end_dim`, inclusive, merged into one; by default all."""
+        if start_dim == 0 and end_dim == -1:
+            return self.ravel()
         sizes = self.shape or (1,)
         start, end = one_axis("flatten", start_dim, len(sizes)), one_axis("flatten", end_dim, len(sizes))
         if start > end:

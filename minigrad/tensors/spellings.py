@@ -56,17 +56,17 @@ RENAMED = {
     "diagonal": ("k",), "largest": ("descending",), "size": ("shape",), "steps": ("num",),
 }  # fmt: skip
 _KEYWORDS = {*RENAMED, "unbiased", "stable", "as_tuple", "alpha", "dim0", "end", "sorted"}
-_FORMS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool]]] = {}
+_FORMS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool], int]] = {}
 
 
 def spelled(function: Callable[..., Any]) -> Any:
     """The function under its autocast policy, which also takes PyTorch's form of the call."""
     ours = with_policy(function)
-    theirs, is_theirs = _FORMS.get(function.__name__, (_renamed, _ends_in_flag))
+    theirs, is_theirs, fewest = _FORMS.get(function.__name__, (_renamed, _ends_in_flag, 3))
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if (kwargs and not _KEYWORDS.isdisjoint(kwargs)) or (len(args) > 1 and is_theirs(args)):
+        if (kwargs and not _KEYWORDS.isdisjoint(kwargs)) or (len(args) >= fewest and is_theirs(args)):
             return theirs(ours, *args, **kwargs)
         return (function if AUTOCAST.get() is None else ours)(*args, **kwargs)  # spares the policy's own frame
 
@@ -103,14 +103,14 @@ def _renamed(ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return ours(*args, **kwargs)
 
 
-def _form(names: str, when: Callable[[Any], bool] = _ends_in_flag) -> Callable[[Function], Function]:
+def _form(names: str, when: Callable[[Any], bool] = _ends_in_flag, fewest: int = 2) -> Callable[[Function], Function]:
     """Register what the functions of these names mean in PyTorch. It gets our function, and then the arguments.
 
-    A call is PyTorch's if it has one of PyTorch's keywords, or `when` its positional arguments say so.
+    A call is PyTorch's if it has one of PyTorch's keywords, or `when` its positional arguments, `fewest` or more, say so.
     """
 
     def register(theirs: Function) -> Function:
-        _FORMS.update(dict.fromkeys(names.split(), (theirs, when)))
+        _FORMS.update(dict.fromkeys(names.split(), (theirs, when, fewest)))
         return theirs
 
     return register
@@ -275,6 +275,15 @@ def _range(ours: Any, /, *args: Any, **options: Any) -> Array:
     if "end" in options:
         options = ({} if args else {"start": 0}) | {"stop": options.pop("end")} | options
     return _renamed(ours, *args, **options)
+
+
+def _is_list_of_vectors(args: Sequence[Any]) -> bool:
+    return len(args) == 1 and isinstance(args[0], (tuple, list)) and all(getattr(x, "ndim", 0) == 1 for x in args[0])
+
+
+@_form("meshgrid", when=_is_list_of_vectors, fewest=1)
+def _meshgrid(ours: Any, vectors: Sequence[Array], /, *, indexing: str = "ij") -> Any:
+    return ours(*vectors, indexing=indexing)
 
 
 @_form("nonzero")

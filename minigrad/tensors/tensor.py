@@ -245,12 +245,14 @@ class Tensor(Writes["Tensor"]):
         node.hooks = (*node.hooks, entry)
         return HookHandle(weakref.ref(node), entry)
 
-    def backward(self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+    def backward(self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False, gradient: Any = None) -> None:
         """Add the gradient of this tensor into `.grad` of the leaves that it came from.
 
         `grad` weights its elements, and is needed unless there is only one. The tape is freed on the way,
         unless `retain_graph`. With `create_graph`, the backward pass is itself recorded, and the tape is kept.
+        `gradient` is PyTorch's name for `grad`.
         """
+        grad = gradient if grad is None else grad
         found = differentiate([self], [grad], None, retain_graph, create_graph)
         trace, sums = TRACE.get(), []
         if self._edge is None:

@@ -95,6 +95,8 @@ EVERYWHERE = lines("""
     T.zeros(2, 3), T.ones(x.size(0), 1, 2, dtype=T.long), T.zeros(size=(2,)), T.full(size=(2,), fill_value=0.5)
     T.empty(2, 3).shape, T.empty_like(m).shape, T.arange(end=3), T.arange(1, end=3), T.linspace(0, 1, steps=3)
     T.FloatTensor([1, 2]), T.LongTensor(2, 3).shape, T.DoubleTensor([1]), T.IntTensor([1]), T.BoolTensor([True])
+    T.meshgrid([v, v[:2]], indexing="ij") | T.cat([T.tensor([]), m], axis=0) | m.masked_fill(m > 0, T.finfo(m.dtype).min)
+    m.device.type, T.iinfo(i.dtype).max | T.sub(m, p, alpha=2)
     T.as_tensor(m), T.is_tensor(m), T.is_tensor(1)
     (m * 1).add_(p, alpha=2).sub_(1).mul_(p).div_(2).neg_().clamp_(-1, 1).pow_(2) | (m * 1).lerp_(p, 0.7).abs_()
     (m * 1).addcmul_(p, p, value=2).addcdiv_(p, p + 1).clamp_min_(0).clamp_max_(2).clip_(0.5).nan_to_num_()
@@ -120,7 +122,9 @@ EAGER = lines("""
     T.nn.Softmax(dim=1)(x) | T.nn.LogSoftmax(dim=0)(x) | T.nn.GLU(dim=0)(x) | T.nn.Flatten(start_dim=0, end_dim=1)(x)
     T.nn.Unflatten(dim=2, unflattened_size=(2, 2))(x) | T.nn.CosineSimilarity(dim=0)(m, p)
     T.nn.Linear(4, 2).double().cpu()(m.double()).shape | T.nn.Linear(4, 2).to(T.half).float().weight.new_ones(1)
-    T.nn.Linear(4, 2).to("cpu", dtype=T.bfloat16).bias.element_size()
+    T.nn.Linear(4, 2).to("cpu", dtype=T.bfloat16).bias.element_size() | T.accelerator.current_accelerator()
+    T.autograd.Variable(m, requires_grad=True).is_leaf | m.requires_grad_().backward(gradient=p.detach())
+    list(T.utils.data.DataLoader(T.utils.data.TensorDataset(m.detach()), batch_size=2))
 """)
 
 
@@ -224,6 +228,7 @@ def test_numpys_forms_keep_their_meaning():
         ("m.repeat(2, dim=1)", "repeat_interleave"),
         ("m.view(T.int32)", "bits"),
         ("T.Tensor(2, 3)", r"mg.zeros\(2, 3\)"),
+        ("T.FloatTensor(m.size())", "a shape or data"),
         ("x.size(3)", "out of range"),
         ("v.split([1, 2])", "add up"),
         ("v.narrow(0, 4, 3)", "do not fit"),
@@ -326,7 +331,7 @@ def test_a_jitted_function_writes_to_the_owner_of_the_data_it_is_given():
     "line",
     lines("""
         T.randn(N, 2) | T.rand((N,), dtype=T.double) | T.randn_like(T.ones(N)) | T.rand_like(T.ones(N).double())
-        T.randint(5, (N,)) | T.randint(2, 5, size=(N,), dtype=T.float) | T.randperm(N) | T.normal(1, 2, (N,))
+        T.randint(5, (N,)) | T.randint(2, 5, size=(N,), dtype=T.float) | T.randperm(N, generator=T.Generator().manual_seed(1)) | T.normal(1, 2, (N,))
         T.zeros(N).normal_(1, 3) | T.zeros(N).uniform_(-1, 3) | T.zeros(N).exponential_(2) | T.zeros(N).bernoulli_(0.2)
         T.bernoulli(T.full((N,), 0.7)) | T.multinomial(v, N, replacement=True) | v.expand(N, 6).multinomial(1)
         v.expand(N, 6).multinomial(3)
@@ -389,7 +394,7 @@ def test_a_jitted_function_that_turns_recording_off_does_so_each_time():
             assert not mg.is_grad_enabled()
 
 
-@pytest.mark.parametrize("first", ["einops", "minigrad"])
+@pytest.mark.parametrize("first", [pytest.param("einops", marks=pytest.mark.large), "minigrad"])
 def test_einops_may_be_imported_before_or_after(first):
     code = f"import {first}, minigrad, einops; print(einops.rearrange(minigrad.ones(2, 3), 'a b -> b a').shape)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "(3, 2)\n"
@@ -418,3 +423,9 @@ def test_a_parameter_takes_any_other_attribute():
     weight = mg.nn.Parameter(mg.ones(2))
     weight.norm = 3
     assert weight.norm == 3
+
+
+def test_modules_give_advice_too():
+    for module, name in (mg, "compile"), (mg.nn, "DataParallel"), (F, "gumbel_softmax"), (mg.autograd, "Function"):
+        with pytest.raises(AttributeError, match="; use "):
+            getattr(module, name)
