@@ -7,7 +7,8 @@ from types import CodeType, FrameType
 from .cpython import frame_at
 from .errors import is_ours
 
-_MODES = ("no_grad", "enable_grad", "autocast", "errstate")  # `with` blocks that let every exception pass
+# `with` blocks that let every exception pass
+_MODES = ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled", "autocast", "errstate")
 
 
 def is_under_handler(caller: FrameType) -> bool:
