@@ -11,7 +11,6 @@ from types import ModuleType as _ModuleType
 
 import numpy as _np
 
-from . import fft as fft
 from . import linalg as linalg
 from . import random as random
 from .autograd.modes import enable_grad as enable_grad
@@ -66,6 +65,7 @@ if _typing.TYPE_CHECKING:
     from . import data as data
     from . import distributed as distributed
     from . import distributions as distributions
+    from . import fft as fft
     from . import nn as nn
     from . import optim as optim
     from . import stats as stats
@@ -101,7 +101,8 @@ if _typing.TYPE_CHECKING:
 
     bfloat16: _np.dtype[_np.generic]
 else:
-    _SUBMODULES = ("array_api", "data", "distributed", "distributions", "nn", "optim", "stats", "testing", "tree")
+    _SUBMODULES = ["array_api", "data", "distributed", "distributions", "fft", "nn", "optim", "stats", "testing"]
+    _SUBMODULES += ["tree"]
     _HOMES = {
         "jit": "compiler.frontend.dispatch",
         "get_num_threads": "compiler.cpu.cores",
@@ -126,7 +127,7 @@ else:
     }
     # Type checkers could not follow this; they know the public names by `import name as name`.
     __all__ = [name for name, item in globals().items() if name[0] != "_" and not isinstance(item, _ModuleType)]
-    __all__ += ["fft", "linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
+    __all__ += ["linalg", "random", "bfloat16", *_SUBMODULES, *_HOMES]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES or name == "utils":

@@ -3,6 +3,7 @@
 Importing this package fills `COMPOSITIONS`. That waits for the first function that the main table lacks.
 """
 
+from ..ops.arrays import fourier as fourier
 from . import bits, calculus, elementwise, histograms, indexing, matrices, nans, polynomials, sets, shapes, ufuncs
 
 __all__ = ["bits", "calculus", "elementwise", "histograms", "indexing", "matrices", "nans", "polynomials", "sets"]

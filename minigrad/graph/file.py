@@ -21,8 +21,9 @@ from ..core.verification import check_shape
 from ..files import container, parsing, trees
 from ..files.arrays import STORED_TYPES, can_store
 from ..files.streams import File
+from ..ops.arrays import fourier  # noqa: F401  (these define the ops that `import minigrad` does not)
 from ..ops.arrays.index import Update
-from ..ops.base import call  # noqa: F401  (these define the ops that `import minigrad` does not)
+from ..ops.base import call  # noqa: F401
 from ..ops.base.broadcasts import collapsed
 from ..ops.base.dynamic import Require
 from ..ops.neural import attention, convolution, gelu_silu, normalization, pooling, recurrent  # noqa: F401

@@ -30,6 +30,8 @@ def implementation(original: Callable[..., Any]) -> Callable[..., Any]:
         return IMPLEMENTATIONS[original]
     if original not in COMPOSITIONS:
         import_module("minigrad.compositions")
+    if original in IMPLEMENTATIONS:  # an FFT, which has loaded with those
+        return IMPLEMENTATIONS[original]
     if original not in COMPOSITIONS:
         if isinstance(original, np.ufunc) and not hasattr(np, original.__name__):
             raise TypeError(
