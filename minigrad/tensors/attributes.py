@@ -13,7 +13,6 @@ from ..core.op import Array, Operand, Shape, Symbol
 from ..core.quantized import QParams, coded_type
 from ..core.sizes import Size, size_along
 
-
 _CPU = Device(CPU)
 
 

@@ -106,7 +106,7 @@ def _renamed(ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _form(names: str, when: Callable[[Any], bool] = _ends_in_flag, fewest: int = 2) -> Callable[[Function], Function]:
     """Register what the functions of these names mean in PyTorch. It gets our function, and then the arguments.
 
-    A call is PyTorch's if it has one of PyTorch's keywords, or `when` its positional arguments, `fewest` or more, say so.
+    A call is PyTorch's by one of its keywords, or `when` the positional arguments, `fewest` or more, say so.
     """
 
     def register(theirs: Function) -> Function:

@@ -245,7 +245,9 @@ class Tensor(Writes["Tensor"]):
         node.hooks = (*node.hooks, entry)
         return HookHandle(weakref.ref(node), entry)
 
-    def backward(self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False, gradient: Any = None) -> None:
+    def backward(
+        self, grad: Any = None, *, retain_graph: bool | None = None, create_graph: bool = False, gradient: Any = None
+    ) -> None:
         """Add the gradient of this tensor into `.grad` of the leaves that it came from.
 
         `grad` weights its elements, and is needed unless there is only one. The tape is freed on the way,

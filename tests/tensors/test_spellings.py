@@ -95,7 +95,8 @@ EVERYWHERE = lines("""
     T.zeros(2, 3), T.ones(x.size(0), 1, 2, dtype=T.long), T.zeros(size=(2,)), T.full(size=(2,), fill_value=0.5)
     T.empty(2, 3).shape, T.empty_like(m).shape, T.arange(end=3), T.arange(1, end=3), T.linspace(0, 1, steps=3)
     T.FloatTensor([1, 2]), T.LongTensor(2, 3).shape, T.DoubleTensor([1]), T.IntTensor([1]), T.BoolTensor([True])
-    T.meshgrid([v, v[:2]], indexing="ij") | T.cat([T.tensor([]), m], axis=0) | m.masked_fill(m > 0, T.finfo(m.dtype).min)
+    T.meshgrid([v, v[:2]], indexing="ij") | T.cat([T.tensor([]), m], axis=0)
+    m.masked_fill(m > 0, T.finfo(m.dtype).min)
     m.device.type, T.iinfo(i.dtype).max | T.sub(m, p, alpha=2)
     T.as_tensor(m), T.is_tensor(m), T.is_tensor(1)
     (m * 1).add_(p, alpha=2).sub_(1).mul_(p).div_(2).neg_().clamp_(-1, 1).pow_(2) | (m * 1).lerp_(p, 0.7).abs_()
@@ -331,7 +332,8 @@ def test_a_jitted_function_writes_to_the_owner_of_the_data_it_is_given():
     "line",
     lines("""
         T.randn(N, 2) | T.rand((N,), dtype=T.double) | T.randn_like(T.ones(N)) | T.rand_like(T.ones(N).double())
-        T.randint(5, (N,)) | T.randint(2, 5, size=(N,), dtype=T.float) | T.randperm(N, generator=T.Generator().manual_seed(1)) | T.normal(1, 2, (N,))
+        T.randint(5, (N,)) | T.randint(2, 5, size=(N,), dtype=T.float)
+        T.randperm(N, generator=T.Generator().manual_seed(1)) | T.normal(1, 2, (N,))
         T.zeros(N).normal_(1, 3) | T.zeros(N).uniform_(-1, 3) | T.zeros(N).exponential_(2) | T.zeros(N).bernoulli_(0.2)
         T.bernoulli(T.full((N,), 0.7)) | T.multinomial(v, N, replacement=True) | v.expand(N, 6).multinomial(1)
         v.expand(N, 6).multinomial(3)
