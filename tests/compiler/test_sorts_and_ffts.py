@@ -1,8 +1,10 @@
 """Sorts, top-k of long rows and FFTs in native code, against NumPy."""
 
+import sys
+
 import numpy as np
 import pytest
-from jit_checks import assert_identical, assert_same, strict
+from jit_checks import assert_identical, assert_same, python, strict
 
 import minigrad as mg
 from minigrad.compiler.cpu import cores
@@ -109,3 +111,32 @@ def test_a_transform_of_infinities_is_that_of_numpy():
     for value in (1, np.inf, np.nan, 2):
         x = mg.tensor([[1, 2, 3, 4, 5, 6], [0, value, 0, 0, 0, 0]], "complex128")
         assert_same(jitted(x), mg.fft.fft(x), 1e-12, 1e-12)
+
+
+@pytest.mark.large
+def test_algorithms_within_a_loop():
+    def step(state, x):
+        spectrum = abs(mg.fft.fft(state + x)) / 40 + abs(mg.fft.fft(x[:4])).sum()
+        matrix = mg.eye(40, dtype=x.dtype) + spectrum[:, None] * spectrum
+        solved = mg.linalg.solve(mg.linalg.cholesky(matrix), mg.sort(x).values)
+        best = mg.topk(matrix.reshape(-1) + mg.arange(1600), 20).values.mean() / 1600
+        return mg.tanh(solved + best + mg.linalg.eigvalsh(matrix[:3, :3])[-1] / 99), solved
+
+    def function(xs):
+        return mg.grad(lambda xs: mg.scan(step, xs[0], xs)[1].sum())(xs)
+
+    xs = np.random.default_rng(0).normal(size=(3, 40))
+    assert_same(natively(function, xs), function(mg.tensor(xs)), 1e-8, 1e-8)
+
+
+@pytest.mark.large
+@pytest.mark.skipif(sys.platform == "win32", reason="no mprotect")
+def test_algorithms_read_nothing_outside_their_buffers():
+    script = """
+        import compiler.test_large_linalg as linalg, compiler.test_native, compiler.test_sorts_and_ffts as t
+        compiler.test_native.fence_all_buffers()
+        t.test_sorts_and_top_k("f8", 1001, 17, 1), t.test_fourier_transforms((19, 35), 1, "f4")
+        linalg.check_triangular((49,), 17, "f4"), linalg.check_general((49,), 17, "f8")
+        print("done")
+    """
+    assert python(script) == "done"

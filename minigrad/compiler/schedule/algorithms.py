@@ -81,9 +81,10 @@ def has_algorithm(op: Op, inputs: Sequence[Any], tuning: Tuning) -> bool:
     return isinstance(op, _BLOCKED_OPS | Recompose) and not getattr(op, "check_finite", False)
 
 
-def sorts_in_lanes(op: Argsort, x: Any, tuning: Tuning) -> bool:
-    """Whether a top-k is a fold, which gives each row a SIMD lane, and not an algorithm."""
-    return bool(op.count <= tuning.max_top_k and x.shape[op.axis] <= tuning.max_top_k_row)
+def suits_lanes(op: Argsort, x: View, tuning: Tuning) -> bool:
+    """Whether a top-k is faster as a fold, which gives each row a SIMD lane: if rows are short, or lie side by side."""
+    is_across = any(axis != op.axis and x.shape[axis] >= 8 for axis in x.order[-1:])
+    return op.count <= tuning.max_top_k and (is_across or x.shape[op.axis] <= tuning.max_top_k_row)
 
 
 def _in_memory(plan: Plan, x: View) -> View:

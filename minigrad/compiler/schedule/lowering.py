@@ -166,14 +166,16 @@ class Lowering:
         if isinstance(op, Assign):  # its values may broadcast to nothing
             return 0 not in keys.selected_shape(op.key, inputs[0].shape, inputs[2:])  # type: ignore[arg-type]
         if isinstance(op, Argsort):
-            can_sort = inputs[0].shape[op.axis] <= self.plan.tuning.max_sorted and self._has_rule(op, int64)
-            return algorithms.sorts_in_lanes(op, inputs[0], self.plan.tuning) or can_sort
+            return op.count <= self.plan.tuning.max_top_k or self._can_sort(op, inputs[0].shape)
         if isinstance(op, MaxAt):
             return keys.ARRAY in op.key
         if isinstance(op, Matmul | AddAt | Fold):
             return outputs[0].dtype.kind in ("f" if isinstance(op, Matmul) else "fiu")
         moves = _VIEWS | Concatenate | Stack | Pad | Index | Pick | Place | ArgReduction | ShortFft
         return isinstance(op, moves) or self._has_rule(op, outputs[0].dtype)
+
+    def _can_sort(self, op: Argsort, shape: Shape) -> bool:
+        return shape[op.axis] <= self.plan.tuning.max_sorted and self._has_rule(op, int64)
 
     def _is_native_body(self, body: Graph) -> bool:
         expand(body, self._decomposition)
@@ -210,7 +212,7 @@ class Lowering:
                 return plan.reduce(op, x)
             case Cumulative():
                 return plan.scan(op, x, op.axis, op.reverse)
-            case Argsort() if not algorithms.sorts_in_lanes(op, x, plan.tuning):
+            case Argsort() if self._can_sort(op, x.shape) and not algorithms.suits_lanes(op, x, plan.tuning):
                 return algorithms.argsort(plan, op, x)
             case Argsort():
                 return plan.best(x, op.axis, op.count, largest=op.descending, nan_wins=op.descending)
