@@ -11,7 +11,21 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import breadth, cliffs, derivatives, elementwise, gpu, growth, loading, loops, memory, operators, startup, steps
+from . import (
+    breadth,
+    cliffs,
+    derivatives,
+    elementwise,
+    gpu,
+    growth,
+    loading,
+    loops,
+    memory,
+    operators,
+    overhead,
+    startup,
+    steps,
+)
 from .chart import chart
 from .contenders import CONTENDERS
 from .programs import PROGRAMS
@@ -27,6 +41,7 @@ SECTIONS = {
     "operators": ("topk, sort and cumsum", operators.section),
     "elementwise": ("Elementwise ops", elementwise.section),
     "loading": ("Loader workers", loading.section),
+    "overhead": ("One op on 4x4 tensors", overhead.section),
     "startup": ("Starting up", startup.section),
     "memory": ("Memory", memory.section),
     "growth": ("Ten times the size", growth.section),

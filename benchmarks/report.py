@@ -60,6 +60,10 @@ def milliseconds(seconds: float | CannotRun | None) -> str:
     return _cell(seconds, 1e3)
 
 
+def microseconds(seconds: float | CannotRun | None) -> str:
+    return _cell(seconds, 1e6)
+
+
 def megabytes(size: float | CannotRun | None) -> str:
     return _cell(size, 1e-6)
 
