@@ -1,6 +1,7 @@
 """What the tape saves of an op's inputs for the backward pass."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,21 @@ from ..core.lazy import Lazy
 from ..core.op import Array, Op, Spec
 from ..ops.base.broadcasts import LARGE, keeping_broadcast
 
+_spec = lru_cache(1024)(Spec)  # three times as quick as making one
+
 
 def pins_large_base(view: Array) -> bool:
     """Whether saving this view would keep a far larger array alive, and force a copy of that at its next write."""
     base = view.base
     return type(base) is np.ndarray and base.size > LARGE and base.size > 8 * view.size
+
+
+def specs_of(arrays: list[Array]) -> list[Any]:
+    """`to_save` for a rule that reads no data, given only NumPy's scalars and the arrays of tensors."""
+    saved = []
+    for x in arrays:
+        saved.append(_spec(x.shape, x.dtype) if type(x) is np.ndarray and dtypes.is_differentiable(x.dtype) else x)
+    return saved
 
 
 def to_save(op: Op, inputs: Sequence[Any], arrays: list[Array], may_copy_views: bool) -> list[Any]:

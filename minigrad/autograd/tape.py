@@ -7,6 +7,7 @@ the newest to the oldest is a reverse topological order. Nothing here recurses, 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
+from operator import attrgetter
 from types import FunctionType, MappingProxyType
 from typing import Any, TypeAlias
 
@@ -17,7 +18,8 @@ from ..core.op import Array, Op, Spec
 from ..core.sizes import same_shape
 from ..ops.arrays.index import Erased, Patch
 from ..ops.arrays.reduce import sum_to
-from ..ops.base.broadcasts import LARGE, is_huge, repeats
+from ..ops.base.broadcasts import HUGE, LARGE, is_huge, repeats
+from ..ops.base.values import is_free_of_nan
 from ..ops.elementwise.family import drop_unused
 from .accumulator import Accumulator
 from .complex_rules import as_gradient_of, complex_backward
@@ -80,7 +82,7 @@ class Backpropagation:
         targets, queue, pending = self._targets, self._queue, self._pending
         if targets is not None and self._needed is None:
             self._needed = leading_to(targets, [edge[0] for edge, _ in seeds])
-        needed = self._needed
+        needed, ends = self._needed, {node for node, _ in targets or ()}
         for edge, gradient in seeds:
             self._accumulate(edge, gradient, gradient)
         while queue:
@@ -88,7 +90,7 @@ class Backpropagation:
                 continue
             node = heappop(queue)[1]
             grads = pending.pop(node)
-            if targets or node.retained or node.hooks or node in self._summing:
+            if node in ends or node.retained or node.hooks or node in self._summing:
                 self._finalize(node, grads)
             parents = node.parents if needed is None else [edge if edge in needed else None for edge in node.parents]
             if needed is None or any(parents):
@@ -141,11 +143,16 @@ class Backpropagation:
             grads = self._pending[node] = [None] * node.n_results
             if node.op:
                 heappush(self._queue, (-node.time, node))
-        if grads[position] is None and type(gradient) is not Patch and gradient.dtype == like.dtype:
-            grads[position] = gradient
-            return
-        if type(grads[position]) is not Accumulator:
-            grads[position] = Accumulator(like, grads[position])
+        earlier = grads[position]
+        if type(gradient) is not Patch and gradient.dtype == like.dtype:
+            if earlier is None:
+                grads[position] = gradient
+                return
+            if type(earlier) is np.ndarray is type(gradient) and gradient.itemsize > 2 and gradient.size <= HUGE:
+                grads[position] = np.asarray(earlier + gradient)  # all that an accumulator would do
+                return
+        if type(earlier) is not Accumulator:
+            grads[position] = Accumulator(like, earlier)
             self._summing.add(node)
         grads[position].add(gradient)
 
@@ -178,7 +185,7 @@ class Backpropagation:
         if not self._retain:
             node.inputs = node.out = None
 
-        erased = None
+        erased, is_eager = None, lift and TRACE.get() is None  # then the values of tensors can be looked at
         for edge, like, gradient in zip(parents, inputs, answer if type(answer) is tuple else (answer,)):
             if edge is None or gradient is None:
                 continue
@@ -188,7 +195,7 @@ class Backpropagation:
                 erased = edge, like, gradient
                 continue
             if type(gradient) is not Patch:  # a patch is sparse, and the accumulator adds it as it is
-                if op._singular:
+                if op._singular and not is_free_of_nan(getattr(gradient, "_data", None) if is_eager else gradient):
                     gradient = drop_unused(grad, gradient)
                 if mark:
                     gradient = mark(gradient)
@@ -234,10 +241,10 @@ def ancestors(nodes: Iterable[Node], since: int = 0) -> list[Node]:
     seen = set(stack)
     while stack:
         for edge in stack.pop().parents:
-            if edge and edge[0] not in seen and edge[0].time >= since:
-                seen.add(edge[0])
-                stack.append(edge[0])
-    return sorted(seen, key=lambda node: node.time)
+            if edge and (parent := edge[0]) not in seen and parent.time >= since:
+                seen.add(parent)
+                stack.append(parent)
+    return sorted(seen, key=attrgetter("time"))
 
 
 def leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None]:
@@ -245,5 +252,6 @@ def leading_to(targets: Collection[Edge], roots: list[Node]) -> set[Edge | None]
     needed: set[Edge | None] = set(targets)
     for node in ancestors(roots, min((node.time for node, _ in targets), default=0)):
         if not needed.isdisjoint(node.parents):
-            needed.update((node, position) for position in range(node.n_results))
+            for position in range(node.n_results):
+                needed.add((node, position))
     return needed

@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from enum import Enum, IntEnum
+from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_origin
 
@@ -319,6 +320,12 @@ class Primitive(Op):
     @property
     def _effect(self) -> Effect:
         return Effect.NONE
+
+    @classmethod
+    @lru_cache(1024)
+    def _shared(cls, *settings: Any) -> Self:
+        """One instance for equal settings, which hold no dynamic size. Making one takes as long as a small op."""
+        return cls(*settings)
 
     def _with(self, **changes: Any) -> Self:
         return type(self)(**{field: getattr(self, field) for field in self._fields} | changes)

@@ -82,12 +82,7 @@ def hardsigmoid(input: Any, inplace: bool = False) -> Any:
 @public
 def hardswish(input: Any, inplace: bool = False) -> Any:
     """`x * hardsigmoid(x)`."""
-
-    def formula(x: Array) -> Array:
-        near = _clamped(x, -3, 3)
-        return where(x >= 3, x, near * (near + 3) / 6)
-
-    return _in_floats("hardswish", input, formula, inplace)
+    return _in_floats("hardswish", input, lambda x: gelu_silu.Hardswish()(x)[0], inplace)
 
 
 @public
@@ -169,6 +164,8 @@ def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
         raise ValueError("softplus: beta cannot be 0")
 
     def formula(x: Array) -> Array:
+        if type(beta) in (int, float) and beta == 1:
+            return where(x > threshold, x, logaddexp(x, 0))
         scaled = multiply(x, beta)
         return where(scaled > threshold, x, arithmetic.divide(logaddexp(scaled, 0), beta))
 

@@ -40,7 +40,7 @@ def _need_axis(name: str, x: Array, axis: int) -> None:
 def _standardize(
     name: str, x: Array, axes: Iterable[int], eps: float, *, averaged: bool = True, centred: bool = True
 ) -> Any:
-    return Standardize(tuple(axes), _checked_eps(name, eps), averaged, centred)(real_floats(name, x))
+    return Standardize._shared(tuple(axes), _checked_eps(name, eps), averaged, centred)(real_floats(name, x))
 
 
 def _of_shape(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
@@ -55,7 +55,7 @@ def _of_shape(name: str, x: Array, shape: Shape, **given: Any) -> list[Array]:
 def _affine(out: Array, x: Array, weight: Array = None, bias: Array = None, *, by_channel: bool = False) -> Array:
     """`out * weight + bias`. A 16-bit `x` gets its type back, even from float32 parameters."""
     if weight is not None and bias is not None and out.dtype == weight.dtype == bias.dtype:
-        out = Rescale(1 if by_channel else x.ndim - weight.ndim)(out, weight, bias)
+        out = Rescale._shared(1 if by_channel else x.ndim - weight.ndim)(out, weight, bias)
     else:
         for each, combine in (weight, multiply), (bias, add):
             if each is not None:

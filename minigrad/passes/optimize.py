@@ -3,7 +3,7 @@
 from ..core.graph import Graph, Node, Value
 from ..core.op import Effect, Op
 from ..ops.base.operands import Detach
-from ..ops.linalg.product import Affine, Matmul
+from ..ops.linalg.product import Affine, Matmul, StackedAffine
 from ..ops.neural.attention import Attention
 from .common_subexpressions import eliminate_common_subexpressions
 from .constant_folding import fold_constants, merge_constants
@@ -20,7 +20,7 @@ def _gram_factors(graph: Graph) -> set[Value]:
         producers.update(dict.fromkeys(outputs, type(op)))
         if op._is_view:
             bases[outputs[0]] = bases.get(inputs[0], inputs[0])
-        elif isinstance(op, Matmul | Affine | Attention):
+        elif isinstance(op, Matmul | Affine | StackedAffine | Attention):
             a, b = (bases.get(x, x) for x in inputs[:2])
             if a is not b and a.is_shaped_as(b) and producers.get(a) is producers.get(b):
                 factors |= {a, b}

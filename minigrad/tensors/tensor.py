@@ -17,7 +17,7 @@ from ..autograd.complex_rules import lacks_rule
 from ..autograd.custom_rules import custom_argument
 from ..autograd.modes import RECORDING, holding, no_grad
 from ..autograd.repeated_eigenvalues import backpropagation
-from ..autograd.saved_inputs import pins_large_base, to_save
+from ..autograd.saved_inputs import pins_large_base, specs_of, to_save
 from ..autograd.tape import Edge, Node
 from ..autograd.trace import TRACE, Trace
 from ..core import dtypes
@@ -102,12 +102,13 @@ class Tensor(Writes["Tensor"]):
             return _apply_in_general(op, inputs)
         arrays: list[Array] = []
         parents: list[Edge | None] = []
+        is_recording = RECORDING.get()
         for x in inputs:
             if isinstance(x, Tensor):
                 array = x._data
                 if type(array) is not np.ndarray or x._lost or (x._is_state and QUEUE):
                     return _apply_in_general(op, inputs)
-                if array.base is not None and pins_large_base(array):
+                if is_recording and array.base is not None and pins_large_base(array):
                     return _apply_in_general(op, inputs)
                 arrays.append(array)
                 parents.append(x._edge)
@@ -117,15 +118,19 @@ class Tensor(Writes["Tensor"]):
             else:
                 return _apply_in_general(op, inputs)
         out = op._run(*arrays)
-        if not (any(parents) and op._differentiable and RECORDING.get()):
-            result = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+        if not (is_recording and any(parents) and op._differentiable):
+            result: Any = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
         else:
-            saved = arrays if op._reads_inputs else to_save(op, inputs, arrays, True)
+            saved = arrays if op._reads_inputs else specs_of(arrays)
             if type(out) is not tuple and out.dtype.kind == "f":
                 result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
             else:
                 result = _with_node(op, inputs, parents, saved, out)
-        return views.as_view(result, op, inputs) if op._is_view else result
+        if op._is_view:
+            if self._sources or len(inputs) > 1:
+                return views.as_view(result, op, inputs)
+            result._sources = ((weakref.ref(self), op, ()),)
+        return result
 
     def __iter__(self) -> Iterator["Tensor"]:
         return views.rows(self, len(self))

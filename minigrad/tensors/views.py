@@ -87,7 +87,7 @@ class SharedArray:
 
 def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
     """Note that in NumPy or PyTorch, the result would be a view of the first input and of that one's sources."""
-    x, *indices = inputs
+    x, indices = inputs[0], inputs[1:]
     if (sources := getattr(x, "_sources", None)) is None:  # an array, indexed by a tensor
         return result
     if indices:

@@ -141,7 +141,7 @@ def _reaches_outside(results: list[Tensor | None], start: int) -> bool:
     ends = [y._edge[0] for y in results if y is not None and y._edge]
     inside = tape.ancestors(ends, start)
     nodes = [*ends, *[edge[0] for node in inside for edge in node.parents if edge]]
-    return any(node.time < start or _is_users_leaf(node) for node in nodes)
+    return bool([node for node in nodes if node.time < start or (node.retained and _is_users_leaf(node))])
 
 
 def _is_users_leaf(node: tape.Node) -> bool:

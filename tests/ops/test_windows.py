@@ -11,6 +11,7 @@ from peers import torch
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad.ops.neural import convolution
 
 
 def normal(*shape):
@@ -96,6 +97,7 @@ def tiles(request, monkeypatch):
         monkeypatch.setattr("minigrad.ops.neural.im2col.TILE", 1)
         monkeypatch.setattr("minigrad.ops.neural.im2col.TILE_WINDOWS", 7)
         monkeypatch.setattr("minigrad.ops.neural.im2col.LONG_ROW", 1)
+        monkeypatch.setattr(convolution, "_plan", convolution.Im2col)  # past the cache
 
 
 @each_rank

@@ -19,7 +19,7 @@ from ...ops.base.broadcasts import collapsed
 from ...ops.base.call import Call
 from ...ops.base.dynamic import Require
 from ...ops.elementwise.family import Elementwise
-from ...ops.linalg.product import Affine, Matmul
+from ...ops.linalg.product import Affine, Matmul, StackedAffine
 from ...ops.neural.loop import Loop
 from ...ops.neural.recurrent import Elman, Gru, Lstm
 from ...passes.decomposition import as_scan
@@ -215,7 +215,7 @@ class Translation:
         linear = self.makers.get(sequence)
         if linear and type(linear.op) is Reshape:
             linear = self.makers.get(linear.inputs[0])
-        if not linear or type(linear.op) not in (Affine, Matmul) or sequence.dtype != float32:
+        if not linear or type(linear.op) not in (Affine, StackedAffine, Matmul) or sequence.dtype != float32:
             return None
         x, weight, *bias = linear.inputs
         is_whole = written(linear.outputs[0].shape[-1]) == written(sequence.shape[-1])

@@ -10,23 +10,25 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import any_fault, is_array, on_device, ufunc_at
 from ...core.dtypes import DType
-from ...core.op import Array, Effect, Primitive, Shape, Spec
+from ...core.op import Array, Effect, Operand, Primitive, Shape, Spec
 from ...core.sizes import lenient, same_shape
 from ...core.verification import check_shape, require
 from ..base.axes import along, broadcasts_to, with_size
 from ..base.batching import aligned, all_mapped
-from ..base.broadcasts import LARGE, collapsed, repeats
+from ..base.broadcasts import HUGE, LARGE, collapsed, repeats
 from ..base.dynamic import positions
 from ..base.numpy_api import implements
 from ..base.operands import as_type, cast, copy, is_weak, operand, widen
 from ..base.tangents import linear
 from ..elementwise.family import NonDifferentiable, where
+from ..kernels.segments import segment_sums
 from . import keys
 from .keys import ARRAY, Key
 from .reduce import SHORT_SUM, sum_to
 from .shape import BroadcastTo, Reshape, axis_or_flat, broadcast_to, moveaxis
 
-_WIDE_ROW = 512
+_MANY = 4096  # elements, from which it pays to prepare for indexing them
+_NARROW_ROW, _WIDE_ROW = 8, 512
 _LARGE_TARGET = 1 << 19  # bytes
 
 
@@ -92,6 +94,11 @@ class Index(Primitive):
             keys.check_range(self.key, x.shape, arrays)
         if arrays and any(part.size > LARGE and 0 in part.strides for part in (x, *arrays)):
             return self._keeping_broadcast(x, arrays)
+        if type(x) is np.ndarray and x.flags.carray and x.size:  # `take` is two or three times as fast
+            if self.key == (ARRAY,) and arrays[0].ndim:
+                return x.take(arrays[0], 0)
+            if len(arrays) == x.ndim == len(self.key) and (offsets := _flat_offsets(arrays, x.shape)) is not None:
+                return x.take(offsets)
         return x[keys.to_numpy(self.key, arrays)]
 
     def _keeping_broadcast(self, x: Array, arrays: Sequence[Array]) -> Array:
@@ -126,10 +133,23 @@ class Index(Primitive):
         keys.checked_shape(self.key, x.shape, arrays)
 
 
+def _flat_offsets(arrays: Sequence[Array], shape: Shape) -> Array | None:
+    """`np.ravel_multi_index`, where this is quicker: for many indices on the host, none of them negative."""
+    if not (_MANY < max([array.size for array in arrays]) <= HUGE and all(map(keys.is_below, arrays, shape))):
+        return None
+    offsets = arrays[0]
+    for array, size in zip(arrays[1:], shape[1:]):
+        offsets = offsets * size + array
+    return offsets
+
+
 class Slice(Index):
     """Basic indexing: an index without arrays, which gives a view."""
 
     _is_view = True
+
+    def forward(self, x: Array, *arrays: Array) -> Array:
+        return x[keys.basic_index(self.key)]
 
 
 class Select(Index):
@@ -145,6 +165,8 @@ def read(key: Key, x: Array, *arrays: Array) -> Array:
 
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`."""
+    if isinstance(x, Operand) and (plain := keys.plain_key(index, len(x.shape))) is not None:
+        return x._apply(Slice._shared(plain), (x,))
     key, arrays, shape = keys.parse(keys.as_entries(index), x.shape)
     return read(key, x if shape is x.shape or same_shape(shape, x.shape) else Reshape(shape)(x), *arrays)
 
@@ -290,7 +312,8 @@ def assignment(x: Array, index: Any, values: Any) -> tuple[Key | None, Array, li
     if keys.is_mask(mask) and not values.ndim and same_shape(mask.shape, x.shape[: mask.ndim]):
         # As a `where`, this has no data-dependent shape.
         return None, where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), values, x), [], x.shape
-    key, arrays, shape = keys.parse(entries, x.shape)
+    plain = keys.plain_key(index, x.ndim)
+    key, arrays, shape = keys.parse(entries, x.shape) if plain is None else (plain, [], x.shape)
     target = keys.selected_shape(key, shape, arrays)
     surplus = values.ndim - len(target)
     if surplus > 0 and lenient(math.prod(values.shape[:surplus]) == 1):
@@ -322,8 +345,9 @@ class AddAt(Update):
     def write(self, out: Array, *inputs: Array) -> None:
         for key, values, arrays in self.patches(inputs):
             if not arrays:
-                out[keys.to_numpy(key, arrays)] += values
-            elif _has_wide_rows(key, values, arrays):
+                part = out[keys.basic_index(key)]
+                part += values
+            elif _has_rows(key, values, arrays):
                 _add_rows(out, keys.expand_ellipsis(key, out.ndim).index(ARRAY), values, arrays[0])
             elif needs_float64(out, values.size):
                 total = out.astype(np.float64, order="C")
@@ -363,15 +387,22 @@ def is_small_update(op: Update, x: Any, *inputs: Any) -> bool:
     return bool(16 * sum(map(math.prod, shapes)) <= x.size)
 
 
-def _has_wide_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
-    """Whether the key takes along one axis, and so much at each index that a loop beats `np.add.at`."""
+def _has_rows(key: Key, values: Array, arrays: Sequence[Array]) -> bool:
+    """Whether the key takes along one axis, and so much at each index that adding whole rows beats `np.add.at`."""
     is_take = len(arrays) == 1 and _takes_whole(tuple([entry for entry in key if entry != ARRAY]))
-    return is_take and type(values) is np.ndarray and values.size > _WIDE_ROW * arrays[0].size
+    width = _NARROW_ROW if values.size > LARGE else _WIDE_ROW
+    return is_take and type(values) is np.ndarray and values.size > width * arrays[0].size
 
 
 def _add_rows(out: Array, axis: int, values: Array, indices: Array) -> None:
     target = np.moveaxis(out, axis, 0)
     rows = np.moveaxis(values, range(axis, axis + indices.ndim), range(indices.ndim))
+    if values.size <= _WIDE_ROW * indices.size:  # too narrow for a call on each
+        rows = np.ascontiguousarray(rows).reshape(indices.size, *target.shape[1:])
+        places = indices if keys.is_below(indices, len(target)) else indices % len(target)
+        places, sums = segment_sums(rows, places.ravel(), SHORT_SUM)
+        target[places] += sums
+        return
     rows_for = defaultdict(list)
     for row, index in zip(np.ndindex(indices.shape), (indices % len(target)).ravel().tolist()):
         rows_for[index].append(row)
@@ -386,7 +417,9 @@ def _add_rows(out: Array, axis: int, values: Array, indices: Array) -> None:
 def combine_at(ufunc: np.ufunc, out: Array, key: Key, values: Array, arrays: Sequence[Array]) -> None:
     if _takes_whole(key[len(arrays) :]) and out.flags.c_contiguous and values.size:
         # NumPy has a fast path for one flat index. The range has been checked already.
-        offsets: Array = np.ravel_multi_index(arrays, out.shape[: len(arrays)], mode="wrap")
+        offsets: Array = _flat_offsets(arrays, out.shape)
+        if offsets is None:
+            offsets = np.ravel_multi_index(arrays, out.shape[: len(arrays)], mode="wrap")
         if (width := math.prod(out.shape[len(arrays) :])) > 1:
             offsets = offsets.reshape(-1, 1) * width + np.arange(width, like=out)
         ufunc_at(ufunc, out.reshape(-1), offsets.ravel(), values.ravel())

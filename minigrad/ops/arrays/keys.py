@@ -1,6 +1,7 @@
 """Keys: NumPy's index expressions as plain data, with shape inference for basic and advanced indexing."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ ARRAY, NEW_AXIS, REST = "array", None, "..."
 # next of the op's integer inputs. Masks have become integer arrays.
 Key: TypeAlias = tuple[Any, ...]
 WHOLE = (None, None, None)
+_PLAIN_BOUNDS = {int, type(None)}
 
 
 class Nonzero(Primitive):
@@ -30,6 +32,26 @@ class Nonzero(Primitive):
 
     def infer(self, mask: Spec) -> Spec:
         return Spec((mask.ndim, None), dtypes.int64)
+
+
+def plain_key(index: Any, ndim: int) -> Key | None:
+    """The key of a valid index of nothing but Python's integers, slices of those, `None` and `...`; else `None`."""
+    if type(index) is int and ndim:
+        return (index,)
+    key: list[Any] = []
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is int:
+            ndim -= 1
+        elif type(part) is slice:
+            part, ndim = (part.start, part.stop, part.step), ndim - 1
+            if not _PLAIN_BOUNDS.issuperset(map(type, part)):
+                return None
+        elif part is Ellipsis and REST not in key:
+            part = REST
+        elif part is not None:
+            return None
+        key.append(part)
+    return tuple(key) if ndim >= 0 else None
 
 
 def as_entries(index: Any) -> list[Any]:
@@ -99,6 +121,12 @@ def to_numpy(key: Key, arrays: Sequence[Array]) -> tuple[Any, ...]:
     remaining = iter(arrays)
     index = [slice(*e) if type(e) is tuple else next(remaining) if e == ARRAY else ... if e == REST else e for e in key]
     return tuple(index) if REST in key else (*index, ...)
+
+
+@lru_cache(1024)
+def basic_index(key: Key) -> tuple[Any, ...]:
+    """`to_numpy` for a key without arrays."""
+    return to_numpy(key, ())
 
 
 def is_below(indices: Array, stop: int) -> bool:

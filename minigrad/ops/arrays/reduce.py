@@ -1,8 +1,8 @@
 """Reductions over any set of axes."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype, real_type
-from ...core.op import Array, Fused, OnComplex, Primitive, Shape, Spec
+from ...core.op import Array, Fused, OnComplex, Operand, Primitive, Shape, Spec
 from ...core.sizes import Size, lenient, most, same_shape
 from ...core.verification import require
 from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
@@ -19,7 +19,8 @@ from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, promote, widen
 from ..base.precision import full_precision
 from ..base.tangents import linear
-from ..elementwise.arithmetic import abs, divide, multiply, real, sqrt, square, subtract
+from ..base.values import is_free_of_nan
+from ..elementwise.arithmetic import abs, add, divide, multiply, real, sqrt, square, subtract
 from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
 from ..elementwise.logic import isfinite, isnan
@@ -31,6 +32,7 @@ from .shape import BroadcastTo, Concatenate, Reshape, at_least, moveaxis, ravel
 
 # Up to this many float32 terms, adding them one by one stays within 1e-5 of the sum of magnitudes.
 SHORT_SUM = 160
+_add_up: Callable[..., Array] = np.add.reduce  # without the Python of the method
 
 
 class Reduction(Primitive, family=True):
@@ -85,6 +87,8 @@ class Sum(Reduction):
     jvp = linear
 
     def compute(self, x: Array) -> Array:
+        if x.size <= SHORT_SUM and type(x) is np.ndarray and x.dtype.char in "fd":
+            return _add_up(x, self.axes, None, None, self.keepdims)
         carried = dtypes.widened(x.dtype)
         if carried == dtypes.float32 and math.prod(map(x.shape.__getitem__, self.axes)) > SHORT_SUM:
             total = long_sum(x, self.axes).astype(x.dtype, copy=False)
@@ -294,14 +298,22 @@ class Argmin(ArgReduction):
 
 
 def _over(kind: type[Reduction], x: Array, axis: Axes, keepdims: bool, name: str = "") -> Reduction:
-    return kind(reduced_axes(name or kind._name, axis, x.ndim), bool(keepdims))
+    is_plain = type(keepdims) is bool and (axis is None or type(axis) is int)
+    return (_known_reduction if is_plain else _reduction)(kind, len(x.shape), axis, keepdims, name)
+
+
+def _reduction(kind: type[Reduction], ndim: int, axis: Axes, keepdims: bool, name: str) -> Reduction:
+    return kind(reduced_axes(name or kind._name, axis, ndim), bool(keepdims))
+
+
+_known_reduction: Callable[..., Reduction] = lru_cache(1024)(_reduction)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
     """Undo a broadcast from `shape`, by summing over the axes that it added or stretched."""
     added = x.ndim - len(shape)
     grown = [axis for axis, size in enumerate(shape, added) if lenient(size != x.shape[axis])]
-    total = Sum((*range(added), *grown), False)(x)
+    total = Sum._shared((*range(added), *grown), False)(x)
     return Reshape(shape)(total) if grown else total
 
 
@@ -309,6 +321,8 @@ def sum_to(x: Array, shape: Shape) -> Array:
 @full_precision
 def sum(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
     """The sum over the given axes, or over all. Accurate however long it is."""
+    if isinstance(x, Operand) and dtype is None and x.dtype.kind == "f":  # the usual case skips the rest
+        return x._apply(_over(Sum, x, axis, keepdims), (x,))
     x = operand(x)
     total = _over(Sum, x, axis, keepdims)
     if _is_huge_and_narrow(x) and (dtype is None or as_dtype(dtype) != dtypes.bool_):
@@ -482,15 +496,58 @@ def finite_max(x: Array, axes: tuple[int, ...]) -> Array:
     return where(isfinite(peak), peak, 0)
 
 
+class Logsumexp(Reduction, Fused):
+    """`log(sum(exp(x)))` of 32-bit floats or wider; and, for `backward` alone, its derivative, the softmax."""
+
+    _reads_inputs, _reads_output = False, True
+    _looks_at_values = True
+    _takes = "floats"
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        if x.size and not (x.size > LARGE and repeats(x)):
+            peak = np.maximum.reduce(x, self.axes, keepdims=True)
+            weights = np.exp(x - peak)
+            total = Sum._shared(self.axes, True).compute(weights)
+            if is_free_of_nan(total):  # else a peak is not finite
+                weights /= total
+                out = np.log(total) + peak
+                return np.asarray(out if self.keepdims else out.squeeze(self.axes)), np.asarray(weights)
+        return self.decompose(x)
+
+    def decompose(self, x: Array) -> tuple[Array, Array]:
+        peak = finite_max(real(x) if x.dtype.kind == "c" else x, self.axes)
+        weights = exp(subtract(x, peak))
+        total = Sum(self.axes, True)(weights)
+        out = add(where(total == 0, -math.inf, log(total)), peak)
+        share = where(total == 0, 0, divide(1, total))
+        return out.reshape(Reduction.infer(self, x).shape), drop_unused(share, multiply(share, weights))
+
+    def backward(self, grads: tuple[Array, ...], out: tuple[Array, Array], x: Spec) -> Array:
+        (for_out, for_softmax), softmax = grads, out[1]
+        factor = 0 if for_out is None else self.aligned(for_out, x)
+        if for_softmax is not None:  # only in higher derivatives
+            factor = factor + (for_softmax - self._expected(for_softmax, softmax, True))
+        return drop_unused(factor, multiply(factor, softmax) if is_huge(softmax) else factor * softmax)
+
+    def _expected(self, values: Array, softmax: Array, keepdims: bool) -> Array:
+        return Sum(self.axes, keepdims)(drop_unused(values, values * softmax))
+
+    def jvp(self, tangents: Sequence[Array], out: Array, *inputs: Array) -> tuple[Array, Array]:
+        return self._expected(tangents[0], out[1], self.keepdims), lambda: self.backward(
+            (None, *tangents), out, *inputs
+        )
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:  # type: ignore[override]
+        return super().infer(x), Spec(x.shape, x.dtype)
+
+
 @full_precision
 def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` without overflow. Where all terms are `-inf`, the gradient is 0."""
     x = operand(x)
-    total = _over(Sum, x, axis, keepdims, "logsumexp")
-    wide = widen(x)
-    peak = finite_max(real(wide) if wide.dtype.kind == "c" else wide, total.axes)
-    scaled = total(exp(wide - peak))
-    return _narrowed(where(scaled == 0, -math.inf, log(scaled)) + peak.reshape(scaled.shape), x)
+    op = _over(Logsumexp, x, axis, keepdims)
+    assert isinstance(op, Logsumexp)
+    return _narrowed((op.decompose if x.dtype.kind == "c" else op)(widen(x))[0], x)
 
 
 @implements(np.nansum)

@@ -3,14 +3,15 @@
 import math
 import operator
 from bisect import bisect_left
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from ...core.errors import AxisError
-from ...core.op import Array, Primitive, Shape, Spec
+from ...core.op import Array, Operand, Primitive, Shape, Spec
 from ...core.sizes import DynamicSizeError, Size, any_below, lenient, shape_rule
 from ...core.verification import require
 from ..base.axes import (
@@ -26,7 +27,7 @@ from ..base.axes import (
     with_size,
 )
 from ..base.batching import AlongAxis, aligned
-from ..base.broadcasts import LARGE
+from ..base.broadcasts import LARGE, broadcast
 from ..base.numpy_api import implements
 from ..base.operands import operand, promote
 from ..base.tangents import linear
@@ -76,10 +77,20 @@ class Reshape(View):
 @implements(np.reshape)
 def reshape(x: Array, shape: ShapeLike) -> Array:
     """The same elements in another shape. One size may be -1, to take what is left."""
+    if isinstance(x, Operand) and type(shape) is tuple and _INT.issuperset(map(type, shape)):
+        return x._apply(_known_reshaping(shape), (x,))
+    return _reshaping(shape)(operand(x))
+
+
+def _reshaping(shape: ShapeLike) -> Reshape:
     sizes = as_integers("reshape", "a size", shape)
     if any_below(sizes, -1):
         raise ValueError(f"reshape: only -1 can stand for an unknown size, but the shape is {sizes}")
-    return Reshape(sizes)(operand(x))
+    return Reshape(sizes)
+
+
+_INT = {int}
+_known_reshaping: Callable[[Any], Reshape] = lru_cache(1024)(_reshaping)
 
 
 @implements(np.ravel)
@@ -140,10 +151,12 @@ class Transpose(View):
 def transpose(x: Array, axes: Axes = None) -> Array:
     """`x` with all its axes in the given order, reversed by default. To exchange two, use `swapaxes`."""
     x = operand(x)
+    if axes is None:
+        return Transpose._shared(tuple(range(x.ndim))[::-1])(x)
     order = several_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:
         raise AxisError(f"transpose: {axes} must list all {x.ndim} axes; swapaxes exchanges just two")
-    return Transpose(order[::-1] if axes is None else order)(x)
+    return Transpose._shared(order)(x)
 
 
 @implements(np.swapaxes)
@@ -151,7 +164,9 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     """`x` with two axes exchanged."""
     x = operand(x)
     a, b = one_axis("swapaxes", axis1, x.ndim), one_axis("swapaxes", axis2, x.ndim)
-    return Transpose(tuple([{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)]))(x)
+    order = list(range(x.ndim))
+    order[a], order[b] = b, a
+    return Transpose._shared(tuple(order))(x)
 
 
 @implements(np.matrix_transpose)
@@ -175,7 +190,7 @@ class BroadcastTo(View):
     _is_broadcast = True
 
     def forward(self, x: Array) -> Array:
-        return np.broadcast_to(x, self.shape)
+        return broadcast(x, self.shape)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
         return grad  # the tape sums over broadcast axes

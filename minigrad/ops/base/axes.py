@@ -41,6 +41,8 @@ def as_shape(name: str, shape: ShapeLike) -> Shape:
 
 def one_axis(name: str, axis: Any, ndim: int) -> int:
     """`axis` counted from the front."""
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     number = operator.index(as_integer(name, "an axis", axis))  # unlike a size, it cannot be dynamic
     if not -ndim <= number < ndim:
         noun = "dimension" if ndim == 1 else "dimensions"

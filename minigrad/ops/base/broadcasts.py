@@ -1,9 +1,11 @@
 """Computing on a large broadcast (an array with strides of 0) without materializing it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
+from ...core.dtypes import DType
 from ...core.op import Array, Shape
 
 # Below this many elements, computing on a broadcast in full is faster than collapsing it first.
@@ -17,6 +19,20 @@ def collapsed(x: Array) -> Array:
     if 0 not in x.strides:
         return x
     return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+
+
+def broadcast(x: Array, shape: Shape) -> Array:
+    """`np.broadcast_to`, which takes several times as long to find the strides."""
+    if type(x) is not np.ndarray or x.dtype.char not in "fd" or not (0 < x.size <= LARGE and x.flags.c_contiguous):
+        return np.broadcast_to(x, shape)
+    view = np.ndarray(shape, x.dtype, x, 0, _strides(x.shape, shape, x.dtype))
+    view.setflags(write=False)
+    return view
+
+
+@lru_cache(256)
+def _strides(source: Shape, shape: Shape, dtype: DType) -> Shape:
+    return np.broadcast_to(np.empty(source, dtype), shape).strides
 
 
 def stretched(part: Array, shape: Shape) -> Array:

@@ -1,5 +1,6 @@
 """How arguments become operands: conversion of Python data, casts, and promotion to a common type."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
@@ -20,6 +21,9 @@ from .broadcasts import keeping_broadcast
 from .dynamic import Number, apply_nullary
 from .numpy_api import implements
 from .tangents import linear
+
+_FLOATS = {dtypes.float32, dtypes.float64}
+_USUAL = {*_FLOATS, dtypes.bool_}
 
 
 class LateFloat:
@@ -120,6 +124,8 @@ def operand(data: Any, dtype: DType | None = None) -> Array:
     """`data` as something that ops take. An array's memory may be shared."""
     if isinstance(data, Operand) or type(data) in DEVICE_ARRAYS:
         return data if dtype is None else cast(data, dtype)
+    if type(data) is np.ndarray and dtype is None and data.dtype in _USUAL:
+        return data
     if isinstance(data, LateArray):
         return operand(data.operand, dtype)
     if isinstance(data, LateFloat):
@@ -229,15 +235,32 @@ def _rank(scalar: Any) -> int:
 
 def promote(*values: Any, rule: Callable[[DType], DType] | None = None) -> list[Array]:
     """`values` as operands of their common type, or of the type that `rule` makes of it."""
-    if rule is None and values and isinstance(values[0], Operand):  # as for a batch of many, all alike
-        first = values[0].dtype
-        if all(isinstance(x, Operand) and x.dtype is first for x in values):
-            return list(values)
+    if alike := _alike(values, rule):
+        return alike
     operands = weak_or_operands(values)
     dtype = result_type(*operands)
     if rule is not None:
         dtype = rule(dtype)
     return as_types(values, operands, dtype)
+
+
+def _alike(values: Sequence[Any], rule: Callable[[DType], DType] | None) -> list[Array] | None:
+    """`promote` where nothing needs a cast: operands of one type, or floats of one type and Python's numbers."""
+    dtype, are_operands = None, True
+    for x in values:
+        if not isinstance(x, Operand):
+            are_operands = False
+            if type(x) in (float, int) and not 1e38 < abs(x) < math.inf:
+                continue
+            if not (type(x) is np.ndarray and x.ndim):
+                return None
+        if dtype is None:
+            dtype = x.dtype
+        elif x.dtype is not dtype:
+            return None
+    if dtype is None or not (are_operands or dtype in _FLOATS) or (rule and rule(dtype) is not dtype):
+        return None
+    return list(values) if are_operands else [dtype.type(x) if type(x) in (float, int) else x for x in values]
 
 
 def as_types(values: Sequence[Any], operands: Sequence[Any], dtype: DType) -> list[Array]:

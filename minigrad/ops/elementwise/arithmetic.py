@@ -159,7 +159,9 @@ class Power(Numeric, Kinked):
     def backward(self, grad: Array, out: Array, base: Array, exponent: Array) -> tuple[Any, ...]:
         # x ** 0 and 0 ** y are flat, though the usual formulas give 0 * inf there.
         def for_base() -> Array:
-            return grad * (exponent * _power(where((exponent == 0) & (base == 0), 1, base), exponent - 1))
+            is_flat = exponent == 0
+            safe = base if is_flat is np.False_ else where(is_flat & (base == 0), 1, base)
+            return grad * (exponent * _power(safe, exponent - 1))
 
         def for_exponent() -> Array:
             return grad * (out * np.log(where(base == 0, 1, base)))

@@ -19,6 +19,7 @@ from ..base.batching import Broadcasting
 from ..base.broadcasts import LARGE, collapsed, stretched
 from ..base.numpy_api import implements
 from ..base.operands import cast, operand, promote
+from ..base.values import is_free_of_nan
 
 
 class Elementwise(Broadcasting, family=True):
@@ -139,8 +140,11 @@ def _described(function: Callable[..., Array], op: Elementwise) -> Callable[...,
 
 
 class Where(Elementwise):
-    compute = staticmethod(np.where)
     _singular = _reads_inputs = False
+
+    def compute(self, condition: Array, a: Array, b: Array) -> Array:
+        is_worth_it = type(condition) is np.ndarray and condition.size > _MANY_BRANCHES
+        return _selected(condition, a, b) if is_worth_it and b.dtype.char in "fd" else np.where(condition, a, b)
 
     def backward(self, grad: Array, out: None, condition: Array, a: Spec, b: Spec) -> tuple[Any, ...]:
         return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
@@ -149,8 +153,24 @@ class Where(Elementwise):
         return [dtypes.bool_, given[-1], given[-1]]
 
 
+def _selected(condition: Array, a: Array, b: Array) -> Array:
+    """`np.where` in integer arithmetic on the bits. NumPy branches on each element, and often mispredicts."""
+    first, second = a.view(bits := f"i{a.itemsize}"), b.view(bits)
+    if not second.ndim and not second:
+        return (first * condition).view(a.dtype)
+    if not first.ndim and not first:
+        return (second * ~condition).view(a.dtype)
+    out = (first ^ second) * condition
+    out ^= second
+    return out.view(a.dtype)
+
+
+_MANY_BRANCHES = 2048
+_where = Where()
+
+
 def where(condition: Array, a: Array, b: Array, /) -> Array:
-    return Where()(cast(operand(condition), dtypes.bool_), *promote(a, b))
+    return _where(cast(operand(condition), dtypes.bool_), *promote(a, b))
 
 
 class DropUnused(Elementwise):
@@ -163,19 +183,25 @@ class DropUnused(Elementwise):
     _takes = "floats"
 
     def compute(self, upstream: Array, gradient: Array) -> Array:
-        can_look = not on_device(gradient)  # on a GPU, synchronizing costs more than the work
-        if can_look and gradient.size > LARGE and gradient.dtype.char in "fd" and not np.isnan(gradient.max()):
-            return gradient  # in half the time
-        lost = gradient != gradient
-        if can_look and not np.count_nonzero(lost):
+        if is_free_of_nan(gradient):
             return gradient  # `upstream` broadcasts to its shape
+        lost = gradient != gradient
+        if not (on_device(gradient) or lost.any()):  # on a GPU, synchronizing costs more than the work
+            return gradient
         return np.where(lost & (upstream == 0), gradient.dtype.type(0), gradient)
 
     def _operand_types(self, *given: DType) -> list[DType]:
         return [given[0] if dtypes.real_type(given[-1]) == given[0] else given[-1], given[-1]]  # as from `abs`
 
     def backward(self, grad: Array, out: None, upstream: Array, gradient: Array) -> tuple[Any, ...]:
+        if is_free_of_nan(gradient):
+            return None, grad
         return None, where((gradient != gradient) & (upstream == 0), 0, grad)
 
 
-drop_unused = DropUnused()
+_drop_unused = DropUnused()
+
+
+def drop_unused(upstream: Array, gradient: Array) -> Array:
+    """`DropUnused`, which is not even dispatched where it is seen to have nothing to do."""
+    return gradient if is_free_of_nan(gradient) else _drop_unused(upstream, gradient)

@@ -32,12 +32,14 @@ class Matmul(Primitive):
     jvp = multilinear
 
     def forward(self, a: Array, b: Array) -> Array:
-        return a.dot(b) if a.ndim == 2 == b.ndim else a @ b  # the same bits as in `Affine`, with less set-up
+        if a.ndim == 2 == b.ndim:
+            return a.dot(b)  # the same bits as in `Affine`, with less set-up
+        return a * b if a.shape[-1] == 1 == b.shape[-2] else a @ b  # NumPy is slow at a stack of outer products
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         if grad.ndim == 2:  # as in `forward`, since `@` may round complex numbers otherwise
             return lambda: grad.dot(b.T), lambda: a.T.dot(grad)
-        return lambda: grad @ b.mT, lambda: a.mT @ grad
+        return lambda: _matmul(grad, b.mT), lambda: _matmul(a.mT, grad)
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
         return matmul(*aligned(inputs, mapped))
@@ -48,6 +50,9 @@ class Matmul(Primitive):
 
     def _check_form(self, *inputs: Spec) -> None:
         require(all(x.ndim >= 2 for x in inputs), "matrices", TypeError)
+
+
+_matmul = Matmul()
 
 
 def _check_inner_sizes(a: Spec, b: Spec) -> None:
@@ -66,19 +71,22 @@ def as_rows(x: Array) -> Array:
 @low_precision
 def matmul(a: Array, b: Array, /) -> Array:
     """`a @ b`: the matrix product, over the last two axes of stacks of matrices. One may be of `scipy.sparse`."""
-    if not (isinstance(a, Operand) and isinstance(b, Operand)) and (is_sparse(a) or is_sparse(b)):
+    if isinstance(a, Operand) and isinstance(b, Operand):
+        are_matrices = len(a.shape) == 2 == len(b.shape) and (a.shape[1] == b.shape[0]) is True
+        if are_matrices and (dtype := a.dtype) is b.dtype and dtypes.widened(dtype) is dtype:
+            return a._apply(_matmul, (a, b))  # the usual case skips the rest
+    elif is_sparse(a) or is_sparse(b):
         return sparse_matmul(a, b)
     a, b = promote(a, b)
     _check_inner_sizes(a, b)
-    dtype = a.dtype
-    a, b = cast(a, dtypes.widened(dtype)), cast(b, dtypes.widened(dtype))
+    if (wide := dtypes.widened(dtype := a.dtype)) != dtype:
+        return cast(matmul(cast(a, wide), cast(b, wide)), dtype)
     if a.ndim == 2 == b.ndim:
-        out = Matmul()(a, b)
-    elif b.ndim <= 2:  # one large product instead of a stack of small ones
-        out = Matmul()(as_rows(a), b if b.ndim == 2 else b[:, None]).reshape(a.shape[:-1] + b.shape[1:])
-    else:
-        out = Matmul()(a, b) if a.ndim > 1 else Matmul()(a[None], b)[..., 0, :]
-    return cast(out, dtype)
+        return _matmul(a, b)
+    if b.ndim <= 2:  # one large product instead of a stack of small ones
+        rows, columns = a if a.ndim == 2 else as_rows(a), b if b.ndim == 2 else b[:, None]
+        return _matmul(rows, columns).reshape(a.shape[:-1] + b.shape[1:])
+    return _matmul(a, b) if a.ndim > 1 else _matmul(a[None], b)[..., 0, :]
 
 
 @implements(np.dot)
@@ -122,7 +130,26 @@ class Affine(Fused):
         return rest if along_x is None else Matmul()(along_x, weight.T) + rest
 
 
-_affine = Affine()
+class StackedAffine(Fused):
+    """`Affine` along the last axis of an `x` of any rank. On a few rows, two reshapes would take longer than it."""
+
+    _on_complex = OnComplex.HOLOMORPHIC
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
+        return _affine.forward(as_rows(x), weight, bias).reshape(x.shape[:-1] + bias.shape)
+
+    def backward(self, grad: Array, out: None, x: Array, weight: Array, bias: Array) -> tuple[Any, ...]:
+        for_rows, *others = _affine.backward(as_rows(grad), None, as_rows(x), weight, bias)
+        return lambda: for_rows().reshape(x.shape), *others
+
+    def decompose(self, x: Array, weight: Array, bias: Array) -> Array:
+        return _affine(as_rows(x), weight, bias).reshape(x.shape[:-1] + bias.shape)
+
+    def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:
+        return Spec(x.shape[:-1] + weight.shape[:1], x.dtype)
+
+
+_affine, _stacked_affine = Affine(), StackedAffine()
 
 
 def _column_sums(x: Array) -> Array:
@@ -134,9 +161,9 @@ def _column_sums(x: Array) -> Array:
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """`input @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
     if isinstance(input, Operand) and isinstance(weight, Operand) and isinstance(bias, Operand) and not DYNAMIC_GRAPHS:
-        fits = len(bias.shape) == 1 and len(input.shape) == 2 and weight.shape == bias.shape + input.shape[1:]
+        fits = len(bias.shape) == 1 and len(shape := input.shape) > 1 and weight.shape == bias.shape + shape[-1:]
         if fits and input.dtype is weight.dtype is bias.dtype is dtypes.float32:  # the usual case skips the rest
-            return input._apply(_affine, (input, weight, bias))
+            return input._apply(_affine if len(shape) == 2 else _stacked_affine, (input, weight, bias))
     x, weight = operand(input), operand(weight)
     if weight.ndim not in (1, 2) or not same_shape(x.shape[-1:], weight.shape[-1:]):
         raise ValueError(
@@ -151,9 +178,7 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
         raise ValueError(f"linear: a bias of shape {bias.shape} does not broadcast to the result's {shape}")
     if not is_vector or not x.dtype == weight.dtype == bias.dtype == dtypes.widened(x.dtype):
         return matmul(x, weight.T) + bias
-    if x.ndim == 2:
-        return _affine(x, weight, bias)
-    return _affine(as_rows(x), weight, bias).reshape(*x.shape[:-1], weight.shape[0])
+    return (_affine if x.ndim == 2 else _stacked_affine)(x, weight, bias)
 
 
 @implements(np.outer)

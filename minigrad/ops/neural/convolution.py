@@ -7,6 +7,7 @@ the three, so the backward rule of each is the other two.
 """
 
 import math
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..linalg.product import Matmul
 from .im2col import Im2col, contiguous
 
 Sibling = TypeVar("Sibling", bound="ConvolutionOp")
+_plan = lru_cache(256)(Im2col)
 
 
 class ConvolutionOp(Fused, family=True):
@@ -44,7 +46,9 @@ class ConvolutionOp(Fused, family=True):
         return self.unfold(size).positions(extended(spatial, self.padding))
 
     def im2col(self, x: Shape, weight: Shape, *, may_share: bool = False) -> Im2col:
-        return Im2col(self.unfold(weight[2:]), self.padding, self.groups, x, weight[0], may_share)
+        return _plan(
+            Unfold._shared(weight[2:], self.stride, self.dilation), self.padding, self.groups, x, weight[0], may_share
+        )
 
     def filters(self, weight: Array) -> Array:
         """For each group, a matrix with a filter in each row."""
@@ -82,7 +86,7 @@ class ConvolutionOp(Fused, family=True):
 class Convolution(ConvolutionOp):
     def forward(self, x: Array, weight: Array) -> Array:
         plan = self.im2col(x.shape, weight.shape, may_share=type(x) is np.ndarray)
-        y, filters = plan.zeros(x, self.infer(x, weight).shape), self.filters(plan.reordered(weight))
+        y, filters = plan.new(x, self.infer(x, weight).shape), self.filters(plan.reordered(weight))
         for groups, columns, result in plan.factors(x, y):
             _product(filters[groups, None], columns, out=result)
         return y
@@ -116,24 +120,12 @@ class TransposedConvolution(ConvolutionOp):
 
     def forward(self, y: Array, weight: Array) -> Array:
         shape = self.infer(y, weight).shape
-        if self.is_depthwise(weight.shape) and max(self.stride) == 2:  # zeros in between cost less than short runs
-            unstrided = self._with(stride=(1,) * len(self.stride))
-            sizes = unstrided.positions(self.spatial, weight.shape[2:])
-            spread = unstrided.im2col(shape, weight.shape).zeros(y, (*y.shape[:2], *sizes))
-            spread[(..., *[slice(None, None, step) for step in self.stride])] = y
-            return unstrided.forward(spread, weight)
         if y.shape[1] <= shape[1] and (plain := self._as_convolution(weight)):  # im2col beats col2im
             return plain.forward(y, self._flipped(weight).copy())
         plan, filters = self.im2col(shape, weight.shape), self.filters(weight)
-        x, matrices = plan.zeros(y, plan.padded_shape), plan.matrices(y)
-        taps = [plan.grouped(tap.transpose(plan.order)) for tap in plan.unfold.taps(x)]
-        for groups, rows, across in plan.tiles:
-            columns = _product(filters[groups].swapaxes(1, 2), matrices[groups, :, across])
-            columns = columns.reshape(len(columns), weight.shape[1], len(taps), *taps[0][:, :, rows].shape[2:])
-            for offset, tap in enumerate(taps):
-                target = tap[groups, :, rows]
-                target += columns[:, :, offset]
-        return x[interior(self.padding)]
+        matrices = plan.matrices(y)
+        tiles = (_product(filters[groups].mT, matrices[groups, :, across]) for groups, _, across in plan.tiles)
+        return plan.folded(y, tiles)[interior(self.padding)]
 
     def decompose(self, y: Array, weight: Array) -> Array:
         if plain := self._as_convolution(weight):

@@ -1,4 +1,4 @@
-"""GELU and SiLU: activations of the form `x * gate(x)`, where the gate rises from 0 to 1."""
+"""GELU, SiLU and hardswish: activations of the form `x * gate(x)`, where the gate rises from 0 to 1."""
 
 import math
 from typing import Any, ClassVar
@@ -9,14 +9,17 @@ from ...core import dtypes
 from ...core.op import Array, Fused, Spec
 from ..base.batching import Broadcasting
 from ..base.broadcasts import LARGE, collapsed, repeats
+from ..base.operands import cast
+from ..base.values import is_between
 from ..elementwise.arithmetic import Multiply
 from ..elementwise.family import drop_unused
 from ..elementwise.special import erfc
 from ..elementwise.transcendental import sigmoid
 from ..kernels.approximations import polynomial
+from ..kernels.summation import memory_order
 
 SATURATED = 1000.0  # beyond this, every gate is exactly 0 or 1, in float64 too
-_BLOCK = 1 << 16  # elements at a time
+_BLOCK = 1 << 15  # elements at a time
 
 
 class Gated(Broadcasting, Fused, family=True):
@@ -30,19 +33,28 @@ class Gated(Broadcasting, Fused, family=True):
         if x.size > LARGE and repeats(x):
             out, derivative = self.forward(collapsed(x))
             return np.broadcast_to(out, x.shape), np.broadcast_to(derivative, x.shape)
+        if type(x) is not np.ndarray or not x.ndim:
+            out, derivative = self.decompose(x.reshape(-1))
+            return out.reshape(x.shape), derivative.reshape(x.shape)
+        return self._at_once(x) if x.size <= _BLOCK else self._in_blocks(x)
+
+    def _at_once(self, x: Array) -> tuple[Array, Array]:
+        if not is_between(-SATURATED, x, SATURATED):  # far cheaper than clipping
+            return self.decompose(x)
+        gate, derivative = self.gate_and_derivative(x)
+        gate *= x
+        return gate, derivative
+
+    def _in_blocks(self, x: Array) -> tuple[Array, Array]:
+        """Through memory in order, so that the many temporaries stay in the cache, and the results lie as `x` does."""
+        order = memory_order(x)
+        x, back = x.transpose(order), np.argsort(order)
         flat = x.reshape(-1)
-        if type(x) is np.ndarray and x.size > LARGE:  # on a CPU, the many temporaries should stay in the cache
-            out, derivative = np.empty_like(flat), np.empty_like(flat)
-            for start in range(0, x.size, _BLOCK):
-                block = slice(start, start + _BLOCK)
-                if flat[block].min() > -SATURATED and flat[block].max() < SATURATED:  # far cheaper than clipping
-                    gate, derivative[block] = self.gate_and_derivative(flat[block])
-                    np.multiply(flat[block], gate, out[block])
-                else:
-                    out[block], derivative[block] = self.decompose(flat[block])
-        else:
-            out, derivative = self.decompose(flat)
-        return out.reshape(x.shape), derivative.reshape(x.shape)
+        out, derivative = np.empty_like(flat), np.empty_like(flat)
+        for start in range(0, x.size, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            out[block], derivative[block] = self._at_once(flat[block])
+        return out.reshape(x.shape).transpose(back), derivative.reshape(x.shape).transpose(back)
 
     def decompose(self, x: Array) -> tuple[Array, Array]:
         x = np.maximum(x, -SATURATED)
@@ -116,3 +128,18 @@ class Silu(Gated):
     def second_derivative(self, x: Array) -> Array:
         gate = sigmoid(x)
         return gate * (1 - gate) * (2 + (1 - 2 * gate) * x)
+
+
+class Hardswish(Gated):
+    """Its gate rises evenly from -3 to 3, and at those two points counts as flat."""
+
+    def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
+        slope = self._slope(x)
+        gate = slope * (x + 3) + cast(x >= 3, x.dtype)
+        return gate, slope * x + gate
+
+    def second_derivative(self, x: Array) -> Array:
+        return 2 * self._slope(x)
+
+    def _slope(self, x: Array) -> Array:
+        return cast(abs(x) < 3, x.dtype) * (1 / 6)

@@ -1,7 +1,9 @@
 """Eager convolution as im2col and matrix products, in tiles of a few groups and rows of windows."""
 
+import itertools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -33,10 +35,12 @@ class Im2col:
         self.padded_shape = (*x[:2], *extended(x[2:], padding))
         *outer, last = range(2, len(x))
         self.order = (1, *outer, last, 0) if x[0] >= min(LONG_BATCH, x[-1]) else (1, *outer, 0, last)
+        self.back = [self.order.index(axis) for axis in range(len(x))]
         self.depth = x[1] // groups * math.prod(unfold.size)
 
         grid = (*x[:2], *unfold.positions(self.padded_shape))
-        rows, *others = [grid[axis] for axis in self.order[1:]]
+        self.grid = [grid[axis] for axis in self.order[1:]]
+        rows, *others = self.grid
         self.row = row = math.prod(others)
         size, stride = unfold.size[0], unfold.stride[0]
         overlaps = len(x) > 3 and unfold.dilation[0] == 1 and stride < size <= self.depth
@@ -52,16 +56,16 @@ class Im2col:
             for at in range(0, rows, step)
         ]
 
-    def zeros(self, like: Array, shape: Shape) -> Array:
-        memory = np.zeros_like(like, order="C", shape=[shape[axis] for axis in self.order])
-        return memory.transpose([self.order.index(axis) for axis in range(len(shape))])
+    def new(self, like: Array, shape: Shape, make: Callable[..., Array] = np.empty_like) -> Array:
+        """An array of this shape, laid out in memory in the `order`."""
+        return make(like, order="C", shape=[shape[axis] for axis in self.order]).transpose(self.back)
 
     def grouped(self, x: Array) -> Array:
         """A view in which the first axis, which holds the channels, is split into groups."""
         return x.reshape(self.groups, len(x) // self.groups, *x.shape[1:])
 
     def matrices(self, y: Array) -> Array:
-        """For each group, a matrix with a channel in each row. It is a view of what `zeros` made."""
+        """For each group, a matrix with a channel in each row. It is a view of what `new` made."""
         y = contiguous(_channels_outermost(y).transpose(self.order))
         return self.grouped(y.reshape(len(y), math.prod(y.shape[1:])))
 
@@ -73,13 +77,38 @@ class Im2col:
         """Each tile's groups; for each group, a stack of matrices with a window in each column; and `y` to match."""
         source, matrices = x, self.matrices(y)
         if x.shape != self.padded_shape or not x.transpose(self.order).flags.c_contiguous:
-            source = self.zeros(x, self.padded_shape)
+            source = self.new(x, self.padded_shape, np.zeros_like)
             source[interior(self.padding)] = _channels_outermost(x)
         stacks = self._shared_columns(source) if self.shares_rows else self._columns(source)
         for (groups, _, across), columns in zip(self.tiles, stacks):
             count, height, _, width = columns.shape
             part = matrices[groups, :, across].reshape(count, matrices.shape[1], height, width)
             yield groups, columns, part.swapaxes(1, 2)
+
+    def folded(self, like: Array, tiles: Iterable[Array]) -> Array:
+        """The padded input, as the sum of windows that come as a matrix for each tile and group (col2im).
+
+        With a stride, an element of the window always falls on the same phase of it. Each phase is added up in a dense
+        array of its own, where the runs are long, and the phases are interleaved once, at the end.
+        """
+        channels, *sizes = [self.padded_shape[axis] for axis in self.order]
+        size, stride, dilation = [(1, 1, *setting) for setting in self.unfold._settings]
+        steps = [min(stride[axis], self.padded_shape[axis]) or 1 for axis in self.order[1:]]
+        lengths = [-(-length // step) for length, step in zip(sizes, steps)]
+        phases, taps = np.zeros_like(like, order="C", shape=(channels, *steps, *lengths)), []
+        for element in itertools.product(*map(range, size)):
+            shifts, phase = zip(*[divmod(element[a] * dilation[a], step) for a, step in zip(self.order[1:], steps)])
+            places = [slice(shift, shift + count) for shift, count in zip(shifts, self.grid)]
+            taps.append(self.grouped(phases)[(slice(None), slice(None), *phase, *places)])
+        for (groups, rows, _), columns in zip(self.tiles, tiles):
+            columns = columns.reshape(len(columns), taps[0].shape[1], len(taps), *taps[0][:, :, rows].shape[2:])
+            for offset, tap in enumerate(taps):
+                target = tap[groups, :, rows]
+                target += columns[:, :, offset]
+        rank = len(steps)
+        x = phases.transpose(0, *[axis for at in range(1, 1 + rank) for axis in (at + rank, at)])
+        x = contiguous(x[..., 0] if steps[-1] == 1 else x).reshape(channels, *map(operator.mul, lengths, steps))
+        return x[(slice(None), *map(slice, sizes))].transpose(self.back)
 
     def _columns(self, x: Array) -> Iterator[Array]:
         windows = self.unfold.forward(x)

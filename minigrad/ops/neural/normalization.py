@@ -1,7 +1,6 @@
 """The fused ops of layer, group and batch normalization."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,15 @@ import numpy as np
 from ...core.devices import full_beside
 from ...core.op import Array, Fused, Spec
 from ..arrays.reduce import Sum
+from ..base.broadcasts import broadcast
 from ..base.operands import detach, or_zeros
+from ..base.values import is_between
 from ..elementwise.arithmetic import sqrt
 from ..elementwise.family import drop_unused
 from ..linalg.norms import safe_scale
 from .row_sums import Pooled
+
+_LEAST_VARIANCE = 2.0**-63  # beside which no square that underflows float32 matters
 
 
 class Standardize(Fused):
@@ -31,21 +34,34 @@ class Standardize(Fused):
     _looks_at_values = True
 
     def forward(self, x: Array) -> tuple[Array, ...]:
-        results = self._from_scaled(x, 1.0, Pooled(self.axes))
-        factor = results[1]
-        if not factor.size or (factor.min() > 0 and factor.max() < np.finfo(x.dtype).tiny ** -0.25):
-            return results
-        del results, factor
-        return self.decompose(x)
+        return self._unscaled(x) or self.decompose(x)
+
+    def _unscaled(self, x: Array) -> tuple[Array, ...] | None:
+        """The results in few passes, unless squares overflow or underflow."""
+        row_sum, count = Pooled._shared(self.axes).plain, self._count(x)
+        if self.centred:
+            mean = row_sum(x) / count
+            out = x - mean
+            variance = row_sum(out, out) / count
+            if np.count_nonzero(is_far := mean * mean > variance):  # there the rounding of the mean would show
+                rounding = np.where(is_far, row_sum(out) / count, 0)
+                out -= rounding
+                mean += rounding
+                variance = row_sum(out, out) / count
+            factor = variance + self.eps
+        else:  # along a short axis, each statistic takes nearly as much memory as `x`
+            out, factor = None, row_sum(x, x) / count + self.eps
+            mean = variance = broadcast(np.zeros((), x.dtype), factor.shape)
+        if not is_between(_LEAST_VARIANCE, factor, math.inf):
+            return None
+        np.reciprocal(np.sqrt(factor, factor), factor)
+        return np.multiply(x if out is None else out, factor, out), factor, mean, variance
 
     def decompose(self, x: Array) -> tuple[Array, ...]:
         scale = safe_scale(x, self.axes, at_least=math.sqrt(self.eps))
-        return self._from_scaled(x * scale, scale, lambda a, *b: Sum(self.axes, True)(a * b[0] if b else a))
-
-    def _from_scaled(self, x: Array, scale: Array, row_sum: Callable[..., Array]) -> tuple[Array, ...]:
-        count = self._count(x)
-        if not self.centred:  # along a short axis, each statistic takes nearly as much memory as `x`
-            factor = self._factor(row_sum(x, x) / count, scale)
+        x, row_sum, count = x * scale, Sum(self.axes, True), self._count(x)
+        if not self.centred:
+            factor = self._factor(row_sum(x * x) / count, scale)
             out, zeros = x * factor, np.broadcast_to(full_beside(factor, (), 0), factor.shape)
             factor *= scale
             return out, factor, zeros, zeros
@@ -54,7 +70,7 @@ class Standardize(Fused):
         rounding = row_sum(out) / count
         out -= rounding
         mean += rounding
-        variance = row_sum(out, out) / count
+        variance = row_sum(out * out) / count
         factor = self._factor(variance, scale)
         out *= factor
         return out, factor * scale, detach(mean / scale), detach(variance / scale / scale)
@@ -64,11 +80,11 @@ class Standardize(Fused):
         return 1 / np.maximum(np.sqrt(variance + least * least), least)
 
     def _count(self, x: Spec) -> int:
-        return Sum(self.axes, True).count(x) if self.averaged else 1
+        return math.prod(map(x.shape.__getitem__, self.axes)) if self.averaged else 1
 
     def backward(self, grads: tuple[Any, ...], out: tuple[Array, ...], x: Spec) -> Array:
         (grad, for_factor), (result, factor) = grads[:2], out[:2]
-        row_sum, count = Pooled(self.axes), self._count(x)
+        row_sum, count = Pooled._shared(self.axes), self._count(x)
         grad = or_zeros(grad, result)
         radial = row_sum(grad, result) / count
         if for_factor is not None:  # only in higher derivatives

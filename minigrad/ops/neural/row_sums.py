@@ -1,18 +1,22 @@
 """The sums that softmax and the normalizations take, mostly over many short rows."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.dtypes import DType
 from ...core.op import Array, Fused, Shape, Spec
 from ..arrays.reduce import SHORT_SUM, Sum
 from ..base.operands import widen
+from ..base.values import is_free_of_nan
 from ..elementwise.family import drop_unused
 
 # BLAS spreads a dot product over 16 or more partial sums, so up to this length it is as accurate as `Sum`.
 _SHORT_DOT = 2048
+_ones: Callable[[int, DType], Array] = lru_cache(64)(np.ones)
 
 
 def real_floats(name: str, x: Array) -> Array:
@@ -29,11 +33,17 @@ class Pooled(Fused):
     _looks_at_values = True
 
     def forward(self, x: Array, *weights: Array) -> Array:
-        if type(x) is np.ndarray and x.dtype.char in "fd" and (blocks := _blocks(self.axes, x.shape, x.strides)):
-            total = blocks.total(x, *weights)
-        else:
-            total = Sum(self.axes, True)(x * weights[0] if weights else x)
-        return self.decompose(x, *weights) if weights and np.count_nonzero(total != total) else total
+        total = self.plain(x, *weights)
+        return self.decompose(x, *weights) if weights and not is_free_of_nan(total) else total
+
+    def plain(self, x: Array, *weights: Array) -> Array:
+        """The sum, of arrays, in which even a zero of `x` times an infinite weight is NaN."""
+        if type(x) is np.ndarray and x.dtype.char in "fd":
+            if self.axes == (x.ndim - 1,) and x.strides[-1] == x.itemsize and x.shape[-1] <= _SHORT_DOT:
+                return np.vecdot(x, weights[0] if weights else _ones(x.shape[-1], x.dtype))[..., None]
+            if blocks := _blocks(self.axes, x.shape, x.strides):
+                return blocks.total(x, *weights)
+        return Sum(self.axes, True)(x * weights[0] if weights else x)
 
     def decompose(self, x: Array, *weights: Array) -> Array:
         return Sum(self.axes, True)(drop_unused(x, x * weights[0]) if weights else x)
@@ -59,7 +69,7 @@ class _Blocks(NamedTuple):
     def total(self, *factors: Array) -> Array:
         x, *weights = [each.transpose(self.order).reshape(self.shape) for each in factors]
         if self.shape[-1] == 1:
-            total = np.vecdot(x[..., 0], weights[0][..., 0] if weights else np.ones(self.shape[-2], x.dtype))
+            total = np.vecdot(x[..., 0], weights[0][..., 0] if weights else _ones(self.shape[-2], x.dtype))
         else:
             total = np.einsum("...ij,...ij->...j" if weights else "...ij->...j", x, *weights)
         if self.later:
