@@ -19,7 +19,7 @@ from .polynomials import (
     signed_like,
     split_constant,
 )
-from .transcendental import LN2, RATIO_SQUARED, at_edges, exp_of_sum, frexp
+from .transcendental import LN2, RATIO_SQUARED, exp_of_sum, frexp
 
 # The largest whole powers that are products. Those of float32 are made in float64, and so round once.
 _MOST_FACTORS = {float32: 32, float64: 8}
@@ -79,11 +79,15 @@ def _long_log(x: Reg) -> tuple[Any, Any]:
 def _real_power(x: Reg, y: Reg) -> Any:
     size = magnitude(x)
     logarithm, low = _long_log(size)
-    product, lost = exact_product(at_edges(size, logarithm), y)
-    result = ((y == 0) | (size == 1)).select(1, exp_of_sum(product, low.fma(y, lost)))
-    is_whole, half = y.intrinsic("trunc") == y, y * 0.5
-    result = (is_whole & (half.intrinsic("trunc") != half)).select(signed_like(result, x), result)
-    return (~is_whole & (x < 0) & (x > -math.inf)).select(math.nan, result)
+    product, lost = exact_product(logarithm, y)
+    result = Variable(exp_of_sum(product, low.fma(y, lost)))
+    with x.code.when((~((x > 0) & (x + magnitude(y) < math.inf))).any()):
+        limit = ((x != x) | (y != y)).select(math.nan, either((size > 1) == (y > 0), math.inf, 0, x))
+        value = ((y == 0) | (size == 1)).select(1, ((size > 0) & (size < math.inf)).select(result.value, limit))
+        is_whole, half = y.intrinsic("trunc") == y, y * 0.5
+        value = (is_whole & (half.intrinsic("trunc") != half)).select(signed_like(value, x), value)
+        result.value = (~is_whole & (x < 0) & (x > -math.inf)).select(math.nan, value)
+    return result.value
 
 
 def cbrt(x: Reg) -> Any:
