@@ -76,7 +76,7 @@ def solve_triangular(a: np.ndarray, b: np.ndarray, *, lower: bool) -> np.ndarray
     if not (trsm and a.dtype == b.dtype and a.dtype.isnative and a.shape[-2:] == (n, n) and 0 < n * m < 1 << 31):
         return None
     is_turned = a.strides[-2] < a.strides[-1]
-    a = np.require(a.mT if is_turned else a, requirements="CA")
+    a = np.require(a.mT if is_turned else a, requirements=["C", "A"])
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     x = np.empty((*stack, n, m), b.dtype)
     x[...] = b
