@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-large test-gpu test-without-llvmlite lint bench
+.PHONY: demo test test-torch test-large test-gpu test-without-llvmlite lint bench
 
 # Python compiles the few modules that are imported and keeps the result, where pip would compile all of PyTorch.
 # The benchmark times imports, so there pip does it.
@@ -19,6 +19,9 @@ demo: $(VENV)/has-examples
 test: $(VENV)/has-test
 	OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 \
 		--maxschedchunk=20 $(ARGS)
+
+# Those that compare with PyTorch are skipped until this has installed it, which on Linux brings gigabytes of CUDA.
+test-torch: $(VENV)/has-torch test
 
 # One at a time, since some need gigabytes.
 test-large: $(VENV)/has-test
@@ -42,7 +45,7 @@ bench: $(VENV)/has-bench
 
 # One stamp for each extra of pyproject.toml. has-test+lint installs both at once.
 COMMA := ,
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+$(VENV)/has-%: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet $(BYTECODE) --editable ".[$(subst +,$(COMMA),$*)]"
 	@touch $@ $(addprefix $(VENV)/has-,$(subst +, ,$*))
 

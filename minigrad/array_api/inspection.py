@@ -1,10 +1,10 @@
 """The standard's data type functions and inspection API."""
 
 from contextlib import suppress
+from importlib import import_module
 from itertools import count
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ..core import dtypes
@@ -70,7 +70,8 @@ class FloatInfo(NamedTuple):
 
 def finfo(type: Tensor | DType, /) -> FloatInfo:
     """The limits of a float type, or of the parts of a complex one, as Python numbers."""
-    info: Any = ml_dtypes.finfo(dtypes.real_type(_type_of(type)))  # type: ignore[no-untyped-call]
+    dtype = dtypes.real_type(_type_of(type))
+    info = import_module("ml_dtypes" if dtype.name == "bfloat16" else "numpy").finfo(dtype)
     return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.tiny), info.dtype)
 
 

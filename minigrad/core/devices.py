@@ -16,7 +16,7 @@ import numpy as np
 CPU = "cpu"
 # CuPy's array class, once that is in use. While this is empty, the hot paths skip all device checks.
 DEVICE_ARRAYS: set[type] = set()
-_INSTALL = "a GPU needs an NVIDIA driver and CuPy 14 or later; for CUDA 12, pip install 'cupy-cuda12x>=14'"
+_INSTALL = "a GPU needs an NVIDIA driver and CuPy 14 or later; for CUDA 12, pip install 'cupy-cuda12x[ctk]>=14'"
 
 
 def cupy() -> Any:

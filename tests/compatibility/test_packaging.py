@@ -1,11 +1,12 @@
 """What an install holds, and what an import loads."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
@@ -13,7 +14,7 @@ from packaging.requirements import Requirement
 import minigrad as mg
 
 ROOT = Path(__file__).parents[2]
-README = (ROOT / "README.md").read_text("utf-8")
+EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
 
 
 def run(*command, cwd=None):
@@ -33,9 +34,35 @@ def test_importing_leaves_the_transforms_for_their_first_use():
     assert not {f"minigrad.transforms.{name}" for name in ("checkpoint", "derivatives", "vmap")} & set(loaded)
 
 
-def test_all_but_three_dependencies_are_extras():
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    assert {Requirement(each).name for each in required} == {"numpy", "ml_dtypes", "llvmlite"}
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "libc", "expected"),
+    [
+        ("linux", "x86_64", "3.11", "glibc", ["ml_dtypes>=0.5", "llvmlite>=0.45"]),
+        ("linux", "aarch64", "3.14", "glibc", ["ml_dtypes>=0.5", "llvmlite>=0.45"]),
+        ("win32", "AMD64", "3.12", "", ["ml_dtypes>=0.5", "llvmlite>=0.45"]),
+        ("darwin", "arm64", "3.14", "", ["ml_dtypes>=0.5", "llvmlite>=0.45"]),
+        ("darwin", "x86_64", "3.13", "", ["ml_dtypes>=0.5", "llvmlite<0.46,>=0.45"]),
+        ("darwin", "x86_64", "3.14", "", ["ml_dtypes>=0.5"]),
+        ("linux", "x86_64", "3.12", "musl", []),
+    ],
+)
+def test_beside_numpy_only_what_has_a_wheel_is_required(system, machine, python, libc, expected, monkeypatch):
+    given, environment = {}, {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "setuptools", SimpleNamespace(setup=given.update))
+        patch.setattr(sys, "platform", system)
+        patch.setattr("platform.libc_ver", lambda: (libc, ""))
+        runpy.run_path(str(ROOT / "setup.py"))
+    required = [
+        x for x in map(Requirement, given["install_requires"]) if not x.marker or x.marker.evaluate(environment)
+    ]
+    assert [f"{x.name}{x.specifier}" for x in required] == ["numpy<3,>=2.1", *expected]
+
+
+def test_the_first_example_of_the_readme_needs_only_numpy():
+    hidden = "import sys; sys.modules.update(llvmlite=None, ml_dtypes=None); import minigrad.array_api\n"
+    done = subprocess.run([sys.executable, "-c", hidden + EXAMPLE], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count("jit cannot generate native code") == 1, done.stderr
 
 
 # Installs, each into an empty environment. They need a package index.
@@ -86,7 +113,7 @@ def evaluate(python, script):
 
 @pytest.mark.large
 def test_an_install_runs_the_first_example_of_the_readme(python):
-    assert "accuracy" in evaluate(python, re.search(r"```python\n(.*?)```", README, re.DOTALL)[1])
+    assert "accuracy" in evaluate(python, EXAMPLE)
 
 
 @pytest.mark.large

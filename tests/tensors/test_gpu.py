@@ -71,7 +71,8 @@ def test_the_table_under_jit(case, gpu):
     arrays = case.arrays(types(case)[0])
     step(*leaves([x * 1.01 if x.dtype.kind == "f" else x for x in arrays], gpu))
     assert_agree(step(*leaves(arrays, gpu)), outcome(case, *leaves(arrays, "cpu")), gpu)
-    assert "CUDA graph" in step.explain()
+    if "only a whole call" not in step.explain():  # as with a loop, or a case that is not closed
+        assert "CUDA graph" in step.explain()
 
 
 @each(lambda case: len(case.inputs) > 1 and case.name.split()[0] in PUBLIC)

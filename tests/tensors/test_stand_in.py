@@ -241,7 +241,7 @@ def test_without_a_gpu_the_error_says_what_to_install(stand_in_cupy, monkeypatch
     for module in sys.modules["cupy"], None:
         monkeypatch.setitem(sys.modules, "cupy", module)
         assert mg.ones(1, device="auto").device == "cpu"
-        with pytest.raises(RuntimeError, match="pip install 'cupy-cuda12x>=14'"):
+        with pytest.raises(RuntimeError, match=r"pip install 'cupy-cuda12x\[ctk\]>=14'"):
             nn.Linear(1, 1).to("cuda")
 
 
