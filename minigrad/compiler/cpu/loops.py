@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from ..schedule.fusion import Kernel
-from ..schedule.plan import Best
+from ..schedule.plan import Best, Scatter
 from ..schedule.views import inner_stride, split
 from . import reductions
 from .body import Body, Frame, lanes_for
@@ -16,6 +16,9 @@ from .machine import Target
 _UNROLLED = 36  # ops, at most, that a loop within a fold may grow to
 _UNROLLED_INLINE = 64  # the same for all loops of a small kernel within a loop
 _UNROLLED_VECTORS = 2  # along one axis of such a kernel
+_CACHE_LINE = 64  # bytes
+CONFLICTING = 256  # rows that are a multiple of this many bytes apart share few places in the cache
+_UNTILED = 64  # such rows that stay in it all the same
 
 
 class Axis(NamedTuple):
@@ -86,6 +89,20 @@ def _axes(kernel: Kernel, body: Body) -> list[Axis]:
     return axes
 
 
+def _tiled(axes: list[Axis], itemsize: int) -> list[Axis]:
+    """Loop tiling for an operand that is transposed: use up each of its cache lines before going on to others."""
+    *outer, last = axes
+    width = _CACHE_LINE // itemsize
+    if last.is_folded or last.size <= _UNTILED or last.size % width:
+        return axes
+    far = [stride and not stride * itemsize % CONFLICTING for stride in last.strides]
+    for at, axis in enumerate(outer):
+        if not axis.is_folded and any(a == 1 and conflicts for a, conflicts in zip(axis.strides, far)):
+            across = Axis(last.size // width, tuple([stride * width for stride in last.strides]))
+            return [*outer[:at], across, *outer[at:], last._replace(size=width)]
+    return axes
+
+
 def _spans(sizes: Sequence[tuple[int, int]], wanted: int, task: Reg) -> tuple[list[tuple[Any, Any]], int]:
     """A task's range along axes of these sizes and units, and the number of tasks."""
     shares, counts = [], list[int]()
@@ -100,7 +117,9 @@ def _spans(sizes: Sequence[tuple[int, int]], wanted: int, task: Reg) -> tuple[li
 def emit_loops(kernel: Kernel, frame: Frame, wanted: int, target: Target) -> int:
     """Emit one task's share of the kernel, and give the number of tasks, which is about as `wanted`."""
     code, body, lanes = frame.code, Body(kernel, frame), lanes_for(kernel, target)
-    *outer, last = _axes(kernel, body)
+    axes = _axes(kernel, body)
+    has_order = any(isinstance(fold.op, Scatter) for fold in kernel.folds)
+    *outer, last = axes if has_order else _tiled(axes, 2 * target.vector_bytes // lanes)
     free, folded = [axis for axis in outer if not axis.is_folded], [axis for axis in outer if axis.is_folded]
     count = math.prod([axis.size for axis in (*outer, last) if axis.is_folded])
     unroll = _UNROLLED // len(kernel.statements) if last.size <= lanes or not last.is_folded else 1

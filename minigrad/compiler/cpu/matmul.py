@@ -13,7 +13,7 @@ from ..schedule.fusion import Kernel
 from ..schedule.views import Runs, View, inner_stride, split
 from .body import Body, Frame, lanes_for
 from .ir import Function, Module, Pointer, Reg, Variable, minimum
-from .loops import unravel, vectors
+from .loops import CONFLICTING, unravel, vectors
 from .machine import Target
 from .thread_pool import SCRATCH_BYTES
 
@@ -25,7 +25,6 @@ _ROW_ADDRESSES = 8
 _TILE_COSTS, _ARM_TILE_COSTS = {2: 1.0, 3: 1.03, 1: 1.3}, {4: 1.0, 3: 1.03, 2: 1.1, 1: 1.3}
 _BLOCK = 128  # rows and columns of a task's block, at most, before rounding up to whole tiles
 _FEW_ROWS = 32  # up to so many, copying a panel costs more than it saves
-_CONFLICTING = 256  # rows that are a multiple of this many bytes apart share few places in the cache
 _PAGE = 4096
 
 
@@ -114,7 +113,7 @@ class _Matmul:
 
         self.right_strides = down, across = tuple(map(inner_stride, self.right.axes[-2:]))
         is_even = self.n % sizes.tile_columns == 0
-        is_cached = down * dtype.itemsize % _CONFLICTING != 0 or sizes.depth * down * dtype.itemsize <= 1 << 14
+        is_cached = down * dtype.itemsize % CONFLICTING != 0 or sizes.depth * down * dtype.itemsize <= 1 << 14
         self.packs = not (
             is_even and across == 1 and is_cached and (sizes.rows <= _FEW_ROWS or down <= 2 * sizes.tile_columns)
         )

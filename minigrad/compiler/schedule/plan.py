@@ -257,7 +257,9 @@ class Plan:
             kind = ProductSum if terms.shape[-1] <= self.tuning.split_size else Sum
             return self.reduce(kind((terms.ndim - 1,), False), terms)
         left_is_strided, right_is_strided = (x.with_axes(x.axes[-2:]).is_strided for x in (left, right))
-        if left_is_strided and (transposed or not right_is_strided):
+        # Copying a few weights costs less than a column-major result does in the kernels that read it.
+        is_small = right.size <= right.buffer.size and 2 * right.shape[-2] <= left.shape[-2]
+        if left_is_strided and (transposed or not (right_is_strided or is_small)):
             return self._gemm(right.mT, left.mT).mT
         return self._gemm(left, right if right_is_strided else self.copy(right))
 
