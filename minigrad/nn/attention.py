@@ -20,6 +20,7 @@ from ..ops.base.precision import low_precision
 from ..ops.elementwise.family import where
 from ..ops.linalg.product import matmul
 from ..ops.neural.attention import Attention
+from ..ops.neural.blocked_attention import attention_in_blocks
 from ..ops.neural.row_sums import real_floats
 from ..ops.neural.softmax import softmax
 from ..tensors.autocast import in_low_precision
@@ -30,6 +31,8 @@ from .dropout import check_probability, dropout
 from .layer_helpers import add_parameters
 from .layers import Linear, linear
 from .module import Module, Parameter
+
+_LONG, _BLOCK = 512, 128  # from so many keys on, attention takes so many queries at a time
 
 
 def _as_mask(name: str, what: str, given: Any) -> Array:
@@ -45,13 +48,21 @@ def _causal(queries: int, keys: int) -> Array:
 
 @without_autocast
 def _attend(
-    query: Array, key: Array, value: Array, masks: Sequence[Array], scale: float, dropout_p: float
+    operands: Sequence[Array], masks: Sequence[Array], is_causal: bool, scale: float, dropout_p: float, *, weighs: bool
 ) -> tuple[Array, Array]:
-    """The output and the attention weights. A boolean mask is true where a query may attend; a float one is added."""
-    q, k, v = (real_floats("attention", x) for x in promote(query, key, value))
-    q = cast(q * scale, k.dtype)
+    """The output, and if it `weighs` the attention weights.
+
+    A boolean mask is true where a query may attend; a float one is added.
+    """
+    query, (q, k, v) = operands[0], (real_floats("attention", x) for x in promote(*operands))
+    q, lengths = cast(q * scale, k.dtype), (q.shape[-2], k.shape[-2])
     is_one_batch = same_shape(q.shape[:-2], k.shape[:-2]) and same_shape(k.shape[:-2], v.shape[:-2])
-    if not dropout_p and is_one_batch and all(m.dtype == dtypes.bool_ for m in masks):
+    is_usual = not dropout_p and is_one_batch and all(m.dtype == dtypes.bool_ for m in masks)
+    is_long = all(type(size) is int for size in lengths) and lengths[0] > _BLOCK and lengths[1] >= _LONG
+    if is_usual and is_long and not weighs:
+        return cast(attention_in_blocks(q, k, v, masks, is_causal, _BLOCK), query.dtype), None
+    masks = [_causal(*lengths), *masks] if is_causal else masks
+    if is_usual:
         out, weights = Attention()(q, k, v, *masks)
     else:
         scores = widen(matmul(q, k.mT))
@@ -81,6 +92,7 @@ def scaled_dot_product_attention(
 
     A boolean mask is true where a query may attend, and with `is_causal` query `i` sees only keys up to `i`.
     A query that sees no key gives zeros. `enable_gqa` is grouped-query attention, with the heads along axis -3.
+    Without dropout or a float mask, memory grows with the length and not with its square.
 
     >>> x = mg.zeros((3, 1))
     >>> F.scaled_dot_product_attention(x, x, [[2.0], [4.0], [6.0]], is_causal=True).ravel()
@@ -99,13 +111,13 @@ def scaled_dot_product_attention(
     if enable_gqa:
         k, v = _shared_heads(name, k, q.shape[-3]), _shared_heads(name, v, q.shape[-3])
     shape = (*broadcast_shapes(name, q.shape[:-2], k.shape[:-2], v.shape[:-2]), q.shape[-2], k.shape[-2])
-    masks: list[Array] = [_causal(*shape[-2:])] if is_causal else []
+    masks: list[Array] = []
     if attn_mask is not None:
         masks.append(mask := _as_mask(name, "attn_mask", attn_mask))
         if not broadcasts_to(mask.shape, shape):
             raise ValueError(f"{name}: attn_mask of shape {mask.shape} does not broadcast to the scores' {shape}")
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale
-    return _attend(q, k, v, masks, scale, check_probability(name, dropout_p))[0]
+    return _attend((q, k, v), masks, bool(is_causal), scale, check_probability(name, dropout_p), weighs=False)[0]
 
 
 def _shared_heads(name: str, x: Array, heads: int) -> Array:
@@ -200,15 +212,17 @@ class MultiheadAttention(Module):
             for x in self._projected(inputs, is_self_attention=query is key is value)
         )
         (batch, queries), keys = q.shape[:2], k.shape[1]
-        if is_causal and attn_mask is None:
-            attn_mask = ~_causal(queries, keys)
+        is_causal = bool(is_causal) and attn_mask is None
+        if is_causal and (self.bias_k is not None or self.add_zero_attn):  # every query sees the extra keys
+            is_causal, attn_mask = False, ~_causal(queries, keys)
         masks = self._masks(attn_mask, key_padding_mask, batch, queries, keys, is_batched)
         k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
         if extra := k.shape[1] - keys:
             masks = [pad(m, [(0, 0)] * 3 + [(0, extra)], constant_values=m.dtype == dtypes.bool_) for m in masks]
 
         q, k, v = (x.reshape(*x.shape[:2], self.num_heads, self.head_dim).swapaxes(1, 2) for x in (q, k, v))
-        out, weights = _attend(q, k, v, masks, self.head_dim**-0.5, self.dropout if self.training else 0)
+        scale, dropout_p = self.head_dim**-0.5, self.dropout if self.training else 0
+        out, weights = _attend((q, k, v), masks, is_causal, scale, dropout_p, weighs=need_weights)
         out = out.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
         out = self.out_proj(out.reshape(inputs[0].shape))
         if not need_weights:

@@ -2,13 +2,21 @@
 
 import numpy as np
 
+from minigrad.ops.neural.blocked_attention import attention_in_blocks
+from minigrad.tensors.public import public
+
 from .core import softmax
-from .makers import FLOAT, MASK, Data, N, X, op
+from .makers import FLOAT, MASK, Case, Data, N, X, op
 
 
 def attention(query, key, value, mask, is_causal):
     scores = query @ key.mT / np.sqrt(query.shape[-1])
     return softmax(np.where(mask & np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)) @ value
+
+
+@public
+def in_blocks(query, key, value, mask):
+    return attention_in_blocks(query, key, value, [mask], True, 2)
 
 
 def embedding(indices, weight):
@@ -36,6 +44,13 @@ CASES = [
         MASK,
         is_causal=True,
         ref=attention,
+        **FLOAT,
+    ),
+    Case(
+        "scaled_dot_product_attention in blocks",
+        in_blocks,
+        lambda query, *others: attention(query * 2**0.5, *others, True),
+        [*[Data(shape, -1, 1) for shape in [(N, 3, 2), (N, 4, 2), (N, 4, 1)]], MASK],
         **FLOAT,
     ),
 ]

@@ -26,7 +26,7 @@ class Attention(Fused):
             np.exp(weights, weights)
             for mask in masks:
                 weights *= mask.astype(weights.dtype)
-            total = _row_sums(weights)
+            total = row_sums(weights)
             if np.all((total > 1e-15) & (total < np.inf)):  # else the scores need a shift, or a mask met inf or NaN
                 weights /= total
                 return weights @ value, weights
@@ -45,9 +45,9 @@ class Attention(Fused):
         (grad, for_weights), (result, weights) = grads, out
         grad = or_zeros(grad, result)
         for_scores = grad @ value.mT
-        for_scores -= _row_sums(grad, result)  # its mean under the weights, from far fewer terms
+        for_scores -= row_sums(grad, result)  # its mean under the weights, from far fewer terms
         if for_weights is not None:
-            for_scores += for_weights - _row_sums(for_weights, weights)
+            for_scores += for_weights - row_sums(for_weights, weights)
         for_scores *= weights
         return lambda: for_scores @ key, lambda: for_scores.mT @ query, lambda: weights.mT @ grad
 
@@ -57,7 +57,7 @@ class Attention(Fused):
         if (scores := total_of(times_transposed(along_query, key), times_transposed(query, along_key))) is None:
             return direct, None
         weighted = drop_unused(weights, scores * weights)
-        mean = _row_sums(weighted)
+        mean = row_sums(weighted)
         return total_of(weighted @ value - mean * result, direct), lambda: weighted - mean * weights
 
     def infer(self, query: Spec, key: Spec, value: Spec, *masks: Spec) -> tuple[Spec, Spec]:
@@ -68,5 +68,5 @@ class Attention(Fused):
         return [given[0]] * 3 + [dtypes.bool_] * (len(given) - 3)
 
 
-def _row_sums(*factors: Array) -> Array:
+def row_sums(*factors: Array) -> Array:
     return Pooled((factors[0].ndim - 1,))(*factors)
