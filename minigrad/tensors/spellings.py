@@ -103,7 +103,7 @@ def _renamed(ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return ours(*args, **kwargs)
 
 
-def _form(names: str, when: Callable[[Any], bool] = _ends_in_flag, fewest: int = 2) -> Callable[[Function], Function]:
+def _form(names: str, when: Callable[[Any], bool] = _ends_in_flag, fewest: int = 3) -> Callable[[Function], Function]:
     """Register what the functions of these names mean in PyTorch. It gets our function, and then the arguments.
 
     A call is PyTorch's by one of its keywords, or `when` the positional arguments, `fewest` or more, say so.
@@ -146,7 +146,11 @@ def _total(ours: Any, /, *args: Any, **options: Any) -> Array:
     return _renamed(ours, *args, **options | ({"dim": _all_if_none(options["dim"])} if "dim" in options else {}))
 
 
-@_form("max min", when=lambda args: _ends_in_flag(args) or _is_operand(args[1]))
+def _has_flag_or_operand(args: Sequence[Any]) -> bool:
+    return type(args[-1]) is not int and (_ends_in_flag(args) or _is_operand(args[1]))
+
+
+@_form("max min", when=_has_flag_or_operand, fewest=2)
 def _extreme(ours: Any, x: Array, /, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
     name, x = ours.__name__, operand(x)
     _refuse_mixed(name, options, "gives values and indices")
@@ -160,7 +164,7 @@ def _extreme(ours: Any, x: Array, /, dim: Any = None, keepdim: bool = False, **o
     return _picked(x, (reduce.argmax if name == "max" else reduce.argmin)(x, dim, keepdims=True), dim, **options)
 
 
-@_form("var std", when=lambda args: type(args[-1]) is bool)
+@_form("var std", when=lambda args: type(args[-1]) is bool, fewest=2)
 def _spread(
     ours: Any, x: Array, /, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **options: Any
 ) -> Any:
@@ -204,15 +208,13 @@ def _unique(ours: Any, /, *args: Any, sorted: bool = True, **options: Any) -> An
     return _renamed(ours, *args, **options)
 
 
-@_form(
-    "einsum", when=lambda args: len(args) == 2 and isinstance(args[1], (list, tuple)) and _is_sum_of_several(args[0])
-)
+def _has_list_of_operands(args: Sequence[Any]) -> bool:
+    return len(args) == 2 and isinstance(args[1], (list, tuple)) and isinstance(args[0], str) and "," in args[0]
+
+
+@_form("einsum", when=_has_list_of_operands, fewest=2)
 def _einsum(ours: Any, equation: str, operands: Sequence[Array], /) -> Array:
     return ours(equation, *operands)
-
-
-def _is_sum_of_several(equation: Any) -> bool:
-    return isinstance(equation, str) and "," in equation
 
 
 @_form("topk")
@@ -245,7 +247,7 @@ def _counts_copies(args: Sequence[Any]) -> bool:
     return several >= max(len(x.shape), 2) and bool(lenient(math.prod(x.shape) != several))
 
 
-@_form("repeat", when=_counts_copies)
+@_form("repeat", when=_counts_copies, fewest=2)
 def _repeat(ours: Any, x: Array, /, *counts: Any, **options: Any) -> Array:
     if "dim" in options:
         raise TypeError("repeat takes no dim=; write x.repeat_interleave(n, dim=d), or NumPy's x.repeat(n, axis=d)")
@@ -265,7 +267,7 @@ def _is_size(x: Any) -> bool:
     return isinstance(x, (int, np.integer, Size, Operand))
 
 
-@_form("zeros ones", when=lambda args: _is_size(args[0]) and _is_size(args[1]))
+@_form("zeros ones", when=lambda args: _is_size(args[0]) and _is_size(args[1]), fewest=2)
 def _filled(ours: Any, /, *sizes: Any, **options: Any) -> Array:
     return _renamed(ours, *([sizes] if len(sizes) > 1 else sizes), **options)
 
