@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import random as ours
 from ..core.threads import exclusively
+from ..tensors.tensor import wrap
 
 
 def derived(*numbers: int) -> int:
@@ -39,7 +40,7 @@ def _globals(seed: int) -> list[_Global]:
     core: Any = super(random.Random, python)  # its methods in C
     set_gauss = partial(setattr, python, "gauss_next")
     found = [
-        _Global(ours.get_state, ours.set_state, partial(ours.set_state, np.uint64(seed))),
+        _Global(ours.get_state, ours.set_state, partial(ours.set_state, wrap(np.array(seed, np.uint64)))),
         _Global(partial(np.random.get_state, False), _set_numpys, partial(np.random.seed, seed >> 32)),
         _Global(core.getstate, core.setstate, partial(core.seed, seed)),
         _Global(partial(getattr, python, "gauss_next"), set_gauss, partial(set_gauss, None)),

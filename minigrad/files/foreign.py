@@ -95,7 +95,8 @@ def reporting_damage(what: str) -> Iterator[None]:
 def opening_zip(source: Source) -> Iterator[zipfile.ZipFile]:
     """A zip file whose members have sizes that it can hold."""
     with reporting_damage("zip file"), zipfile.ZipFile(source.stream) as archive:
-        members = archive.infolist()
+        if not (members := archive.infolist()) and source.start.startswith(b"PK\3\4"):
+            raise ValueError("its directory is missing")
         if sum(member.compress_size for member in members) > source.size:
             raise ValueError("its members claim more bytes than it holds")
         if len(set(archive.namelist())) < len(members):

@@ -52,6 +52,10 @@ def epoch(loader):
     return [batch.tolist() for batch in loader]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.large)
+
+
 def until(condition):
     for _ in range(3000):
         if condition():
@@ -70,7 +74,7 @@ def nothing_is_left_behind(tmp_path, monkeypatch):
     assert set(multiprocessing.active_children()) <= before and not list(folder.glob("minigrad-loader*"))
 
 
-@pytest.mark.parametrize("kind", ["plain", "shuffled", "sampled", "stream"])
+@pytest.mark.parametrize("kind", ["shuffled", "stream", slow("plain"), slow("sampled")])
 def test_batches_draws_and_resuming_do_not_depend_on_the_workers(kind):
     def make(seed, **options):
         mg.random.seed(seed)
@@ -301,13 +305,15 @@ def is_running(pid):
         return False
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.large)
-
-
 @pytest.mark.parametrize(
     ("method", "end"),
-    [("spawn", "interrupt"), ("fork", "kill"), slow("fork", "interrupt"), slow("fork", "exit"), slow("spawn", "exit")]
+    [
+        ("spawn", "interrupt"),
+        slow("fork", "kill"),
+        slow("fork", "interrupt"),
+        slow("fork", "exit"),
+        slow("spawn", "exit"),
+    ]
     + [slow(method, "kill") for method in ("spawn", "forkserver")],
 )
 def test_no_worker_outlives_a_script(method, end, tmp_path):

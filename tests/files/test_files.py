@@ -406,6 +406,7 @@ BAD = {
     "object array": zipped({"a.npy": npy(np.array([None]))}),
     r"claims uint8 of shape \(1099": zipped({"a.npy": npy_header((2**40,))}),
     "claims more bytes": zip_that_lies(),
+    "directory is missing": zipped({"a.npy": npy(np.ones(1))})[:-10] + bytes(10),
     "not an array": zipped({"notes.txt": b""}),
     r"damaged \.npy file: it claims float64": npy(np.ones(1))[:-1],
     "it is an object array": npy(np.array([None])),

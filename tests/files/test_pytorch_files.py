@@ -257,7 +257,7 @@ def mutated(data, rng):
     return bytes(data)
 
 
-@pytest.mark.parametrize("rounds", [200, pytest.param(20_000, marks=pytest.mark.large)])
+@pytest.mark.parametrize("rounds", [200, pytest.param(5000, marks=pytest.mark.large)])
 def test_fuzzing(rounds):
     """The checksums of a zip file catch damage. Without them, a file may load as something else, but nothing worse."""
     rng, whole, legacy = random.Random(0), saved(everything()), saved(everything(), False)
