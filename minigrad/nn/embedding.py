@@ -21,7 +21,7 @@ from .layer_helpers import non_defaults
 from .module import Module, Parameter
 
 
-def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
+def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is None:
         return None
     row = as_integer(name, "padding_idx", padding_idx)
@@ -57,7 +57,7 @@ def embedding(
     table = operand(weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: weight must be (num_embeddings, embedding_dim), not {table.shape}")
-    padding = _padding_row("embedding", padding_idx, len(table))
+    padding = padding_row("embedding", padding_idx, len(table))
     indices = CheckRange("embedding", 0, len(table))(as_indices("embedding", input))
     if max_norm is not None:
         table = table if isinstance(table, Tensor) else Tensor(table)
@@ -79,8 +79,8 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Array:
     return search.one_hot(tensor, num_classes)
 
 
-class Embedding(Module):
-    """`F.embedding` in a table that starts standard normal, with zeros in row `padding_idx`."""
+class Table(Module):
+    """A layer whose weight has a row for each index."""
 
     def __init__(
         self,
@@ -97,27 +97,22 @@ class Embedding(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        _refuse_scaling("Embedding", scale_grad_by_freq)
-        self.num_embeddings, self.embedding_dim = shape = as_shape("Embedding", (num_embeddings, embedding_dim))
-        self.padding_idx = _padding_row("Embedding", padding_idx, num_embeddings)
+        _refuse_scaling(name := type(self).__name__, scale_grad_by_freq)
+        self.num_embeddings, self.embedding_dim = shape = as_shape(name, (num_embeddings, embedding_dim))
+        self.padding_idx = padding_row(name, padding_idx, num_embeddings)
         self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, sparse
         self.weight = Parameter(zeros(shape, dtype, device=device) if _weight is None else _weight, not _freeze)
         if self.weight.shape != shape:
-            raise ValueError(f"Embedding: the weight must have shape {shape}, not {self.weight.shape}")
+            raise ValueError(f"{name}: the weight must have shape {shape}, not {self.weight.shape}")
         if _weight is None:
             self.reset_parameters()
 
     @classmethod
-    def from_pretrained(
-        cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None, *args: Any, **options: Any
-    ) -> Self:
-        """A layer with a copy of this table, trained only if not `freeze`. The other options are the constructor's."""
+    def _holding(cls, embeddings: Any, *args: Any, **options: Any) -> Self:
         table = operand(embeddings)
         if table.ndim != 2:
             raise ValueError(f"from_pretrained: embeddings must be (num_embeddings, embedding_dim), not {table.shape}")
-        rows, columns = table.shape
-        options |= {"_weight": table, "_freeze": freeze}
-        return cls(rows, columns, padding_idx, *args, **options)
+        return cls(*table.shape, *args, **options | {"_weight": table})
 
     @no_grad()
     def reset_parameters(self) -> None:
@@ -126,9 +121,20 @@ class Embedding(Module):
         if self.padding_idx is not None:
             self.weight[self.padding_idx] = 0
 
-    def forward(self, input: Any) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
-
     def extra_repr(self) -> str:
         changed = non_defaults(self, padding_idx=None, max_norm=None, norm_type=2)
         return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *changed])
+
+
+class Embedding(Table):
+    """`F.embedding` in a table that starts standard normal, with zeros in row `padding_idx`."""
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None, *args: Any, **options: Any
+    ) -> Self:
+        """A layer with a copy of this table, trained only if not `freeze`. The other options are the constructor's."""
+        return cls._holding(embeddings, padding_idx, *args, **options, _freeze=freeze)
+
+    def forward(self, input: Any) -> Tensor:
+        return embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)

@@ -28,8 +28,10 @@ from .activations import (
 )
 from .attention import scaled_dot_product_attention
 from .convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .ctc import ctc_loss
 from .dropout import dropout, dropout1d, dropout2d, dropout3d
 from .embedding import embedding, one_hot
+from .embedding_bag import embedding_bag
 from .layers import bilinear, linear
 from .loss_functions import (
     binary_cross_entropy,
@@ -51,10 +53,14 @@ from .loss_functions import (
     triplet_margin_loss,
 )
 from .norm_functions import batch_norm, group_norm, instance_norm, l2_normalization, layer_norm, normalize, rms_norm
+from .patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from .pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
@@ -63,6 +69,7 @@ from .pooling import (
     max_pool3d,
 )
 from .resampling import interpolate, pad
+from .warping import affine_grid, grid_sample
 
 __all__ = [
     "celu", "elu", "gelu", "glu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_softmax", "logsigmoid",
@@ -75,6 +82,8 @@ __all__ = [
     "batch_norm", "group_norm", "instance_norm", "l2_normalization", "layer_norm", "normalize", "rms_norm",
     "max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d",
     "adaptive_avg_pool2d", "adaptive_avg_pool3d", "pad", "interpolate",
+    "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "unfold", "fold", "pixel_shuffle",
+    "pixel_unshuffle", "grid_sample", "affine_grid", "embedding_bag", "ctc_loss",
 ]  # fmt: skip
 
 claim_names(globals())

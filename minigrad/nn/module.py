@@ -96,6 +96,7 @@ class Module:
     _buffers: Mapping[str, bool] = {}  # for each name, whether it belongs in the state dict
     _vacant: Mapping[str, type] = {}  # the kinds of members that are None, and keep their place in the order
     _hooks: tuple[Hook, ...] = ()
+    _former_keys: Mapping[str, str] = {}  # older keys of the state dict, with those that they load as
     _wide_buffers: tuple[str, ...] = ()  # buffers that stay in float32, as 16 bits would lose their small updates
 
     def __init__(self) -> None:
@@ -437,6 +438,9 @@ class Module:
         modules = self._walk("", recurse=True, remove_duplicate=False)
         self._refuse_unregistered(modules)
         own = dict(_named(modules, Module._own_state, remove_duplicate=False))
+        for path, module in modules:  # a second name, as of a tied tensor
+            keys = [(_dotted(path, old), _dotted(path, new)) for old, new in module._former_keys.items()]
+            own |= {old: own[new] for old, new in keys if new in own and old in state_dict}
         return load_tensors(type(self).__name__, own, state_dict, strict)
 
     def extra_repr(self) -> str:

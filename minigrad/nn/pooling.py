@@ -1,4 +1,4 @@
-"""Max pooling, average pooling and adaptive average pooling."""
+"""Max and average pooling, with fixed and with adaptive windows."""
 
 import functools
 import math
@@ -10,12 +10,12 @@ import numpy as np
 from ..core import dtypes
 from ..core.op import Array, Shape
 from ..core.sizes import lenient
-from ..ops.arrays.index import take
+from ..ops.arrays.index import take, take_along_axis
 from ..ops.arrays.reduce import mean, sum
 from ..ops.arrays.window import Unfold, extended, may_pad, padded
 from ..ops.base.axes import ShapeLike, as_integers
 from ..ops.base.dynamic import positions
-from ..ops.base.operands import cast, widen
+from ..ops.base.operands import cast, detach, widen
 from ..ops.elementwise.arithmetic import divide, minimum
 from ..ops.neural.pooling import MaxPool, Pooling, SumPool
 from ..tensors.public import public
@@ -134,6 +134,19 @@ def avg_pool1d(
 avg_pool2d, avg_pool3d = (with_rank(avg_pool, rank) for rank in (2, 3))
 
 
+def _spans(length: int, count: int) -> tuple[Array, Array]:
+    """A column of places for each adaptive window, as many as the longest has; and where each window stops."""
+    edges = np.arange(count + 1) * length
+    starts, stops = edges[:-1] // count, -(-edges[1:] // count)
+    return starts + np.arange((stops - starts).max())[:, None], stops
+
+
+def _output_sizes(name: str, x: Array, output_size: OutputSize, rank: int) -> Shape:
+    if isinstance(output_size, Sequence) and len(output_size) == rank:
+        output_size = [length if size is None else size for size, length in zip(output_size, x.shape[-rank:])]
+    return per_axis(name, "output_size", output_size, rank)
+
+
 def adaptive_average(x: Array, sizes: Shape) -> Array:
     """`x` with its last axes cut into `sizes` nearly equal spans, which may overlap, and the mean of each."""
     y, axes = widen(x), range(x.ndim - len(sizes), x.ndim)
@@ -144,12 +157,10 @@ def adaptive_average(x: Array, sizes: Shape) -> Array:
         y = divide(SumPool(kernel, kernel, (1,) * len(sizes), ((0, 0),) * len(sizes))(y), math.prod(kernel))
     else:
         for axis, size in zip(axes, sizes):
-            edges, later = np.arange(size + 1) * x.shape[axis], [1] * (x.ndim - axis - 1)
-            starts, stops = edges[:-1] // size, -(-edges[1:] // size)
-            places = starts + np.arange((stops - starts).max())[:, None]
+            (places, stops), later = _spans(x.shape[axis], size), [1] * (x.ndim - axis - 1)
             y = padded(y, ((0, 1), *[(0, 0)] * len(later)))  # a zero, which fills up the shorter spans
             spans = take(y, np.where(places < stops, places, x.shape[axis]), axis)
-            y = divide(sum(spans, axis), (stops - starts).reshape(size, *later))
+            y = divide(sum(spans, axis), (stops - places[0]).reshape(size, *later))
     return cast(y, dtypes.inexact(x.dtype))
 
 
@@ -157,12 +168,35 @@ def adaptive_avg_pool(rank: int, /, input: Any, output_size: OutputSize) -> Arra
     """The means of windows that are chosen to give `output_size`. A size of `None` keeps the input's."""
     name = f"adaptive_avg_pool{rank}d"
     x = spatial_input(name, input, rank)
-    if isinstance(output_size, Sequence) and len(output_size) == rank:
-        output_size = [length if size is None else size for size, length in zip(output_size, x.shape[-rank:])]
-    return adaptive_average(x, per_axis(name, "output_size", output_size, rank))
+    return adaptive_average(x, _output_sizes(name, x, output_size, rank))
 
 
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (with_rank(adaptive_avg_pool, n) for n in (1, 2, 3))
+
+
+def adaptive_max_pool(rank: int, /, input: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of windows that are chosen to give `output_size`. Ties and indices are as in `max_pool2d`."""
+    name = f"adaptive_max_pool{rank}d"
+    x = spatial_input(name, input, rank)
+    if dtypes.kind(x.dtype) not in "uif":
+        raise TypeError(f"{name} is not defined for {x.dtype}; convert with .astype() first")
+    sizes, lengths = _output_sizes(name, x, output_size, rank), x.shape[-rank:]
+    flat = x.reshape(*x.shape[:-rank], math.prod(lengths))
+    if all(lenient(size == 1) for size in sizes):
+        indices = flat.argmax(-1, keepdims=True)
+    else:
+        windows = np.zeros((1, 1), np.int64)  # a row of offsets for each; a short one repeats its last
+        for length, size in zip(lengths, sizes):
+            places, stops = _spans(length, size)
+            grown = windows[:, None, :, None] * length + np.minimum(places, stops - 1).T[:, None]
+            windows = grown.reshape(len(windows) * size, -1)
+        firsts = np.arange(0, windows.size, windows.shape[1])
+        indices = take(windows, take(detach(flat), windows, -1).argmax(-1) + firsts)
+    maxima, indices = (y.reshape(*x.shape[:-rank], *sizes) for y in (take_along_axis(flat, indices), indices))
+    return (maxima, indices) if return_indices else maxima
+
+
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (with_rank(adaptive_max_pool, n) for n in (1, 2, 3))
 
 
 def _window(kernel_size: ShapeLike, stride: ShapeLike | None, padding: ShapeLike) -> dict[str, ShapeLike]:
@@ -270,3 +304,28 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """`F.adaptive_avg_pool3d` as a layer."""
 
     _function = adaptive_avg_pool3d
+
+
+class _AdaptiveMaxPool(FunctionLayer):
+    _shown = 1
+
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__(output_size=output_size, return_indices=return_indices)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool1d` as a layer."""
+
+    _function = adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool2d` as a layer."""
+
+    _function = adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """`F.adaptive_max_pool3d` as a layer."""
+
+    _function = adaptive_max_pool3d

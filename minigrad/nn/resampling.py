@@ -87,7 +87,7 @@ def _nearest(x: Array, axis: int, size: int, step: float, exact: bool) -> Array:
     return take(x, minimum(places.astype(np.int64), length - 1), axis)
 
 
-def _cubic(distance: Array, a: float = -0.75) -> Array:
+def cubic_weight(distance: Array, a: float = -0.75) -> Array:
     """The weight of a neighbour in Keys' cubic convolution."""
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, far)
@@ -107,7 +107,7 @@ def _interpolated(x: Array, axis: int, size: int, step: float, align_corners: bo
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         sources = np.floor(places).astype(np.int64) + offset
         distance = np.abs(places - sources.astype(float)).reshape(size, *[1] * (x.ndim - axis - 1))
-        weights = _cubic(distance) if cubic else 1 - distance
+        weights = cubic_weight(distance) if cubic else 1 - distance
         terms.append(multiply(take(x, clip(sources, 0, length - 1), axis), weights.astype(x.dtype)))
     return functools.reduce(add, terms)
 

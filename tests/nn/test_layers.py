@@ -43,6 +43,14 @@ LAYERS = {name: (lambda nn, name=name: getattr(nn, name)(), ROWS) for name in PL
     "AvgPool2d": (lambda nn: nn.AvgPool2d(3, 2, 1, count_include_pad=False), IMAGES),
     "AdaptiveAvgPool1d": (lambda nn: nn.AdaptiveAvgPool1d(3), SIGNALS),
     "AdaptiveAvgPool2d": (lambda nn: nn.AdaptiveAvgPool2d((2, 4)), IMAGES),
+    "AdaptiveMaxPool1d": (lambda nn: nn.AdaptiveMaxPool1d(4), SIGNALS),
+    "AdaptiveMaxPool2d": (lambda nn: nn.AdaptiveMaxPool2d((2, 4)), IMAGES),
+    "AdaptiveMaxPool3d": (lambda nn: nn.AdaptiveMaxPool3d(1), VOLUMES),
+    "PixelShuffle": (lambda nn: nn.PixelShuffle(2), SIGNALS.reshape(4, 4, 2, 3)),
+    "PixelUnshuffle": (lambda nn: nn.PixelUnshuffle(2), SIGNALS[:, None]),
+    "Unfold": (lambda nn: nn.Unfold((2, 3), (2, 1), 1, (1, 2)), IMAGES),
+    "Fold": (lambda nn: nn.Fold((3, 3), 2, (1, 2), (0, 1)), SIGNALS),
+    "EmbeddingBag": (lambda nn: nn.EmbeddingBag(6, 3, padding_idx=0), np.stack([LABELS, LABELS[::-1]], 1)),
     "Upsample": (lambda nn: nn.Upsample(scale_factor=2, mode="bilinear"), IMAGES),
     "BatchNorm1d": (lambda nn: nn.BatchNorm1d(6, momentum=None), ROWS),
     "BatchNorm2d": (lambda nn: nn.BatchNorm2d(2), IMAGES),
@@ -94,10 +102,11 @@ every_layer = pytest.mark.parametrize("name", LAYERS)
 
 
 def test_no_layer_is_left_out():
+    """The padding layers only call `F.pad`, and the CTC loss has its batch second. `test_gathering.py` has those."""
     holders = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
     inside_stacks = {"TransformerEncoderLayer", "TransformerDecoderLayer", "TransformerEncoder"}
     random = {"Dropout", "Dropout1d", "Dropout2d", "Dropout3d"}
-    classes = {name for name in nn.__all__ if name[0].isupper()} - {"Parameter"}
+    classes = {name for name in nn.__all__ if name[0].isupper() and "Pad" not in name} - {"Parameter", "CTCLoss"}
     assert classes - holders - inside_stacks - random == LAYERS.keys()
 
 
@@ -182,7 +191,7 @@ def test_gradients_by_example_under_vmap_equal_a_loop(name):
         return energy(mg.functional_call(layer, parameters, tuple(x[None] for x in example)))
 
     def of_example(*example):
-        return mg.value_and_grad(loss, argnums=0 if name == "Embedding" else (0, 1))(parameters, *example)
+        return mg.value_and_grad(loss, argnums=0 if name.startswith("Embedding") else (0, 1))(parameters, *example)
 
     batched = mg.vmap(of_example)(*inputs)
     looped = [pytree.flatten(of_example(*example))[0] for example in zip(*inputs)]

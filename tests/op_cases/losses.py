@@ -20,6 +20,11 @@ def binary(p, y):
     return -y * np.log(p) - (1 - y) * np.log(1 - p)
 
 
+def one_label(first, second):
+    """The CTC loss of two steps, which give the label unless both are blank."""
+    return -np.log(first.sum() * second.sum() - first[0] * second[0])
+
+
 def each(name, *inputs, ref):
     """A loss without its reduction."""
     return op(name, *inputs, ref=lambda *arrays, reduction: ref(*arrays), reduction="none", **FLOAT)
@@ -44,6 +49,8 @@ CASES = [
         ref=lambda a, b, y: np.where(y == 1, 1 - cosine(a, b), np.maximum(cosine(a, b), 0)),
     ),
     each("triplet_margin_loss", X, X, X, ref=lambda a, p, n: np.maximum(distance(a, p) - distance(a, n) + 1, 0)),
+    op("ctc_loss", Data((2, 1, 2), -2, 0), [[1]], [2], [1], ref=lambda x, *_: one_label(*np.exp(x[:, 0])), **FLOAT),
+    op("embedding_bag", [2, 0, 1], ROWS, [0, 2], ref=lambda _, x, offsets: np.stack([x[::2].mean(0), x[1]]), **FLOAT),
     op("cosine_similarity", X, X, ref=cosine, **FLOAT),
     op("pairwise_distance", X, X, ref=distance, **FLOAT),
     op("bilinear", X, Data((N, 2)), Data((2, 4, 2)), ref=lambda *xyw: np.einsum("ni,nj,kij->nk", *xyw), **FLOAT),

@@ -77,6 +77,14 @@ def doubled(x, **options):
     return 0.75 * x.repeat(2, 2) + 0.25 * np.stack([edged[..., :-2], edged[..., 2:]], -1).reshape(len(x), 2, 10)
 
 
+def between(x, grid, align_corners):
+    """A point among four pixels."""
+    across, down = (np.stack([1 - grid[:, 0, 0, at], 1 + grid[:, 0, 0, at]], -1) / 2 for at in (0, 1))
+    return np.einsum("ncij,ni,nj->nc", x, down, across)[..., None, None]
+
+
+ENDS = np.array([[-0.5, 0.5], [0, 0], [1, 1]])  # of a row of two pixels
+
 CASES = [
     op("conv1d", SIGNALS, Data((2, 2, 3), -1, 1), Data((2,)), stride=2, padding=1, ref=conv1d, **FLOAT),
     op(
@@ -100,6 +108,15 @@ CASES = [
     op("avg_pool2d", IMAGES, 2, 1, ref=lambda x, size, stride: squares(x).mean((4, 5)), **FLOAT),
     op("adaptive_avg_pool1d", SIGNALS, 2, ref=lambda x, size: windows(x, 3, 2).mean(-1), **FLOAT),
     op("adaptive_avg_pool2d", IMAGES, 1, ref=lambda x, size: x.mean((2, 3), keepdims=True), **FLOAT),
+    op("adaptive_max_pool1d", SIGNALS, 2, ref=lambda x, size: windows(x, 3, 2).max(-1), **FLOAT),
+    op("adaptive_max_pool2d", IMAGES, 1, ref=lambda x, size: x.max((2, 3), keepdims=True), **FLOAT),
+    op("adaptive_max_pool3d", VOLUMES, 1, ref=lambda x, size: whole(np.max, x), **FLOAT),
+    op("unfold", Data((N, 1, 1, 3)), (1, 2), ref=lambda x, size: windows(x[:, 0], 2)[:, 0].mT, **FLOAT),
+    op("fold", Data((N, 2, 2)), (1, 4), (1, 2), stride=2, ref=lambda x, *_, stride: x.mT.reshape(-1, 1, 1, 4), **FLOAT),
+    op("pixel_shuffle", Data((N, 4, 1, 1)), 2, ref=lambda x, factor: x.reshape(-1, 1, 2, 2), **FLOAT),
+    op("pixel_unshuffle", Data((N, 1, 2, 2)), 2, ref=lambda x, factor: x.reshape(-1, 4, 1, 1), **FLOAT),
+    op("grid_sample", Data((N, 1, 2, 2)), Data((N, 1, 1, 2), -0.9, 0.9), align_corners=True, ref=between, **FLOAT),
+    op("affine_grid", Data((1, 2, 3)), (1, 1, 1, 2), ref=lambda x, size: (x @ ENDS).mT[:, None], **FLOAT),
     op("interpolate", SIGNALS, scale_factor=2, mode="linear", ref=doubled, **FLOAT),
     Case(
         "convolution_weight_gradient",

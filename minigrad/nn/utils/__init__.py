@@ -1,4 +1,4 @@
-"""Gradient clipping, and flattening a model's parameters into one vector."""
+"""Gradient clipping, flattening a model's parameters into one vector, and reparametrized weights."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
@@ -19,9 +19,12 @@ from ...ops.elementwise.logic import isfinite
 from ...ops.linalg.norms import vector_norm
 from ...tensors.creation import asarray, zeros
 from ...tensors.tensor import Tensor
-from . import rnn
+from . import parametrizations, parametrize, rnn
+from .weight_norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 
 __all__ = ["rnn", "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__all__ += ["weight_norm", "remove_weight_norm", "spectral_norm", "remove_spectral_norm"]
+__all__ += ["parametrize", "parametrizations"]
 
 
 def _listed(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
