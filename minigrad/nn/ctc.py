@@ -82,8 +82,8 @@ def ctc_loss(
     `targets` has a padded row for each sequence, or is their concatenation. The mean first divides each loss by its
     target's length. A target that cannot be aligned has an infinite loss, or with `zero_infinity` 0, and no gradient.
 
-    >>> F.ctc_loss(mg.full((2, 1, 2), 0.5).log(), [[1]], [2], [1]).exp()
-    Tensor(1.3333333)
+    >>> F.ctc_loss(mg.full((2, 1, 2), 0.5).log(), [[1]], [2], [1])  # three of four paths give the label
+    Tensor(0.2876821)
     """
     dtype, x = _floats("ctc_loss", log_probs)
     x, blank = asarray(x), as_integer("ctc_loss", "blank", blank)

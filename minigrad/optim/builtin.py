@@ -84,8 +84,11 @@ class Builtin(Optimizer):
         if state is None:
             return update()
         others = [group[name] for name in self.defaults if name not in self._numbers]
-        flags: list[Any] = [each if isinstance(each, (int, str, np.number, float)) else bool(each) for each in others]
-        return trace.memoized((type(self), *flags), [numbers, *params, *map(_grad_of, params), *state], update)
+        key: Any = (
+            type(self),
+            *[each if isinstance(each, (int, str, np.number, float)) else bool(each) for each in others],
+        )
+        return trace.memoized(key, [numbers, *params, *map(_grad_of, params), *state], update)
 
     def _whole_state(self, params: list[Tensor], group: Group) -> list[Tensor] | None:
         """The state that a step of these parameters updates, made now if need be; `None` if only a step can make it."""

@@ -165,7 +165,7 @@ def test_fifty_compiled_steps_follow_pytorch(name):
     assert_all_close(trajectory(mg, *ours(name), strict), trajectory(torch, *theirs(name)))
 
 
-@every_layer
+@pytest.mark.parametrize("name", [name for name in LAYERS if name != "EmbeddingBag"])  # which has none in PyTorch
 def test_a_gradient_penalty_has_pytorchs_gradient(name):
     def penalised(lib, gradients, layer, inputs):
         leaves = trained(lib, layer, inputs)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+import minigrad.nn.functional as F
 from minigrad.ops.base.operands import cast, widen
 from minigrad.ops.neural.convolution import ConvolutionWeightGradient
 from minigrad.ops.neural.pooling import MaxPool, MaxPoolGradient, MaxPoolTangent
@@ -111,7 +112,7 @@ CASES = [
     op("adaptive_max_pool1d", SIGNALS, 2, ref=lambda x, size: windows(x, 3, 2).max(-1), **FLOAT),
     op("adaptive_max_pool2d", IMAGES, 1, ref=lambda x, size: x.max((2, 3), keepdims=True), **FLOAT),
     op("adaptive_max_pool3d", VOLUMES, 1, ref=lambda x, size: whole(np.max, x), **FLOAT),
-    op("unfold", Data((N, 1, 1, 3)), (1, 2), ref=lambda x, size: windows(x[:, 0], 2)[:, 0].mT, **FLOAT),
+    Case("unfold", lambda x: F.unfold(x, (1, 2)), lambda x: windows(x[:, 0], 2)[:, 0].mT, [Data((N, 1, 1, 3))], "f"),
     op("fold", Data((N, 2, 2)), (1, 4), (1, 2), stride=2, ref=lambda x, *_, stride: x.mT.reshape(-1, 1, 1, 4), **FLOAT),
     op("pixel_shuffle", Data((N, 4, 1, 1)), 2, ref=lambda x, factor: x.reshape(-1, 1, 2, 2), **FLOAT),
     op("pixel_unshuffle", Data((N, 1, 2, 2)), 2, ref=lambda x, factor: x.reshape(-1, 4, 1, 1), **FLOAT),

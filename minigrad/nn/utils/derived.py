@@ -33,16 +33,16 @@ def _property(name: str, formula: Formula) -> property:
 
 
 @cache
-def _subclass(base: type[Module], formulas: Formulas) -> type[Module]:
+def _subclass(base: Any, formulas: Formulas) -> type[Module]:
     members = {name: _property(name, formula) for name, formula in formulas} | {
         "__module__": base.__module__,
         "__reduce_ex__": lambda module, _: (blank, (base, formulas), module.__getstate__()),
         "_derivation": (base, formulas),
     }
-    return type(base)(base.__name__, (base,), members) if formulas else base  # type: ignore[misc,no-any-return]
+    return type(base)(base.__name__, (base,), members) if formulas else base  # type: ignore[no-any-return]
 
 
-def blank(base: type[Module], formulas: Formulas) -> Module:
+def blank(base: Any, formulas: Formulas) -> Module:
     """What a copy or a pickle starts from."""
     return object.__new__(_subclass(base, formulas))
 
@@ -53,6 +53,7 @@ def formula_of(module: Module, name: str) -> Formula | None:
 
 def derive(module: Module, name: str, formula: Formula | None) -> None:
     """Have `module` compute this attribute by `formula`; with `None`, no longer."""
-    base, formulas = getattr(type(module), "_derivation", (type(module), ()))
+    kind: Any = type(module)
+    base, formulas = getattr(kind, "_derivation", (kind, ()))
     kept = [pair for pair in formulas if pair[0] != name] + [(name, formula)] * (formula is not None)
     module.__class__ = _subclass(base, tuple(kept))

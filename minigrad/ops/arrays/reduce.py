@@ -273,6 +273,7 @@ class ArgReduction(Reduction, family=True):
     """Where along one axis an extremum first occurs."""
 
     needs_elements = True
+    _differentiable = False
     best: ClassVar[np.ufunc]
 
     def compute(self, x: Array) -> Array:
