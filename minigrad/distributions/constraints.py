@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Array
+from ..core.sizes import same_shape
+from ..ops.arrays.shape import broadcast_to
 from ..ops.elementwise.checks import Refuse
 from ..tensors.creation import asarray
 from ..tensors.tensor import Tensor
@@ -16,9 +17,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def refuse(message: str, wrong: Array, shown: Array) -> None:
+def refuse(message: str, wrong: Tensor, shown: Tensor) -> None:
     """Raise `ValueError` if any element is `wrong`, with that element of `shown` for the `{}`. It compiles."""
-    Refuse(message)(*np.broadcast_arrays(asarray(wrong), asarray(shown)))
+    Refuse(message)(wrong, shown if same_shape(shown.shape, wrong.shape) else broadcast_to(shown, wrong.shape))
 
 
 class Constraint:
@@ -37,9 +38,12 @@ class Constraint:
         wanted, is_inside = self._words or f"in {type(self).__name__}", self.check(value)
         if finite:
             wanted = "finite" if self is real else f"finite and {wanted}"
-            is_inside = is_inside & np.isfinite(value).all(last_axes(self.event_dim))
-        shown = (", not {}", value) if self.event_dim == 0 else ("", is_inside)
-        refuse(f"{subject} must be {wanted}{shown[0]}", ~is_inside, shown[1])
+            is_finite = asarray(np.isfinite(value))
+            is_inside = is_inside & (is_finite.all(last_axes(self.event_dim)) if self.event_dim else is_finite)
+        if self.event_dim:
+            refuse(f"{subject} must be {wanted}", ~is_inside, is_inside)
+        else:
+            refuse(f"{subject} must be {wanted}, not {{}}", ~is_inside, value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__.lstrip('_')}({self._words})"

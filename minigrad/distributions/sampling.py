@@ -24,6 +24,7 @@ from ..tensors.tensor import Tensor
 from ..transforms.control.flow import while_loop
 
 _LARGE_RATE = 10  # from which on Poisson draws are by rejection
+_MOST_STEPS = 128  # never reached; a loop around the sampler needs a bound to compile its gradient
 
 
 def _open_unit(bits: Array) -> Array:
@@ -46,7 +47,7 @@ def _until_accepted(attempt: Callable[..., tuple[Array, Array]], count: int, sha
     seeds = random._default._bits(shape, device)
     with no_grad():
         first = seeds, seeds == seeds, zeros_like(seeds, dtypes.float64)
-        return while_loop(lambda state: state[1].any(), again, first)[2]
+        return while_loop(lambda state: state[1].any(), again, first, max_steps=_MOST_STEPS)[2].detach()
 
 
 def log_gamma(concentration: Array, shape: Shape) -> Array:
@@ -96,7 +97,7 @@ def _by_inversion(rate: Array, shape: Shape) -> Array:
 
     rest = units(shape, rate.device) - (of_none := np.exp(-rate))
     first = (nothing := zeros_like(rest)), nothing + of_none, rest
-    return while_loop(lambda state: goes_on(state).any(), advance, first)[0]
+    return while_loop(lambda state: goes_on(state).any(), advance, first, max_steps=_MOST_STEPS)[0].detach()
 
 
 def _by_rejection(rate: Array, shape: Shape) -> Array:
@@ -121,10 +122,12 @@ def _by_rejection(rate: Array, shape: Shape) -> Array:
 
 
 def categorical(probs: Array, shape: Shape) -> Array:
-    """Indices along the last axis, by bisection of the running sums. No sample takes memory for all classes."""
+    """Indices along the last axis, from the running sums. Further samples bisect those, to save memory."""
     classes = probs.shape[-1]
     sums = wide(probs.detach()).cumsum(-1)[(None,) * (len(shape) + 1 - probs.ndim)]
     target = units((*shape, 1), probs.device) * sums[..., -1:]
+    if len(shape) < probs.ndim:
+        return (sums <= target).sum(-1)
     found: Array = zeros_like(target, dtypes.int64)
     for power in reversed(range((classes - 1).bit_length())):
         probe = np.minimum(found + (1 << power), classes)

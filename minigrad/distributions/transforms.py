@@ -94,7 +94,7 @@ class Transform:
         return twin
 
     def _settings(self) -> list[Any]:
-        return [value for name, value in vars(self).items() if name[0] != "_" and name not in ("domain", "codomain")]
+        return [x for name, x in vars(self).items() if name not in ("domain", "codomain", "_cache_size", "_latest")]
 
     def __eq__(self, other: object) -> bool:
         """Whether it is surely the same function: of one class, with equal numbers and the very same tensors."""

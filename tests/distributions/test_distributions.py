@@ -161,9 +161,10 @@ def draw_with_gradients(name):
     return mg.value_and_grad(lambda *values: results(name, *values), argnums, has_aux=True)
 
 
-QUICK = ("Normal", "Categorical of logits")
+QUICK = ("Categorical of logits",)
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.large) for x in CASES])
 def test_they_compile_whole(name):
     def run(function):
@@ -173,6 +174,7 @@ def test_they_compile_whole(name):
     jitted = strict(function := draw_with_gradients(name))
     assert_same(run(jitted), run(function), 1e-8, 1e-10)
     assert (way(jitted), compilations(jitted)) == ("whole", 1)
+    assert "NumPy" not in jitted.explain()
 
 
 @every_case

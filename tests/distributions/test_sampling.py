@@ -62,6 +62,8 @@ def test_poisson_draws_have_the_right_distribution(count):
 def test_choices_have_the_right_distribution(probs, count):
     draws = D.Categorical(wide(probs) * 3).sample(count).numpy()
     assert_counts_fit(draws, stats.rv_discrete(values=(range(len(probs)), probs)))
+    mg.random.seed(0)
+    assert D.Categorical(wide([probs] * 50) * 3).sample().tolist() == draws[:50].tolist()
     assert_counts_fit(D.Bernoulli(probs[0]).sample(count).numpy(), stats.bernoulli(probs[0]))
 
 
@@ -132,3 +134,14 @@ def test_rejection_runs_natively_also_under_vmap(make):
 def test_without_validation_a_bad_parameter_gives_nan_and_no_endless_loop():
     for distribution in D.Gamma([-0.5, np.nan], 1, False), D.Poisson([-1, np.nan], False):
         assert mg.isnan(distribution.sample()).all()
+
+
+@pytest.mark.large
+def test_the_gradient_of_a_loop_that_draws_compiles_whole():
+    def total(a):
+        return mg.scan(lambda x, _: (x + D.Gamma(a, 1.0).rsample() * D.Poisson(a).sample(), None), 0.0, length=40)[0]
+
+    expected, jitted = mg.grad(total)(mg.tensor(2.0)), strict(mg.grad(total))
+    mg.random.seed(0)
+    assert_same(jitted(mg.tensor(2.0)), expected)
+    assert way(jitted) == "whole"

@@ -14,7 +14,7 @@ from minigrad.graph.onnx import elementwise, translation
 
 TYPES = {"f": ["float32", "float64"], "i": ["int64", "int32"], "b": ["bool"]}
 REFUSED = {"solve", "solve_triangular", "inv", "slogdet", "cofactors", "cholesky", "eigh", "svd", "svdvals", "qr"}
-REFUSED |= {"recompose", "warn_at_repeats", "gammainc", "eig", "expm", "nextafter", "encode", "codes"}
+REFUSED |= {"recompose", "warn_at_repeats", "gammainc", "gammainc_ratio", "eig", "expm", "nextafter", "encode", "codes"}
 REFUSED |= {"cholesky_gradient", "fft", "complex", "complex_part", "conjugate"}
 REFUSED_AT_TIMES = {"det", "random_state", "cast"}
 ALSO = {("linalg.det", "float64"), ("linalg.det", "gradient")}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 import minigrad as mg
-from minigrad.ops.elementwise.incomplete_gamma import GammaDraw
+from minigrad.ops.elementwise.incomplete_gamma import GammaDraw, GammaincRatio
 
 from .makers import (
     ANY,
@@ -66,6 +66,13 @@ def bounded(name, reference, reverse):
 RUNNING = {"cummax": running(np.maximum, 0), "cummin": running(np.minimum, 1), "logcumsumexp": running(np.logaddexp, 0)}
 INCLUSIVE = [options for options in SCANS if not options.get("exclusive")]
 
+
+def ratio_at_one(like):
+    """At `a = x = 1`, from the series of `gammainc`. Like a draw, it has its derivatives tested with the samplers."""
+    shifted = np.arange(2, 30)
+    return np.full_like(like, -(special.digamma(shifted) / special.gamma(shifted)).sum())
+
+
 CASES = [
     # Arithmetic
     op("reciprocal", POSITIVE, **FLOAT),
@@ -100,6 +107,14 @@ CASES = [
     op("polygamma", 2, POSITIVE, ref=special.polygamma),
     op("betaln", Data((N, 4), 1.5, 20), Data((4,), 1.5), ref=special.betaln),
     Case("gamma_draw", lambda a: GammaDraw()(a.detach(), mg.ones_like(a)), np.ones_like, [POSITIVE], "f", False),
+    Case(
+        "gammainc ratio",
+        lambda x: GammaincRatio(1)((x < 9).astype(x.dtype), mg.zeros_like(x)),
+        ratio_at_one,
+        [X],
+        "f",
+        False,
+    ),
     op("gammainc", Data((4,), 0.5, 5), Data((N, 4), 0.5, 5), ref=special.gammainc),
     op("erfinv", UNIT, ref=special.erfinv, **FLOAT),
     *[op(name, POSITIVE, ref=getattr(special, name)) for name in ("gammaln", "digamma")],

@@ -44,6 +44,7 @@ def test_muon_compiles():
     assert_allclose(muon_path(mg, strict, ns_steps=2), muon_path(mg, ns_steps=2), rtol=1e-10)
 
 
+@pytest.mark.large
 def test_a_deferred_muon_notices_another_number_of_iterations():
     def path(wrapper):
         optimizer = mg.optim.Muon([p := mg.nn.Parameter(MATRICES[0])], lr=0.1)
@@ -78,7 +79,7 @@ def test_what_muon_refuses(param, settings, error, message):
         mg.optim.Muon([mg.nn.Parameter(param)], **settings)
 
 
-@pytest.mark.parametrize("wrapper", [eager, strict])
+@pytest.mark.parametrize("wrapper", [eager, pytest.param(strict, marks=pytest.mark.large)])
 def test_sparse_adam_follows_pytorch(wrapper):
     def path(lib, wrapper):
         table = lib.nn.Embedding.from_pretrained(lib.tensor(MATRICES[1]), False, padding_idx=4, sparse=True)

@@ -152,7 +152,8 @@ def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 
 # Ops that ONNX lacks or does badly, in other ops of ours.
-FORMULAS: dict[str, Callable[..., Array]] = {
+FORMULAS: dict[str, Callable[..., Array] | None] = {
+    "gammainc_ratio": None,  # its decomposition has an axis of its own, and these are traced on numbers
     "log1p": _in_float64(_log1p),
     "expm1": _in_float64(_expm1),
     "exp2": lambda x: 2**x,

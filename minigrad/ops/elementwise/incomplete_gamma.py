@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.devices import on_device
 from ...core.op import Array, Spec
 from ...core.verification import require
 from ..base.operands import cast
@@ -75,20 +76,22 @@ def _series(a: Array, x: Array, order: int, slope: Array, curvature: Array) -> A
     for k in range(1, _SERIES_TERMS):
         ratio = ratio * (x / (a + k))
         if order:
-            slope, curvature = slope - 1 / (a + k), curvature + 1 / ((a + k) * (a + k))
+            slope = slope - 1 / (a + k)
+        if order > 1:
+            curvature = curvature + 1 / ((a + k) * (a + k))
         total = total + ratio * _weight(order, slope, curvature)
     return total
 
 
 @cache
-def _gauss_legendre() -> list[tuple[float, float]]:
+def _gauss_legendre() -> Array:
     """Nodes and weights from 0 to 1. NumPy's weights have errors of 1e-13, so they are computed from its nodes."""
     nodes = np.polynomial.legendre.leggauss(_NODES)[0]
     before, last = np.ones(_NODES), nodes
     for n in range(2, _NODES + 1):
         before, last = last, ((2 * n - 1) * nodes * last - (n - 1) * before) / n
     weights = (1 - nodes) * (1 + nodes) / (_NODES * (before - nodes * last)) ** 2
-    return list(zip(((1 + nodes) / 2).tolist(), weights.tolist()))
+    return np.stack([(1 + nodes) / 2, weights])
 
 
 def _integral(a: Array, x: Array, order: int, slope: Array, curvature: Array) -> Array:
@@ -97,18 +100,21 @@ def _integral(a: Array, x: Array, order: int, slope: Array, curvature: Array) ->
     end = np.copysign(_NEGLIGIBLE / (abs(gap) / 2 + np.hypot(gap / 2, np.sqrt(x) * math.sqrt(_NEGLIGIBLE / 2))), gap)
     for _ in range(5):  # Newton's method, from where a parabola in place of `_excess` would end
         end = end - (gap * end + x * _excess(end) - _NEGLIGIBLE) / (gap + x * np.expm1(end))
-    total = 0
-    for node, weight in _gauss_legendre():
-        u = end * node
-        total = total + weight * np.exp(-gap * u - x * _excess(u)) * _density_weight(order, a, slope + u, curvature)
-    return total * end
+    nodes, weights = np.asarray(_gauss_legendre(), like=x) if on_device(x) else _gauss_legendre()
+    a, x, gap, slope, curvature = (y[..., None] if np.ndim(y) else y for y in (a, x, gap, slope, curvature))
+    u = end[..., None] * nodes
+    return (np.exp(-gap * u - x * _excess(u)) * _density_weight(order, a, slope + u, curvature) * weights).sum(-1) * end
+
+
+def _over_term(a: Array, x: Array, order: int, slope: Array, curvature: Array) -> tuple[Array, Array]:
+    """The function or a derivative in `a`, over `_term`; and where that is from the series."""
+    given, is_small = (a, x, order, slope, curvature), x < np.clip(a, 2, 8)
+    return choose(is_small, lambda: _series(*given), lambda: -_integral(*given)), is_small
 
 
 def _incomplete_gamma(a: Array, x: Array, order: int, upper: bool) -> Array:
-    term, slopes = _term(a, x), _slopes(a, x) if order else (0, 0)
-
-    is_small = x < np.clip(a, 2, 8)
-    rest = term * choose(is_small, lambda: _series(a, x, order, *slopes), lambda: -_integral(a, x, order, *slopes))
+    ratio, is_small = _over_term(a, x, order, *_slopes(a, x) if order else (0, 0))
+    rest = _term(a, x) * ratio
     # The result is `whole + rest`. They are kept apart, so that the upper tail cancels nothing.
     whole = (~is_small & (x >= a)).astype(x.dtype) * (not order)
     rest = where((x == math.inf) | (a == math.inf), 0, rest)
@@ -159,14 +165,32 @@ class GammaDraw(Inexact):
     decompose = compute
 
     def backward(self, grad: Array, out: Array, a: Array, log_x: Array) -> tuple[Any, ...]:
-        def for_a() -> Array:
-            shape, logs = np.broadcast_arrays(wide(a), wide(out))
-            is_tiny = logs < -_NEGLIGIBLE  # where the first term is the whole series, and `x` may underflow
-            x = np.exp(where(is_tiny, 0, logs))
-            slope = where(is_tiny, logs - digamma(shape + 1), Gammainc(1)(shape, x) / _term(shape, x))
-            return -grad * cast(slope / shape, a.dtype)
+        return lambda: -grad * GammaincRatio(1)(a, out), None
 
-        return for_a, None
+
+def _gammainc_ratio(a: Array, log_x: Array, order: int) -> Array:
+    slope, curvature = _slopes(a, x := np.exp(log_x))
+    slope = where(log_x < -_NEGLIGIBLE, log_x - digamma(a + 1), slope)  # `x` may underflow
+    return _over_term(a, x, order, slope, curvature)[0] / a
+
+
+class GammaincRatio(Special):
+    """The derivative of `gammainc` of that `order` in `a`, over that in `log_x`. It is finite where both underflow."""
+
+    order: int
+    formula = staticmethod(_gammainc_ratio)
+
+    def backward(self, grad: Array, out: None, a: Array, log_x: Array) -> tuple[Any, ...]:
+        if self.order == 2:
+            raise NotImplementedError("a gamma draw has only two derivatives in its concentration")
+        ratio, slope = self(a, log_x), log_x - digamma(a)
+        return (
+            lambda: grad * (GammaincRatio(2)(a, log_x) - ratio * slope),
+            lambda: grad * (slope - ratio * (a - np.exp(log_x))),
+        )
+
+    def _check_form(self, *inputs: Spec) -> None:
+        require(self.order in (1, 2), "an order of 1 or 2", TypeError)
 
 
 def gammainc(a: Array, x: Array, /) -> Array:

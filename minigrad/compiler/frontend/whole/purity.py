@@ -50,6 +50,7 @@ _OWN_PACKAGES = ("ops", "autograd", "tensors", "transforms", "nn", "optim", "ran
 _OWN_MODULES = (
     "minigrad.compositions",
     "minigrad.distributions",
+    "minigrad.stats",
     "minigrad.tree",
     *[f"minigrad.{name}" for name in _OWN_PACKAGES],
     "minigrad.compiler.frontend.dispatch",
