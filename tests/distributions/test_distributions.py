@@ -161,11 +161,13 @@ def draw_with_gradients(name):
     return mg.value_and_grad(lambda *values: results(name, *values), argnums, has_aux=True)
 
 
-QUICK = ("Categorical of logits",)
+def every_case_but_quickly(*names):
+    cases = [pytest.param(name, marks=() if name in names else pytest.mark.large) for name in CASES]
+    return pytest.mark.parametrize("name", cases)
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.large) for x in CASES])
+@every_case_but_quickly("Categorical of logits")
 def test_they_compile_whole(name):
     def run(function):
         mg.random.seed(0)
@@ -177,7 +179,7 @@ def test_they_compile_whole(name):
     assert "NumPy" not in jitted.explain()
 
 
-@every_case
+@every_case_but_quickly("Gamma", "mixture of vectors", "squashed")
 def test_vmap_gives_each_example_its_draw_and_gradient(name):
     """Each example is checked at its own sample."""
     values = [mg.tensor(np.stack([x, x])) for x in CASES[name][1:]]
@@ -193,7 +195,7 @@ def test_vmap_gives_each_example_its_draw_and_gradient(name):
     assert_same([total[1], grad[1]], [expected.detach(), mg.gradients(expected, leaves)[0]], 1e-6, 1e-8)
 
 
-@every_case
+@every_case_but_quickly("Bernoulli", "Independent", "mixture of vectors", "sticks")
 @pytest.mark.parametrize("dtype", [np.float32, mg.bfloat16])
 def test_expanded_copies_keep_their_type(name, dtype):
     if dtype != np.float32 and name in ("MultivariateNormal of precision", "mixture of vectors", "MultivariateNormal"):
@@ -209,9 +211,7 @@ def test_expanded_copies_keep_their_type(name, dtype):
     assert larger.sample((0,)).shape == (0, *x.shape)
 
 
-@pytest.mark.parametrize(
-    "name", ["Normal", "Beta", "Poisson", "Categorical", "Bernoulli", "mixture of vectors", "sticks"]
-)
+@every_case_but_quickly("Categorical", "Poisson")
 def test_on_a_gpu(name, gpu):
     def run(device):
         mg.random.seed(0)

@@ -11,7 +11,7 @@ from matplotlib.image import imread
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ppo.py"
 
 
-@pytest.mark.parametrize(("rollouts", "least"), [(3, 40), pytest.param(100, 475, marks=pytest.mark.large)])
+@pytest.mark.parametrize(("rollouts", "least"), [(8, 100), pytest.param(100, 475, marks=pytest.mark.large)])
 def test_it_learns_and_draws_its_returns(rollouts, least, tmp_path, monkeypatch, capsys):
     """Random actions have a mean return of 22."""
     monkeypatch.setattr(sys, "argv", ["ppo.py", "--rollouts", str(rollouts), "--plot", str(tmp_path / "ppo.png")])
