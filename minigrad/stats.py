@@ -29,6 +29,12 @@ from .tensors.tensor import Tensor
 __all__ = ["beta", "chi2", "gamma", "multivariate_normal", "norm", "poisson", "t"]
 
 _LOG_TWO_PI = math.log(2 * math.pi)
+_MEANINGS = {
+    "pdf": "probability density function",
+    "pmf": "probability mass function",
+    "cdf": "cumulative distribution function",
+    "sf": "survival function, `1 - cdf`",
+}
 
 
 def _method(name: str, formula: Callable[..., Array], *, exponentiated: bool = False) -> Callable[..., Tensor]:
@@ -46,14 +52,15 @@ def _method(name: str, formula: Callable[..., Array], *, exponentiated: bool = F
             return cast(np.exp(result) if exponentiated else result, dtype)
 
     method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"The {'logarithm of the ' * name.startswith('log')}{_MEANINGS[name.removeprefix('log')]}."
     return public(method)
 
 
-def _distribution(**formulas: Callable[..., Array]) -> SimpleNamespace:
+def _distribution(doc: str, **formulas: Callable[..., Array]) -> SimpleNamespace:
     methods = {name: _method(name, formula) for name, formula in formulas.items()}
     density = "pdf" if "logpdf" in formulas else "pmf"
     methods[density] = _method(density, formulas[f"log{density}"], exponentiated=True)
-    return SimpleNamespace(**methods)
+    return SimpleNamespace(__doc__=doc, **methods)
 
 
 def _standard(x: Array, loc: Array, scale: Array, *shapes: Array) -> Array:
@@ -109,18 +116,20 @@ def _multivariate_normal_logpdf(x: Array, mean: Array, cov: Array) -> Array:
 
 
 norm = _distribution(
+    "The normal distribution.",
     logpdf=_norm_logpdf,
     cdf=lambda x, loc=0, scale=1: ndtr(_standard(x, loc, scale)),
     sf=lambda x, loc=0, scale=1: ndtr(-_standard(x, loc, scale)),
     logcdf=lambda x, loc=0, scale=1: log_ndtr(_standard(x, loc, scale)),
     logsf=lambda x, loc=0, scale=1: log_ndtr(-_standard(x, loc, scale)),
 )
-t = _distribution(logpdf=_t_logpdf)
-gamma = _distribution(logpdf=_gamma_logpdf, cdf=_gamma_cdf)
+t = _distribution("Student's t-distribution.", logpdf=_t_logpdf)
+gamma = _distribution("The gamma distribution.", logpdf=_gamma_logpdf, cdf=_gamma_cdf)
 chi2 = _distribution(
+    "The chi-squared distribution.",
     logpdf=lambda x, df, loc=0, scale=1: _gamma_logpdf(x, df / 2, loc, 2 * scale),
     cdf=lambda x, df, loc=0, scale=1: _gamma_cdf(x, df / 2, loc, 2 * scale),
 )
-beta = _distribution(logpdf=_beta_logpdf)
-poisson = _distribution(logpmf=_poisson_logpmf, cdf=_poisson_cdf)
-multivariate_normal = _distribution(logpdf=_multivariate_normal_logpdf)
+beta = _distribution("The beta distribution.", logpdf=_beta_logpdf)
+poisson = _distribution("The Poisson distribution.", logpmf=_poisson_logpmf, cdf=_poisson_cdf)
+multivariate_normal = _distribution("The normal distribution of vectors.", logpdf=_multivariate_normal_logpdf)

@@ -10,7 +10,7 @@ from scipy import stats
 import minigrad as mg
 
 SHAPES = {"norm": 0, "t": 1, "gamma": 1, "chi2": 1, "beta": 2, "poisson": 1}
-METHODS = [(name, method) for name in SHAPES for method in vars(getattr(mg.stats, name))]
+METHODS = [(name, method) for name in SHAPES for method in vars(getattr(mg.stats, name)) if method[0] != "_"]
 COV = np.array([[2.0, 0.3, -0.5], [0.3, 1.0, 0.2], [-0.5, 0.2, 1.5]])
 
 

@@ -18,6 +18,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+      - run: make docs
 
   platforms:
     strategy:

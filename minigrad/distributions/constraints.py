@@ -156,3 +156,14 @@ simplex: Constraint = _Simplex()
 lower_cholesky: Constraint = _LowerCholesky()
 symmetric: Constraint = _Symmetric()
 positive_definite: Constraint = _PositiveDefinite()
+
+real.__doc__ = "All numbers but NaN."
+real_vector.__doc__ = "The vectors without NaN."
+positive.__doc__ = "The numbers above 0."
+nonnegative.__doc__ = "The numbers from 0 on."
+unit_interval.__doc__ = "The numbers from 0 to 1, with both."
+boolean.__doc__ = "The numbers 0 and 1."
+nonnegative_integer.__doc__ = "The whole numbers from 0 on."
+simplex.__doc__ = "The vectors of probabilities that add up to 1."
+lower_cholesky.__doc__ = "The lower triangular matrices with a positive diagonal."
+positive_definite.__doc__ = "The symmetric, positive definite matrices."

@@ -64,7 +64,7 @@ def _to(target: str) -> Callable[[M], M]:
     def convert(self: M) -> M:
         return self.to(target)
 
-    convert.__doc__ = f"`to({target!r})`."
+    convert.__doc__ = f"Short for `to({target!r})`."
     return convert
 
 

@@ -82,7 +82,7 @@ def _tensor_type(dtype: _Any) -> _Callable[..., _Tensor]:
         is_shape = all(isinstance(each, int) for each in data)
         return _mg.zeros(data or 0, dtype) if is_shape else _Tensor(*data, dtype=dtype)  # type: ignore[misc]
 
-    make.__doc__ = f"A {dtype} tensor of some data; or, given integers, of zeros in that shape."
+    make.__doc__ = f"A tensor of some data as {dtype}; or, given integers, of zeros in that shape."
     vars(make)["dtype"] = dtype  # so that NumPy takes it for a type, as in `x.type(mg.FloatTensor)`
     return make
 

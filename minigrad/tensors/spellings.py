@@ -364,7 +364,8 @@ def _writing(compute: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenat
     def write(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         return self._overwrite(compute.__name__, lambda x: compute(x, *args, **kwargs))
 
-    write.__doc__ = "As the method without the underscore, but the result is written to this tensor, as by `+=`."
+    write.__doc__ = "The in-place form of the method without the underscore. It follows the rules of `+=`."
+    vars(write)["__wrapped__"] = compute  # for its signature
     return write
 
 
@@ -480,7 +481,7 @@ class Spellings(Attributes, Generic[TensorT]):
     # Shapes
 
     def view(self, *sizes: ShapeLike) -> TensorT:
-        """`reshape`."""
+        """Another name for `reshape`."""
         if len(sizes) == 1 and isinstance(sizes[0], (np.dtype, type, str)):
             raise TypeError("view takes a shape; to read the bits as another type, use x.numpy().view(dtype)")
         return shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes)  # type: ignore[arg-type]

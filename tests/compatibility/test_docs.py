@@ -16,6 +16,7 @@ from peers import torch
 import minigrad as mg
 import minigrad.nn.functional as F
 import minigrad.testing.strategies
+from docs import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -80,27 +81,12 @@ def test_the_examples_of_public_names_are_all_found():
     assert shown <= {case.values[0] for case in DOCSTRINGS}
 
 
-def is_code(item):
-    return callable(item) or inspect.ismodule(item)
-
-
-def is_method(member):
-    return inspect.isfunction(member) or inspect.ismethod(member) or isinstance(member, property)
-
-
-def test_every_public_name_has_a_docstring():
-    assert [name for name, item in PUBLIC.items() if is_code(item) and not item.__doc__] == []
-
-
-def test_every_public_method_has_a_docstring():
-    missing = [
-        f"{path}.{name}"
-        for path, item in PUBLIC.items()
-        if inspect.isclass(item)
-        for name, member in inspect.getmembers(item, is_method)
-        if not name.startswith("_") and not inspect.getdoc(member)
-    ]
-    assert missing == []
+def test_every_public_name_has_a_sentence():
+    entries = {f"{module.__name__}.{x.name}": x for module, section, _ in reference.sections() for x in section}
+    entries |= {f"{path}.{member.name}": member for path, x in entries.items() for member in x.members}
+    assert {"minigrad.Tensor.add_", "minigrad.stats.norm.pdf", "minigrad.nn.Linear"} <= entries.keys()
+    assert [path for path, x in entries.items() if not reference.summary(x.doc).endswith(".")] == []
+    assert all(module.__doc__ for module in reference.MODULES)
 
 
 def read(path):

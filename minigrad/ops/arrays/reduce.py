@@ -408,7 +408,7 @@ def averaged(name: str, x: Array, dtype: DTypeLike) -> Array:
 
 @implements(np.mean)
 def mean(x: Array, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Array:
-    """The average, even where the sum would overflow; of integers, in float32."""
+    """The average, even where the sum would overflow; of integers, in the default float type."""
     x = averaged("mean", x, dtype)
     op = _over(Mean, x, axis, keepdims)
     if _is_huge_and_narrow(x):

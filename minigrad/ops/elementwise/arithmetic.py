@@ -58,7 +58,7 @@ class Multiply(Elementwise):
 
 
 class Divide(Inexact):
-    """`a / b`; of two integers, in float32."""
+    """`a / b`; of two integers, in the default float type."""
 
     compute = np.divide
 
@@ -404,7 +404,7 @@ def clip(x: Array, min: Array = None, max: Array = None, *, a_min: Array = None,
 
 @implements(np.reciprocal)
 def reciprocal(x: Array, /) -> Array:
-    """`1 / x`; of integers, in float32, where NumPy truncates."""
+    """`1 / x`; of integers, in the default float type, where NumPy truncates."""
     return divide(1, operand(x))
 
 
