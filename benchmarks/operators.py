@@ -12,7 +12,7 @@ from .report import VERDICT, Report, mean, milliseconds, ratio, table
 from .runner import bursts, race
 
 CONTENDERS = "mg.eager", "mg.jit", "torch"
-MEAN_TARGETS = {"mg.jit": 2, "mg.eager": 1.2}
+MEAN_TARGETS = {"mg.jit": 5, "mg.eager": 1.3}
 
 
 class Operator(NamedTuple):

@@ -19,7 +19,7 @@ INPUTS, BATCHES = 16, 128
 class Workload(ABC):
     batch: int
     jit_target: float  # times the speed of the fastest peer
-    eager_target: float = 0.5  # times the speed of eager PyTorch
+    eager_target: float = 0.7  # times the speed of eager PyTorch
     goal: float | None = 0.7  # the share of the machine's limit
 
     @abstractmethod
@@ -106,7 +106,7 @@ class CNN(Workload):
     side: int
     channels: tuple[int, int]
     classes: int
-    jit_target: float = 1.5
+    jit_target: float = 3.0
 
     @property
     def features(self) -> int:
@@ -155,7 +155,7 @@ class LanguageModel(Workload):
     tokens: int
     length: int
     width: int
-    jit_target: float = 1.3
+    jit_target: float = 3.0
 
     def data(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         inputs = rng.integers(self.tokens, size=(INPUTS, self.batch, self.length))
@@ -286,10 +286,10 @@ class LSTM(LanguageModel):
 
 
 WORKLOADS: dict[str, Workload] = {
-    "mlp-tiny": MLP(sizes=(64, 64, 10), batch=32, jit_target=2.5, eager_target=2.5, goal=None),
-    "mlp-tiny-odd": MLP(sizes=(61, 67, 11), batch=31, jit_target=2.5, eager_target=2.5, goal=None),
-    "mlp": MLP(sizes=(784, 256, 10), batch=128, jit_target=1.15, eager_target=0.8),
-    "mlp-odd": MLP(sizes=(779, 251, 13), batch=127, jit_target=1.15, eager_target=0.8),
+    "mlp-tiny": MLP(sizes=(64, 64, 10), batch=32, jit_target=3.1, eager_target=2.5, goal=None),
+    "mlp-tiny-odd": MLP(sizes=(61, 67, 11), batch=31, jit_target=3.1, eager_target=2.5, goal=None),
+    "mlp": MLP(sizes=(784, 256, 10), batch=128, jit_target=1.7, eager_target=0.8),
+    "mlp-odd": MLP(sizes=(779, 251, 13), batch=127, jit_target=1.7, eager_target=0.8),
     "cnn": CNN(side=28, channels=(16, 32), classes=10, batch=64),
     "cnn-odd": CNN(side=27, channels=(15, 33), classes=11, batch=61),
     "gpt": GPT(tokens=65, length=64, width=64, heads=4, batch=16),

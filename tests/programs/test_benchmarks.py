@@ -110,7 +110,7 @@ def test_verdicts_are_against_the_fastest_peer_and_name_those_that_did_not_run()
     times = {"mg.eager": 0.008, "mg.jit": 0.001, "torch": 0.004, "torch.compile": CannotRun("no C++"), "jax.jit": 0.002}
     report = Report()
     text = " ".join("".join(steps.comparisons(report, {"mlp": report.note_failures("mlp", times)})).split())
-    assert "| jax.jit | 2.00x | ≥ 1.15x | met, without torch.compile | 0.50x | ≥ 0.8x | **missed** |" in text
+    assert "| jax.jit | 2.00x | ≥ 1.7x | met, without torch.compile | 0.50x | ≥ 0.8x | **missed** |" in text
     assert [report.judge(ratio, 12, at_most=True)[-1] for ratio in (11, 13, None)] == [
         "met",
         "**missed**",
