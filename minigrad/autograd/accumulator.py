@@ -42,7 +42,7 @@ class Accumulator:
     __slots__ = ("like", "dense", "patches", "patched")
 
     def __init__(self, like: Spec, first: Array = None) -> None:
-        self.like, self.dense = Spec(like.shape, like.dtype), first
+        self.like, self.dense = like if type(like) is Spec else Spec(like.shape, like.dtype), first
         self.patches: list[Patch] = []
         self.patched = 0  # elements in the patches, which wait until they are worth a pass over the whole
 
@@ -54,12 +54,19 @@ class Accumulator:
                 self._apply_patches()
         elif self.dense is None:
             self.dense = gradient
+        elif self._can_add_in_place(gradient):
+            self.dense += gradient
         else:
             if DEVICE_ARRAYS:
                 make_current([gradient])
             wide = dtypes.widened(self.like.dtype)
             a, b = cast(self.dense, wide), cast(gradient, wide)
             self.dense = add(a, b) if is_huge(a) else a + b  # the op keeps a broadcast, the operator is quicker
+
+    def _can_add_in_place(self, gradient: Array) -> bool:
+        if not (type(gradient) is np.ndarray is type(self.dense) and gradient.strides == self.dense.strides):
+            return False
+        return gradient.dtype == self.dense.dtype == dtypes.widened(self.like.dtype) and is_sole_owner(self, "dense")
 
     def undo_broadcast(self, source: Shape) -> None:
         """Sum over the axes that were broadcast from shape `source`, before any patch is made dense."""

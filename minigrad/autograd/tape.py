@@ -18,7 +18,7 @@ from ..core.op import Array, Op, Spec
 from ..core.sizes import same_shape
 from ..ops.arrays.index import Erased, Patch
 from ..ops.arrays.reduce import sum_to
-from ..ops.base.broadcasts import HUGE, LARGE, is_huge, repeats
+from ..ops.base.broadcasts import LARGE, is_huge, repeats
 from ..ops.base.values import is_free_of_nan
 from ..ops.elementwise.family import drop_unused
 from .accumulator import Accumulator
@@ -148,12 +148,13 @@ class Backpropagation:
             if earlier is None:
                 grads[position] = gradient
                 return
-            if type(earlier) is np.ndarray is type(gradient) and gradient.itemsize > 2 and gradient.size <= HUGE:
+            if type(earlier) is np.ndarray is type(gradient) and gradient.itemsize > 2 and gradient.size <= LARGE:
                 grads[position] = np.asarray(earlier + gradient)  # all that an accumulator would do
                 return
         if type(earlier) is not Accumulator:
             grads[position] = Accumulator(like, earlier)
             self._summing.add(node)
+        del earlier  # it would count as another owner of the sum
         grads[position].add(gradient)
 
     def _apply_rule(self, node: Node, parents: Sequence[Edge | None], grads: list[Any], mark: Mark = None) -> None:

@@ -82,7 +82,7 @@ def hardsigmoid(input: Any, inplace: bool = False) -> Any:
 @public
 def hardswish(input: Any, inplace: bool = False) -> Any:
     """`x * hardsigmoid(x)`."""
-    return _in_floats("hardswish", input, lambda x: gelu_silu.Hardswish()(x)[0], inplace)
+    return _in_floats("hardswish", input, gelu_silu.Hardswish(), inplace)
 
 
 @public

@@ -1,9 +1,15 @@
 """Stochastic gradient descent."""
 
-from ..core.op import Array
+from typing import Any
+
+import numpy as np
+
+from ..autograd.accumulator import is_sole_owner
+from ..core.op import QUIET, Array
 from ..ops.base.operands import cast
 from ..tensors.tensor import Tensor
 from .builtin import Builtin, decayed_gradient
+from .flat_buffers import BLOCK, involves_views
 from .optimizer import Group, Params
 
 
@@ -34,7 +40,7 @@ class SGD(Builtin):
 
     def _numbers_of(self, group: Group) -> tuple[float, ...]:
         # Shorter where there is less to do, which is how a compiled step notices that it needs other code.
-        momentum = (group["momentum"], 1 - group["dampening"]) if group["momentum"] else ()
+        momentum = (float(group["momentum"]), 1 - float(group["dampening"])) if group["momentum"] else ()
         decay = (float(group["weight_decay"]),) if momentum or group["weight_decay"] else ()
         return float(group["lr"]), *decay, *momentum
 
@@ -44,6 +50,30 @@ class SGD(Builtin):
     def _make_state(self, params: list[Tensor], group: Group) -> None:
         if not group["dampening"]:  # which the first step leaves out
             super()._make_state(params, group)
+
+    def _update_group(self, params: list[Tensor], group: Group, numbers: Array) -> None:
+        if type(numbers) is tuple and not (group["maximize"] or group["nesterov"] or involves_views(params)):
+            params = [param for param in params if not QUIET.copy().run(self._update_in_place, param, *numbers)]
+        super()._update_group(params, group, numbers)
+
+    def _update_in_place(self, param: Any, lr: float, decay: float = 0, momentum: float = 0, share: float = 1) -> bool:
+        """`_update` on arrays that nothing else can see, a block at a time. Tells whether they were such."""
+        written = [param, self.state[param].get("momentum_buffer")] if momentum else [param]
+        if not all(x is not None and is_sole_owner(x, "_data") and x.dtype.char in "fd" and x.ndim for x in written):
+            return False
+        weights, velocity, grad = param._data, written[-1]._data, param._grad._data
+        if type(weights) is not np.ndarray or type(grad) is not np.ndarray or not weights.size:
+            return False
+        rows = max(BLOCK * len(weights) // weights.size, 1)
+        for start in range(0, len(weights), rows):
+            block = slice(start, start + rows)
+            part, moving = weights[block], velocity[block]
+            direction = grad[block] + decay * part if decay else grad[block]
+            if momentum:
+                moving *= momentum
+                moving += direction if share == 1 else share * direction
+            part -= lr * (moving if momentum else direction)
+        return True
 
     def _update(self, param: Tensor, weights: Tensor, grad: Tensor, group: Group, numbers: Array) -> Array:
         lr, *others = numbers if type(numbers) is tuple else cast(numbers, weights.dtype)

@@ -25,6 +25,11 @@ from .inline import is_inline, traced_forward, with_tensors
 from .vmap_levels import Level, level_of
 
 
+@shape_rule
+def _check_shapes(op: Primitive, inputs: Sequence[Array]) -> None:
+    op.infer(*inputs)
+
+
 class Batching(Level):
     def intercept(self, op: Op, inputs: Sequence[Array]) -> Any:
         mapped = [level_of(x) is self for x in inputs]
@@ -42,7 +47,7 @@ class Batching(Level):
             out = Mapped(duplicate(op), axes)(*inner)  # its settings may be assigned before the backward pass
             return pytree.map_leaves(self.wrap, out)
         if isinstance(op, Primitive):
-            shape_rule(op.infer)(*inputs)  # so that an error names the shapes that the user's code sees
+            _check_shapes(op, inputs)  # so that an error names the shapes that the user's code sees
         out = op.batch(inner, mapped) if isinstance(op, Primitive) and op.batch else self._loop(op, inner, mapped)
         return tuple(map(self.wrap, out)) if type(out) is tuple else self.wrap(out)
 

@@ -100,3 +100,43 @@ def test_a_remembered_op_does_not_serve_an_equal_argument_of_another_type(use):
     use(x := mg.ones((2, 2)), 1)
     with pytest.raises(TypeError, match="must be an integer"):
         use(x, 1.0)
+
+
+@pytest.mark.parametrize("shape", [(8, 12, 20, 18), (3, 8, 31, 37)])
+@pytest.mark.parametrize("order", [(1, 2, 3, 0), (0, 2, 3, 1), (1, 2, 0, 3)])
+def test_sums_and_group_norm_of_large_images_in_any_memory_order(rng, shape, order):
+    x, weights = rng.standard_normal((2, *[shape[axis] for axis in order]), np.float32)
+    back = np.argsort(order).tolist()
+
+    def results(lib, module):
+        def function(x):
+            x = x.permute(back)
+            return (module.group_norm(x, 4) + x.sum((2, 3), keepdims=True) / 30).permute(order)
+
+        return with_gradient(lib, function, x, weights)
+
+    for pair in zip(results(mg, F), results(torch, torch.nn.functional)):
+        assert_allclose(*pair, atol=1e-5)
+
+
+def test_a_large_gradient_that_two_inputs_share_is_not_added_to_in_place(rng):
+    a, b = (mg.zeros(20_000, requires_grad=True) for _ in range(2))
+    weights = rng.standard_normal(20_000, np.float32)
+    ((2 * a + 4 * a + (a + b)) * weights).sum().backward()
+    assert_array_equal(b.grad.numpy(), weights)
+    assert_allclose(a.grad.numpy(), 7 * weights, rtol=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, {"momentum": 0.9}, {"momentum": 0.8, "dampening": 0.3, "weight_decay": 0.1}])
+def test_sgd_gives_the_same_bits_in_place_and_leaves_what_others_hold(rng, settings):
+    start, *grads = rng.standard_normal((4, 301, 250), np.float32)
+    alone, shared = (mg.tensor(start, requires_grad=True) for _ in range(2))
+    optimizer = mg.optim.SGD([alone, shared], 0.1, **settings)
+    for grad in grads:
+        alone.grad, shared.grad = mg.tensor(grad), mg.tensor(grad)
+        held = shared.numpy()
+        before = held.copy()
+        optimizer.step()
+        assert_array_equal(held, before)
+        assert_array_equal(alone.grad.numpy(), grad)
+        assert_array_equal(alone.numpy(), shared.numpy())

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...core.dtypes import float32, float64, int64
 from ...ops.arrays.cumulative import Cumsum, Cumulative
-from ...ops.arrays.reduce import SHORT_SUM, Sum
+from ...ops.arrays.reduce import Sum
+from ...ops.kernels.summation import SHORT_SUM
 from ..schedule.plan import Best, Scatter, Statement
 from . import rules
 from .body import Elements

@@ -12,8 +12,8 @@ from ...core.sizes import Size, written
 from ...ops.arrays import keys
 from ...ops.arrays.cumulative import Cumprod
 from ...ops.arrays.keys import NEW_AXIS, WHOLE, Key
-from ...ops.arrays.reduce import SHORT_SUM
 from ...ops.base.axes import with_size
+from ...ops.kernels.summation import SHORT_SUM
 from .builder import FIRST, LAST, NoForm, Wire, int32
 
 

@@ -22,14 +22,16 @@ from ..base.operands import as_type, cast, copy, is_weak, operand, widen
 from ..base.tangents import linear
 from ..elementwise.family import NonDifferentiable, where
 from ..kernels.segments import segment_sums
+from ..kernels.summation import SHORT_SUM
 from . import keys
 from .keys import ARRAY, Key
-from .reduce import SHORT_SUM, sum_to
+from .reduce import sum_to
 from .shape import BroadcastTo, Reshape, axis_or_flat, broadcast_to, moveaxis
 
 _MANY = 4096  # elements, from which it pays to prepare for indexing them
 _NARROW_ROW, _WIDE_ROW = 8, 512
 _LARGE_TARGET = 1 << 19  # bytes
+_ALL_ELEMENTS = {keys.NEW_AXIS, keys.REST, keys.WHOLE}
 
 
 class Patch(NamedTuple):
@@ -110,7 +112,7 @@ class Index(Primitive):
             x, parts = collapsed(x), [collapsed(part) for part in parts]
         return np.broadcast_to(x[keys.to_numpy(key, parts if math.prod(shape) else arrays)], shape)
 
-    def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Patch]:
+    def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Any]:
         return (Patch(self.key, grad, arrays),)
 
     def batch(self, inputs: Sequence[Array], mapped: Sequence[bool]) -> Array:
@@ -150,6 +152,10 @@ class Slice(Index):
 
     def forward(self, x: Array, *arrays: Array) -> Array:
         return x[keys.basic_index(self.key)]
+
+    def backward(self, grad: Array, out: None, x: Spec, *arrays: Array) -> tuple[Any]:
+        only_adds_axes = _ALL_ELEMENTS.issuperset(self.key)
+        return (grad.reshape(x.shape) if only_adds_axes else Patch(self.key, grad, arrays),)
 
 
 class Select(Index):

@@ -11,10 +11,10 @@ from ...core import dtypes
 from ...core.devices import on_device
 from ...core.dtypes import DType, DTypeLike, as_dtype, real_type
 from ...core.op import Array, Fused, OnComplex, Operand, Primitive, Shape, Spec
-from ...core.sizes import Size, lenient, most, same_shape
+from ...core.sizes import DYNAMIC_GRAPHS, Size, lenient, most, same_shape
 from ...core.verification import require
 from ..base.axes import Axes, one_axis, reduced_axes, several_axes, with_size
-from ..base.broadcasts import LARGE, collapsed, is_huge, repeats, stretched
+from ..base.broadcasts import LARGE, broadcast, collapsed, is_huge, repeats, stretched
 from ..base.numpy_api import implements
 from ..base.operands import cast, detach, operand, promote, widen
 from ..base.precision import full_precision
@@ -25,13 +25,11 @@ from ..elementwise.family import drop_unused, where
 from ..elementwise.kinks import Kinked
 from ..elementwise.logic import isfinite, isnan
 from ..elementwise.transcendental import exp, log
-from ..kernels.summation import long_sum
+from ..kernels.summation import SHORT_SUM, long_sum
 from ..kernels.topk import first_in_blocks
 from .cumulative import accumulated, product_of_others
 from .shape import BroadcastTo, Concatenate, Reshape, at_least, moveaxis, ravel
 
-# Up to this many float32 terms, adding them one by one stays within 1e-5 of the sum of magnitudes.
-SHORT_SUM = 160
 _add_up: Callable[..., Array] = np.add.reduce  # without the Python of the method
 
 
@@ -100,7 +98,10 @@ class Sum(Reduction):
         return (total * total.dtype.type(times)).astype(self.infer(x).dtype)
 
     def backward(self, grad: Array, out: None, x: Spec) -> Array:
-        return BroadcastTo(x.shape)(self.aligned(grad, x))
+        grad = self.aligned(grad, x) if grad.ndim else grad
+        return (
+            broadcast(grad, x.shape) if type(grad) is np.ndarray and not DYNAMIC_GRAPHS else BroadcastTo(x.shape)(grad)
+        )
 
 
 def _widest(dtype: DType) -> DType:

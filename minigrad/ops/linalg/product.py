@@ -13,7 +13,7 @@ from ...core.op import Array, Fused, OnComplex, Operand, Primitive, Spec
 from ...core.sizes import DYNAMIC_GRAPHS, lenient, same_shape
 from ...core.verification import require
 from ..arrays.manipulation import diagonal
-from ..arrays.reduce import SHORT_SUM, Sum, sum
+from ..arrays.reduce import Sum, sum
 from ..arrays.shape import at_least, expand_dims, moveaxis
 from ..base.axes import ShapeLike, as_integer, broadcast_shapes, broadcasts_to, one_axis, several_axes
 from ..base.batching import aligned
@@ -22,6 +22,7 @@ from ..base.operands import cast, operand, or_zeros, promote, stack
 from ..base.precision import low_precision
 from ..base.tangents import multilinear
 from ..elementwise.arithmetic import conjugated, multiply
+from ..kernels.summation import SHORT_SUM
 from .sparse import is_sparse, sparse_matmul
 
 
@@ -34,7 +35,9 @@ class Matmul(Primitive):
     def forward(self, a: Array, b: Array) -> Array:
         if a.ndim == 2 == b.ndim:
             return a.dot(b)  # the same bits as in `Affine`, with less set-up
-        return a * b if a.shape[-1] == 1 == b.shape[-2] else a @ b  # NumPy is slow at a stack of outer products
+        if type(a) is np.ndarray and a.shape[-1] == 1 == b.shape[-2]:  # `@` is slow at a stack of outer products
+            return np.einsum("...ij,...jk->...ik", a, b, order="C")
+        return a @ b
 
     def backward(self, grad: Array, out: None, a: Array, b: Array) -> tuple[Any, ...]:
         if grad.ndim == 2:  # as in `forward`, since `@` may round complex numbers otherwise

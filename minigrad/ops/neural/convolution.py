@@ -86,7 +86,7 @@ class ConvolutionOp(Fused, family=True):
 class Convolution(ConvolutionOp):
     def forward(self, x: Array, weight: Array) -> Array:
         plan = self.im2col(x.shape, weight.shape, may_share=type(x) is np.ndarray)
-        y, filters = plan.new(x, self.infer(x, weight).shape), self.filters(plan.reordered(weight))
+        y, filters = plan.new(x, (len(x), len(weight), *plan.positions)), self.filters(plan.reordered(weight))
         for groups, columns, result in plan.factors(x, y):
             _product(filters[groups, None], columns, out=result)
         return y
@@ -120,10 +120,10 @@ class TransposedConvolution(ConvolutionOp):
 
     def forward(self, y: Array, weight: Array) -> Array:
         shape = self.infer(y, weight).shape
-        if y.shape[1] <= shape[1] and (plain := self._as_convolution(weight)):  # im2col beats col2im
-            return plain.forward(y, self._flipped(weight).copy())
-        plan, filters = self.im2col(shape, weight.shape), self.filters(weight)
-        matrices = plan.matrices(y)
+        plan = self.im2col(shape, weight.shape)
+        if (plan.is_pointwise or y.shape[1] <= shape[1]) and (plain := self._as_convolution(weight)):
+            return plain.forward(y, self._flipped(weight).copy())  # im2col beats col2im
+        filters, matrices = self.filters(weight), plan.matrices(y)
         tiles = (_product(filters[groups].mT, matrices[groups, :, across]) for groups, _, across in plan.tiles)
         return plan.folded(y, tiles)[interior(self.padding)]
 

@@ -9,10 +9,9 @@ from ...core import dtypes
 from ...core.op import Array, Fused, Spec
 from ..base.batching import Broadcasting
 from ..base.broadcasts import LARGE, collapsed, repeats
-from ..base.operands import cast
 from ..base.values import is_between
 from ..elementwise.arithmetic import Multiply
-from ..elementwise.family import drop_unused
+from ..elementwise.family import Inexact, drop_unused, where
 from ..elementwise.special import erfc
 from ..elementwise.transcendental import sigmoid
 from ..kernels.approximations import polynomial
@@ -123,23 +122,37 @@ class GeluTanh(Gated):
 class Silu(Gated):
     def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
         gate = sigmoid(x)
-        return gate, gate + gate * (1 - gate) * x
+        derivative = 1 - gate
+        derivative *= gate
+        derivative *= x
+        derivative += gate
+        return gate, derivative
 
     def second_derivative(self, x: Array) -> Array:
         gate = sigmoid(x)
         return gate * (1 - gate) * (2 + (1 - 2 * gate) * x)
 
 
-class Hardswish(Gated):
-    """Its gate rises evenly from -3 to 3, and at those two points counts as flat."""
+class Hardswish(Inexact):
+    """Not `Gated`, since its derivative is cheaper to compute than to keep.
 
-    def gate_and_derivative(self, x: Array) -> tuple[Array, Array]:
-        slope = self._slope(x)
-        gate = slope * (x + 3) + cast(x >= 3, x.dtype)
-        return gate, slope * x + gate
+    Its gate rises evenly from -3 to 3, and at those two points counts as flat.
+    """
 
-    def second_derivative(self, x: Array) -> Array:
-        return 2 * self._slope(x)
+    kinds, _singular = "f", False
 
-    def _slope(self, x: Array) -> Array:
-        return cast(abs(x) < 3, x.dtype) * (1 / 6)
+    def compute(self, x: Array) -> Array:
+        out = np.clip(x, -3, np.inf)
+        gate = np.clip(x, -3, 3)
+        gate += 3
+        gate /= 6
+        out *= gate
+        return out
+
+    def decompose(self, x: Array) -> Array:
+        near = where(x <= -3, -3, where(x >= 3, 3, x))
+        return where(x >= 3, x, near * ((near + 3) / 6))
+
+    def backward(self, grad: Array, out: None, x: Array) -> Array:
+        used = where(x <= -3, 0, grad)
+        return drop_unused(used, used * where(x >= 3, 1, x * (1 / 3) + 0.5))

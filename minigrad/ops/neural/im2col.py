@@ -33,12 +33,14 @@ class Im2col:
     def __init__(self, unfold: Unfold, padding: Widths, groups: int, x: Shape, filters: int, may_share: bool) -> None:
         self.unfold, self.padding, self.groups = unfold, padding, groups
         self.padded_shape = (*x[:2], *extended(x[2:], padding))
+        self.is_pointwise = self.padded_shape == x and {*unfold.size, *unfold.stride} == {1}  # the input is its windows
         *outer, last = range(2, len(x))
         self.order = (1, *outer, last, 0) if x[0] >= min(LONG_BATCH, x[-1]) else (1, *outer, 0, last)
         self.back = [self.order.index(axis) for axis in range(len(x))]
         self.depth = x[1] // groups * math.prod(unfold.size)
 
         grid = (*x[:2], *unfold.positions(self.padded_shape))
+        self.positions = grid[2:]
         self.grid = [grid[axis] for axis in self.order[1:]]
         rows, *others = self.grid
         self.row = row = math.prod(others)
@@ -75,15 +77,21 @@ class Im2col:
 
     def factors(self, x: Array, y: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Each tile's groups; for each group, a stack of matrices with a window in each column; and `y` to match."""
-        source, matrices = x, self.matrices(y)
-        if x.shape != self.padded_shape or not x.transpose(self.order).flags.c_contiguous:
-            source = self.new(x, self.padded_shape, np.zeros_like)
-            source[interior(self.padding)] = _channels_outermost(x)
-        stacks = self._shared_columns(source) if self.shares_rows else self._columns(source)
-        for (groups, _, across), columns in zip(self.tiles, stacks):
+        matrices = self.matrices(y)
+        for (groups, _, across), columns in zip(self.tiles, self._stacks(x)):
             count, height, _, width = columns.shape
             part = matrices[groups, :, across].reshape(count, matrices.shape[1], height, width)
             yield groups, columns, part.swapaxes(1, 2)
+
+    def _stacks(self, x: Array) -> Iterator[Array]:
+        source = x
+        if self.is_pointwise:
+            source = self.matrices(x)
+            return (source[groups, None, :, across] for groups, _, across in self.tiles)
+        if x.shape != self.padded_shape or not x.transpose(self.order).flags.c_contiguous:
+            source = self.new(x, self.padded_shape, np.zeros_like)
+            source[interior(self.padding)] = _channels_outermost(x)
+        return self._shared_columns(source) if self.shares_rows else self._columns(source)
 
     def folded(self, like: Array, tiles: Iterable[Array]) -> Array:
         """The padded input, as the sum of windows that come as a matrix for each tile and group (col2im).

@@ -14,7 +14,7 @@ from ..base.values import is_between
 from ..elementwise.arithmetic import sqrt
 from ..elementwise.family import drop_unused
 from ..linalg.norms import safe_scale
-from .row_sums import Pooled
+from .row_sums import Pooled, along_runs
 
 _LEAST_VARIANCE = 2.0**-63  # beside which no square that underflows float32 matters
 
@@ -41,7 +41,7 @@ class Standardize(Fused):
         row_sum, count = Pooled._shared(self.axes).plain, self._count(x)
         if self.centred:
             mean = row_sum(x) / count
-            out = x - mean
+            out = x - along_runs(mean, x)
             variance = row_sum(out, out) / count
             if np.count_nonzero(is_far := mean * mean > variance):  # there the rounding of the mean would show
                 rounding = np.where(is_far, row_sum(out) / count, 0)
@@ -55,7 +55,7 @@ class Standardize(Fused):
         if not is_between(_LEAST_VARIANCE, factor, math.inf):
             return None
         np.reciprocal(np.sqrt(factor, factor), factor)
-        return np.multiply(x if out is None else out, factor, out), factor, mean, variance
+        return np.multiply(x if out is None else out, along_runs(factor, x), out), factor, mean, variance
 
     def decompose(self, x: Array) -> tuple[Array, ...]:
         scale = safe_scale(x, self.axes, at_least=math.sqrt(self.eps))
@@ -89,6 +89,15 @@ class Standardize(Fused):
         radial = row_sum(grad, result) / count
         if for_factor is not None:  # only in higher derivatives
             radial = radial + drop_unused(for_factor, for_factor * factor) / count
+        if type(grad) is np.ndarray and is_between(
+            0, factor, math.inf
+        ):  # all is finite, so the same can be done in place
+            tangent = result * along_runs(-radial, result)
+            tangent += grad
+            if self.centred:
+                tangent -= along_runs(row_sum(grad) / count, tangent)
+            tangent *= along_runs(factor, tangent)
+            return tangent
         tangent = grad - drop_unused(radial, radial * result)
         if self.centred:
             tangent -= row_sum(grad) / count

@@ -12,13 +12,14 @@ import numpy as np
 from ...core import dtypes
 from ...core.op import Array, Fused, Shape, Spec
 from ...core.verification import require
-from ..arrays.reduce import SHORT_SUM, Max, Min, Reduction, Sum
+from ..arrays.reduce import Max, Min, Reduction, Sum
 from ..arrays.shape import broadcast_to, expand_dims
 from ..arrays.window import Fold, Unfold, Widths, Windowed, cropped, extended, padded
 from ..base.dynamic import positions
 from ..base.tangents import linear
 from ..elementwise.family import where
 from ..elementwise.logic import equal, isnan
+from ..kernels.summation import SHORT_SUM
 
 
 class Pooling(Windowed, Fused, family=True):

@@ -12,7 +12,7 @@ from ...core.op import Array, Effect, Fused, Spec
 from ...core.sizes import lenient
 from ...core.verification import require
 from ..arrays.keys import is_below
-from ..arrays.reduce import SHORT_SUM, Max, Sum
+from ..arrays.reduce import Max, Sum
 from ..base.axes import one_axis, with_size
 from ..base.batching import AlongAxis
 from ..base.dynamic import positions
@@ -21,6 +21,7 @@ from ..base.precision import full_precision
 from ..elementwise.family import NonDifferentiable, drop_unused, where
 from ..elementwise.logic import equal
 from ..elementwise.transcendental import exp, log
+from ..kernels.summation import SHORT_SUM
 from .row_sums import Pooled, real_floats
 
 
