@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch test-large test-gpu test-without-llvmlite lint bench docs
+.PHONY: demo test test-torch test-large test-gpu test-without-llvmlite lint bench docs reference
 
 # Python compiles the few modules that are imported and keeps the result, where pip would compile all of PyTorch.
 # The benchmark times imports, so there pip does it.
@@ -48,6 +48,9 @@ docs: $(VENV)/has-docs
 	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 	@cp build/site/README.html build/site/index.html
 	@echo "The manual is at build/site/index.html"
+
+reference: $(VENV)/has-testing
+	$(BIN)/python docs/reference.py
 
 # One stamp for each extra of pyproject.toml. has-test+lint installs both at once.
 COMMA := ,
