@@ -150,13 +150,18 @@ def _limits(x: Wire) -> tuple[Any, Any]:
 
 def _argsort(x: Wire, axis: int, count: Any, descending: Any = False) -> Wire:
     """`TopK` puts the lower index of a tie first, as we do, but has no place for NaN."""
+    # An older ONNX Runtime crashes if there are no rows, so an axis that may be empty gets one more.
+    spare = [at for at, size in enumerate(x.shape or ()) if at != axis and (type(size) is not int or not size)]
 
     def top(x: Wire, count: Any) -> Wire:
+        if spare:
+            x = x("Pad", [0] * len(spare) + [1] * len(spare), 0, spare)
         if may_be_none := type(count) is not int or not count:  # it takes at least one, so there is one more
             x = x("Pad", [0, 1], _limits(x)[not descending], [axis])
         inputs = [x, x.board.of([count + 1 if may_be_none else count], int64)]
         order = x.board.add("TopK", inputs, [x.dtype, int64], axis=axis, largest=int(descending))[1]
-        return order.slice(axis, 0, -1) if may_be_none else order
+        padded = spare + [axis] * may_be_none
+        return order("Slice", [0] * len(padded), [-1] * len(padded), padded) if padded else order
 
     if type(descending) is Size:  # for `topk`, it can follow from the sign of an input
         return x.board.of(descending, bool_).choose(_argsort(x, axis, count, True), _argsort(x, axis, count))
