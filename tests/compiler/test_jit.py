@@ -12,6 +12,7 @@ from jit_checks import as_eager, assert_identical, assert_same, batch, compilati
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad.core.cpython import CAN_READ_OBJECTS
 
 Pair = namedtuple("Pair", "low high")
 OPTIMIZERS = [(mg.optim.Adam, {}), (mg.optim.Adam, {"amsgrad": True}), (mg.optim.SGD, {"momentum": 0.9})]
@@ -81,7 +82,9 @@ def test_state_that_nobody_else_sees_is_updated_where_it_lies():
         step(*batch(seed))
         if seed > 2:
             addresses.add((t.model[0].weight.numpy().ctypes.data, t.model[0].weight.grad.numpy().ctypes.data))
-    assert len(addresses) == 1
+    weights, grads = map(set, zip(*addresses))
+    assert len(weights) == 1
+    assert len(grads) == 1 or not CAN_READ_OBJECTS  # it takes the probes, which free-threaded Python does not allow
 
 
 @as_eager

@@ -51,7 +51,8 @@ def in_thread(work):
 
 
 @pytest.mark.parametrize("jit", [lambda f: f, strict], ids=["eager", "jit"])
-def test_every_saved_state_is_whole_and_of_one_step(jit, tmp_path):
+@pytest.mark.parametrize("saves", [40, pytest.param(200, marks=pytest.mark.large)])
+def test_every_saved_state_is_whole_and_of_one_step(jit, saves, tmp_path):
     model = nn.ParameterList([mg.zeros(LARGE // 4), mg.zeros(100)])
     optimizer = mg.optim.Adam(model.parameters(), lr=1.0, betas=(0.5, 0.5), eps=0)
 
@@ -62,7 +63,7 @@ def test_every_saved_state_is_whole_and_of_one_step(jit, tmp_path):
         optimizer.step()
 
     with meanwhile(step):
-        for _ in range(200):
+        for _ in range(saves):
             mg.save([model.state_dict(), optimizer.state_dict()], tmp_path / "state")
             weights, state = mg.load(tmp_path / "state")
             assert np.ptp(np.concatenate([each.numpy() for each in weights.values()])) < 0.5

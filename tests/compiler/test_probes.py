@@ -8,8 +8,9 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.frontend.whole.guards import CELL, CODE, ENTRY, Guards
 from minigrad.compiler.frontend.whole.probes import Probes
+from minigrad.core.cpython import CAN_READ_OBJECTS
 
-pytestmark = pytest.mark.native
+pytestmark = [pytest.mark.native, pytest.mark.skipif(not CAN_READ_OBJECTS, reason="objects have another layout")]
 
 
 def passing(probes):

@@ -52,6 +52,9 @@ def epoch(loader):
     return [batch.tolist() for batch in loader]
 
 
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
+
+
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.large)
 
@@ -188,7 +191,7 @@ def test_an_exception_arrives_in_its_turn_with_its_traceback(error, raised, plac
     ("sample", "message"),
     [
         (lambda _: os._exit(3), "died, with exit code 3"),
-        (lambda _: os.kill(os.getpid(), signal.SIGKILL), "died, with exit code -9"),
+        pytest.param(lambda _: os.kill(os.getpid(), signal.SIGKILL), "died, with exit code -9", marks=posix),
         (lambda _: mg.ones(1, requires_grad=True) * 2, "gradient cannot flow"),
         (lambda _: next(iter([])), "StopIteration"),
     ],
@@ -316,6 +319,7 @@ def is_running(pid):
     ]
     + [slow(method, "kill") for method in ("spawn", "forkserver")],
 )
+@posix
 def test_no_worker_outlives_a_script(method, end, tmp_path):
     with script(tmp_path, method, end) as process:
         pids = process.stdout.readline().split()

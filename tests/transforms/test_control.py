@@ -408,7 +408,7 @@ def test_ctrl_c_stops_an_endless_loop(jit):
         state[...] += last
 
     f(mg.tensor(1.0))
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         f(mg.tensor(0.0))
     assert state == 6
