@@ -6,6 +6,7 @@ of an image, which makes a convolution an implicit GEMM: im2col is a table of of
 """
 
 import math
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ...core.dtypes import DType, int64
@@ -18,7 +19,7 @@ from .machine import Target
 from .thread_pool import SCRATCH_BYTES
 
 _DEPTH = 256  # of a panel two vectors wide, which then fills half of a 32 kB first-level cache
-_UNROLL = 4
+_UNROLLED = 48  # multiply-adds in the loop of a microkernel, at most; more would only slow compiling
 # How many indirect rows x86 has address registers for. With more, LLVM spills vectors too, and to unaligned places.
 _ROW_ADDRESSES = 8
 # By the vectors across a tile, the time for each. A tile of another width may still win by padding the rows less.
@@ -45,7 +46,6 @@ class _Strides(NamedTuple):
     down: int | None  # in the left operand; `None` if its offsets are looked up
     across: int | None
     panel: int
-    sums: int
 
 
 def _even_share(size: int, limit: int, unit: int) -> int:
@@ -140,9 +140,7 @@ class _Matmul:
         sums, row_stride = self.block + (0 - top * sizes.columns - side), sizes.columns
         if self.is_direct:
             sums, row_stride = self.body.start[0] + matrix * (m * n), n
-        strides = _Strides(
-            _stride(rows), _stride(columns), sizes.tile_columns if self.packs else self.right_strides[0], row_stride
-        )
+        strides = _Strides(_stride(rows), _stride(columns), sizes.tile_columns if self.packs else self.right_strides[0])
         if self.packs_left:
             strides = strides._replace(across=sizes.tile_rows)
 
@@ -162,7 +160,7 @@ class _Matmul:
                     corner = a + (row * (strides.down or 0) + front * (strides.across or 0))
                     corner = self.strips + (row - top) * sizes.depth if self.packs_left else corner
                     offsets = self.row_offsets + (row - top), self.column_offsets
-                    code.call(tile, corner, *offsets, panel, sums + (row * row_stride + column), depth, front)
+                    code.call(tile, corner, *offsets, panel, sums + (row * row_stride + column), row_stride, depth, front)
         if not self.is_direct:
             with code.loop(top, bottom) as row:
                 self._emit_epilogue(matrix * m + row, sums + row * row_stride, side, far_side)
@@ -217,11 +215,11 @@ def _tabulate(table: Pointer, axis: Runs, start: Any, stop: Any) -> None:
 
 def _microkernel(module: Module, dtype: DType, height: int, width: int, lanes: int, strides: _Strides) -> str:
     """A function that multiplies `height` rows by a panel in registers. Past the first panel, it adds to the block."""
-    code = Function(module, Pointer, Pointer, Pointer, Pointer, Pointer, Reg, Reg)
+    code = Function(module, Pointer, Pointer, Pointer, Pointer, Pointer, Reg, Reg, Reg)
     corner, row_offsets, column_offsets, panel, block = map(
         Pointer.to, code.parameters, (dtype, int64, int64, dtype, dtype)
     )
-    depth, front = code.parameters[5:]
+    row_stride, depth, front = code.parameters[5:]
     down, across = strides.down, strides.across
     parts = range(0, width, lanes)
     sums = {(row, part): Variable(code.constant(dtype, 0, lanes)) for row in range(height) for part in parts}
@@ -236,17 +234,19 @@ def _microkernel(module: Module, dtype: DType, height: int, width: int, lanes: i
             for part, factor in factors.items():
                 sums[row, part].value = factor.fma(element, sums[row, part].value)
 
-    unrolled = depth & -_UNROLL
-    with code.loop(0, unrolled, _UNROLL) as step:
-        for ahead in range(_UNROLL):
+    unroll = 4 if 4 * len(sums) <= _UNROLLED else 2
+    unrolled = depth & -unroll
+    with code.loop(0, unrolled, unroll) as step:
+        for ahead in range(unroll):
             add_product(step + ahead)
     with code.loop(unrolled, depth) as step:
         add_product(step)
+    starts = list(accumulate([row_stride] * (height - 1), Pointer.__add__, initial=block))
     with code.when(front > 0):
         for (row, part), total in sums.items():
-            total.value += (block + (row * strides.sums + part)).load(lanes)
+            total.value += (starts[row] + part).load(lanes)
     for (row, part), total in sums.items():
-        (block + (row * strides.sums + part)).store(total.value)
+        (starts[row] + part).store(total.value)
     return code.finish("tile")
 
 
