@@ -7,15 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .breadth import TARGETS
 from .contenders import OURS
+from .frameworks import FRAMEWORKS
+from .programs import PROGRAMS, size_of
 from .report import VERDICT, Report, megabytes, milliseconds, ratio, table
 from .runner import bursts, in_turns
 from .steps import Training
+from .trial import Trial
 from .worker import CannotRun, first_answer
 from .workloads import WORKLOADS
 
 TARGET = 12
 ROWS, WIDTH, TAPE = 1000, 256, 2000
+# The programs whose work grows in proportion to some sizes, with those
+GROWING = {name: ["batch"] for name in PROGRAMS if name in TARGETS and name not in ("gnn", "pinn", "gp", "ragged")}
+GROWING |= {"gnn": ["nodes", "edges"], "pinn": ["points"]}
 
 Call = Callable[[], object]
 # Takes a factor for the size. It returns once the data is there, with a function that readies the call to be timed.
@@ -63,6 +70,18 @@ def _training(name: str, contender: str, factor: int) -> Callable[[], Call]:
     return ready
 
 
+def _program(name: str, contender: str, factor: int) -> Callable[[], Call]:
+    Training(WORKLOADS["mlp-tiny"]).begin(contender)
+    framework, sizes = FRAMEWORKS[contender](), {size: factor * size_of(name, size) for size in GROWING[name]}
+    trial = Trial(framework, PROGRAMS[name](framework, **sizes), batches=1)
+
+    def ready() -> Call:
+        trial.results(2)
+        return trial.step
+
+    return ready
+
+
 def _measure(problem: Problem, rounds: int, burst: float) -> Iterator[list[list[float]]]:
     """The seconds of a call at both sizes, and the most bytes that are held during it."""
     calls, peaks = {}, []
@@ -86,6 +105,10 @@ def section(report: Report, options: Namespace) -> Iterator[str]:
     }
     for name in [name for name in options.workloads if name in ("mlp", "cnn", "gpt", "lstm")]:
         problems |= {(f"the batch of `{name}`", each): partial(_training, name, each) for each in OURS}
+
+    for name in [name for name in options.programs if name in GROWING]:
+        label = f"the {' and '.join(GROWING[name])} of `{name}`"
+        problems |= {(label, each): partial(_program, name, each) for each in OURS}
 
     times, peaks = ([[title, "Mode", "1x", "10x", "Growth", *VERDICT]] for title in ("Time (ms)", "Memory (MB)"))
     for (work, contender), problem in problems.items():

@@ -56,6 +56,10 @@ def fastest(times: Figures, names: Iterable[str]) -> str | None:
     return min([name for name in names if isinstance(times.get(name), float)], key=times.get, default=None)
 
 
+def times_as_fast(speed_up: float | None) -> str:
+    return f"{speed_up:.2f}x" if speed_up else "-"
+
+
 def milliseconds(seconds: float | CannotRun | None) -> str:
     return _cell(seconds, 1e3)
 

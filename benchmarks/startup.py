@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from .report import VERDICT, Report, milliseconds, ratio, table
+from .breadth import TARGETS
+from .report import VERDICT, Report, mean, milliseconds, ratio, table, times_as_fast
 from .runner import in_turns, seconds
 from .steps import Training
+from .trial import first_calls
 from .worker import first_answer
 from .workloads import WORKLOADS
 
@@ -43,3 +45,12 @@ def section(report: Report, options: Namespace) -> Iterator[str]:
         ours, theirs = map(report.note_failures(name, times).get, COMPILERS)
         rows.append([f"`{name}`", milliseconds(ours), milliseconds(theirs), *report.judge(ratio(theirs, ours), 1)])
     yield table(rows)
+
+    rows, speed_ups = [["First step, compiler loaded, nothing cached (ms)", *COMPILERS, "Speed-up"]], []
+    for name in [name for name in options.programs if name in TARGETS]:
+        ours, theirs = map(first_calls(report, options, name, COMPILERS, 1).get, COMPILERS)
+        speed_ups.append(ratio(theirs, ours))
+        rows.append([f"`{name}`", milliseconds(ours), milliseconds(theirs), times_as_fast(speed_ups[-1])])
+    if speed_ups:
+        yield table(rows)
+        yield table([["", "Speed-up", *VERDICT], ["Geometric mean", *report.judge(mean(speed_ups), 1)]])

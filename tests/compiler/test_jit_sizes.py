@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from jit_checks import assert_same, compilations, eager, run, way
+from jit_checks import assert_same, compilations, eager, run, strict, way
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -99,11 +99,11 @@ def test_training_on_many_sizes(make, guarded, monkeypatch):
                 yield str(error)
         yield model.state_dict()
 
-    assert_same(run(program, mg.jit), run(program, eager))
+    assert_same(run(program, strict), run(program, eager))
 
 
 def settled(function, draw):
-    jitted = mg.jit(function, strict=True)
+    jitted = strict(function)
     for size in EARLY + EARLY[-4:]:
         jitted(*draw(size))
     assert "for any sizes up to" in jitted.explain()
@@ -153,3 +153,11 @@ def test_a_size_that_keeps_coming_earns_a_program_of_its_own(is_closed, monkeypa
     monkeypatch.setattr(budget, "_MARKUP", 1e-7)
     assert [float(jitted(mg.zeros(25))) for _ in range(12)] == [25] * 12
     assert "for any sizes" not in jitted.explain() and way(jitted) == ("whole" if is_closed else "deferred")
+
+
+@pytest.mark.parametrize(("width", "expected"), [(1, "eagerly"), (40_000, "deferred")])
+def test_only_a_call_that_is_long_enough_to_gain_gets_a_bound(width, expected):
+    jitted = mg.jit(lambda x: mg.exp(x).sum())
+    for size in EARLY + EARLY[-4:]:
+        assert jitted(mg.zeros((size, width))) == size * width
+    assert way(jitted) == expected

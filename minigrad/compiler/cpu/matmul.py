@@ -160,7 +160,9 @@ class _Matmul:
                     corner = a + (row * (strides.down or 0) + front * (strides.across or 0))
                     corner = self.strips + (row - top) * sizes.depth if self.packs_left else corner
                     offsets = self.row_offsets + (row - top), self.column_offsets
-                    code.call(tile, corner, *offsets, panel, sums + (row * row_stride + column), row_stride, depth, front)
+                    code.call(
+                        tile, corner, *offsets, panel, sums + (row * row_stride + column), row_stride, depth, front
+                    )
         if not self.is_direct:
             with code.loop(top, bottom) as row:
                 self._emit_epilogue(matrix * m + row, sums + row * row_stride, side, far_side)

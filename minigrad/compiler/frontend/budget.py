@@ -23,11 +23,12 @@ _MARKUP = 2.5  # the eager time that earns a compilation, over its own
 _LONGEST_PAUSE = 255  # eager calls between attempts at deferring that fail
 _TOLERANCE = 1.5  # the cost of a deferred call, over that of an eager one, from which it counts as a loss
 _PATIENCE = 5000  # what deferring may lose before it is given up
-_FREE_SIZES = 100  # calls with new sizes that are recorded before any has to be earned
+_FREE_SIZES = 40  # calls with new sizes that are recorded before any has to be earned
+_WORTH_BOUNDING = 1000  # the eager cost of a call, below which its Python would eat the gain
 _SIZES_SEEN = 4  # calls with new sizes, after which to choose their bound
 _EXPLORING_SHARE = 0.05  # of eager time, that may go into recording new sizes
 
-_NEW_OP = 120  # recording an op for new sizes, and padding it
+_NEW_OP = 250  # recording an op for new sizes, and padding it
 _COMPILATION, _COMPILED_OP = 50_000, 3000
 _EAGER_OP, _EAGER_INNER_OP, _ELEMENT = 2.5, 1.0, 1 / 2000  # an inner op is one of a backward rule or an optimizer
 _EAGER_STRETCH = 15
@@ -96,12 +97,13 @@ class Budget:
         self.strangers = _Backoff()  # shared by the signatures that have not compiled
         self.eager_cost, self.price, self.size = 0.0, float(_COMPILATION), 0  # of the last call that was recorded whole
         self.branches, self._families = SizeBranches(), Families(_SIZES_SEEN)
-        self._free_sizes, self.savings = _FREE_SIZES, 0.0
+        self._free_sizes, self.savings, self._highest_cost = _FREE_SIZES, 0.0, 0.0
 
     def may_record_sizes(self, tally: Tally, is_new_branch: bool) -> bool:
         """Whether a call may record ops that are new only by their sizes, or that follow such."""
         if not tally.has_new_sizes and (not is_new_branch or tally.is_bounded or tally.detoured):
-            tally.has_new_sizes = self._free_sizes > 0 or self.savings > 0
+            is_worth_it = self.is_patient or self._highest_cost >= _WORTH_BOUNDING
+            tally.has_new_sizes = is_worth_it and (self._free_sizes > 0 or self.savings > 0)
         return tally.has_new_sizes
 
     def program_for(self, tally: Tally, graph: Graph, replaces: Any) -> Program | None:
@@ -116,6 +118,7 @@ class Budget:
 
         if not self.may_record_sizes(tally, False):
             return None
+        self.savings -= _NEW_OP * len(graph.nodes) if self._free_sizes <= 0 else 0
         program = self._families.program_for(graph, may_compile)
         if program is None and self._families.is_learning and tally.is_bounded and may_compile(len(graph.nodes)):
             return build(graph, replaces)  # it follows ops with new sizes, as an optimizer does, and may have none
@@ -126,11 +129,10 @@ class Budget:
 
     def note_sizes(self, tally: Tally) -> None:
         self.compilations += tally.has_compiled_bounded and not tally.explored
-        if tally.has_new_sizes:
-            self.savings -= _NEW_OP * tally.ops * (self._free_sizes <= 0)
-            self._free_sizes -= 1
+        self._free_sizes -= tally.has_new_sizes
+        self._highest_cost = max(self._highest_cost, tally.eager_cost())
         if tally.is_bounded and not tally.eager_reason:
-            self.savings += max(tally.eager_cost() - tally.deferred_cost(), 0) / 2
+            self.savings += tally.eager_cost() - tally.deferred_cost()
 
     def open(self, signature: Hashable, size: int) -> "Account":
         """An account for a new signature, whose arguments have this many elements."""
@@ -213,7 +215,7 @@ class Account:
         self.earned += budget.eager_cost * (min(self.size / budget.size, 1) if budget.size else 1)
 
     def _note_detour(self, tally: Tally) -> None:
-        self._shuns_detours = _ELEMENT * sum(tally.detoured) > _NEW_OP * len(tally.detoured) / 4
+        self._shuns_detours = _ELEMENT * sum(tally.detoured) > _WORTH_BOUNDING / 2
         if tally.eager_reason:
             tally.explored = tally.explored and bool(tally.programs)  # or it has recorded ops in vain
         elif tally.deferred_cost() > _TOLERANCE * tally.eager_cost():

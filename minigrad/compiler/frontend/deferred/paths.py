@@ -19,12 +19,14 @@ from ....ops.base.operands import Cast
 from ....ops.elementwise.family import Elementwise
 from ....ops.elementwise.kinks import PastKinks
 from ....ops.linalg.decompositions import Spectral
+from ....ops.neural.loop import Loop
 from ....transforms.control.ops import Control
 from .branches import SizeBranch
 
 NEED_THE_WHOLE_PASS = (PastKinks, Spectral)  # see `autograd/kinks.py` and `autograd/repeated_eigenvalues.py`
 _MOST_PEEKED = 16  # ops that NumPy may run to give one value ahead of the others
 _ELEMENTS_PER_OP = 5000  # that NumPy goes through in the time that Python needs for an op
+_OPS_PER_CELL = 12  # in a step of a recurrent layer
 _NO_GRAPH = Graph()
 
 
@@ -98,6 +100,8 @@ class Step:
             self.elements += sum([x.size for x in touched])
         if isinstance(op, Control):
             self.elements += _ELEMENTS_PER_OP * op.work(*operands)
+        elif isinstance(op, Loop):
+            self.elements += _ELEMENTS_PER_OP * _OPS_PER_CELL * outputs[0].shape[0]
         costs: list[Any] = [x.peek_cost for x in operands]
         for slot in outputs:
             is_exact = op._is_view or (isinstance(op, Elementwise | Cast) and slot.dtype.kind in "biu")
