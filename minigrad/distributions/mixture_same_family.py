@@ -9,7 +9,7 @@ from ..core.sizes import same_shape
 from ..ops.arrays.index import take_along_axis
 from ..ops.base.axes import ShapeLike, broadcast_shapes
 from ..tensors.creation import asarray
-from ..tensors.functions import logsumexp
+from ..tensors.functions import logsumexp, nan_to_num, where
 from ..tensors.tensor import Tensor
 from .categorical import Categorical
 from .constraints import Constraint
@@ -75,7 +75,13 @@ class MixtureSameFamily(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         logs = self.component_distribution.log_prob(self._for_each_component(value))
-        return logsumexp(logs + self.mixture_distribution._logs(exact=True), -1)
+        mixture = self.mixture_distribution
+        result = logsumexp(logs + mixture._logs(exact=True), -1)
+        if mixture._is_logits:
+            return result
+        # A weight of 0 has a gradient too, which its logarithm loses.
+        shares = nan_to_num((logs - result[..., None]).exp(), posinf=0)
+        return result + where(mixture.probs == 0, mixture.probs * shares, 0).sum(-1)
 
     def cdf(self, value: Any) -> Tensor:
         return self._averaged(self.component_distribution.cdf(self._for_each_component(value)))

@@ -58,7 +58,7 @@ class SGD(Builtin):
 
     def _update_in_place(self, param: Any, lr: float, decay: float = 0, momentum: float = 0, share: float = 1) -> bool:
         """`_update` on arrays that nothing else can see, a block at a time. Tells whether they were such."""
-        written = [param, self.state[param].get("momentum_buffer")] if momentum else [param]
+        written: list[Any] = [param, self.state[param].get("momentum_buffer")] if momentum else [param]
         if not all(x is not None and is_sole_owner(x, "_data") and x.dtype.char in "fd" and x.ndim for x in written):
             return False
         weights, velocity, grad = param._data, written[-1]._data, param._grad._data

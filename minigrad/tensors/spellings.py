@@ -718,13 +718,13 @@ class Spellings(Attributes, Generic[TensorT]):
 
     # Along an axis
 
-    def softmax(self, dim: int, dtype: DTypeLike = None) -> TensorT:
+    def softmax(self, dim: int = -1, dtype: DTypeLike = None, *, axis: int | None = None) -> TensorT:
         """The exponentials, scaled to add up to 1 along an axis."""
-        return _softmax("softmax")(self, dim, dtype=dtype)
+        return _softmax("softmax")(self, dim if axis is None else axis, dtype=dtype)
 
-    def log_softmax(self, dim: int, dtype: DTypeLike = None) -> TensorT:
+    def log_softmax(self, dim: int = -1, dtype: DTypeLike = None, *, axis: int | None = None) -> TensorT:
         """The logarithm of `softmax`, without overflow."""
-        return _softmax("log_softmax")(self, dim, dtype=dtype)
+        return _softmax("log_softmax")(self, dim if axis is None else axis, dtype=dtype)
 
     def amax(self, dim: Axes = None, keepdim: bool = False) -> TensorT:
         """The largest elements, without their indices: NumPy's `max`."""

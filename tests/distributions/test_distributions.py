@@ -323,3 +323,10 @@ def test_compiled_and_batched_code_refuses_too():
             entropy(mg.ones(2))
         with pytest.raises(ValueError, match="greater than 0, not -1"):
             entropy(mg.tensor([1.0, -1]))
+
+
+def test_a_mixture_has_a_gradient_for_a_weight_of_zero():
+    weights, means = mg.tensor([0.0, 1.0], "float64", requires_grad=True), np.array([0.0, 1.0])
+    D.MixtureSameFamily(D.Categorical(weights), D.Normal(means, 1.0)).log_prob(0.25).backward()
+    densities = np.exp(-((0.25 - means) ** 2) / 2)
+    np.testing.assert_allclose(weights.grad, densities / densities[1] - 1, atol=1e-12)

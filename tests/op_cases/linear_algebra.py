@@ -104,6 +104,7 @@ CASES = [
         [IMAGES, CHANNELS, CHANNELS],
     ),
     op("linalg.norm", CUBE),
+    op("linalg.vector_norm", CUBE, ord=3, axis=(0, 2)),
     op("linalg.norm", CUBE, axis=1, keepdims=True),
     *[op("linalg.norm", X, ord=ord, axis=1) for ord in (0, 1, 3, 0.5, np.inf, -np.inf)],
     op("linalg.norm", POSITIVE, ord=-1.5, axis=-1),

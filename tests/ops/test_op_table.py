@@ -19,6 +19,7 @@ import minigrad.nn.functional as F
 from minigrad.core.op import Fused, Primitive, Spec
 from minigrad.graph.file import BUILT_IN_OPS
 from minigrad.ops.elementwise.family import Elementwise
+from minigrad.tensors import aliases
 
 TYPES = {"f": ["float32", "float64"], "i": ["int32", "int64"], "b": ["bool"]}
 PUBLIC = {
@@ -495,9 +496,10 @@ def test_every_public_function_and_operator_has_a_case():
         *("quint8", "quint4", "qint8", "qint4", "qint32", "gradcheck", "numeric_gradient", "detect_anomaly"),
         "gradients",
         "is_grad_enabled",
-        *("set_default_dtype", "get_default_dtype"),
+        *("set_default_dtype", "get_default_dtype", "finfo", "iinfo"),
         *("jit", "save", "load", "summary", "profile", "to_dot", "autocast", "set_num_threads", "get_num_threads"),
         "__index__",
         "__contains__",
+        *vars(aliases),  # each has a case in test_spellings.py
     }
     assert (functions | operators) - not_ops - {case.name.split()[0] for case in CASES} == set()

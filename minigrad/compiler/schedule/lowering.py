@@ -31,9 +31,10 @@ from ...ops.elementwise.family import Elementwise
 from ...ops.elementwise.logic import LogicalNot
 from ...ops.linalg.product import Matmul
 from ...ops.linalg.solvers import MatrixOp
-from ...ops.neural.loop import Loop, Masked
+from ...ops.neural.loop import Loop
 from ...passes.decomposition import as_scan, decompose, expand
 from ...passes.fourier import ShortFft
+from ...passes.padding.masked import Masked
 from ...transforms.control.ops import Cond, Control, Scan, While
 from ...transforms.staging import stage
 from . import algorithms

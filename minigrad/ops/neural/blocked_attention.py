@@ -54,7 +54,7 @@ class BlockedAttention(Fused):
     def forward(self, query: Array, key: Array, value: Array, positions: Array, *masks: Array) -> tuple[Array, ...]:
         if type(query) is not np.ndarray:
             return self.decompose(query, key, value, positions, *masks)
-        out, totals = (np.empty(*spec) for spec in self.infer(query, key, value, positions)[:2])
+        out, totals = (np.empty((*query.shape[:-1], width), query.dtype) for width in (value.shape[-1], 1))
         for rows, seen in self._blocks(query, key):
             weights = query[..., rows, :] @ key[..., seen, :].mT
             np.exp(weights, weights)

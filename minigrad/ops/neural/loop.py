@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from ...core.op import Array, Fused, Primitive, Spec
+from ...core.op import Array, Fused, Spec
 from ...core.sizes import Size
 from ...core.verification import require
 from ..arrays.shape import Concatenate
@@ -84,17 +84,3 @@ class Loop(Fused, family=True):
         batches = {x[:1] for x in states} | {x[1:2] for x in sequences}
         weights = all(len(x) == (1 if at in self._biases else 2) for at, x in enumerate(fixed))
         require(is_flat and weights and len(batches) == 1, "matrices for one batch")
-
-
-class Masked(Primitive, internal=True):
-    """A loop over padded sequences. Its first operand is true for the leading steps, and the others give zeros."""
-
-    loop: Loop
-
-    def forward(self, taken: Array, *inputs: Array) -> tuple[Array, ...]:
-        count, (states, sequences, fixed) = np.count_nonzero(taken), self.loop.split(inputs)
-        results = self.loop(*states, *[x[:count] for x in sequences], *fixed)
-        return tuple([np.concatenate([y, np.zeros_like(y, shape=(len(taken) - count, *y.shape[1:]))]) for y in results])
-
-    def infer(self, taken: Spec, *inputs: Spec) -> tuple[Spec, ...]:
-        return self.loop.infer(*inputs)

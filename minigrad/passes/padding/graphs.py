@@ -18,12 +18,13 @@ from ...ops.arrays.index import Assign, LastWrites, read
 from ...ops.arrays.shape import BroadcastTo, Reshape
 from ...ops.base.broadcasts import collapsed
 from ...ops.elementwise.family import Where
-from ...ops.neural.loop import Loop, Masked
+from ...ops.neural.loop import Loop
 from ...transforms.control.bodies import interned
 from ...transforms.control.ops import Cond, Control, Scan
 from ...transforms.staging import stage
 from ..decomposition import decompose, expand
 from .builder import Builder, Dims, Padded, Unpaddable, agreeing, dims_of, resized
+from .masked import Masked
 from .rules import pad_op
 
 
