@@ -301,7 +301,7 @@ class Primitive(Op):
         if DYNAMIC_GRAPHS and (graph := graph_for(tuple(vars(self).values()))):  # a setting has a dynamic size
             return graph.apply(self, inputs)
         try:
-            out = QUIET.copy().run(self.forward, *inputs)
+            out = self.forward(*inputs) if self._is_view else QUIET.copy().run(self.forward, *inputs)
         except (ValueError, IndexError, TypeError, MemoryError):
             self._explain_failure(inputs)
             raise

@@ -61,7 +61,8 @@ class Conversions(Methods[TensorT]):
     def _read(self) -> Array:
         """What an op computes with: the tensor's array, or the current trace's placeholder for it."""
         if (trace := TRACE.get()) is None:
-            return self._value()
+            is_plain = type(array := self._data) is np.ndarray and not (self._lost or self._is_state)
+            return array if is_plain else self._value()
         self._content()
         return trace.read(self)
 

@@ -244,7 +244,8 @@ class Methods(Spellings[TensorT]):
     @property
     def T(self) -> TensorT:
         """All axes reversed."""
-        return self.transpose()
+        result: TensorT = shape.transpose(self)
+        return result
 
     @property
     def mT(self) -> TensorT:

@@ -311,8 +311,16 @@ def _reduction(kind: type[Reduction], ndim: int, axis: Axes, keepdims: bool, nam
 _known_reduction: Callable[..., Reduction] = lru_cache(1024)(_reduction)
 
 
+@lru_cache(1024)
+def _stretched_axes(shape: Shape, source: Shape) -> tuple[int, ...]:
+    sizes = (None,) * (len(shape) - len(source)) + source
+    return tuple([axis for axis, size in enumerate(shape) if size != sizes[axis]])
+
+
 def sum_to(x: Array, shape: Shape) -> Array:
     """Undo a broadcast from `shape`, by summing over the axes that it added or stretched."""
+    if type(x) is np.ndarray and x.size <= SHORT_SUM and not DYNAMIC_GRAPHS and x.dtype.char in "fd":
+        return _add_up(x, _stretched_axes(x.shape, shape), None, None, True).reshape(shape)  # as below, without ops
     added = x.ndim - len(shape)
     grown = [axis for axis, size in enumerate(shape, added) if lenient(size != x.shape[axis])]
     total = Sum._shared((*range(added), *grown), False)(x)

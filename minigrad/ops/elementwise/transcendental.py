@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dtypes
-from ...core.op import Array, Spec
+from ...core.op import Array, Operand, Spec
 from ..base.operands import promote
 from .arithmetic import multiply
 from .family import Inexact, binary, unary, where
@@ -97,8 +97,11 @@ class Tanh(Inexact):
     """The hyperbolic tangent."""
 
     compute = np.tanh
+    _reads_output = True
 
-    def backward(self, grad: Array, out: None, x: Array) -> Array:
+    def backward(self, grad: Array, out: Array, x: Array) -> Array:
+        if isinstance(x, Operand) and x._has_history and x.dtype.kind != "c":
+            return grad * TanhSlopeBeside()(x, out)
         return grad * _tanh_derivative(x)
 
 
@@ -113,6 +116,21 @@ class TanhSlope(Inexact):
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
         return grad * (-2 * out * tanh(x))
+
+
+class TanhSlopeBeside(Inexact):
+    """`TanhSlope` of `x`, beside `y = tanh(x)`. Higher derivatives go through that `y`, and need no other."""
+
+    kinds = "f"
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return _tanh_derivative.compute(x)
+
+    def decompose(self, x: Array, y: Array) -> Array:
+        return _tanh_derivative(x)
+
+    def backward(self, grad: Array, out: None, x: Array, y: Array) -> tuple[Any, ...]:
+        return None, grad * (-2 * y)
 
 
 class Sigmoid(Inexact):

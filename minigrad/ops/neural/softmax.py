@@ -165,18 +165,14 @@ class CrossEntropy(Fused):
         is_usual = type(logits) is np.ndarray and rows and not 0 <= self.ignored < classes
         if is_usual and is_below(labels, classes):
             # NumPy reduces short rows one call at a time, but columns all at once.
-            work, at = (
-                np.array(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F"),
-                (labels, np.arange(rows)),
-            )
-            work -= np.maximum.reduce(work)
+            work = np.asarray(logits.T, order="C" if classes < min(rows, SHORT_SUM) else "F")
+            work, at = work - np.maximum.reduce(work), (labels, np.arange(rows))
             chosen = work[at]
             total = np.add.reduce(np.exp(work, work))
             loss = np.add.reduce(np.log(total) - chosen) / rows
             if loss == loss:
-                work /= total
-                work[at] -= 1
-                work /= rows
+                work /= total * rows
+                work[at] -= 1 / rows
                 return np.asarray(loss), work.T
         loss, gradient = self.decompose(logits, labels)  # ignored or wrong labels, or rows that are not finite
         return np.asarray(loss, like=gradient), gradient

@@ -19,13 +19,18 @@ class Form:
     def __init__(self, tree: Any) -> None:
         leaves, self.structure = pytree.flatten(tree)
         self.present = [leaf is not None for leaf in leaves]
+        self._is_full = all(self.present)
 
     def build(self, tensors: Iterable[Any]) -> Any:
+        if self._is_full:
+            return pytree.unflatten(self.structure, tensors)
         rest = iter(tensors)
         return pytree.unflatten(self.structure, [next(rest) if flag else None for flag in self.present])
 
     def leaves(self, tree: Any, name: str, what: str) -> list[Any]:
         """The leaves, other than `None`, of a tree that must have this form."""
+        if self.structure is None and self._is_full and type(tree) is Tensor:
+            return [tree]
         leaves, structure = pytree.flatten(tree)
         if structure == self.structure and [leaf is not None for leaf in leaves] == self.present:
             return [leaf for leaf in leaves if leaf is not None]
@@ -89,7 +94,7 @@ class Carry:
         """The tensors of what a step gives as the next carry."""
         results, before = [], self._types.copy()
         for at, (old, leaf) in enumerate(zip(self._specs, self.form.leaves(tree, self._name, self._what))):
-            new = asarray(leaf)
+            new = leaf if type(leaf) is Tensor else asarray(leaf)
             if type(leaf) in (bool, int, float) and dtypes.rank(new.dtype) <= dtypes.rank(old.dtype):
                 new = asarray(leaf, old.dtype)
             if at in self._untyped and new.dtype != old.dtype and dtypes.rank(new.dtype) >= dtypes.rank(old.dtype):

@@ -91,7 +91,9 @@ class _Scanning:
             raise TypeError(f"scan: f must return a pair (carry, y), not a {type(result).__name__}; y may be None")
         carry = self._carry.checked(result[0], is_staged=is_staged)
         self._outputs = self._outputs or Form(result[1])
-        return [*carry, *tensors_of(self._outputs.leaves(result[1], "y", "scan: each y must have one structure"))]
+        for y in self._outputs.leaves(result[1], "y", "scan: each y must have one structure"):
+            carry.append(independent(y if type(y) is Tensor else asarray(y)))
+        return carry
 
     def _results(self, carry: Sequence[Tensor], stacks: Sequence[Tensor]) -> tuple[Any, Any]:
         return self._carry.form.build(carry), self._outputs.build(stacks)
