@@ -26,7 +26,7 @@ _ROW_ADDRESSES = 8
 _TILE_COSTS, _ARM_TILE_COSTS = {2: 1.0, 3: 1.03, 1: 1.3}, {4: 1.0, 3: 1.03, 2: 1.1, 1: 1.3}
 _BLOCK = 128  # rows and columns of a task's block, at most, before rounding up to whole tiles
 _FEW_ROWS = 32  # up to so many, copying a panel costs more than it saves
-_PAGE = 4096
+_WIDE = 1024  # bytes in a row of a transposed left operand, from which it is worth packing
 
 
 class Blocking(NamedTuple):
@@ -126,8 +126,8 @@ class _Matmul:
         self.block = self.panel + sizes.depth * sizes.tile_columns
         self.strips = self.block + sizes.rows * sizes.columns
         used = (sizes.depth * (sizes.tile_columns + sizes.rows) + sizes.rows * sizes.columns) * dtype.itemsize
-        # In a wide transposed left operand, each step of a tile is on another page, and all share a set of the cache.
-        is_wide = _stride(self.left.axes[-2]) == 1 and inner_stride(self.left.axes[-1]) * dtype.itemsize >= _PAGE
+        # In a wide transposed left operand, the steps of a tile are too far apart for the prefetcher.
+        is_wide = _stride(self.left.axes[-2]) == 1 and inner_stride(self.left.axes[-1]) * dtype.itemsize >= _WIDE
         self.packs_left = is_wide and sizes.columns >= 4 * sizes.tile_columns
         assert 8 * (2 * _BLOCK + _DEPTH) + used <= SCRATCH_BYTES
 
