@@ -121,11 +121,24 @@ class TransposedConvolution(ConvolutionOp):
     def forward(self, y: Array, weight: Array) -> Array:
         shape = self.infer(y, weight).shape
         plan = self.im2col(shape, weight.shape)
+        if self.is_depthwise(weight.shape) and max(self.stride) == 2:  # zeros in between cost less than col2im
+            unstrided = self._with(stride=(1,) * len(self.stride))
+            sizes = unstrided.positions(self.spatial, weight.shape[2:])
+            spread = plan.new(y, (*y.shape[:2], *sizes), np.zeros_like)
+            spread[(..., *[slice(None, None, step) for step in self.stride])] = y
+            return unstrided.forward(spread, weight)
         if (plan.is_pointwise or y.shape[1] <= shape[1]) and (plain := self._as_convolution(weight)):
             return plain.forward(y, self._flipped(weight).copy())  # im2col beats col2im
         filters, matrices = self.filters(weight), plan.matrices(y)
-        tiles = (_product(filters[groups].mT, matrices[groups, :, across]) for groups, _, across in plan.tiles)
-        return plan.folded(y, tiles)[interior(self.padding)]
+        x = plan.new(y, plan.padded_shape, np.zeros_like)
+        taps = [plan.grouped(tap.transpose(plan.order)) for tap in plan.unfold.taps(x)]
+        for groups, rows, across in plan.tiles:
+            columns = _product(filters[groups].swapaxes(1, 2), matrices[groups, :, across])
+            columns = columns.reshape(len(columns), weight.shape[1], len(taps), *taps[0][:, :, rows].shape[2:])
+            for offset, tap in enumerate(taps):
+                target = tap[groups, :, rows]
+                target += columns[:, :, offset]
+        return x[interior(self.padding)]
 
     def decompose(self, y: Array, weight: Array) -> Array:
         if plain := self._as_convolution(weight):

@@ -1,9 +1,7 @@
 """Eager convolution as im2col and matrix products, in tiles of a few groups and rows of windows."""
 
-import itertools
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -41,8 +39,7 @@ class Im2col:
 
         grid = (*x[:2], *unfold.positions(self.padded_shape))
         self.positions = grid[2:]
-        self.grid = [grid[axis] for axis in self.order[1:]]
-        rows, *others = self.grid
+        rows, *others = [grid[axis] for axis in self.order[1:]]
         self.row = row = math.prod(others)
         size, stride = unfold.size[0], unfold.stride[0]
         overlaps = len(x) > 3 and unfold.dilation[0] == 1 and stride < size <= self.depth
@@ -92,31 +89,6 @@ class Im2col:
             source = self.new(x, self.padded_shape, np.zeros_like)
             source[interior(self.padding)] = _channels_outermost(x)
         return self._shared_columns(source) if self.shares_rows else self._columns(source)
-
-    def folded(self, like: Array, tiles: Iterable[Array]) -> Array:
-        """The padded input, as the sum of windows that come as a matrix for each tile and group (col2im).
-
-        With a stride, an element of the window always falls on the same phase of it. Each phase is added up in a dense
-        array of its own, where the runs are long, and the phases are interleaved once, at the end.
-        """
-        channels, *sizes = [self.padded_shape[axis] for axis in self.order]
-        size, stride, dilation = [(1, 1, *setting) for setting in self.unfold._settings]
-        steps = [min(stride[axis], self.padded_shape[axis]) or 1 for axis in self.order[1:]]
-        lengths = [-(-length // step) for length, step in zip(sizes, steps)]
-        phases, taps = np.zeros_like(like, order="C", shape=(channels, *steps, *lengths)), []
-        for element in itertools.product(*map(range, size)):
-            shifts, phase = zip(*[divmod(element[a] * dilation[a], step) for a, step in zip(self.order[1:], steps)])
-            places = [slice(shift, shift + count) for shift, count in zip(shifts, self.grid)]
-            taps.append(self.grouped(phases)[(slice(None), slice(None), *phase, *places)])
-        for (groups, rows, _), columns in zip(self.tiles, tiles):
-            columns = columns.reshape(len(columns), taps[0].shape[1], len(taps), *taps[0][:, :, rows].shape[2:])
-            for offset, tap in enumerate(taps):
-                target = tap[groups, :, rows]
-                target += columns[:, :, offset]
-        rank = len(steps)
-        x = phases.transpose(0, *[axis for at in range(1, 1 + rank) for axis in (at + rank, at)])
-        x = contiguous(x[..., 0] if steps[-1] == 1 else x).reshape(channels, *map(operator.mul, lengths, steps))
-        return x[(slice(None), *map(slice, sizes))].transpose(self.back)
 
     def _columns(self, x: Array) -> Iterator[Array]:
         windows = self.unfold.forward(x)
