@@ -563,6 +563,24 @@ def test_other_targets(target, instruction, monkeypatch):
     assert instruction in "".join([generator.emit_assembly(llvm.parse_assembly(text)) for text in texts])
 
 
+def test_an_array_on_the_stack_whose_parts_are_stored_out_of_order():
+    text = """
+        define i64 @swap(ptr %x) {
+          %local = alloca [4 x double], align 16
+          %high = getelementptr double, ptr %local, i64 2
+          %a = load <2 x double>, ptr %x, align 1
+          store <2 x double> %a, ptr %high, align 1
+          %b = fneg <2 x double> %a
+          store <2 x double> %b, ptr %local, align 1
+          %all = load <4 x double>, ptr %local, align 1
+          store <4 x double> %all, ptr %x, align 1
+          ret i64 0
+        }"""
+    library, x = machine.compiled(text, machine.host()), np.array([1.0, 2, 0, 0])
+    library.function("swap", ctypes.c_void_p)(x.ctypes.data)
+    assert x.tolist() == [-1, -2, 1, 2]
+
+
 # Bounds
 
 

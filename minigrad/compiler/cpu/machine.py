@@ -1,6 +1,7 @@
 """The CPU that code is generated for, and turning IR into functions that Python can call."""
 
 import ctypes
+import re
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -79,6 +80,14 @@ def host() -> Target:
 
 
 def _object_code(text: str, triple: str, machine: Any) -> bytes:
+    try:
+        return _compile(text, triple, machine)
+    except RuntimeError:
+        # LLVM 22's SROA breaks the IR if an array's parts are stored out of order. It skips an `alloca` with a count.
+        return _compile(re.sub(r"alloca \[(\d+) x (\w+)\]", r"alloca \2, i32 \1", text), triple, machine)
+
+
+def _compile(text: str, triple: str, machine: Any) -> bytes:
     # In a context of its own, or its types and constants would never be freed.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = triple, str(machine.target_data)
@@ -87,6 +96,7 @@ def _object_code(text: str, triple: str, machine: Any) -> bytes:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        module.verify()  # or code generation would abort the process
         return bytes(machine.emit_object(module))
 
 
