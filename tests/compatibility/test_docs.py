@@ -3,7 +3,6 @@
 import ast
 import doctest
 import inspect
-import pkgutil
 import re
 import textwrap
 import tomllib
@@ -21,7 +20,6 @@ from docs import reference
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-CLASSES = ["minigrad.Tensor", "minigrad.Graph", "minigrad.nn.Module", "minigrad.optim.Optimizer"]
 
 
 def exported_by(module):
@@ -93,23 +91,18 @@ def read(path):
     return (ROOT / path).read_text("utf-8")
 
 
-def members(path):
-    """Without PyTorch's spellings, which exist only to raise."""
-    found = inspect.getmembers_static(pkgutil.resolve_name(path))
-    raising = ("_Instead", "Lacking")
-    return [f"{path}.{name}" for name, x in found if name[0] != "_" and type(x).__name__ not in raising]
+def test_the_reference_is_current():
+    assert read("docs/reference.md").splitlines() == reference.page().splitlines(), "run `make reference`"
 
 
-def test_the_reference_lists_just_what_is_public():
-    listed = [
-        f"{owner}.{name}"
-        for owner, section in re.findall(r"^## `(.+?)`$(.*?)(?=^## |\Z)", read("docs/reference.md"), re.M | re.S)
-        for row in re.findall(r"^\|.*", section, re.MULTILINE)
-        for name in re.findall(r"`(\w+)`", row)
-    ]
-    public = [*PUBLIC, *[member for path in CLASSES for member in members(path)]]
-    assert set(listed) == set(public)
-    assert len(listed) == len(public)
+def test_the_reference_has_every_public_name():
+    sections = dict(re.findall(r"^## `(.+?)`$(.*?)(?=^## |\Z)", read("docs/reference.md"), re.M | re.S))
+    for path, item in PUBLIC.items():
+        owner, _, name = path.rpartition(".")
+        if inspect.ismodule(item):
+            assert item.__name__ in sections
+        else:
+            assert re.search(rf"(^- |[:,] )`{name}[(`]", sections[owner], re.MULTILINE), path
 
 
 def test_the_readme_lists_every_page_and_example():
