@@ -118,14 +118,19 @@ class Tensor(Writes["Tensor"]):
             else:
                 return _apply_in_general(op, inputs)
         out = op._run(*arrays)
-        if not (is_recording and any(parents) and op._differentiable):
-            result: Any = tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
-        else:
+        edge = None
+        if is_recording and any(parents) and op._differentiable:
             saved = arrays if op._reads_inputs else specs_of(arrays)
-            if type(out) is not tuple and out.dtype.kind == "f":
-                result = wrap(out, (Node(op, parents, saved, out if op._reads_output else None), 0))
-            else:
-                result = _with_node(op, inputs, parents, saved, out)
+            if type(out) is tuple or out.dtype.kind != "f":
+                results = _with_node(op, inputs, parents, saved, out)
+                return views.as_view(results, op, inputs) if op._is_view else results
+            edge = Node(op, parents, saved, out if op._reads_output else None), 0
+        elif type(out) is tuple:
+            return tuple(map(wrap, out))
+        result = _new(Tensor)  # as in `wrap`, the call of which would be a tenth of a small op
+        result._data, result._edge, result._sources = out, edge, ()
+        result._grad = result._lost = result._born_in = None
+        result._is_state = False
         if op._is_view:
             if self._sources or len(inputs) > 1:
                 return views.as_view(result, op, inputs)

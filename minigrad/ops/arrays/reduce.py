@@ -556,8 +556,10 @@ def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` without overflow. Where all terms are `-inf`, the gradient is 0."""
     x = operand(x)
     op = _over(Logsumexp, x, axis, keepdims)
+    if (dtype := x.dtype) is dtypes.float32 or dtype is dtypes.float64:
+        return op(x)[0]
     assert isinstance(op, Logsumexp)
-    return _narrowed((op.decompose if x.dtype.kind == "c" else op)(widen(x))[0], x)
+    return _narrowed((op.decompose if dtype.kind == "c" else op)(widen(x))[0], x)
 
 
 @implements(np.nansum)
