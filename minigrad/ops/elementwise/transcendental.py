@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dtypes
-from ...core.op import Array, Operand, Spec
+from ...core.op import Array, Spec
 from ..base.operands import promote
 from .arithmetic import multiply
 from .family import Inexact, binary, unary, where
@@ -100,9 +100,7 @@ class Tanh(Inexact):
     _reads_output = True
 
     def backward(self, grad: Array, out: Array, x: Array) -> Array:
-        if isinstance(x, Operand) and x._has_history and x.dtype.kind != "c":
-            return grad * TanhSlopeBeside()(x, out)
-        return grad * _tanh_derivative(x)
+        return grad * (_tanh_derivative(x) if x.dtype.kind == "c" else _slope_beside(x, out))
 
 
 class TanhSlope(Inexact):
@@ -144,7 +142,7 @@ class Sigmoid(Inexact):
         return grad * (0.25 * _tanh_derivative(0.5 * x))
 
 
-_tanh_derivative = TanhSlope()
+_tanh_derivative, _slope_beside = TanhSlope(), TanhSlopeBeside()
 exp = unary(Exp())
 expm1 = unary(Expm1())
 exp2 = unary(Exp2())
