@@ -38,6 +38,7 @@ def meanwhile(work):
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(repeat)
+        running.add_done_callback(lambda done: done.exception() and results.append(None))  # nobody waits for ever
         try:
             yield results
         finally:
