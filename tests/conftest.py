@@ -46,12 +46,16 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A `sampled` test keeps the diagonals of its grid of parameters, so every value of each is still met."""
+    """A `sampled` test keeps the diagonals of its grid of parameters, which meet every value if another axis has `n`."""
     places = defaultdict(dict)
     for item in items:
         if marker := item.get_closest_marker("sampled"):
-            axes = [(places[item.function, name], id(value)) for name, value in item.callspec.params.items()]
-            if sum(axis.setdefault(value, len(axis)) for axis, value in axes) % marker.args[0]:
+            diagonal = 0
+            for names in [each.args[0] for each in item.iter_markers("parametrize")]:
+                names = (names,) if isinstance(names, str) else tuple(names)
+                axis, row = places[item.function, names], tuple(id(item.callspec.params[name]) for name in names)
+                diagonal += axis.setdefault(row, len(axis))
+            if diagonal % marker.args[0]:
                 item.add_marker(pytest.mark.large)
 
 

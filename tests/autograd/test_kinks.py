@@ -76,7 +76,7 @@ SMOOTH = {
 
 @every_way
 @pytest.mark.parametrize("name", SMOOTH)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_a_hessian_through_a_kink_is_true_or_nan(name, hessian):
     f, expected = SMOOTH[name]
     found = hessian(f)(mg.zeros(2)).numpy()
@@ -103,7 +103,7 @@ AT_0_AND_2 = {
 
 @every_way
 @pytest.mark.parametrize("name", AT_0_AND_2)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_a_kink_that_is_not_needed_spoils_nothing(name, hessian):
     f, expected = AT_0_AND_2[name]
     assert_allclose(hessian(f)(mg.tensor([0.0, 2])).numpy(), expected, atol=1e-5)

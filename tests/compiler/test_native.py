@@ -245,7 +245,7 @@ def test_random_programs_with_gradients(seed):
 
 
 @pytest.mark.usefixtures("checking")
-@pytest.mark.parametrize("seed", [*range(4), *[pytest.param(n, marks=pytest.mark.large) for n in range(4, 200)]])
+@pytest.mark.parametrize("seed", [0, 1, 3, *[pytest.param(n, marks=pytest.mark.large) for n in (2, *range(4, 200))]])
 def test_random_programs_in_the_checking_mode(seed):
     check_random_layer(seed, LAYERS[seed // 2 % 4 if seed > 3 else seed])
     for each in range(3 * seed, 3 * seed + 3):
@@ -288,7 +288,7 @@ def chain_lengths(monkeypatch):
     return lengths
 
 
-@pytest.mark.parametrize("batch", [0, 1, *[pytest.param(n, marks=pytest.mark.large) for n in range(2, 60)]])
+@pytest.mark.parametrize("batch", [1, *[pytest.param(n, marks=pytest.mark.large) for n in (0, *range(2, 60))]])
 def test_random_programs_in_chains(batch, chain_lengths, monkeypatch):
     monkeypatch.setenv("MINIGRAD_CHECK_BUFFERS", str(batch % 2))
     for seed in range(8 * batch, 8 * batch + 8):
@@ -640,8 +640,9 @@ def fence_all_buffers():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no mprotect")
-def test_native_code_stays_within_its_buffers():
-    script = """
+@pytest.mark.parametrize("programs", [4, pytest.param(15, marks=pytest.mark.large)])
+def test_native_code_stays_within_its_buffers(programs):
+    script = f"""
         import ctypes, os, resource, numpy as np, compiler.test_native as t
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for at_end, offset in [(True, 12), (False, -1)]:  # the fences work
@@ -650,7 +651,7 @@ def test_native_code_stays_within_its_buffers():
                 os._exit(0)
             assert os.WIFSIGNALED(os.wait()[1])
         t.fence_all_buffers()
-        t.check_a_bit_of_everything(15)
+        t.check_a_bit_of_everything({programs})
         inputs = t.large_inputs("float64")
         t.assert_same(t.natively(t.large_step, *inputs), t.large_step(*inputs))
         print("done")

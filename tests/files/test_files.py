@@ -457,6 +457,7 @@ BLOATED = {
 
 @pytest.mark.parametrize("load", [mg.load, mg.Graph.load])
 @pytest.mark.parametrize("kind", BLOATED)
+@pytest.mark.sampled(2)
 def test_a_bloated_header_is_refused_before_it_is_parsed(kind, load):
     data = BLOATED[kind]()
     data = data if isinstance(data, bytes) else by_hand(data.encode())

@@ -170,6 +170,7 @@ def test_a_used_up_generator_is_refused(jit, clip, lazily):
 
 @WAYS
 @pytest.mark.parametrize(("a", "b"), [(14, np.inf), (20, 20.1), (-np.inf, -80), (-2001, -2000), (9, 15)])
+@pytest.mark.sampled(2)
 def test_truncated_draws_far_from_the_mean(jit, a, b):
     draws = mg.zeros(500, mg.float64)
     mg.random.seed(0)

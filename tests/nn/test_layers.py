@@ -209,6 +209,7 @@ def test_an_empty_batch_gives_gradients_of_zero(name):
 
 @every_layer
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.sampled(2)
 def test_16_bit_layers_keep_their_type_and_stay_close(name, dtype):
     layer, inputs = ours(name, getattr(mg, dtype))
     exact, same = ours(name)

@@ -100,6 +100,7 @@ def test_statistics_of_16_bit_inputs_are_float32(dtype):
 @pytest.mark.parametrize("wrap", [EAGER, JIT])
 @pytest.mark.parametrize("dtype", [mg.float16, mg.bfloat16], ids=str)
 @pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.InstanceNorm1d])
+@pytest.mark.sampled(2)
 def test_running_statistics_of_a_16_bit_layer_keep_small_updates(kind, dtype, wrap):
     x, options = mg.tensor([[[99.0, 101.0]]], dtype), {"affine": True, "track_running_stats": True}
     for layer in kind(1, dtype=dtype, **options), nn.Sequential(kind(1, **options)).astype(dtype)[0]:

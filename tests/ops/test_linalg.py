@@ -130,6 +130,7 @@ def by_svd(a, f):
     ("rebuild", "f", "scale"),
     [(by_eigh, mg.exp, 0), (by_eigh, mg.log, 1), (by_svd, mg.positive, 1), (by_svd, mg.positive, 0)],
 )
+@pytest.mark.sampled(3)
 def test_it_is_refused_even_where_the_values_get_a_gradient_of_zero(rebuild, f, scale, target, run):
     gradient = run(mg.grad(lambda a: ((rebuild(a, f) - mg.tensor(target)) ** 2).sum()))
     gradient(mg.diag(mg.tensor([1.0, 2])))
@@ -209,6 +210,7 @@ OF_CENTRED_DATA = {
 
 @both_modes
 @pytest.mark.parametrize("name", OF_CENTRED_DATA)
+@pytest.mark.sampled(2)
 def test_data_of_low_rank_under_a_loss_that_lacks_no_terms(name, run):
     def loss(x):
         return OF_CENTRED_DATA[name](x - x.mean(0))
@@ -221,6 +223,7 @@ def test_data_of_low_rank_under_a_loss_that_lacks_no_terms(name, run):
 
 @both_modes
 @pytest.mark.parametrize("values", [linalg.eigvalsh, linalg.svdvals, lambda a: linalg.svd(a).S])
+@pytest.mark.sampled(2)
 def test_second_derivatives_of_repeated_values_are_refused(values, run):
     hessian = run(mg.hessian(lambda a: (values(a + a.T) ** 2).sum()))
     expected = mg.hessian(lambda a: ((a + a.T) ** 2).sum())(WEIGHTS)
@@ -257,6 +260,7 @@ def test_a_loss_of_one_of_the_extra_vectors_is_refused(vectors):
 @both_modes
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-8)])
 @pytest.mark.parametrize("f", [mg.exp, lambda w: mg.exp(w) - 1], ids=["exp", "cancelling"])
+@pytest.mark.sampled(2)
 def test_matrix_function_at_any_gap(f, dtype, tolerance, run):
     spectra = [[at, at + gap, last] for gap in [0, *10.0 ** np.arange(-17, 1)] for at, last in [(0, 0), (1, -2)]]
     a = np.array([ROTATION * w @ ROTATION.T for w in spectra], dtype)

@@ -58,9 +58,6 @@ def each_function_once(condition=lambda case: True):
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
-each_differentiable = each(lambda case: case.differentiable)
-
-
 def types(case):
     return [dtype for kind in case.kinds for dtype in TYPES[kind]]
 
@@ -122,6 +119,7 @@ def test_values_and_types(case):
 
 @each(lambda case: case.inputs)
 @pytest.mark.parametrize("form", ["empty", "0-d"])
+@pytest.mark.sampled(2)
 def test_small_inputs_work_or_fail_as_in_numpy(case, form):
     dtype = types(case)[0]
     arrays = case.arrays(dtype, form)
@@ -138,7 +136,7 @@ def test_small_inputs_work_or_fail_as_in_numpy(case, form):
         assert [(grad.shape, grad.dtype) for grad in results[len(expected) :]] == floats
 
 
-@each()
+@each_function_once()
 def test_only_float_results_of_differentiable_ops_are_recorded(case):
     results = parts(case.function(*leaves(case.arrays(types(case)[0]))))
     if case.differentiable:
@@ -178,8 +176,9 @@ def test_create_graph_gives_the_same_bits(case):
         assert_same(gradients(y, tensors, create_graph=True), gradients(y, tensors))
 
 
-@each(lambda case: case.inputs and "f" in case.kinds and case.fixed_size)
+@each_function_once(lambda case: case.inputs and "f" in case.kinds and case.fixed_size)
 @pytest.mark.parametrize("dtype", [mg.float16, mg.bfloat16], ids=str)
+@pytest.mark.sampled(2)
 def test_16_bit_floats_keep_their_type_and_follow_float32(case, dtype):
     arrays = [x.astype(dtype) if isinstance(given, Data) else x for x, given in zip(case.arrays(), case.inputs)]
     tensors = [mg.tensor(x, requires_grad=x.dtype == dtype) for x in arrays]
@@ -195,14 +194,14 @@ def test_16_bit_floats_keep_their_type_and_follow_float32(case, dtype):
     )
 
 
-@each(lambda case: case.inputs and case.fixed_size and "f" in case.kinds)
+@each_function_once(lambda case: case.inputs and case.fixed_size and "f" in case.kinds)
 def test_vmap_keeps_float32(case):
     arrays = case.arrays("float32")
     expected = [mg.stack([y, y]) for y in parts(case.function(*leaves(arrays)))]
     assert_same(parts(mg.vmap(case.function)(*[np.stack([x, x]) for x in arrays])), expected, exact=False)
 
 
-@each_differentiable
+@each_function_once(lambda case: case.differentiable)
 def test_forward_mode_is_the_transpose_of_backward(case):
     arrays = case.arrays("float64")
     moving = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
@@ -215,7 +214,7 @@ def test_forward_mode_is_the_transpose_of_backward(case):
         assert_allclose(pushed.item(), expected, *[1e-8 if pushed.dtype == np.float64 else 1e-2] * 2)
 
 
-@every(6, lambda case: case.differentiable and case.fixed_size)
+@every(12, lambda case: case.differentiable and case.fixed_size)
 def test_forward_mode_nests_with_reverse_mode_and_itself(case):
     arrays = case.arrays("float64")
     at = next(at for at, x in enumerate(arrays) if x.dtype.kind == "f")
@@ -233,7 +232,7 @@ def test_forward_mode_nests_with_reverse_mode_and_itself(case):
     assert_allclose(along(along(f))(x).item(), (expected * v).sum(), *tolerances)
 
 
-@each(lambda case: case.inputs)
+@each_function_once(lambda case: case.inputs)
 def test_a_write_to_a_result_does_not_reach_the_arguments(case):
     tensors = leaves(case.arrays(dtype := types(case)[0]))
     for y in outcome(case, *tensors):
@@ -269,7 +268,7 @@ def test_detect_anomaly_sees_nothing_inside_an_op(case):
             outcome(case, *tensors)
 
 
-@each(lambda case: case.spellings)
+@each_function_once(lambda case: case.spellings)
 def test_numpy_functions_and_methods_do_the_same(case):
     tensors = leaves(case.arrays(types(case)[0]))
     for spelling in case.spellings:
@@ -384,22 +383,27 @@ def other_runs(case):
     return [*[(dtype, "plain") for dtype in types(case)[1:]], (types(case)[0], "empty"), (types(case)[0], "0-d")]
 
 
-@pytest.fixture(scope="module", params=["first type", pytest.param("the rest", marks=pytest.mark.large)])
-def from_files(request, tmp_path_factory):
-    runs = other_runs if request.param == "the rest" else lambda case: [(types(case)[0], "plain")]
-    return dict(zip(map(id, CASES), run_elsewhere(tmp_path_factory.mktemp("graphs"), runs)))
+def first_run(case):
+    return [(types(case)[0], "plain")]
 
 
-@each(lambda case: case.inputs)
-def test_a_saved_graph_gives_the_same_bits_in_a_fresh_process(case, from_files):
-    for actual, expected in from_files[id(case)]:
-        if isinstance(actual, Exception):
-            raise actual
-        assert not isinstance(actual, str), actual
-        assert [(y.dtype, y.shape, y.tobytes()) for y in actual] == [(y.dtype, y.shape, y.tobytes()) for y in expected]
+@pytest.mark.parametrize("runs", [first_run, pytest.param(other_runs, marks=pytest.mark.large)])
+def test_a_saved_graph_gives_the_same_bits_in_a_fresh_process(runs, tmp_path):
+    """One test for all cases, or each of pytest's workers would save them all."""
+
+    def bits(results):
+        return [(y.dtype, y.shape, y.tobytes()) for y in results]
+
+    wrong = [
+        (case.name, actual)
+        for case, found in zip(CASES, run_elsewhere(tmp_path, runs), strict=True)
+        for actual, expected in found
+        if isinstance(actual, Exception | str) or bits(actual) != bits(expected)
+    ]
+    assert wrong == []
 
 
-@every(8, lambda case: case.differentiable)
+@every(24, lambda case: case.differentiable)
 def test_a_jitted_function_can_be_differentiated(case):
     """The way into and out of the call is the same for all; `test_jit_equals_eager` compiles every gradient."""
     compiled, tensors = case._replace(function=mg.jit(case.function, strict=True)), leaves(case.arrays())
@@ -443,7 +447,9 @@ def run_to_second_order(case, dtype):
         gradients([grad.sum() for grad in first], tensors)
 
 
-@each(lambda case: case.inputs and case.name.split()[0] not in ("tensor", "asarray", "zeros_like", "ones_like"))
+@each_function_once(
+    lambda case: case.inputs and case.name.split()[0] not in ("tensor", "asarray", "zeros_like", "ones_like")
+)
 def test_shape_rules_agree_with_results(case, runs):
     for dtype in types(case):
         run_to_second_order(case, dtype)

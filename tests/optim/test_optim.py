@@ -106,6 +106,7 @@ def test_groups_freezing_and_changed_settings_act_as_in_pytorch(name, settings):
 
 @every_setting
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.sampled(2)
 def test_a_resumed_run_equals_the_unbroken_one(name, settings, dtype):
     unbroken = make(mg, name, settings, dtype)
     descend(unbroken, range(28))  # shortly before Adam flushes its moments
@@ -460,6 +461,7 @@ SMALL_STEPS = [
 @eager_and_jitted
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize(("name", "settings", "grad"), SMALL_STEPS, ids=str)
+@pytest.mark.sampled(3)
 def test_small_updates_of_a_16_bit_parameter_add_up(name, settings, grad, dtype, wrapper):
     p, q = mg.nn.Parameter(mg.ones(2, dtype)), torch.nn.Parameter(torch.ones(2))
     step, theirs = (
@@ -516,6 +518,7 @@ FORGETFUL = [
 @eager_and_jitted
 @pytest.mark.parametrize(("name", "settings"), FORGETFUL, ids=str)
 @pytest.mark.parametrize("spike", [1e21, -3e38])
+@pytest.mark.sampled(3)
 def test_a_huge_gradient_does_not_stop_a_parameter(name, settings, spike, wrapper):
     p, q = mg.nn.Parameter(mg.zeros(2)), torch.nn.Parameter(torch.zeros(2, dtype=torch.float64))
     step = stepper(getattr(mg.optim, name)([p], lr=0.1, **settings), wrapper)

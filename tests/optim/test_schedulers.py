@@ -346,6 +346,7 @@ def test_chains_nest():
 
 @pytest.mark.parametrize("stop", [1, 2, 4, 5, 6, 8])
 @pytest.mark.parametrize("saved_early", [False, True], ids=["after the scheduler's step", "before it"])
+@pytest.mark.sampled(3)
 def test_last_epoch_gives_the_rates_of_the_unbroken_run(stop, saved_early):
     for names in ALONE_AND_PAIRED:
         rates_of(first := sgd(), chained(names, first), stop - saved_early)
@@ -355,6 +356,7 @@ def test_last_epoch_gives_the_rates_of_the_unbroken_run(stop, saved_early):
 
 
 @pytest.mark.parametrize("stop", [0, 3, 5, 7])
+@pytest.mark.sampled(3)
 def test_chains_resume_exactly_from_state_dicts_and_copies(stop):
     for names in ALONE_AND_PAIRED:
         schedulers = chained(names, first := sgd())

@@ -85,6 +85,7 @@ def run_experts(monkeypatch, *arguments):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / sys.argv[0]), run_name="__main__")
 
 
+@pytest.mark.large
 def test_the_experts_learn_and_share_the_load(monkeypatch, capsys, tmp_path):
     run_experts(monkeypatch, "--steps", 600, "--plot", tmp_path / "experts.png")
     explained, *loads = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from matplotlib.image import imread
 
 import minigrad as mg
@@ -20,6 +21,7 @@ def test_the_solver_and_its_gradient_match_an_exponential():
     np.testing.assert_allclose(mg.stack(last(1.5)), [np.exp(-3), -2 * np.exp(-3)], 0.01)
 
 
+@pytest.mark.large
 def test_a_short_run_nears_the_true_path_and_draws_it(tmp_path):
     result = subprocess.run([sys.executable, EXAMPLE, "--steps", "1000"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -43,6 +43,7 @@ def train(lib, optimizer_name, settings, *, compiled=False):
 @pytest.mark.parametrize(
     ("name", "settings"), [("SGD", {"lr": 0.2}), ("SGD", {"lr": 0.03, "momentum": 0.9}), ("Adam", {"lr": 0.005})]
 )
+@pytest.mark.sampled(2)
 def test_200_steps_give_pytorchs_losses(name, settings, compiled):
     losses = train(mg, name, settings, compiled=compiled)
     assert_allclose(losses, train(torch, name, settings), rtol=1e-5)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from ops import test_complex_table as complex_table
-from ops.test_op_table import PUBLIC, each, outcome, parts, to_second_order, types
+from ops.test_op_table import PUBLIC, each, each_function_once, outcome, parts, to_second_order, types
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -46,7 +46,7 @@ def fits_a_gpu(case):
     return case.inputs and "quantized" not in case.name
 
 
-@each(fits_a_gpu)
+@each_function_once(fits_a_gpu)
 def test_the_table_of_ops(case, gpu):
     for dtype in types(case):
         run = case._replace(differentiable=case.differentiable and dtype == "float32")
@@ -75,7 +75,7 @@ def test_the_table_under_jit(case, gpu):
         assert "CUDA graph" in step.explain()
 
 
-@each(lambda case: len(case.inputs) > 1 and case.name.split()[0] in PUBLIC)
+@each_function_once(lambda case: len(case.inputs) > 1 and case.name.split()[0] in PUBLIC)
 def test_numpy_operands_follow_a_tensor_to_its_device(case, gpu):
     arrays = case.arrays(types(case)[0])
     for chosen in 0, len(arrays) - 1:
@@ -262,6 +262,7 @@ def trainer(device, name="AdamW", scaled=False):
 
 @pytest.mark.parametrize(("name", "scaled"), [("SGD", False), ("AdamW", True), ("RMSprop", False), ("Adagrad", False)])
 @pytest.mark.parametrize("jitted", [False, True])
+@pytest.mark.sampled(2)
 def test_training(name, scaled, jitted, gpu):
     def trained(device):
         model, optimizer, step = trainer(device, name, scaled)

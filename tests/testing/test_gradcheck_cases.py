@@ -25,6 +25,7 @@ def test_verdict(case):
 
 
 @each(RIGHT)
+@pytest.mark.sampled(3)
 def test_a_scaled_gradient_never_passes(case):
     inputs = inputs_of(case)
     factor = 1.001 if inputs[0].dtype == np.float64 else 1.1

@@ -50,6 +50,7 @@ def agree(program, jit, expected_way=None):
     "options", [{}, {"reverse": True}, {"checkpoint": True}, {"reverse": True, "checkpoint": True}]
 )
 @pytest.mark.parametrize("steps", [1, 16, 19])
+@pytest.mark.sampled(3)
 def test_a_scan_of_pytrees_and_its_gradient(jit, options, steps):
     def program(flow):
         w, unused = nn.Parameter(XS[:3]), nn.Parameter([1.0])
@@ -155,6 +156,7 @@ DERIVATIVES = {
     ("name", "order"),
     [(f, d) for f in FUNCTIONS for d in DERIVATIVES if d != "third" or f in ("scan", "cond", "while")],
 )
+@pytest.mark.sampled(2)
 def test_derivatives_under_vmap_and_jit(name, order):
     xs, ours, theirs = mg.tensor([0.3, 1.2, 7.0], mg.float64), *[partial(FUNCTIONS[name], flow) for flow in (mg, plain)]
     expected = mg.stack([DERIVATIVES[order](theirs)(x) for x in xs])

@@ -271,6 +271,7 @@ class Root(mg.Op):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.sampled(3)
 def test_implicit_differentiation_under_every_transform(solver):
     op = Root(solver)
     assert mg.testing.check_op(op, X[0]).skipped.keys() == {"values"}
