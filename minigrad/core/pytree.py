@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 # A treedef: None for a leaf, else (container type, keys or field names or None, the children's structures). Hashable.
@@ -68,11 +69,18 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 field_names: Callable[[type], tuple[str, ...]] = lru_cache(1024)(_field_names)
 
 
+@lru_cache(1024)
+def _slots(kind: Any) -> tuple[str, ...]:
+    """Not by `__getstate__`, which adds an attribute to the class, and so fails a guard of `jit`."""
+    members = [member for base in kind.__mro__ for member in vars(base).values()]
+    return tuple([member.__name__ for member in members if type(member) is MemberDescriptorType])
+
+
 def fields_of(record: Any) -> dict[str, Any] | None:
     """The fields of a dataclass. `None` if it has other attributes: nothing tells how those follow from the fields."""
-    names, state = field_names(type(record)), object.__getstate__(record)  # with slots, a pair of dicts
-    stored: Any = {*(state[0] or ()), *state[1]} if type(state) is tuple else state or ()
-    for name in {*stored} - {*names, "__orig_class__"}:  # `Generic` sets that one
+    names, slots = field_names(type(record)), _slots(type(record))
+    stored = {*getattr(record, "__dict__", ()), *[name for name in slots if hasattr(record, name)]}
+    for name in stored - {*names, "__orig_class__"}:  # `Generic` sets that one
         if not isinstance(getattr(type(record), name, None), cached_property):
             return None
     return {name: getattr(record, name) for name in names if hasattr(record, name)}

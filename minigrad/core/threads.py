@@ -47,13 +47,20 @@ def in_turn(function: Callable[..., R], *args: Any) -> R:
 
 def exclusively(function: Callable[..., R], *args: Any) -> R:
     """Call `function(*args)` in turn and under `LOCK`. The function must not wait for another thread."""
-    result: R = in_turn(_locked, function, args)
+    result: R = in_turn(locked, function, *args)
     return result
 
 
-def _locked(function: Callable[..., R], args: tuple[Any, ...]) -> R:
-    with LOCK:
+def locked(function: Callable[..., R], *args: Any) -> R:
+    """Call `function(*args)` under `LOCK`. In Python 3.14, Ctrl-C at the start of a `with` would leave that held."""
+    try:
+        LOCK.acquire()
         return function(*args)
+    finally:
+        try:  # noqa: SIM105  (a signal could come in the call of `suppress`)
+            LOCK.release()
+        except RuntimeError:  # Ctrl-C has ended the wait for it
+            pass
 
 
 def has_turn() -> bool:

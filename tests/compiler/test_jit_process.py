@@ -17,6 +17,7 @@ from jit_checks import assert_identical, batch, python, strict, training
 
 import minigrad as mg
 from minigrad.compiler.cpu import cores
+from minigrad.core.threads import LOCK
 
 
 def test_concurrent_calls_take_turns():
@@ -108,6 +109,8 @@ def test_an_interrupted_step_is_made_wholly_or_not_at_all(in_numpy, monkeypatch)
     finally:
         signal.signal(signal.SIGALRM, handler)
     assert seen > 1
+    with pytest.raises(RuntimeError, match="un-acquired"):  # or other threads would wait for ever
+        LOCK.release()
 
 
 @pytest.mark.native

@@ -12,7 +12,7 @@ from ...autograd.modes import holding
 from ...autograd.trace import TRACE
 from ...core.cpython import frame_at
 from ...core.errors import JitError, JitWarning, warn
-from ...core.threads import LOCK, exclusively, in_turn
+from ...core.threads import exclusively, in_turn, locked
 from ...nn import Module
 from ..cpu import cores
 from .arguments import Arguments, Records, TooManyLeaves
@@ -86,8 +86,7 @@ class _Dispatcher:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (fast_path := self._fast_path) and not kwargs:
-            with LOCK:
-                result = fast_path(args)
+            result = locked(fast_path, args)
             if type(result) is not GuardFailure:
                 self._budget.hits += 1
                 return result
