@@ -46,7 +46,7 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A `sampled` test keeps the diagonals of its grid of parameters, which meet every value if another axis has `n`."""
+    """A `sampled` test keeps diagonals of its grid of parameters. They meet every value if another axis has `n`."""
     places = defaultdict(dict)
     for item in items:
         if marker := item.get_closest_marker("sampled"):

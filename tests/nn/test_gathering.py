@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import assert_same, strict, way
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F

@@ -6,9 +6,9 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from jit_checks import assert_same, compilations, eager, strict, way
 from numpy.testing import assert_allclose
+from peers import torch
 
 import minigrad as mg
 from minigrad import nn

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from peers import torch
 
 import minigrad as mg
 import minigrad.nn.functional as F
