@@ -92,7 +92,7 @@ def test_the_manual_lists_the_ops_without_a_form():
     known = translation._RULES.keys() | translation._MAKERS.keys() | elementwise.FORMULAS.keys()
     kinds = [kind for kind in family(Primitive) if kind.__module__.startswith("minigrad.ops")]
     ops = {kind._name for kind in kinds if not getattr(kind, "decompose", None) and not kind.__subclasses__()}
-    assert ops - known == REFUSED
+    assert ops - known | {name for name, formula in elementwise.FORMULAS.items() if not formula} == REFUSED
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text("utf-8")
     rows = re.findall(r"^\|.*\| (`.*) \|$", page.split("## Ops without an ONNX form")[1].split("##")[0], re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == REFUSED | REFUSED_AT_TIMES
