@@ -1,8 +1,9 @@
-"""PyTorch's spellings, wherever NumPy gives them no other meaning. The table has three parts.
+"""PyTorch's spellings, wherever NumPy gives them no other meaning. The table has two parts.
 
 1. Calls that are told from NumPy's by their form, such as `x.max(dim=1)`. `spelled` lets a function take them.
 2. The methods that only PyTorch has, in `Spellings`. `aliases.py` makes functions of them.
-3. The names that we lack. Each raises an error that says what to write instead.
+
+`picking.py` computes those that go by indices, and `advice.py` has the names that we lack.
 """
 
 # mypy: disable-error-code="no-any-return"
@@ -16,7 +17,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -25,18 +26,19 @@ from ..core import dtypes
 from ..core.dtypes import DTypeLike, as_dtype
 from ..core.errors import AxisError
 from ..core.op import Array, Operand
-from ..core.sizes import Size, least, lenient, most, same_shape
+from ..core.sizes import Size, least, lenient, most
 from ..ops.arrays import cumulative, index, manipulation, reduce, scatter, search, shape, sorting
 from ..ops.arrays.sorting import Selection
 from ..ops.base import operands
-from ..ops.base.axes import Axes, ShapeLike, along, as_integer, as_integers, one_axis, several_axes, with_size
+from ..ops.base.axes import Axes, ShapeLike, along, as_integer, as_integers, one_axis, several_axes
 from ..ops.base.dynamic import positions
 from ..ops.base.operands import cast, operand
 from ..ops.elementwise import arithmetic, convert, logic, rounding, special, transcendental, trigonometry
 from ..ops.elementwise.checks import Refuse
 from ..ops.elementwise.family import where
 from ..ops.linalg import norms, product, solvers
-from . import views
+from . import picking, views
+from .advice import Advice
 from .attributes import Attributes
 from .autocast import with_policy
 
@@ -128,14 +130,6 @@ def _all_if_none(dim: Axes) -> Axes:
     return None if isinstance(dim, (tuple, list)) and not dim else dim
 
 
-def _picked(x: Array, indices: Array, dim: Any, keepdims: bool = False) -> Selection[Array]:
-    """The elements at `indices`, which alone get the gradient, with the indices."""
-    values = index.take_along_axis(x, indices, dim) if x.ndim else operands.copy(x)
-    if keepdims or not x.ndim:
-        return Selection(values, indices)
-    return Selection(operands.copy(shape.squeeze(values, dim)), operands.copy(shape.squeeze(indices, dim)))
-
-
 def _is_operand(x: Any) -> bool:
     """Whether `x` is an array that cannot be an axis."""
     return isinstance(x, (Operand, np.ndarray)) and bool(x.shape or not dtypes.is_integer(x.dtype))
@@ -161,7 +155,7 @@ def _extreme(ours: Any, x: Array, /, dim: Any = None, keepdim: bool = False, **o
         return ours(x, **options)
     if isinstance(dim, (tuple, list)):
         raise TypeError(f"{name}: with dim= it gives indices too, along one axis; for several, use x.a{name}({dim})")
-    return _picked(x, (reduce.argmax if name == "max" else reduce.argmin)(x, dim, keepdims=True), dim, **options)
+    return picking.picked(x, (reduce.argmax if name == "max" else reduce.argmin)(x, dim, keepdims=True), dim, **options)
 
 
 @_form("var std", when=lambda args: type(args[-1]) is bool, fewest=2)
@@ -179,23 +173,10 @@ def _spread(
 @_form("median")
 def _median(ours: Any, x: Array, /, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
     _refuse_mixed("median", options, "gives the lower of two middle values, and its index")
-    rows, axis = shape.axis_or_flat("median", operand(x), dim)
-    if not lenient(length := rows.shape[axis]):
-        raise ValueError(f"median: there are no elements along axis {axis} of shape {rows.shape}")
-    middle = sorting.argsort(rows, axis)[along(axis, slice((length - 1) // 2, (length + 1) // 2))]
-    missing = logic.isnan(rows)
-    indices = where(reduce.any(missing, axis, keepdims=True), reduce.argmax(missing, axis, keepdims=True), middle)
-    result = _picked(rows, indices, axis, **{"keepdims": keepdim} | options)
-    return result.values if dim is None else result
+    return picking.median(x, dim, **{"keepdims": keepdim} | options)
 
 
-@_form("cummax cummin")
-def _running_extreme(ours: Any, x: Array, /, dim: int) -> Selection[Array]:
-    x = operand(x)
-    axis = one_axis(ours.__name__, dim, x.ndim)
-    places = positions(x.shape[axis]).reshape(with_size((1,) * x.ndim, axis, -1))
-    is_record = (x == ours(operands.detach(x), axis)) | logic.isnan(x)
-    return _picked(x, cumulative.cummax(where(is_record, places, 0), axis), axis, keepdims=True)
+_form("cummax cummin")(picking.running_extreme)
 
 
 @_form("sort argsort")
@@ -297,34 +278,7 @@ def _is_axis_first(args: Sequence[Any]) -> bool:
     return len(args) == 4 and type(args[1]) is int and type(args[3]) is not int
 
 
-@_form("scatter scatter_add", when=_is_axis_first)
-def _scatter(ours: Any, x: Array, /, dim: int, index: Array, src: Any = None, *, value: Any = None) -> Array:
-    x, indices = operand(x), operand(index)
-    values, axis = operand(value if src is None else src, x.dtype), one_axis(ours.__name__, dim, x.ndim)
-    _check_index(ours.__name__, x, indices, axis)
-    # Nothing broadcasts: the shape of the indices marks a corner of the values, and of `x`.
-    if values.ndim:
-        _check_index(ours.__name__, values, indices, None)
-        values = values[tuple(map(slice, indices.shape))]
-    corner = with_size(indices.shape, axis, x.shape[axis])
-    if not any(lenient(size != whole) for size, whole in zip(corner, x.shape)):
-        return ours(x, indices, values, axis)
-    key = tuple(map(slice, corner))
-    return _with(x, key, ours(x[key], indices, values, axis))
-
-
-def _check_index(name: str, x: Array, indices: Array, axis: int | None) -> None:
-    pairs = [pair for each, pair in enumerate(zip(indices.shape, x.shape)) if each != axis]
-    if indices.ndim != x.ndim or any(lenient(size > whole) for size, whole in pairs):
-        raise ValueError(
-            f"{name}: an index of shape {indices.shape} needs as many axes as shape {x.shape}, and none longer"
-        )
-
-
-def _with(x: Array, key: Any, values: Array) -> Array:
-    """A new array: `x` with `values` at `key`."""
-    parsed, values, arrays, _ = index.assignment(x, key, values)
-    return operands.copy(values) if parsed is None else index.Assign(False, parsed)(x, values, *arrays)
+_form("scatter scatter_add", when=_is_axis_first)(picking.scattered)
 
 
 @_form("add subtract")
@@ -387,15 +341,12 @@ def _softmax(name: str) -> Callable[..., Array]:
 _vector_norm, _norm = with_policy(norms.vector_norm), with_policy(norms.norm)
 
 
-class Spellings(Attributes, Generic[TensorT]):
+class Spellings(Attributes, Advice, Generic[TensorT]):
     """The methods of a tensor that only PyTorch has. One that ends in an underscore writes, by the rules of `+=`."""
 
     __slots__ = ()
     _random: ClassVar[Any]  # `mg.random`, which lies above; the root sets it
     _sources: tuple[views.Source, ...]
-
-    def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if name not in INSTEAD]
 
     # Attributes
 
@@ -602,7 +553,7 @@ class Spellings(Attributes, Generic[TensorT]):
 
     def gather(self, dim: int, index: Any) -> TensorT:
         """From each row along an axis, the elements at that row's `index`. The result has the shape of `index`."""
-        return _gathered(self, dim, index)
+        return picking.gathered(self, dim, index)
 
     def take_along_dim(self, indices: Any, dim: int | None = None) -> TensorT:
         """NumPy's `take_along_axis`."""
@@ -627,23 +578,23 @@ class Spellings(Attributes, Generic[TensorT]):
 
     def index_add(self, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> TensorT:
         """This tensor with the slices of `source` added to those at `index` along an axis. Repeats add up."""
-        return _sent(scatter.scatter_add, self, dim, index, _times(operand(source), alpha))
+        return picking.sent(scatter.scatter_add, self, dim, index, _times(operand(source), alpha))
 
     def index_copy(self, dim: int, index: Any, source: Any) -> TensorT:
         """This tensor with the slices of `source` at `index` along an axis."""
-        return _sent(scatter.scatter, self, dim, index, source)
+        return picking.sent(scatter.scatter, self, dim, index, source)
 
     def index_fill(self, dim: int, index: Any, value: Any) -> TensorT:
         """This tensor with `value` in the slices at `index` along an axis."""
-        return _with(self, along(one_axis("index_fill", dim, self.ndim), shape.ravel(index)), value)
+        return picking.replaced(self, along(one_axis("index_fill", dim, self.ndim), shape.ravel(index)), value)
 
     def scatter_add(self, dim: int, index: Any, src: Any) -> TensorT:
         """As `scatter`, but the values are added to what is there, and repeats add up."""
-        return _scatter(scatter.scatter_add, self, dim, index, src)
+        return picking.scattered(scatter.scatter_add, self, dim, index, src)
 
     def scatter(self, dim: int, index: Any, src: Any = None, *, value: Any = None) -> TensorT:
         """This tensor with `src` at each row's `index` along an axis: the reverse of `gather`."""
-        return _scatter(scatter.scatter, self, dim, index, src, value=value)
+        return picking.scattered(scatter.scatter, self, dim, index, src, value=value)
 
     # Arithmetic
 
@@ -742,15 +693,15 @@ class Spellings(Attributes, Generic[TensorT]):
 
     def median(self, dim: int | None = None, keepdim: bool = False) -> Any:
         """The middle element, or the lower of the middle two; along an axis, those `values` and their `indices`."""
-        return _median(None, self, dim, keepdim)
+        return picking.median(self, dim, keepdim)
 
     def cummax(self, dim: int) -> Selection[TensorT]:
         """The running maximum along an axis, with the last index at which it was reached."""
-        return _running_extreme(cumulative.cummax, self, dim)
+        return picking.running_extreme(cumulative.cummax, self, dim)
 
     def cummin(self, dim: int) -> Selection[TensorT]:
         """The running minimum along an axis, with the last index at which it was reached."""
-        return _running_extreme(cumulative.cummin, self, dim)
+        return picking.running_extreme(cumulative.cummin, self, dim)
 
     nansum, nanmean = along_axis(reduce.nansum), along_axis(reduce.nanmean)
     count_nonzero, quantile = along_axis(reduce.count_nonzero), along_axis(sorting.quantile)
@@ -865,73 +816,3 @@ class Spellings(Attributes, Generic[TensorT]):
 
 def _times(x: Array, factor: Any) -> Array:
     return x if type(factor) is int and factor == 1 else x * factor
-
-
-def _gathered(x: Array, dim: int, indices: Any) -> Array:
-    axis, indices = one_axis("gather", dim, x.ndim), index.as_indices("gather", indices)
-    _check_index("gather", x, indices, axis)
-    return index.getitem(x, index.index_along("gather", indices.shape, indices, axis))
-
-
-def _sent(update: Callable[..., Array], x: Array, dim: int, indices: Any, slices: Any) -> Array:
-    """An `update` of whole slices of `x`."""
-    axis, indices, slices = one_axis("an index", dim, x.ndim), shape.ravel(indices), operand(slices, x.dtype)
-    wanted = with_size(x.shape, axis, indices.shape[0])
-    if not same_shape(slices.shape, wanted):
-        raise ValueError(
-            f"{wanted[axis]} indices along axis {axis} need a source of shape {wanted}, not {slices.shape}"
-        )
-    return update(x, indices.reshape(with_size((1,) * x.ndim, axis, wanted[axis])), slices, axis)
-
-
-# Names that we lack
-
-# For the names in each key, what to use. `{}` stands for the name.
-_ADVICE = {
-    "get_device": ".device",
-    "grad_fn": ".is_leaf or .requires_grad",
-    "is_contiguous pin_memory share_memory_ to_dense": "the tensor as it is",
-    "stride data_ptr storage untyped_storage as_strided": ".numpy() for the memory, or .unfold(dim, size, step)",
-    "to_sparse to_sparse_csr": "a matrix of SciPy's, which multiplies tensors",
-    "new": ".new_zeros(shape) or .new_tensor(data)",
-    "mH adjoint": "x.mT.conj()",
-    "cholesky qr svd slogdet matrix_power": "mg.linalg.{}",
-    "pinverse": "mg.linalg.pinv",
-    "matrix_exp": "mg.linalg.expm",
-    "logdet": "mg.linalg.slogdet",
-    "kthvalue": ".topk(k, dim, descending=False, kth_only=True)",
-    "aminmax": ".amin(dim) and .amax(dim)",
-    "dist": "(x - other).norm(p)",
-    "logit": "(x / (1 - x)).log()",
-    "frac": "x - x.trunc()",
-    "diag_embed": "x[..., None] * mg.eye(x.shape[-1])",
-    "histc": "np.histogram",
-    "index_put index_put_ masked_scatter masked_scatter_": "x[index] = values",
-    "scatter_reduce scatter_reduce_": "mg.scatter_add or mg.scatter_max",
-    "fill_diagonal_": "np.fill_diagonal",
-    "random_": "x[...] = mg.random.randint(low, high, x.shape)",
-    "cross kron hypot copysign logaddexp xlogy signbit asinh acosh arcsin arccos arctan i0": "mg.{}",
-    "bitwise_and bitwise_or bitwise_xor bitwise_not": "the operators & | ^ ~",
-    "true_divide divide": "x / other",
-    "sin_ cos_ log1p_ expm1_ trunc_ remainder_ fmod_ cumsum_": "x[...] = result",
-    "resize_ resize_as_": "x = x.reshape(shape)",
-    "detach_": "x = x.detach()",
-    "squeeze_": "x = x.squeeze(dim)",
-    "unsqueeze_": "x = x.unsqueeze(dim)",
-    "t_ transpose_": "x = x.swapaxes(a, b)",
-}
-INSTEAD = {name: advice.format(name) for names, advice in _ADVICE.items() for name in names.split()}
-
-
-class _Instead:
-    """A descriptor that raises with advice. A `__getattr__` on tensors would slow every attribute."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __get__(self, *access: object) -> NoReturn:
-        raise AttributeError(f"a minigrad Tensor has no .{self.name}; use {INSTEAD[self.name]}")
-
-
-for _name in INSTEAD:
-    setattr(Spellings, _name, _Instead(_name))

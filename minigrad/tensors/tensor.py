@@ -1,7 +1,7 @@
 """`Tensor`: an array, and its edge to the tape.
 
 The forward pass is `Tensor._apply`, and the backward pass starts in `differentiate`. The rest of the class is in its
-bases, each in the module of its name: `Attributes`, `Spellings`, `Methods`, `Conversions` and `Writes`.
+bases, each in the module of its name: `Attributes`, `Advice`, `Spellings`, `Methods`, `Conversions` and `Writes`.
 
 `Conversions` has the ways to get at `_data`: `_value` gives the array, `_read` also tells the current trace, and
 `_export` is for data that leaves the library.

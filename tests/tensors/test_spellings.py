@@ -18,7 +18,8 @@ import minigrad as mg
 from minigrad.core.exports import _INSTEAD
 from minigrad.nn import functional as F
 from minigrad.tensors import aliases
-from minigrad.tensors.spellings import INSTEAD, Spellings
+from minigrad.tensors.advice import INSTEAD
+from minigrad.tensors.spellings import Spellings
 
 RANDOM = np.random.default_rng(0)
 DATA = {
@@ -194,7 +195,7 @@ def test_a_jitted_function_compiles_whole(line):
 
 def test_every_spelling_is_tried():
     tried = set(re.findall(r"\.(\w+)", Path(__file__).read_text("utf-8")))
-    names = {name for name in [*vars(Spellings), *vars(aliases)] if name[0] != "_"} - INSTEAD.keys()
+    names = {name for name in [*vars(Spellings), *vars(aliases)] if name[0] != "_"}
     assert names - tried == set()
 
 
