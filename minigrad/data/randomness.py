@@ -86,15 +86,18 @@ class CopiedGenerators:
             random.Random: lambda x: x.getrandbits(64),
             ours.Generator: lambda x: x.get_state().item(),
         }
-        kinds = tuple(salts)
+        kinds = (*salts, np.random.RandomState)
         found: list[Any] = [
             x for x in gc.get_objects() if issubclass(type(x), kinds) and type(x) is not random.SystemRandom
         ]
+        self._legacy = [x for x in found if isinstance(x, np.random.RandomState)]
         self._salted: list[tuple[Any, int]] = [
             (x, int(salt(x))) for x in found for kind, salt in salts.items() if isinstance(x, kind)
         ]
 
     def seed(self, seed: int) -> None:
+        for legacy in self._legacy:  # drops the spare normal number of the last batch; its bit generator comes next
+            legacy.seed(0)
         for generator, salt in self._salted:
             if isinstance(generator, np.random.BitGenerator):
                 generator.state = type(generator)(derived(seed, salt)).state

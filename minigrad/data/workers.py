@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -19,7 +20,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -129,11 +130,17 @@ class Workers:
         self._pool.pending[future] = path
         return future
 
-    def _starting(self) -> Any:
-        """Python warns of a fork beside any thread, but those of `jit` are ready for one."""
-        if self._pool.processes:
-            return nullcontext()
-        return warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """A block in which the pool may start a worker."""
+        with ExitStack() as stack:
+            if not self._pool.processes:  # Python warns of a fork beside any thread, but `jit`'s are ready for one
+                stack.enter_context(warnings.catch_warnings(action="ignore", category=DeprecationWarning))
+            if sys.platform != "win32" and self._pool.method == "spawn":
+                # It inherits the mask, so Ctrl-C cannot interrupt its imports, before it has come to ignore that.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            yield
 
     def _result(self, future: Future[None], timeout: float) -> Fetched:
         start = time.monotonic()

@@ -127,7 +127,7 @@ def test_a_datasets_own_generators_repeat_in_no_worker_and_no_epoch():
     def run(num_workers):
         mg.random.seed(0)
         a, b, c, d = np.random.default_rng(0), np.random.RandomState(0), random.Random(0), mg.random.default_rng(0)
-        dataset = Calling(lambda _: np.array([a.random(), b.rand(), c.random(), d.uniform().item()]), 4)
+        dataset = Calling(lambda _: np.array([a.random(), b.randn(), c.random(), d.uniform().item()]), 4)
         return [epoch(DataLoader(dataset, num_workers=num_workers)) for _ in range(2)]
 
     assert (draws := run(2)) == run(1) and len(np.unique(draws)) == 32
