@@ -17,6 +17,7 @@ from .unpickling import MAX_BYTES, Unpickler, past_limit, resolved
 
 _MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001  # the first two pickles of the older format
 _PIECE = 1 << 20  # bytes
+_SMALL_PICKLE, _MOST_INFLATION = 200_000, 16  # bytes; times the size of the file
 
 
 class _Storages(dict[str, Storage]):
@@ -60,6 +61,9 @@ def read_zip(archive: zipfile.ZipFile, folder: str) -> Any:
     storages = _Storages(sum(member.file_size for member in members.values()), byte_order)
     if (size := members["data.pkl"].file_size) > MAX_BYTES:
         raise past_limit("bytes", MAX_BYTES)
+    # Opcodes are slow to interpret, and millions of them deflate to a few kilobytes. PyTorch itself deflates nothing.
+    if size > max(_SMALL_PICKLE, _MOST_INFLATION * sum(member.compress_size for member in members.values())):
+        raise FileFormatError(f"its pickle inflates to over {_MOST_INFLATION} times the file; store it uncompressed")
     with io.BufferedReader(archive.open(members["data.pkl"]), _PIECE) as buffered:  # type: ignore[type-var]
         tree = Unpickler(buffered.read, size, NAMES, storages.view).load()
         if buffered.read(1):

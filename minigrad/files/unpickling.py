@@ -103,6 +103,8 @@ class Unpickler:
                     stack.append(memo[argument])
                 case "MARK":
                     marks.append(len(stack))
+                    if len(marks) > 4 * MAX_DEPTH:  # a tensor takes a few of its own
+                        raise _too_deep()
                 case "APPEND" | "APPENDS" as name:
                     items = marked() if name == "APPENDS" else [stack.pop()]
                     list.extend(stack[-1], items)

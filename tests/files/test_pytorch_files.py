@@ -220,6 +220,7 @@ HOSTILE = {
     "expands": b"(cbuiltins\nset\nq\xfe" + opcodes(([*range(999)],)) + b"q\xffR" + b"h\xfeh\xffR" * 999 + b"t",
     "a class or a function": a_tensor() + b"ctorch\nSize\n\x86",
     "opcode NEWOBJ": b"ctorch\nSize\n)\x81",
+    "nested too": b"(" * 5000,
     "not callable": b"])R",
     "only numbers and strings": a_tensor() + opcodes(np.array([None])) + b"\x86",
 }
@@ -237,6 +238,12 @@ def test_hostile_files_are_refused_in_little_memory(cause, as_zip):
         assert tracemalloc.get_traced_memory()[1] < 3e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_small_file_cannot_inflate_to_a_long_pickle():
+    assert loaded(zipped(members(saved([None] * 1000)), zipfile.ZIP_DEFLATED)) == [None] * 1000
+    with pytest.raises(mg.FileFormatError, match="inflates"):
+        loaded(zipped({"data.pkl": b"N" * 300_000}, zipfile.ZIP_DEFLATED))
 
 
 @pytest.mark.parametrize(
