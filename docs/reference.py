@@ -52,8 +52,6 @@ def signature(function, *, is_bound=False):
     parameters = list(inspect.signature(function).parameters.values())
     if is_bound and parameters[0].kind != inspect.Parameter.VAR_POSITIONAL:
         del parameters[0]
-    elif parameters and parameters[0].name == "self":  # a method, made a function
-        parameters[0] = parameters[0].replace(name="x", kind=inspect.Parameter.POSITIONAL_ONLY)
     plain = [
         x.replace(annotation=x.empty, default=x.empty if x.default is x.empty else Verbatim(shown(x.default)))
         for x in parameters

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast, overload
 
 from ..core.contexts import context_variable
 from ..core.cpython import frame_at
@@ -88,7 +88,21 @@ class Mode:
                 resume, message = generator.throw, error
 
 
-class no_grad(Mode):
+class _GradMode(Mode):
+    _setting = RECORDING
+
+    @overload
+    def __new__(cls) -> Self: ...
+    @overload
+    def __new__(cls, function: Callable[..., Any], /) -> Any: ...
+    def __new__(cls, function: Any = None, /) -> Any:
+        mode = super().__new__(cls)
+        if function is not None and not callable(function):
+            raise TypeError(f"{cls.__name__} takes no flag; use set_grad_enabled(flag)")
+        return mode if function is None else mode(function)  # a decorator without parentheses
+
+
+class no_grad(_GradMode):
     """A context manager and decorator under which nothing is recorded, and leaves can be written.
 
     It holds for the current thread or asyncio task, and for tasks started inside it.
@@ -100,13 +114,13 @@ class no_grad(Mode):
     Tensor(0.75, requires_grad=True)
     """
 
-    _setting, _value = RECORDING, False
+    _value = False
 
 
-class enable_grad(Mode):
+class enable_grad(_GradMode):
     """A context manager and decorator that records again inside `no_grad`."""
 
-    _setting, _value = RECORDING, True
+    _value = True
 
 
 class inference_mode(Mode):
@@ -115,10 +129,11 @@ class inference_mode(Mode):
     _setting = RECORDING
 
     def __new__(cls, mode: Any = True) -> Any:
-        return no_grad()(mode) if callable(mode) else super().__new__(cls)  # as a decorator without parentheses
-
-    def __init__(self, mode: bool = True) -> None:
+        if callable(mode):
+            return no_grad(mode)
+        self = super().__new__(cls)
         self._value = not mode
+        return self
 
 
 class set_grad_enabled(Mode):

@@ -16,6 +16,7 @@ _ADVICE = {
     "matrix_exp": "mg.linalg.expm",
     "logdet": "mg.linalg.slogdet",
     "kthvalue": ".topk(k, dim, descending=False, kth_only=True)",
+    "mode": ".unique(return_counts=True)",
     "aminmax": ".amin(dim) and .amax(dim)",
     "dist": "(x - other).norm(p)",
     "logit": "(x / (1 - x)).log()",

@@ -4,6 +4,7 @@ Most are the methods of `spellings.py` as functions. The rest make tensors, or h
 """
 
 import functools as _functools
+import inspect as _inspect
 import typing as _typing
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
@@ -11,12 +12,10 @@ from typing import Any as _Any
 from ..core import devices as _devices
 from ..core.dtypes import DTypeLike as _DTypeLike
 from ..ops.base.axes import ShapeLike as _ShapeLike
-from ..ops.elementwise import arithmetic as _arithmetic
 from ..ops.linalg import solvers as _solvers
 from . import functions as _mg
 from .gradients import gradients as _gradients
 from .public import public as _public
-from .public import public_spelled as _spelled
 from .tensor import Tensor as _Tensor
 
 _P = _typing.ParamSpec("_P")
@@ -25,17 +24,21 @@ _R = _typing.TypeVar("_R")
 
 def _function(method: _Callable[_typing.Concatenate[_Any, _P], _R]) -> _Callable[_typing.Concatenate[_Any, _P], _R]:
     @_functools.wraps(method)
-    def function(input: _Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def function(input: _Any, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         return method(input if isinstance(input, _Tensor) else _Tensor(input), *args, **kwargs)
 
-    return function
+    signature = _inspect.signature(method)
+    first, *others = signature.parameters.values()
+    parameters = [first.replace(name="input", annotation=first.empty), *others]
+    vars(function)["__signature__"] = signature.replace(parameters=parameters, return_annotation=first.empty)
+    return function  # type: ignore[return-value]
 
 
 half, double, short, long = _mg.float16, _mg.float64, _mg.int16, _mg.int64
 cfloat, cdouble = _mg.complex64, _mg.complex128
 
 clone, clamp, movedim, lgamma = _mg.copy, _mg.clip, _mg.moveaxis, _mg.gammaln
-sub, mul, neg, true_divide = _spelled(_arithmetic.subtract), _mg.multiply, _mg.negative, _mg.divide
+sub, mul, neg, true_divide = _mg.subtract, _mg.multiply, _mg.negative, _mg.divide
 eq, ne, lt, le, gt, ge = _mg.equal, _mg.not_equal, _mg.less, _mg.less_equal, _mg.greater, _mg.greater_equal
 mm = bmm = mv = _mg.matmul
 empty, empty_like, as_tensor = _mg.zeros, _mg.zeros_like, _mg.asarray

@@ -53,9 +53,9 @@ if TYPE_CHECKING:
 
 # PyTorch's keywords, and what each may be called here.
 RENAMED = {
-    "dim": ("axis", "axes"), "dims": ("axis", "axes"), "keepdim": ("keepdims",), "dim1": ("axis1",),
-    "dim2": ("axis2",), "start_dim": ("start_axis",), "end_dim": ("end_axis",), "shifts": ("shift",),
-    "diagonal": ("k",), "largest": ("descending",), "size": ("shape",), "steps": ("num",),
+    "dim": ("axis", "axes"), "dims": ("axis", "axes", "reps"), "keepdim": ("keepdims",),
+    "dim1": ("axis1",), "dim2": ("axis2",), "start_dim": ("start_axis",), "end_dim": ("end_axis",),
+    "shifts": ("shift",), "diagonal": ("k",), "largest": ("descending",), "size": ("shape",), "steps": ("num",),
 }  # fmt: skip
 _KEYWORDS = {*RENAMED, "unbiased", "stable", "as_tuple", "alpha", "dim0", "end", "sorted"}
 _FORMS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool], int]] = {}
@@ -131,8 +131,12 @@ def _all_if_none(dim: Axes) -> Axes:
 
 
 def _is_operand(x: Any) -> bool:
-    """Whether `x` is an array that cannot be an axis."""
-    return isinstance(x, (Operand, np.ndarray)) and bool(x.shape or not dtypes.is_integer(x.dtype))
+    """Whether `x` is a tensor, or an array that cannot be an axis."""
+    return isinstance(x, Operand) or (isinstance(x, np.ndarray) and not _could_be_axis(x))
+
+
+def _could_be_axis(x: Array) -> bool:
+    return not x.shape and dtypes.is_integer(x.dtype)
 
 
 @_form("sum mean nansum nanmean")
@@ -149,6 +153,11 @@ def _extreme(ours: Any, x: Array, /, dim: Any = None, keepdim: bool = False, **o
     name, x = ours.__name__, operand(x)
     _refuse_mixed(name, options, "gives values and indices")
     if _is_operand(dim):
+        if _could_be_axis(dim):
+            raise TypeError(
+                f"{name}: a 0-d integer tensor is an axis in NumPy, but an operand in PyTorch; "
+                f"write mg.{name}imum(x, y) to compare elements, or x.{name}(int(axis)) to reduce"
+            )
         return (arithmetic.maximum if name == "max" else arithmetic.minimum)(x, dim, **options)
     options.setdefault("keepdims", keepdim)
     if dim is None:
@@ -275,7 +284,15 @@ def _nonzero(ours: Any, x: Array, /, *, as_tuple: bool = False) -> Any:
 
 
 def _is_axis_first(args: Sequence[Any]) -> bool:
-    return len(args) == 4 and type(args[1]) is int and type(args[3]) is not int
+    """Whether the call is like `scatter(x, dim, index, src)`, where ours has the indices first and the axis last."""
+    if len(args) != 4 or type(args[1]) is not int:
+        return False
+    if type(args[3]) is int and isinstance(args[2], Operand) and args[2].shape and dtypes.is_integer(args[2].dtype):
+        raise TypeError(
+            "scatter: of two integers, either may be the axis; write mg.scatter(x, indices, values, axis=a), "
+            "or for PyTorch's meaning x.scatter(dim, index, value)"
+        )
+    return type(args[3]) is not int
 
 
 _form("scatter scatter_add", when=_is_axis_first)(picking.scattered)
@@ -549,7 +566,8 @@ class Spellings(Attributes, Advice, Generic[TensorT]):
         if step < 1 or size < 0 or lenient(size > self.shape[axis]):
             raise ValueError(f"unfold: axis {axis} of shape {self.shape} has no windows of size {size} and step {step}")
         starts = positions(most(self.shape[axis] - size, 0) // step + 1) * step
-        return shape.moveaxis(index.take(self, starts[:, None] + positions(size), axis), axis + 1, -1)
+        windows = shape.moveaxis(index.take(self, starts[:, None] + positions(size), axis), axis + 1, -1)
+        return views.as_view(windows, None, [self])  # as it is in PyTorch
 
     def gather(self, dim: int, index: Any) -> TensorT:
         """From each row along an axis, the elements at that row's `index`. The result has the shape of `index`."""
@@ -604,7 +622,7 @@ class Spellings(Attributes, Advice, Generic[TensorT]):
     neg, pow, reciprocal = method(arithmetic.negative), method(arithmetic.power), method(arithmetic.reciprocal)
     floor_divide, remainder = method(arithmetic.floor_divide), method(arithmetic.remainder)
     maximum, minimum, clamp = method(arithmetic.maximum), method(arithmetic.minimum), method(arithmetic.clip)
-    nan_to_num, trunc = method(arithmetic.nan_to_num), method(rounding.trunc)
+    trunc = method(rounding.trunc)
     log2, log10, exp2 = method(transcendental.log2), method(transcendental.log10), method(transcendental.exp2)
     tan, sinh, cosh = method(trigonometry.tan), method(trigonometry.sinh), method(trigonometry.cosh)
     asin, acos, atan = method(trigonometry.arcsin), method(trigonometry.arccos), method(trigonometry.arctan)
@@ -634,6 +652,10 @@ class Spellings(Attributes, Advice, Generic[TensorT]):
     def fmod(self: Any, other: Any) -> TensorT:
         """The remainder, with the sign of this tensor."""
         return np.fmod(self, other)
+
+    def nan_to_num(self, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> TensorT:
+        """A copy with NaN and the infinities replaced, the latter by default with the extremes of the type."""
+        return arithmetic.nan_to_num(self, nan=nan, posinf=posinf, neginf=neginf)
 
     def rsqrt(self) -> TensorT:
         """`1 / sqrt(x)`."""
@@ -735,14 +757,12 @@ class Spellings(Attributes, Advice, Generic[TensorT]):
     # Writes
 
     def _overwrite(self: Any, name: str, compute: Callable[[Any], Any]) -> Any:
-        if self._sources and views.is_element(self):  # unlike NumPy's scalar, PyTorch's `v[0]` is a view
-            views.check_assignable(self)
-
         def function(x: Any, _: None) -> Any:
             return compute(x)
 
         function.__name__ = name
-        return self._update(function, None)
+        is_element = self._sources and views.is_element(self)  # unlike NumPy's scalar, PyTorch's `v[0]` is a view
+        return self._update_element(function) if is_element else self._update(function, None)
 
     def copy_(self, src: Any, non_blocking: bool = False) -> Self:
         """Write `src` to this tensor, broadcast to its shape and converted to its type and device."""

@@ -225,7 +225,7 @@ class Tensor(Writes["Tensor"]):
     @property
     def data(self) -> "Tensor":
         """As `detach`, but a write to the result, or an assignment here, is made to this tensor under `no_grad`."""
-        return Data(self)
+        return self if isinstance(self, Data) else Data(self.detach())
 
     @data.setter
     def data(self, value: "Tensor") -> None:
@@ -285,26 +285,40 @@ class Tensor(Writes["Tensor"]):
 
 
 class Data(Tensor):
-    """A tensor's `.data`. A write to it starts from that tensor's present value, and is passed on to that tensor."""
+    """A tensor's `.data`, or a slice of that. A write starts from the tensor's present value, and is passed on."""
 
-    __slots__ = ()
+    __slots__ = ("_whole", "_key")  # of a slice: the `Data` that it was taken from, and the index
 
-    def __init__(self, owner: Tensor) -> None:
-        super().__init__(owner.detach())
-        views.as_view(self, operands.detach, [owner])
+    def __init__(self, value: Tensor, whole: "Data | None" = None, key: Any = ...) -> None:
+        super().__init__(value)
+        self._sources, self._whole, self._key = value._sources, whole, key
+
+    def __getitem__(self, key: Any) -> Tensor:
+        part = super().__getitem__(key)
+        return Data(part, self, key) if part._sources and _is_fixed_slice(key) and not part._edge else part
+
+    def _owner(self) -> Tensor | None:
+        return self._sources[0][0]() if self._sources else None
+
+    def _present(self) -> Tensor:
+        if self._whole is not None:
+            return self._whole._present()[self._key]
+        return (self if (owner := self._owner()) is None else owner).detach()
 
     def _passing_on(self, write: Callable[..., None], *arguments: Any) -> None:
-        if not (sources := self._sources) or (owner := sources[0][0]()) is None:
+        if (owner := self._owner()) is None:
             return write(*arguments)
-        if (trace := TRACE.get()) and not trace.made(self):  # no guard would tell one owner from another
-            trace.note_effect("it writes to a .data that was taken outside")
-        self._sources = ()
+        self._note_passing_on()
+        sources, present, self._sources = self._sources, self._present(), ()
         try:
             with no_grad():
-                self._rebind(owner.detach())
+                self._rebind(present)
             write(*arguments)
             with no_grad():
-                owner._fill(independent(self))
+                if self._whole is None:
+                    owner._fill(independent(self))
+                else:
+                    owner[self._key] = independent(self)
         finally:
             self._sources = sources
         return None
@@ -313,7 +327,9 @@ class Data(Tensor):
         self._passing_on(super()._write, name, compute, *arguments)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if write := (self._lost or {}).get(id(getattr(value, "_sources", None))):  # the end of `p.data[0] += 1`
+        if write := (self._lost or {}).get(
+            id(getattr(value, "_sources", None))
+        ):  # the end of `p.data[i] += 1`, for a tensor `i`
             parsed, _, arrays, _ = index.assignment(self, key, value)
             if views.is_at(write.way_from(self), parsed, arrays, self.shape):
                 write.forget()
@@ -321,6 +337,13 @@ class Data(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, *super().__reduce__()[1:]
+
+
+def _is_fixed_slice(key: Any) -> bool:
+    """Whether an index has no part that could change later, as a tensor can."""
+    if type(key) in (tuple, slice):
+        return all(map(_is_fixed_slice, key if type(key) is tuple else (key.start, key.stop, key.step)))
+    return key is None or key is ... or type(key) is int or isinstance(key, np.integer)
 
 
 def _apply_in_general(op: Op, inputs: Sequence[Array]) -> Any:

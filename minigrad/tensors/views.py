@@ -85,7 +85,7 @@ class SharedArray:
         return self._array.view() if on_device(self._array) else np.asarray(self).view(self._array.dtype)
 
 
-def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
+def as_view(result: Any, op: Op | None, inputs: Sequence[Array]) -> Any:
     """Note that in NumPy or PyTorch, the result would be a view of the first input and of that one's sources."""
     x, indices = inputs[0], inputs[1:]
     if (sources := getattr(x, "_sources", None)) is None:  # an array, indexed by a tensor
@@ -99,7 +99,7 @@ def as_view(result: Any, op: Op, inputs: Sequence[Array]) -> Any:
     return result
 
 
-def _is_copy(op: Op, x: Any, result: Any) -> bool:
+def _is_copy(op: Op | None, x: Any, result: Any) -> bool:
     """Whether this reshape of a view had to copy, as NumPy's would. Only a contiguous root is laid out as there."""
     if isinstance(result._data, Lazy):
         return result._data.is_copy

@@ -131,6 +131,23 @@ class Writes(Conversions[TensorT]):
         self._write(function.__name__, self._updated, function, other)
         return self
 
+    def _update_element(self, function: Binary) -> Self:
+        """`v[0].add_(1)`, as `v[0] += 1`. It starts from the element's present value."""
+        reference, op, arrays = (sources := self._sources)[0]
+        if arrays or (whole := reference()) is None:
+            views.check_assignable(self)
+            return self._update(function, None)
+        self._note_passing_on()
+        key = op.key  # type: ignore[union-attr]
+        whole[key] = element = whole[key]._update(function, None)
+        self._rebind(element)
+        self._sources = sources  # type: ignore[misc]
+        return self
+
+    def _note_passing_on(self) -> None:
+        if (trace := TRACE.get()) and not trace.made(self):  # no guard would tell one owner from another
+            trace.note_effect("it writes to a .data or an element that was taken outside")
+
     def _updated(self, function: Binary, other: Any) -> Any:
         result, name = function(self, other), function.__name__
         if not same_shape(result.shape, self.shape):

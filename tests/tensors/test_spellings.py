@@ -6,7 +6,9 @@ import pickle
 import re
 import subprocess
 import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import einops
 import numpy as np
@@ -99,6 +101,8 @@ EVERYWHERE = lines("""
     T.meshgrid([v, v[:2]], indexing="ij") | T.cat([T.tensor([]), m], axis=0)
     m.masked_fill(m > 0, T.finfo(m.dtype).min)
     m.device.type, T.iinfo(i.dtype).max | T.sub(m, p, alpha=2)
+    T.add(m, p, alpha=2), T.subtract(m, p, alpha=2), T.tile(m, dims=(2,)), T.softmax(input=m, dim=0)
+    m.masked_fill(m > 0, T.nan).nan_to_num(3.0)
     T.as_tensor(m), T.is_tensor(m), T.is_tensor(1)
     (m * 1).add_(p, alpha=2).sub_(1).mul_(p).div_(2).neg_().clamp_(-1, 1).pow_(2) | (m * 1).lerp_(p, 0.7).abs_()
     (m * 1).addcmul_(p, p, value=2).addcdiv_(p, p + 1).clamp_min_(0).clamp_max_(2).clip_(0.5).nan_to_num_()
@@ -211,10 +215,10 @@ def test_every_function_with_an_axis_takes_dim():
 def test_numpys_forms_keep_their_meaning():
     for line in lines("""
         x.max(1) | x.var(1) | x.std() | m.repeat(2, 1) | k.repeat((2, 1)) | x.transpose(1, 0, 2) | m.transpose((0, 1))
-        T.split(v, 2) | T.median(v) | (m > 0).nonzero() | x.size | m.max(k[1]) | T.zeros((2, 3), T.int8)
+        T.split(v, 2) | T.median(v) | (m > 0).nonzero() | x.size | m.max(np.array(0)) | T.zeros((2, 3), T.int8)
     """):
-        ours = eval(line, {"T": mg} | dict(zip(DATA, inputs(mg))))
-        for a, b in zip(leaves(ours), leaves(eval(line, {"T": np} | DATA)), strict=True):
+        ours = eval(line, {"T": mg, "np": np} | dict(zip(DATA, inputs(mg))))
+        for a, b in zip(leaves(ours), leaves(eval(line, {"T": np, "np": np} | DATA)), strict=True):
             assert_allclose(a, b, rtol=1e-6)
 
 
@@ -237,6 +241,8 @@ def test_numpys_forms_keep_their_meaning():
         ("m[:1].gather(1, i)", "none longer"),
         ("m.scatter(1, i, p[:1])", "none longer"),
         ("m.index_add(0, k, p)", "need a source"),
+        ("T.max(m, T.tensor(0))", "mg.maximum"),
+        ("T.scatter(m[:2], 1, i, 1)", "either may be the axis"),
         ("m.expand(4)", "broadcast"),
         ("x.t()", "mT"),
         ("i.add_(0.5)", "cannot store"),
@@ -274,7 +280,15 @@ def test_dynamic_sizes():
 
 
 @pytest.mark.parametrize(
-    "write", ["x[0].add_(1)", "x.view(-1).zero_()", "x[0, 0].fill_(2)", "x.detach().mul_(2)", "x.data[0].zero_()"]
+    "write",
+    [
+        "x[0].add_(1)",
+        "x.view(-1).zero_()",
+        "x[0][0].fill_(2)",
+        "x.detach().mul_(2)",
+        "x.data.t().zero_()",
+        "x.unfold(0, 1, 1).zero_()",
+    ],
 )
 def test_a_write_to_a_view_is_not_lost_in_silence(write):
     x = mg.ones((2, 2))
@@ -320,6 +334,33 @@ def test_writes_through_data_reach_the_tensor():
     assert_same(run(mg, mg.jit), run(torch))
     with pytest.raises(TypeError, match="shape"):
         mg.ones(2).data = mg.ones(3)
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, mg.jit], ids=["eager", "jit"])
+def test_writes_to_slices_of_data_and_to_elements_are_passed_on(jit):
+    def run(T, jit=lambda f: f):
+        w, v, i = T.nn.Parameter(T.tensor(DATA["m"])), T.tensor(DATA["v"]), T.tensor(1)
+
+        @jit
+        def step():
+            data, element = w.data, v[0]
+            data[0].zero_()
+            before = data.sum()
+            w.data[1:][0, 2:].mul_(2)
+            w.data[i] += 1
+            w.data[[2]].zero_()  # a copy
+            w.data.data[2, 0].add_(before)
+            v.add_(1)
+            element.mul_(2).add_(1)
+            y = w[2] * v[:4]
+            y[-1].mul_(y[0].clone())
+            y.sum().backward()
+
+        for _ in range(3):
+            step()
+        return w, v, w.grad
+
+    assert_same(run(mg, jit), run(torch))
 
 
 def test_a_jitted_function_writes_to_the_owner_of_the_data_it_is_given():
@@ -383,6 +424,45 @@ def test_grad_modes_are_pytorchs():
         return seen
 
     assert modes(mg) == modes(torch)
+
+
+@pytest.mark.parametrize("mode", [mg.no_grad, mg.enable_grad, mg.inference_mode])
+def test_a_grad_mode_decorates_without_parentheses(mode):
+    with mg.set_grad_enabled(mode is not mg.enable_grad):
+        assert mode(lambda: mg.is_grad_enabled())() == (mode is mg.enable_grad)
+
+
+@pytest.mark.parametrize("context", [nullcontext(), mg.no_grad()])
+def test_a_block_that_catches_nothing_leaves_a_call_whole(context):
+    settings = SimpleNamespace(context=context)
+
+    @mg.jit
+    def pick(x, i):
+        with context, settings.context, nullcontext():
+            return x[i]
+        return x
+
+    x = mg.arange(3.0)
+    assert pick(x, mg.tensor([1])).tolist() == [1] and "whole call" in pick.explain()
+    settings.context = suppress(IndexError)
+    assert [pick(x, mg.tensor([i])).tolist() for i in (1, 1, 7)] == [[1], [1], [0, 1, 2]]
+
+
+def test_einops_layers():
+    import einops.layers.torch as theirs
+
+    from minigrad.nn import einops as ours
+
+    def model(T, layers):
+        return T.nn.Sequential(layers.Rearrange("b c (h k) -> b k c h", k=2), layers.Reduce("b k c h -> b h", "max"))
+
+    compiled = mg.jit(model(mg, ours))
+    assert_same(compiled(mg.tensor(DATA["x"])), model(torch, theirs)(torch.tensor(DATA["x"])))
+    assert "whole call" in compiled.explain()
+
+
+def test_functions_name_their_first_parameter():
+    assert list(inspect.signature(mg.softmax).parameters)[:2] == ["input", "dim"]
 
 
 def test_a_jitted_function_that_turns_recording_off_does_so_each_time():

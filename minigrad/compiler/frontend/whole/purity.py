@@ -3,6 +3,7 @@
 import abc
 import builtins
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -42,6 +43,7 @@ _PURE = {
         *[item for module in (math, itertools, operator) for name, item in vars(module).items() if name[0] != "_"],
         *(functools.partial, functools.reduce, tuple.__new__, types.SimpleNamespace, abc.ABC, abc.ABCMeta),
         *(collections.OrderedDict, collections.defaultdict, collections.deque, dataclasses.replace),
+        contextlib.nullcontext,
     )
     if each not in (operator.attrgetter, operator.methodcaller)
 }

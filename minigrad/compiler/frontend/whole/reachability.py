@@ -9,6 +9,7 @@ import builtins
 import collections
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import nullcontext
 from enum import Enum, EnumType
 from functools import cached_property, partial
 from types import (
@@ -43,6 +44,7 @@ _OWN_STATE = {  # what minigrad's code reads of an object
     nn.Module: {"training", "_hooks", "forward"},
     GradScaler: {"_enabled", "_settings", "_scale", "_growth_tracker", "_overflows", "_stepped"},
     Generator: {"_position"},
+    nullcontext: {"enter_result"},
 }
 _SHOWS_SETTINGS = {"param_groups", "state_dict", "load_state_dict"}  # of an optimizer
 _FIELD = type(collections.namedtuple("Sample", "field").field)  # type: ignore[attr-defined]
@@ -250,7 +252,7 @@ class Reachable:
             self._queue.append((path, kind))
             self.guards.add(f"the class of {path}", access.CLASS, item)
         elif kind is not object and not isinstance(
-            item, (*OWN_KINDS, dict, list, tuple, set, frozenset, deque, SimpleNamespace)
+            item, (*OWN_KINDS, dict, list, tuple, set, frozenset, deque, SimpleNamespace, nullcontext)
         ):
             raise Denial(f"it uses {path}, a {kind.__name__}")  # an iterator, say
         if isinstance(item, Tensor):
