@@ -225,7 +225,11 @@ class Tensor(Writes["Tensor"]):
     @property
     def data(self) -> "Tensor":
         """As `detach`, but a write to the result, or an assignment here, is made to this tensor under `no_grad`."""
-        return self if isinstance(self, Data) else Data(self.detach())
+        data = Data(self.detach(), self if isinstance(self, Data) else None)
+        if data._sources:
+            (_, op, indices), *further = data._sources
+            data._sources = ((_Link(self), op, indices), *further)
+        return data
 
     @data.setter
     def data(self, value: "Tensor") -> None:
@@ -236,6 +240,11 @@ class Tensor(Writes["Tensor"]):
             )
         with no_grad():
             self.copy_(value)
+        # In PyTorch this swaps the memory, so of the earlier `.data`, only the one assigned still leads here.
+        if not (isinstance(value, Data) and value._owner() is self):  # else it is the end of `p.data -= step`
+            for link in weakref.getweakrefs(self):
+                if type(link) is _Link:
+                    link.is_cut = not (value._sources and value._sources[0][0] is link)
 
     def _hook_edge(self, name: str) -> Edge:
         if self._edge is None:
@@ -284,10 +293,19 @@ class Tensor(Writes["Tensor"]):
             tensor._grad = gradient
 
 
+class _Link(weakref.ref[Tensor]):
+    """The weak reference from a `.data` to its tensor, which can be cut."""
+
+    is_cut = False
+
+    def __call__(self) -> Tensor | None:
+        return None if self.is_cut else super().__call__()
+
+
 class Data(Tensor):
     """A tensor's `.data`, or a slice of that. A write starts from the tensor's present value, and is passed on."""
 
-    __slots__ = ("_whole", "_key")  # of a slice: the `Data` that it was taken from, and the index
+    __slots__ = ("_whole", "_key")  # the `Data` that it was taken from, if any, and the index into that
 
     def __init__(self, value: Tensor, whole: "Data | None" = None, key: Any = ...) -> None:
         super().__init__(value)

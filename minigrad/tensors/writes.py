@@ -16,7 +16,7 @@ from ..core.op import Array, Operand, Shape, Symbol
 from ..core.sizes import same_shape
 from ..core.threads import exclusively, is_threaded
 from ..ops.arrays import index
-from ..ops.arrays.keys import Key
+from ..ops.arrays.keys import ARRAY, Key
 from ..ops.base.operands import cast
 from . import views
 from .conversions import Conversions
@@ -133,12 +133,12 @@ class Writes(Conversions[TensorT]):
 
     def _update_element(self, function: Binary) -> Self:
         """`v[0].add_(1)`, as `v[0] += 1`. It starts from the element's present value."""
-        reference, op, arrays = (sources := self._sources)[0]
-        if arrays or (whole := reference()) is None:
+        reference, op, _ = (sources := self._sources)[0]
+        key = op.key  # type: ignore[union-attr]
+        if ARRAY in key or (whole := reference()) is None:
             views.check_assignable(self)
             return self._update(function, None)
         self._note_passing_on()
-        key = op.key  # type: ignore[union-attr]
         whole[key] = element = whole[key]._update(function, None)
         self._rebind(element)
         self._sources = sources  # type: ignore[misc]

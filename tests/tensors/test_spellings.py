@@ -363,6 +363,22 @@ def test_writes_to_slices_of_data_and_to_elements_are_passed_on(jit):
     assert_same(run(mg, jit), run(torch))
 
 
+def test_an_assignment_to_data_leaves_the_earlier_data_on_its_own():
+    def run(T):
+        w = T.nn.Parameter(T.ones(2))
+        old = w.data
+        w.data = T.zeros(2)
+        old.mul_(3)
+        between = w.clone()
+        w.data = old
+        old.add_(1)
+        leaf = T.ones(2).data.requires_grad_()
+        leaf.data.mul_(2)
+        return between, w, old, leaf, leaf.data.requires_grad
+
+    assert_same(run(mg), run(torch))
+
+
 def test_a_jitted_function_writes_to_the_owner_of_the_data_it_is_given():
     step, tensors = mg.jit(lambda data: data.add_(1).sum()), [mg.zeros(2) for _ in range(3)]
     for x in tensors:
