@@ -36,6 +36,24 @@ def test_against_pytorch(queries, keys, mask, spread, jit):
         np.testing.assert_allclose(actual, wanted, atol=1e-10)
 
 
+@pytest.mark.parametrize(("score", "size"), [(40, 1e30), (-33, 1e-33)])
+def test_values_far_from_one(score, size):
+    query, value = mg.full((130, 1), float(score)), mg.full((512, 1), size)
+    np.testing.assert_allclose(F.scaled_dot_product_attention(query, mg.ones((512, 1)), value).numpy(), size, rtol=1e-4)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("operand", range(3))
+def test_nan_spreads_as_far_in_compiled_code(operand):
+    def attention(*inputs):
+        return F.scaled_dot_product_attention(*inputs, is_causal=True)
+
+    arrays = np.random.default_rng(0).normal(size=(3, 600, 2))
+    arrays[operand, 200 if operand else 20] = np.nan
+    for actual, wanted in zip(outcome(mg, mg.jit(attention), arrays), outcome(mg, attention, arrays)):
+        np.testing.assert_allclose(actual, wanted, atol=1e-10)
+
+
 def gradient(x):
     return mg.gradients(F.scaled_dot_product_attention(x, x, x, is_causal=True).sum(), x)
 

@@ -37,10 +37,14 @@ class BlockedAttention(Fused):
     is_causal: bool
     _reads_output = True
 
-    def _blocks(self, query: Array, key: Array) -> Iterator[tuple[slice, slice]]:
-        """The queries of each block, and the keys that they may see."""
+    def _blocks(self, query: Array, key: Array, *others: Array) -> Iterator[tuple[slice, slice]]:
+        """The queries of each block, and the keys that they may see.
+
+        Arrays skip more keys than compiled code does, unless that would show: a weight of zero spreads inf and NaN.
+        """
         queries, keys = query.shape[-2], key.shape[-2]
-        unit = self.rows * (1 if type(query) is np.ndarray else math.ceil(keys / self.rows / _EXTENTS))
+        is_tight = type(query) is np.ndarray and all(np.isfinite(x).all() for x in (query, key, *others))
+        unit = self.rows * (1 if is_tight else math.ceil(keys / self.rows / _EXTENTS))
         for start in range(0, queries, self.rows):
             stop = min(start + self.rows, queries)
             yield slice(start, stop), slice(0, min(math.ceil(stop / unit) * unit, keys) if self.is_causal else keys)
@@ -52,7 +56,8 @@ class BlockedAttention(Fused):
         return own + ([positions[seen] <= positions[rows, None]] if self.is_causal else [])
 
     def forward(self, query: Array, key: Array, value: Array, positions: Array, *masks: Array) -> tuple[Array, ...]:
-        if type(query) is not np.ndarray:
+        # Weights that are not normalized must neither overflow nor underflow with the values.
+        if type(query) is not np.ndarray or not 1e-12 < np.abs(value).max(initial=0) < 1e12:
             return self.decompose(query, key, value, positions, *masks)
         out, totals = (np.empty((*query.shape[:-1], width), query.dtype) for width in (value.shape[-1], 1))
         for rows, seen in self._blocks(query, key):
@@ -68,7 +73,7 @@ class BlockedAttention(Fused):
 
     def decompose(self, query: Array, key: Array, value: Array, positions: Array, *masks: Array) -> tuple[Array, ...]:
         softmax, joined, outs, logs = Softmax(query.ndim - 1), Concatenate(query.ndim - 2), [], []
-        for rows, seen in self._blocks(query, key):
+        for rows, seen in self._blocks(query, key, value):
             scores = query[..., rows, :] @ key[..., seen, :].mT
             for mask in self._masks(rows, seen, positions, masks):
                 scores = where(mask, scores, -np.inf)
@@ -82,7 +87,7 @@ class BlockedAttention(Fused):
         means = row_sums(grad, result)  # of the weights' gradient, under the weights
         means = means if grads[1] is None else means - grads[1]
         for_queries, for_key, for_value = [], np.zeros_like(key), np.zeros_like(value)
-        for rows, seen in self._blocks(query, key):
+        for rows, seen in self._blocks(query, key, value, means):
             queries, upstream, keys = query[..., rows, :], grad[..., rows, :], key[..., seen, :]
             # Transposed, or the compiler would find the scores of the forward pass, and keep them all.
             scores = keys @ queries.mT
