@@ -1,5 +1,7 @@
 """Once a size has varied, one program that is compiled for a bound serves the others."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from jit_checks import assert_same, compilations, eager, run, strict, way
@@ -7,7 +9,7 @@ from jit_checks import assert_same, compilations, eager, run, strict, way
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.compiler.frontend import budget
+from minigrad.compiler.frontend import budget, graphs
 from minigrad.compiler.frontend.deferred import branches
 
 EARLY = [20, 21, 22, 24, 14, 27, 18]  # three for programs of their own, and four that lead to a bound of 32
@@ -131,6 +133,44 @@ def test_sizes_that_do_not_come_back_are_forgotten(monkeypatch):
     for size in range(3, 14):
         assert_same(jitted(mg.ones(size)), mg.sin(mg.ones(size)).sum())
     assert len(made) >= 15 > 11 >= sum(each.key in each.siblings for each in made)
+
+
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_the_index_tables_of_old_sizes_are_let_go(is_graph, monkeypatch):
+    monkeypatch.setattr(branches, "_ON_TRIAL", 500)
+    monkeypatch.setattr(graphs, "_KILOBYTES", 500)
+
+    def function(x):
+        return mg.sin(x).ravel().max()
+
+    graph = mg.Graph.trace(function, mg.ones((1000, 9)), input_names=["x"], dynamic_axes={"x": [1]})
+    jitted = mg.jit(graph) if is_graph else strict(function)
+    for size in EARLY + EARLY[-4:]:
+        jitted(mg.ones((1000, size)))
+    tracemalloc.start()
+    for size in 15, 16, 17, 19, 23, 25, 26, 28, 29, 30, 31:  # each has a table of 256 kB
+        jitted(mg.ones((1000, size)))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "for any sizes" in jitted.explain() and held < 1_700_000
+
+
+def test_a_scan_takes_no_step_that_could_fail_in_the_padding():
+    def function(x):
+        return mg.scan(lambda at, row: (at + 1, x[at] * row), mg.tensor(0), x)[1]
+
+    jitted = strict(function)
+    for size in 20, 21, 22, 24, 17, 27, 18, 23, 25, 19:
+        x = mg.random.normal(size=(size, 3))
+        assert_same(jitted(x), x * x)
+    assert "for any sizes" in jitted.explain()
+
+
+def test_an_empty_batch_does_not_keep_a_graph_from_its_bound():
+    jitted = mg.jit(mg.Graph.trace(mg.sin, mg.ones(9), input_names=["x"], dynamic_axes={"x": [0]}))
+    for size in 20, 21, 22, 0, 24, 14:
+        jitted(mg.ones(size))
+    assert "for any sizes" in jitted.explain()
 
 
 def _noting(init, made):

@@ -106,6 +106,7 @@ STEPS = {
     "concatenate": lambda x: mg.concatenate([x, x[:1], mg.cos(x)]),
     "roll": lambda x: mg.roll(x, 1, 0),
     "pad": lambda x: mg.pad(x, ((1, 2), (0, 0), (0, 1)), constant_values=0.5),
+    "pad in front": lambda x: mg.pad(x, ((max(12 - len(x), 0), 0), (x.shape[2], 1), (0, 0)), constant_values=0.5),
     "gather": lambda x: x[rows(x)],
     "gather apart": lambda x: x[rows(x), :, -1][None],
     "scatter": lambda x: assigned(x, rows(x), mg.concatenate([x, -x])),
@@ -118,10 +119,13 @@ STEPS = {
     "sort": lambda x: mg.sort(x, 0).values,
     "topk": lambda x: x + mg.topk(x, 1, 1).values,
     "product": lambda x: mg.tanh(x @ x.mT),
+    "solve": lambda x: mg.linalg.solve(mg.tanh(x[0, 0, 0]) + 3 * np.eye(2), mg.stack([x.sum(1), x.max(1)], 1)),
+    "search": lambda x: x + mg.searchsorted(mg.sort(x[:, 0, 0]).values, mg.where(x > 1, np.nan, x), "right"),
     "attention": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
     "labels": lambda x: x * F.cross_entropy(x[0], np.arange(x.shape[1]) % x.shape[2]),
     "convolution": lambda x: F.conv1d(x.reshape(-1, 1, x.shape[2]), np.cos(np.ones((2, 1, 3)).cumsum(2)), None, 2, 1),
     "scan": lambda x: mg.scan(lambda h, row: (mg.tanh(h + row - h.mean()), h), x[0], x)[1],
+    "scan with a counter": lambda x: mg.scan(lambda at, row: (at + 1, x[at] * row), mg.tensor(0), x)[1],
     "cond": lambda x: mg.cond(x.sum() > 0, lambda: x - x.max(), lambda: x[::-1]),
 }
 

@@ -49,6 +49,7 @@ class BoundedProgram:
 
     def __init__(self, program: Program, graph: Graph, padded: PaddedGraph, waste: int) -> None:
         self._program, self._given, self.waste = program, padded.given, waste
+        self.kilobytes = sum([x.nbytes for x in padded.given]) // 1024  # that it holds for this size alone
         self._inputs = list(map(_padding, graph.inputs, padded.graph.inputs))
         self._outputs = list(map(_padding, graph.outputs, padded.graph.outputs))
         self.own_arrays: list[Array] = []
@@ -121,6 +122,8 @@ class Families:
     def program_for(self, graph: Graph, may_compile: Callable[[int], bool]) -> BoundedProgram | None:
         """`may_compile` is told the number of ops, and is asked only if it is the last obstacle."""
         simple, self.is_learning = simplified(graph), False
+        if not all(x.size for node in simple.nodes for x in (*node.inputs, *node.outputs)):
+            return None  # it cannot be padded, which tells nothing of its family
         if (family := self._families.get(key := form(simple))) is None:
             if len(self._families) >= _FAMILIES:
                 return None

@@ -27,9 +27,10 @@ from ...passes.specialization import specialized
 from ...tensors.tensor import Tensor
 from ..cpu.cores import get_num_threads
 from ..program import Program, after_fault, build
-from .bounded import Families
+from .bounded import BoundedProgram, Families
 
 _SIZES = 256  # for which each segment keeps its program
+_KILOBYTES = 64_000  # of masks and index tables, at which it forgets those sizes
 _EXACT = 3  # the first so many get one of their own
 
 
@@ -46,7 +47,7 @@ class _Segment:
         # An input for each size tells its number, since the shapes of the others may not.
         tellers = [Value(body, Spec((Size(name, None),), np.dtype(bool))) for name in self._names]
         self._graph = Graph([*tellers, *body.inputs], body.nodes, body.outputs)
-        self._compiled = lru_cache(_SIZES)(self._compile)
+        self._compiled, self._kilobytes = lru_cache(_SIZES)(self._compile), 0
         self._families = defaultdict[int, Families](lambda: Families(_EXACT + 1))  # by the number of threads
 
     def _compile(self, threads: int, *shapes: tuple[int, ...]) -> tuple[Graph, Program]:
@@ -54,6 +55,11 @@ class _Segment:
         del graph.inputs[: len(self._names)]
         inline(graph)
         bounded = self._names and without_autocast(self._families[threads].program_for)(graph, lambda ops: True)
+        if isinstance(bounded, BoundedProgram):
+            if self._kilobytes > _KILOBYTES:
+                self._compiled.cache_clear()
+                self._kilobytes = 0
+            self._kilobytes += bounded.kilobytes
         return graph, bounded or without_autocast(build)(graph, {})
 
     def run(self, inputs: list[Array], sizes: dict[str, int]) -> Sequence[Array]:

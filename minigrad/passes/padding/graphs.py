@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.dtypes import bool_
 from ...core.graph import Graph, Node, Value, as_tuple
 from ...core.interpreter import interpret
 from ...core.liveness import live_nodes
@@ -193,6 +194,22 @@ def _recurrent(builder: Builder, op: Loop, inputs: list[Padded]) -> Sequence[Val
     return Masked(op)(taken, *operands, *[x.value for x in fixed])  # type: ignore[no-any-return]
 
 
+def _skipping(op: Scan, body: Graph) -> Graph:
+    """A body with one more item, which is false in the padding. A step that may fail or never end is skipped."""
+    if op._effect or op.may_not_end:
+        step, idle, body = body, Graph(), Graph()
+        idle.inputs, body.inputs = ([Value(each, Spec(x.shape, x.dtype)) for x in step.inputs] for each in (idle, body))
+        zeros = [idle.constant(np.broadcast_to(y.dtype.type(0), y.shape)) for y in step.outputs[op.carries :]]
+        idle.outputs, flag = [*idle.inputs[: op.carries], *zeros], Value(body, Spec((), bool_))
+        cond, operands = Cond(interned(step), interned(idle)), [flag, *body.inputs]
+        body.outputs = list(body.add(cond, operands, cond.infer(*operands)))
+    else:
+        flag = Value(body, Spec((), bool_))
+        body.outputs[: op.carries] = [Where()(flag, y, x) for y, x in zip(body.outputs[: op.carries], body.inputs)]
+    body.inputs.insert(op.carries + op.sequences, flag)
+    return body
+
+
 def _control(builder: Builder, op: Control, inputs: list[Padded], site: _Site, dims: list[Dims]) -> Sequence[Value]:
     """Pad the bodies, whose masks become further operands. In the padding of a scan, the carries stay as they are."""
     operands, taken = [x.value for x in inputs], None
@@ -201,11 +218,8 @@ def _control(builder: Builder, op: Control, inputs: list[Padded], site: _Site, d
         lengths: Any = [[each.steps(given)] for each, given, _ in site.nodes]  # type: ignore[attr-defined]
         (length,) = dims_of((op.steps(inputs),), lengths)
         if length.is_padded:
-            if any(isinstance(each, Control) and each.may_not_end for each in op._inner_ops()):
-                raise Unpaddable("a while_loop without max_steps in a scan")
             bound = min([x.value.shape[0] for x in sequences], default=None) or builder.bound(length)
-            sequences = [Padded(resized(x.value, (bound, *x.value.shape[1:])), x.dims) for x in sequences]
-            items = [builder.repeated(x, [0]) if op._effect else x.value for x in sequences]
+            items = [resized(x.value, (bound, *x.value.shape[1:])) for x in sequences]
             operands = [*[x.value for x in carries], *items, *[x.value for x in invariants]]
             taken = builder.give(("mask", length, bound), lambda: np.arange(bound) < length.size)
     builders = [Builder(builder.bound_of) for _ in op.bodies]
@@ -220,10 +234,8 @@ def _control(builder: Builder, op: Control, inputs: list[Padded], site: _Site, d
     operands += [builder.give(key, array.copy) for key, array in given.items()]
     if taken is not None:
         assert isinstance(op, Scan)
-        (body,), at = bodies, op.carries + op.sequences
-        body.inputs.insert(at, flag := Value(body, Spec((), taken.dtype)))
-        body.outputs[: op.carries] = [Where()(flag, y, x) for y, x in zip(body.outputs[: op.carries], body.inputs)]
-        operands.insert(at, taken)
+        bodies = [_skipping(op, *bodies)]
+        operands.insert(op.carries + op.sequences, taken)
         op = op._with(sequences=op.sequences + 1, length=None)
     remaining = iter(bodies)
     op = op.with_bodies(lambda _: interned(next(remaining)))

@@ -21,9 +21,10 @@ from ...ops.arrays.window import Fold, Pad, Unfold
 from ...ops.base.axes import with_size
 from ...ops.base.batching import AlongAxis
 from ...ops.base.operands import Cast, Detach, Stack
+from ...ops.elementwise.arithmetic import minimum
 from ...ops.elementwise.family import Elementwise
 from ...ops.linalg.product import Matmul
-from ...ops.linalg.solvers import MatrixOp
+from ...ops.linalg.solvers import MatrixOp, Solver
 from ...ops.neural.softmax import CheckLabels
 from .builder import Builder, Dim, Dims, Padded, Unpaddable, agreeing, broadcastable, resized
 from .indexing import pad_check, pad_index, pad_update
@@ -51,7 +52,7 @@ def pad_op(builder: Builder, op: Any, inputs: Sequence[Padded], dims: Dims, exam
         case Pad():
             return _surrounded(builder, op, x, dims, examples)
         case Argsort():
-            worst = np.nan if is_float(x.value.dtype) and not op.descending else _worst(x.value.dtype, op.descending)
+            worst = _worst(x.value.dtype, True) if op.descending else _last_in_order(x.value.dtype)
             count = min(builder.bound(dims[op.axis]), x.value.shape[op.axis])
             return op._with(count=count)(builder.filled(x, worst, [op.axis]))  # the sort is stable
         case Place():
@@ -81,10 +82,13 @@ def _with_fixed_settings(builder: Builder, op: Any, inputs: Sequence[Padded]) ->
             left, right = agreeing(inputs, range(-rank, -2))
             depth, (a, b) = min(left.value.shape[-1], right.value.shape[-2]), (len(left.dims) - 1, len(right.dims) - 2)
             return op(*[builder.filled(_cut(each, axis, depth), 0, [axis]) for each, axis in ((left, a), (right, b))])
-        case MatrixOp() if not any(each.padded_axes(range(len(each.dims))[-2:]) for each in inputs):
+        case MatrixOp() if not any(dim.is_padded for dim in _sides(op, inputs)):
             return op(*map(builder.repeated, agreeing(inputs, range(-rank, -2))))
         case Searchsorted() if not x.padded_axes():
             return op(x.value, inputs[1].value)
+        case Searchsorted():
+            found = op(builder.filled(x, _last_in_order(x.value.dtype)), inputs[1].value)
+            return minimum(found, builder.number(x.dims[0]))
         case Concatenate():
             return _joined(builder, op, agreeing(inputs, _other_axes(op.axis, rank)))
         case Pick():
@@ -93,6 +97,12 @@ def _with_fixed_settings(builder: Builder, op: Any, inputs: Sequence[Padded]) ->
         case AlongAxis() if not any(each.padded_axes([op.axis]) for each in inputs):
             return op(*[each.value for each in agreeing(inputs, _other_axes(op.axis, rank))])
     raise Unpaddable(op._name)
+
+
+def _sides(op: MatrixOp, inputs: Sequence[Padded]) -> list[Dim]:
+    """The sizes that a factorization depends on. The columns of a right side are independent, as a stack is."""
+    sides = [dim for x in inputs for dim in x.dims[-2:]]
+    return sides[:-1] if isinstance(op, Solver) else sides
 
 
 def _other_axes(axis: int, rank: int) -> list[int]:
@@ -109,6 +119,10 @@ def _worst(dtype: DType, largest_wins: bool) -> Any:
     if dtype.kind not in "biu":
         raise Unpaddable(f"the order of {dtype}")
     return not largest_wins if dtype == bool_ else np.iinfo(dtype).min if largest_wins else np.iinfo(dtype).max
+
+
+def _last_in_order(dtype: DType) -> Any:
+    return np.nan if is_float(dtype) else _worst(dtype, False)
 
 
 def _identity(op: Any, x: Padded) -> Any:
@@ -173,12 +187,22 @@ def _joined(builder: Builder, op: Concatenate, parts: Sequence[Padded]) -> Any:
 def _surrounded(builder: Builder, op: Pad, x: Padded, dims: Dims, examples: Sequence[Any]) -> Value:
     value, widths = builder.filled(x, op.fill, [axis for axis, dim in enumerate(dims) if dim != x.dims[axis]]), []
     for axis, (dim, (before, after)) in enumerate(zip(dims, op.widths)):
-        befores, afters = map(set, zip(*[each.op.widths[axis] for each in examples]))
-        if len(befores) > 1:
-            raise Unpaddable("padding of varying width before an axis")
-        is_fixed = len(afters) == 1 and x.dims[axis].is_padded
+        befores, afters = zip(*[each.op.widths[axis] for each in examples])
+        if len(set(befores)) > 1:
+            value = _shifted(builder, Padded(value, x.dims), axis, Dim(before, befores), builder.bound(dim), op.fill)
+            before = 0
+        is_fixed = len(set(befores)) == len(set(afters)) == 1 and x.dims[axis].is_padded
         widths.append((before, after if is_fixed else max(builder.bound(dim) - before - value.shape[axis], 0)))
     return Pad(tuple(widths), op.fill)(value)  # type: ignore[no-any-return]
+
+
+def _shifted(builder: Builder, x: Padded, axis: int, shift: Dim, bound: int, fill: Any) -> Value:
+    """`x` moved along an axis of `bound` elements, whose others are the `fill`."""
+    dim, room = x.dims[axis], x.value.shape[axis]
+    places = np.full(bound, room)
+    places[shift.size : shift.size + dim.size] = np.arange(dim.size)
+    source = resized(x.value, with_size(x.value.shape, axis, room + 1), fill)
+    return builder.taken(source, axis, ("shift", shift, dim, room, bound), places.copy)
 
 
 def _folded(builder: Builder, op: Fold, x: Padded, dims: Dims) -> Any:

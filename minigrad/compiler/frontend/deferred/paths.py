@@ -88,7 +88,8 @@ class Step:
         self.may_fail = op._effect > Effect.NONE or isinstance(op, Control)  # a loop may be interrupted for good
         self.count += 1
         if self.branch:
-            self.branch.ops += 1
+            constants = [collapsed(np.asarray(x.content)) for x in operands if x.is_constant]
+            self.branch.kilobytes += 1 + 2 * sum([x.nbytes for x in constants]) // 1024  # the key has a copy
         floats = [at for at, slot in enumerate(outputs) if is_differentiable(slot.dtype)]
         is_usual = not lacks_rule(op, operands) and not isinstance(op, NEED_THE_WHOLE_PASS)
         self.edges = floats if floats and is_usual else None

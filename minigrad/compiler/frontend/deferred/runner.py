@@ -50,6 +50,8 @@ class Runner:
                 raise NoProgram
         self.program, in_place = program, program.in_place
         self.waste: int | None = program.waste if isinstance(program, BoundedProgram) else None
+        if end.branch and isinstance(program, BoundedProgram):
+            end.branch.kilobytes += program.kilobytes
         self._outputs: Any = [(*x.spec, replaces[x] if at in in_place else None) for at, x in enumerate(path.outputs)]
 
     def run(self, segment: Any) -> None:
