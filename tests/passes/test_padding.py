@@ -116,6 +116,7 @@ STEPS = {
     "extremes": lambda x: x.max(0) + x.argmin(1)[:, None] + x,
     "softmax": lambda x: F.softmax(x, 0),
     "cumsum": lambda x: mg.cumsum(x, 0, reverse=True),
+    "cumprod": lambda x: mg.cumprod(mg.cos(x), 0) + mg.cummax(x, 0),
     "sort": lambda x: mg.sort(x, 0).values,
     "topk": lambda x: x + mg.topk(x, 1, 1).values,
     "product": lambda x: mg.tanh(x @ x.mT),

@@ -201,8 +201,7 @@ def _skipping(op: Scan, body: Graph) -> Graph:
         idle.inputs, body.inputs = ([Value(each, Spec(x.shape, x.dtype)) for x in step.inputs] for each in (idle, body))
         zeros = [idle.constant(np.broadcast_to(y.dtype.type(0), y.shape)) for y in step.outputs[op.carries :]]
         idle.outputs, flag = [*idle.inputs[: op.carries], *zeros], Value(body, Spec((), bool_))
-        cond, operands = Cond(interned(step), interned(idle)), [flag, *body.inputs]
-        body.outputs = list(body.add(cond, operands, cond.infer(*operands)))
+        body.outputs = list(body.add(Cond(interned(step), interned(idle)), [flag, *body.inputs], tuple(step.outputs)))
     else:
         flag = Value(body, Spec((), bool_))
         body.outputs[: op.carries] = [Where()(flag, y, x) for y, x in zip(body.outputs[: op.carries], body.inputs)]

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.dtypes import DType, bool_, is_float
 from ...core.graph import Node, Value
 from ...core.op import Effect
-from ...ops.arrays.cumulative import Cummax, Cummin, Cumprod, Cumsum, Cumulative
+from ...ops.arrays.cumulative import Cummax, Cummin, Cumprod, Cumsum, Cumulative, Recurrence
 from ...ops.arrays.index import CheckRange, Index, Update
 from ...ops.arrays.reduce import All, Argmax, Argmin, Max, Min, Prod, Reduction, Sum
 from ...ops.arrays.reduce import Any as AnyOf
@@ -78,6 +78,9 @@ def _with_fixed_settings(builder: Builder, op: Any, inputs: Sequence[Padded]) ->
             return op(builder.filled(x, _identity(op, x), op.axes) if x.padded_axes(op.axes) else x.value)
         case Cumulative():
             return op(builder.filled(x, _identity(op, x), [op.axis]) if op.reverse else x.value)
+        case Recurrence() if x.padded_axes([op.axis]):  # a link of zero passes nothing on
+            terms, links = [builder.filled(each, 0, [op.axis]) for each in agreeing(inputs, _other_axes(op.axis, rank))]
+            return op(terms, resized(links, with_size(links.shape, op.axis, terms.shape[op.axis] - 1)))
         case Matmul():
             left, right = agreeing(inputs, range(-rank, -2))
             depth, (a, b) = min(left.value.shape[-1], right.value.shape[-2]), (len(left.dims) - 1, len(right.dims) - 2)
