@@ -290,6 +290,8 @@ def test_a_reshape_that_has_to_copy_can_be_written(jit):
 
 TIMES = 1_700_000_000 + np.array([0, 1, 5])
 PIXELS = np.arange(6, dtype=np.uint8).reshape(2, 3) * 50
+LINEAR = nn.Linear(3, 2)  # with weights whose sums are exact in any order
+LINEAR.load_state_dict({"weight": mg.arange(6.0).reshape(LINEAR.weight.shape) - 2, "bias": mg.ones(2)})
 ON_ARRAYS = {
     "mean of integers": (lambda t: t - t.mean(), TIMES, None),
     "sort": (lambda a: (a.sort(), mg.tensor(a))[1], np.array([3.0, 1, 2]), "deferred"),
@@ -301,7 +303,7 @@ ON_ARRAYS = {
     "wrapping": (lambda a: mg.tensor(a * 3 + 200), PIXELS, "whole"),
     "methods": (lambda a: mg.exp(-a.T.reshape(-1)[1:].astype("float32") / 99), PIXELS, "whole"),
     "standardized": (lambda a: mg.tensor((a - a.mean(0)) / np.std(a)), PIXELS / 7, "whole"),
-    "a model": (nn.Sequential(nn.Flatten(), nn.Dropout(0.0), nn.Linear(3, 2)), np.float32(PIXELS), "whole"),
+    "a model": (nn.Sequential(nn.Flatten(), nn.Dropout(0.0), LINEAR), np.float32(PIXELS), "whole"),
     "mask": (lambda a: mg.tensor(a[a > 60]), PIXELS, "deferred"),
     "rows": (lambda a: mg.stack([row * 2 for row in a]), PIXELS, "whole"),
 }
