@@ -218,7 +218,7 @@ class Account:
         self._shuns_detours = _ELEMENT * sum(tally.detoured) > _WORTH_BOUNDING / 2
         if tally.eager_reason:
             tally.explored = tally.explored and bool(tally.programs)  # or it has recorded ops in vain
-        elif tally.deferred_cost() > _TOLERANCE * tally.eager_cost():
+        elif not tally.is_bounded and tally.deferred_cost() > _TOLERANCE * tally.eager_cost():
             tally.eager_reason = "most of its ops have new sizes, and compiling for those would not pay yet"
         else:
             self.earned += _EAGER_OP * len(tally.detoured) + _ELEMENT * sum(tally.detoured)
