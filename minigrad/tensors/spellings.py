@@ -287,12 +287,13 @@ def _is_axis_first(args: Sequence[Any]) -> bool:
     """Whether the call is like `scatter(x, dim, index, src)`, where ours has the indices first and the axis last."""
     if len(args) != 4 or type(args[1]) is not int:
         return False
-    if type(args[3]) is int and isinstance(args[2], Operand) and args[2].shape and dtypes.is_integer(args[2].dtype):
+    ends_in_axis = type(args[3]) is int or isinstance(args[3], np.integer)
+    if ends_in_axis and isinstance(args[2], Operand) and args[2].shape and dtypes.is_integer(args[2].dtype):
         raise TypeError(
             "scatter: of two integers, either may be the axis; write mg.scatter(x, indices, values, axis=a), "
             "or for PyTorch's meaning x.scatter(dim, index, value)"
         )
-    return type(args[3]) is not int
+    return not ends_in_axis
 
 
 _form("scatter scatter_add", when=_is_axis_first)(picking.scattered)

@@ -220,6 +220,7 @@ def test_numpys_forms_keep_their_meaning():
         ours = eval(line, {"T": mg, "np": np} | dict(zip(DATA, inputs(mg))))
         for a, b in zip(leaves(ours), leaves(eval(line, {"T": np, "np": np} | DATA)), strict=True):
             assert_allclose(a, b, rtol=1e-6)
+    assert mg.scatter(mg.zeros((1, 2)), 1, 7.0, np.int64(1)).tolist() == [[0, 7]]
 
 
 @pytest.mark.parametrize(
