@@ -78,7 +78,8 @@ def _slots(kind: Any) -> tuple[str, ...]:
 
 def fields_of(record: Any) -> dict[str, Any] | None:
     """The fields of a dataclass. `None` if it has other attributes: nothing tells how those follow from the fields."""
-    names, slots = field_names(type(record)), _slots(type(record))
+    kind: Any = type(record)
+    names, slots = field_names(kind), _slots(kind)
     stored = {*getattr(record, "__dict__", ()), *[name for name in slots if hasattr(record, name)]}
     for name in stored - {*names, "__orig_class__"}:  # `Generic` sets that one
         if not isinstance(getattr(type(record), name, None), cached_property):
