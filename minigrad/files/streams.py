@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, TypeAlias
@@ -47,7 +48,7 @@ def read_exactly(stream: IO[bytes], count: int) -> bytes:
 def reading(file: File) -> Iterator[Source]:
     """The file's contents. A `FileFormatError` raised meanwhile gets the file's name."""
     with ExitStack() as stack:
-        stream = stack.enter_context(open(file, "rb")) if _is_path(file, "read") else file  # type: ignore[arg-type]
+        stream = stack.enter_context(_patiently(open, file, "rb")) if _is_path(file, "read") else file  # type: ignore[arg-type]
         try:
             yield Source(stream)
         except FileFormatError as error:
@@ -99,8 +100,8 @@ def _can_go_back(stream: Any) -> bool:
     raw = stream.raw if type(stream) in (io.BufferedWriter, io.BufferedRandom) else stream
     if type(raw) is not io.FileIO:
         return type(raw) is io.BytesIO
-    if sys.platform == "win32":
-        return raw.seekable() and "a" not in raw.mode
+    if sys.platform == "win32":  # which does not tell whether a descriptor appends
+        return raw.seekable() and "a" not in raw.mode and not isinstance(raw.name, int)
     import fcntl
 
     return raw.seekable() and not fcntl.fcntl(raw, fcntl.F_GETFL) & os.O_APPEND
@@ -136,13 +137,22 @@ def _replacing(given: Any) -> Iterator[IO[bytes]]:
             os.fsync(stream.fileno())
             if nameless:  # without `src_dir_fd`, which is not otherwise used, Python would not follow the link
                 os.link(f"{_DESCRIPTORS}/{stream.fileno()}", temporary, src_dir_fd=stream.fileno())
-        os.replace(temporary, path)
+        _patiently(os.replace, temporary, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(given)) if error.errno else error from None
     finally:
         with suppress(OSError):
             os.unlink(temporary)
     _sync_folder(folder)
+
+
+def _patiently(function: Callable[..., Any], *args: Any) -> Any:
+    """Windows refuses to replace a file that is open, and to open one that is being replaced, so wait up to 5 s."""
+    for attempt in range(100 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return function(*args)
+        time.sleep(attempt / 1000)
+    return function(*args)
 
 
 def _nameless_file(folder: str) -> IO[bytes] | None:

@@ -589,7 +589,7 @@ def test_wrong_files(tmp_path):
     for wrong in io.StringIO(), 3, {"swapped": "arguments"}:
         with pytest.raises(TypeError, match="binary mode"):
             mg.save("x", wrong)
-    with pytest.raises(FileNotFoundError, match=r"absent.x'"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+x'"):
         mg.save(1, tmp_path / "absent" / "x")
     with pytest.raises(OSError, match=tmp_path.name):
         mg.save(1, tmp_path)

@@ -172,12 +172,13 @@ def test_sizes_as_numbers():
     check(function, normal(3, 4), normal(10, 4), axes=[0])
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint64", *large("int32", "int64", "uint8", "uint32")])
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "uint64", *large("int32", "int64", "uint8")])
 def test_integer_arithmetic(dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
 
     def function(a, b):
         reduced = [a.sum(axis=1), a.prod(axis=0), mg.cumsum(a, axis=1), a @ b]
+        reduced += [f(x, axis) for f in (mg.max, mg.min, mg.argmax) for x in (a, b) for axis in (0, 1)]
         return (
             a // b,
             a % b,

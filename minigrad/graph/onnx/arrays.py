@@ -130,10 +130,20 @@ def _signed(x: Wire) -> Wire:
 
 def extreme(x: Wire, kind: str, axes: Sequence[int], keepdims: bool = True) -> Wire:
     """ONNX does not say what NaN does to a maximum."""
-    out = _signed(x).reduce(kind, axes, keepdims)
+    signed = _signed(x)
+    out = _by_halves(signed, kind, axes, keepdims) if signed.dtype == int64 else signed.reduce(kind, axes, keepdims)
     if x.is_float:
         return x.is_nan().any(axes, keepdims).choose(math.nan, out)
     return out ^ FIRST if x.dtype == uint64 else out
+
+
+def _by_halves(x: Wire, kind: str, axes: Sequence[int], keepdims: bool) -> Wire:
+    """The extreme of int64, on which ONNX Runtime before 1.32 errs from 2**31 on. float64 holds each half exactly."""
+    low = x & 0xFFFFFFFF
+    high = (x - low).cast(float64)
+    is_best = high.equals(high.reduce(kind, axes))
+    rest = is_best.choose(low.cast(float64), -math.inf if kind == "ReduceMax" else math.inf)
+    return high.reduce(kind, axes, keepdims).cast(int64) + rest.reduce(kind, axes, keepdims).cast(int64)
 
 
 def _position(op: Any, x: Wire) -> Wire:

@@ -150,7 +150,9 @@ class Wire:
 
     def __call__(self, kind: str, *others: Any, **attributes: Any) -> "Wire":
         dtype = self.dtype
-        if dtype == int64 and kind in ("Max", "Min") and len(others) == 1:  # ONNX Runtime 1.29 errs from 2**31 on
+        if (
+            dtype == int64 and kind in ("Max", "Min") and len(others) == 1
+        ):  # ONNX Runtime before 1.32 errs from 2**31 on
             return self("Greater" if kind == "Max" else "Less", *others).choose(self, *others)
         if dtype == bool_ and kind not in _TAKE_BOOLEANS:
             dtype = int32

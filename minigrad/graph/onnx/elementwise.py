@@ -75,7 +75,9 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["cast", "detach", "refuse", "check_labels", "check_range"], lambda op, x, *_: x),
     "check_increasing": lambda op, a, b: a <= b,
     "trunc": lambda op, x: (x < 0).choose(x("Ceil"), x("Floor")) if x.is_float else x,
-    "sign": lambda op, x: x.is_nan().choose(x, x("Sign")),
+    "sign": lambda op, x: (
+        x.is_nan().choose(x, x("Sign")) if x.is_float else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+    ),
     "power": _power,
     "square": lambda op, x: x * x,
     "relu": lambda op, x: x("Relu") if x.is_float else x("Max", 0),
