@@ -9,7 +9,7 @@ import numpy as np
 from .devices import device_of, is_array
 from .dtypes import DType
 from .op import Array, Op, Operand, Primitive, Shape, Spec, Symbol
-from .sizes import names_in, shape_rule, written
+from .sizes import DYNAMIC_GRAPHS, names_in, shape_rule, written
 
 
 class Value(Symbol):
@@ -106,7 +106,7 @@ class Graph:
         """Add a node for an op that was called on values, and perhaps on arrays."""
         values = list(map(self.value_of, inputs))
         if isinstance(op, Primitive):
-            return self.add(op, values, shape_rule(op.infer)(*values))
+            return self.add(op, values, (shape_rule(op.infer) if DYNAMIC_GRAPHS else op.infer)(*values))
         # A custom op has no shape inference, so a run on ones has to tell.
         return self.add(op, values, op(*[x.content if x.is_constant else np.ones(x.shape, x.dtype) for x in values]))
 

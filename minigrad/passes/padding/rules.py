@@ -62,7 +62,7 @@ def pad_op(builder: Builder, op: Any, inputs: Sequence[Padded], dims: Dims, exam
             return resized(placed, with_size(placed.shape, op.axis, bound))
         case Fold():
             return _folded(builder, op, x, dims)
-    if op._effect is Effect.EXTERNAL or any(repr(each.op) != repr(examples[0].op) for each in examples):
+    if op._effect is Effect.EXTERNAL or (op._fields and len({repr(each.op) for each in examples}) > 1):
         raise Unpaddable(op._name)
     return _with_fixed_settings(builder, op, inputs)
 
