@@ -49,7 +49,7 @@ docs: $(VENV)/has-docs
 	@cp build/site/README.html build/site/index.html
 	@echo "The manual is at build/site/index.html"
 
-reference: $(VENV)/has-testing
+reference: $(VENV)/has-docs
 	$(BIN)/python docs/reference.py
 
 # One stamp for each extra of pyproject.toml. has-test+lint installs both at once.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import minigrad as mg
+import minigrad.nn.einops
 import minigrad.testing.strategies
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -70,7 +71,8 @@ def modules(module=mg):
             yield from modules(item)
 
 
-MODULES = sorted([*modules(), minigrad.testing.strategies], key=lambda x: ("array_api" in x.__name__, x.__name__))
+OPTIONAL = [minigrad.nn.einops, minigrad.testing.strategies]  # in no `__all__`, since they need other packages
+MODULES = sorted([*modules(), *OPTIONAL], key=lambda x: ("array_api" in x.__name__, x.__name__))
 EXPORTS = {module: {name: getattr(module, name) for name in module.__all__} for module in MODULES}
 CLASSES = {item for names in EXPORTS.values() for item in names.values() if inspect.isclass(item)}
 
@@ -102,7 +104,7 @@ def members(kind):
 def entry(name, item):
     if inspect.isclass(item):
         constructor = next((x for x in (item.__init__, item.__new__) if inspect.isfunction(x)), None)
-        call = signature(constructor, is_bound=True) if constructor else ""
+        call = signature(constructor, is_bound=True) if constructor else "" if issubclass(item, Exception) else "()"
         return Entry(name, "class", call, own_doc(item), tuple(members(item)))
     if inspect.isroutine(item):
         return Entry(name, "function", signature(item), own_doc(item))
