@@ -48,7 +48,7 @@ def read_exactly(stream: IO[bytes], count: int) -> bytes:
 def reading(file: File) -> Iterator[Source]:
     """The file's contents. A `FileFormatError` raised meanwhile gets the file's name."""
     with ExitStack() as stack:
-        stream = stack.enter_context(_patiently(open, file, "rb")) if _is_path(file, "read") else file  # type: ignore[arg-type]
+        stream = stack.enter_context(_patiently(open, file, "rb")) if _is_path(file, "read") else file
         try:
             yield Source(stream)
         except FileFormatError as error:
