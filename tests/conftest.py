@@ -2,7 +2,9 @@ import gc
 import sys
 import tracemalloc
 from collections import defaultdict
+from contextlib import contextmanager
 
+import peers
 import pytest
 import stand_in
 from hypothesis import HealthCheck, settings
@@ -42,6 +44,33 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def skipping_without_peers():
+    """For what imports PyTorch or JAX on its own, as a benchmark or a page of the manual does."""
+    try:
+        yield
+    except (ModuleNotFoundError, pytest.Collector.CollectError) as error:
+        if (name := getattr(error.__cause__ or error, "name", None)) not in peers.PARTS:
+            raise
+        pytest.skip(f"needs {name}", allow_module_level=True)
+
+
+class Module(pytest.Module):
+    def collect(self):
+        with skipping_without_peers():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with skipping_without_peers():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -62,6 +62,8 @@ def test_pages(page, tmp_path, monkeypatch):
     assert blocks or page.name != "README.md"
     for block in blocks:
         code, line = textwrap.dedent(block[1]), text.count("\n", 0, block.start(1))
+        if "import torch" in code:
+            pytest.importorskip("torch")
         if re.search("^>>>", code, re.MULTILINE):
             check_session(code, page, line, namespace)
         else:
