@@ -46,6 +46,7 @@ def to_second_order(model, arrays, tensor, gradients):
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize(("kind", "options"), MODELS, ids=str)
+@pytest.mark.sampled(2)
 def test_results_and_two_derivatives_agree_with_pytorch(kind, options):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)

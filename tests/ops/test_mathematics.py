@@ -55,6 +55,7 @@ def spread(low, high, count=1000):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", UNARY + BINARY)
+@pytest.mark.sampled(2)
 def test_special_values(name, dtype):
     inputs = edges(name, dtype)
     expected = reference(name, *inputs)

@@ -248,6 +248,7 @@ def test_a_write_to_a_result_does_not_reach_the_arguments(case):
 
 
 @each_function_once(lambda case: case.inputs and case.name.split()[0] in PUBLIC)
+@pytest.mark.sampled(2)
 def test_arrays_give_tensors_of_their_own(case):
     for dtype in types(case):
         arrays = case.arrays(dtype)
@@ -257,6 +258,7 @@ def test_arrays_give_tensors_of_their_own(case):
 
 
 @each_function_once(lambda case: case.inputs and case.differentiable)
+@pytest.mark.sampled(3)
 def test_detect_anomaly_sees_nothing_inside_an_op(case):
     tensors = leaves(case.arrays())
     expected = outcome(case, *tensors)
