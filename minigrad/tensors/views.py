@@ -12,7 +12,7 @@ from functools import partial
 from itertools import takewhile
 from operator import is_not
 from threading import get_ident
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -85,6 +85,15 @@ class SharedArray:
         return self._array.view() if on_device(self._array) else np.asarray(self).view(self._array.dtype)
 
 
+class ReadOnly(NamedTuple):
+    """The source of a tensor that is computed on each use, and so refuses writes."""
+
+    message: str
+
+    def __call__(self) -> "ReadOnly":
+        return self
+
+
 def as_view(result: Any, op: Op | None, inputs: Sequence[Array]) -> Any:
     """Note that in NumPy or PyTorch, the result would be a view of the first input and of that one's sources."""
     x, indices = inputs[0], inputs[1:]
@@ -134,26 +143,27 @@ def lose(sources: tuple[Source, ...], function: str, place: Place | None = None)
     if not (alive := _alive(sources)):
         return
     write = LostWrite(sources, function, place or user_place(), get_ident(), next(clock))
-    if is_array(alive[-1]):
-        _refuse_shared()
+    _check_root(alive[-1])
     for source in alive:
         lost = source._lost = source._lost or {}
         lost.setdefault(id(sources), write)
 
 
-def _refuse_shared() -> NoReturn:
-    raise TypeError(
-        "this tensor shares the memory of an array, by copy=False, and a write to it would not reach that array; "
-        "write to the array, as in array[...] = value, or take a .copy() first"
-    )
+def _check_root(root: Any) -> None:
+    if type(root) is ReadOnly:
+        raise TypeError(root.message)
+    if is_array(root):
+        raise TypeError(
+            "this tensor shares the memory of an array, by copy=False, and a write to it would not reach that array; "
+            "write to the array, as in array[...] = value, or take a .copy() first"
+        )
 
 
 def check_assignable(view: Any) -> None:
     """Raise for item assignment to a view. Unlike `+=`, that is never a step of a longer write."""
     if not (alive := _alive(view._sources)):
         return
-    if is_array(alive[-1]):
-        _refuse_shared()
+    _check_root(alive[-1])
     for write in lost_writes(view):  # `x[0][1:] += 1` raises here, and not again
         write.forget()
     raise TypeError(

@@ -130,3 +130,13 @@ def test_parametrizations_stack_and_keep_the_parameter():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("write", [nn.init.zeros_, lambda w: w.data.normal_(), lambda w: w[0].add_(1)])
+def test_a_write_to_a_computed_weight_raises(write, wrap):
+    layer = nn.utils.weight_norm(nn.Linear(2, 2))
+    read = wrap(lambda: layer.weight)
+    for _ in range(2):
+        with pytest.raises(TypeError, match="initialize the layer before"), mg.no_grad():
+            write(read())

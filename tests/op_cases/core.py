@@ -190,7 +190,7 @@ CASES = [
     op("concatenate", [X, ROW], axis=None),
     syntax("T", lambda x: x.T, CUBE),
     syntax("mT", lambda x: x.mT, CUBE),
-    syntax("flatten", lambda x: x.flatten(), CUBE),
+    syntax("Tensor.flatten", lambda x: x.flatten(), CUBE),
     Case("detach", lambda x: x.detach(), lambda x: x, [X], **DISCRETE),
     # Indexing and assignment
     op("take", X, PICKS, **ANY),

@@ -9,6 +9,7 @@ import numpy as np
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad.tensors.spellings import Spellings
 
 N = None  # a size that is 3, or 0 in the tests of empty inputs
 
@@ -77,7 +78,8 @@ def op(name, *arguments, ref=None, **options):
 
     find = operator.attrgetter(name)  # it may be "linalg.solve"
     ours = find(mg if hasattr(mg, name.split(".")[0]) else F)
-    others = [None if ref else find(np), getattr(mg.Tensor, name, None)]
+    # The methods that PyTorch spells are compared with PyTorch, elsewhere.
+    others = [None if ref else find(np), None if name in vars(Spellings) else getattr(mg.Tensor, name, None)]
     if inputs and arguments[0] is inputs[0]:
         flags["spellings"] = tuple(map(calling, filter(callable, others)))
     elif inputs and not ref:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ...tensors.tensor import Tensor
+from ...tensors.views import ReadOnly
 from ..module import Module
 
 
@@ -29,7 +30,16 @@ def _property(name: str, formula: Formula) -> property:
             raise AttributeError(f"{name!r} is computed from other parameters; write to those")
         formula.write(module, name, value)
 
-    return property(lambda module: formula.read(module, name, *formula.settings), write)
+    def read(module: Module) -> Tensor:
+        result = formula.read(module, name, *formula.settings)[...]  # a tensor of its own, whatever the formula gave
+        result._sources = ((source, None, ()),)
+        return result
+
+    source = ReadOnly(
+        f"{name!r} is computed from other parameters on each use, so a write to it would be lost; "
+        "initialize the layer before it is parametrized, or take a .copy() first"
+    )
+    return property(read, write)
 
 
 @cache

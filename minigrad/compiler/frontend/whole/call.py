@@ -341,6 +341,8 @@ class _Writer:
         name, last = self.code.name, route[-1][0]
         dead, ref = name(type(None)), name(weakref.ref)
         links = [f"({dead if number is None else f'{ref}(t{number})'}, {name(op)}, ())" for number, op in route]
+        if type(root := route[-1][1]) is views.ReadOnly:
+            links[-1] = f"({name(root)}, None, ())"
         rest = f"*t{last}._sources" if last is not None and last < len(self.effects.held) else ""
         return f"({_listed('', links)}{rest})"
 

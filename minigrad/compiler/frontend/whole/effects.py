@@ -15,7 +15,7 @@ from ....ops.base.broadcasts import repeats
 from ....passes.sparse_gradients import scatters
 from ....tensors.snapshot import Snapshot
 from ....tensors.tensor import Tensor
-from ....tensors.views import Source
+from ....tensors.views import ReadOnly, Source
 from ...program import is_too_large_to_fill
 from .arrays import ArrayArgument
 from .floats import concrete
@@ -23,7 +23,8 @@ from .guards import PLAIN
 from .tape_replay import TapeTemplate
 from .tracer import Held, Tracer
 
-Route: TypeAlias = list[tuple[int | None, Op | None]]  # sources by number, or `None` for one that the call drops
+# Sources by number, or `None` for one that the call drops; each with its op, unless it is `ReadOnly`.
+Route: TypeAlias = list[tuple[int | None, Op | ReadOnly | None]]
 
 
 class Effects:
@@ -153,7 +154,7 @@ class Effects:
         route: Route = []
         for reference, op, _ in sources:
             number = self.numbers.get(source) if isinstance(source := reference(), Tensor) else None
-            route.append((number, op))
+            route.append((number, source if type(source) is ReadOnly else op))
             if number is not None and number < len(self.held):
                 break
         return route
