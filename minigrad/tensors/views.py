@@ -85,10 +85,11 @@ class SharedArray:
         return self._array.view() if on_device(self._array) else np.asarray(self).view(self._array.dtype)
 
 
-class ReadOnly(NamedTuple):
+class ReadOnly:
     """The source of a tensor that is computed on each use, and so refuses writes."""
 
-    message: str
+    def __init__(self, message: str) -> None:
+        self.message = message
 
     def __call__(self) -> "ReadOnly":
         return self
