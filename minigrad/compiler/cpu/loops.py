@@ -16,7 +16,7 @@ from .machine import Target
 _UNROLLED = 36  # ops, at most, that a loop within a fold may grow to
 _UNROLLED_INLINE = 64  # the same for all loops of a small kernel within a loop
 _UNROLLED_VECTORS = 2  # along one axis of such a kernel
-_CACHE_LINE = 64  # bytes
+CACHE_LINE = 64  # bytes
 CONFLICTING = 256  # rows that are a multiple of this many bytes apart share few places in the cache
 _UNTILED = 64  # such rows that stay in it all the same
 
@@ -92,7 +92,7 @@ def _axes(kernel: Kernel, body: Body) -> list[Axis]:
 def _tiled(axes: list[Axis], itemsize: int) -> list[Axis]:
     """Loop tiling for an operand that is transposed: use up each of its cache lines before going on to others."""
     *outer, last = axes
-    width = _CACHE_LINE // itemsize
+    width = CACHE_LINE // itemsize
     if last.is_folded or last.size <= _UNTILED or last.size % width:
         return axes
     far = [stride and not stride * itemsize % CONFLICTING for stride in last.strides]

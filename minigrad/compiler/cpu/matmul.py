@@ -6,7 +6,7 @@ of an image, which makes a convolution an implicit GEMM: im2col is a table of of
 """
 
 import math
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 from ...core.dtypes import DType, int64
@@ -14,7 +14,7 @@ from ..schedule.fusion import Kernel
 from ..schedule.views import Runs, View, inner_stride, split
 from .body import Body, Frame, lanes_for
 from .ir import Function, Module, Pointer, Reg, Variable, minimum
-from .loops import CONFLICTING, unravel, vectors
+from .loops import CACHE_LINE, CONFLICTING, unravel, vectors
 from .machine import Target
 from .thread_pool import SCRATCH_BYTES
 
@@ -188,8 +188,9 @@ class _Matmul:
         for start, (down, across) in zip(self.body.start, self.row_runs):
             if _stride(down) and _stride(across) == 1:
                 corner = start + (row * inner_stride(down) + column)
-                for below in range(height):
-                    (corner + below * inner_stride(down)).prefetch()
+                lines = range(0, self.sizes.tile_columns, CACHE_LINE // start.dtype.itemsize)
+                for below, ahead in product(range(height), lines):
+                    (corner + (below * inner_stride(down) + ahead)).prefetch()
 
     def _emit_epilogue(self, row: Any, sums: Pointer, side: Any, far_side: Any) -> None:
         starts = [start + _offset(row, down) for start, (down, _) in zip(self.body.start, self.row_runs)]
