@@ -10,6 +10,8 @@ import minigrad as mg
 
 UNARY = "abs sign sqrt square exp expm1 exp2 log log2 log10 tanh sinh cosh sin cos tan arcsin arccos arcsinh arccosh"
 
+pytestmark = pytest.mark.native
+
 
 def grid(sizes, dtype):
     parts = [sign * size for size in sizes for sign in (1, -1)]
@@ -88,7 +90,7 @@ def test_the_gradient_of_a_loop_is_native():
     assert_allclose(natively(mg.grad(loss), z, xs).numpy(), mg.grad(loss)(z, xs).numpy())
 
 
-def test_only_the_transforms_of_a_training_step_run_in_numpy():
+def test_a_training_step_with_transforms_is_native():
     def train(transform):
         z = mg.tensor(np.exp(1j * np.arange(12.0)).reshape(3, 4), requires_grad=True)
         optimizer = mg.optim.Adam([z], 0.1)

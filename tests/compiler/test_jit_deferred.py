@@ -562,6 +562,7 @@ HABITS = ["count", "buffer", "hook", "meter", "scheduler", "np.random", "branch"
 HABITS += ["own optimizer", "annealed", "position", "dataclass", "file names"]
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("habit", HABITS)
 def test_an_ordinary_step_compiles_a_few_times(habit):
     def program(jit):

@@ -70,6 +70,7 @@ def selection():
     return layer, loss, draw
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("guarded", [True, pytest.param(False, marks=pytest.mark.large)])
 @pytest.mark.parametrize(
     "make", [recurrent, selection, *[pytest.param(x, marks=pytest.mark.large) for x in (transformer, message_passing)]]
