@@ -43,7 +43,9 @@ def _context(chosen: Any) -> Any:
     """The context to start workers in. Forking needs no `__main__` guard and no pickling, but is safe only on Linux."""
     if isinstance(chosen, str | None):
         usual = "fork" if sys.platform == "linux" else "spawn"
-        return multiprocessing.get_context(chosen or multiprocessing.get_start_method(allow_none=True) or usual)
+        # Any use of the module, even a progress bar's lock, sets the method to Python's default. So that is no choice.
+        method, default = multiprocessing.get_start_method(allow_none=True), multiprocessing.get_all_start_methods()[0]
+        return multiprocessing.get_context(chosen or (usual if method in (None, default) else method))
     return chosen
 
 

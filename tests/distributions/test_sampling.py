@@ -98,7 +98,7 @@ def test_a_gamma_draw_has_the_derivatives_of_its_quantile():
     left, middle, right = (np.log(special.gammaincinv(shape * (1 + k * 1e-3), level)) for k in (-1, 0, 1))
     assert_allclose(first.numpy(), (right - left) / (2e-3 * shape), rtol=1e-4)
     assert_allclose(second.numpy(), (right - 2 * middle + left) / (1e-3 * shape) ** 2, rtol=1e-3)
-    theirs = torch._standard_gamma_grad(torch.tensor(shape), torch.tensor(x.numpy()))
+    theirs = torch.ops.aten._standard_gamma_grad(torch.tensor(shape), torch.tensor(x.numpy()))
     assert_allclose((first * x).numpy(), theirs, rtol=2e-3)
     mg.random.seed(0)
     assert_allclose(mg.jvp(lambda a: D.Gamma(a, 1).rsample().log(), (a,), (mg.ones_like(a),))[1].numpy(), first.numpy())
